@@ -1,0 +1,292 @@
+use std::any::TypeId;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+
+use super::{Agent, Binding, Blueprint, InstructionSource, OutputType, Roster};
+use crate::engine::{Engine, Resolver, Route, Setup};
+use crate::hook::{HookFn, Hooks};
+use crate::tool::{AfterTools, IntoTool, Tool, ToolDefinition};
+use crate::{Error, Guardrail, Hook, ModelSettings, Result, Schema, Scope, ToolChoice};
+
+/// Says what an [`Agent`] is. The order of its methods does not matter.
+#[must_use = "call `.build()` to get the agent"]
+pub struct AgentBuilder<T = String> {
+    draft: Draft,
+    output: PhantomData<fn() -> T>,
+}
+
+#[derive(Clone)]
+pub(super) struct Draft {
+    pub(super) name: String,
+    pub(super) instructions: InstructionSource,
+    route: Route,
+    engine: Option<Arc<dyn Engine>>,
+    resolver: Option<Resolver>,
+    settings: ModelSettings,
+    tools: Vec<Arc<dyn Tool>>,
+    late_tools: Vec<Arc<MakeTool>>,
+    pub(super) peers: Vec<Arc<Blueprint>>,
+    pub(super) output: Option<OutputType>,
+    pub(super) guardrails: Vec<Guardrail>,
+    pub(super) hooks: Hooks,
+    pub(super) after_tools: AfterTools,
+}
+
+type MakeTool = dyn Fn(&[ToolDefinition]) -> Result<Arc<dyn Tool>> + Send + Sync;
+
+impl AgentBuilder {
+    /// Starts an agent that needs an [`engine`](AgentBuilder::engine) or a [`resolver`](AgentBuilder::resolver).
+    /// The facade's `agent(name)` comes with a resolver.
+    pub fn new(name: impl AsRef<str>) -> Self {
+        Self::from_draft(Draft {
+            name: name.as_ref().trim().to_owned(),
+            instructions: InstructionSource::Fixed(Arc::default()),
+            route: Route::default(),
+            engine: None,
+            resolver: None,
+            settings: ModelSettings::default(),
+            tools: Vec::new(),
+            late_tools: Vec::new(),
+            peers: Vec::new(),
+            output: None,
+            guardrails: Vec::new(),
+            hooks: Vec::new(),
+            after_tools: AfterTools::default(),
+        })
+    }
+}
+
+impl<T> AgentBuilder<T> {
+    pub(super) fn from_draft(draft: Draft) -> Self {
+        Self { draft, output: PhantomData }
+    }
+
+    /// Renames the agent, for one derived with [`Agent::to_builder`].
+    pub fn name(mut self, name: impl AsRef<str>) -> Self {
+        name.as_ref().trim().clone_into(&mut self.draft.name);
+        self
+    }
+
+    /// Fixed instructions.
+    pub fn instructions(mut self, text: impl Into<String>) -> Self {
+        self.draft.instructions = InstructionSource::Fixed(Arc::new(text.into().into()));
+        self
+    }
+
+    /// Instructions made when a call starts or is handed to this agent, not for each step.
+    pub fn instructions_with(self, make: impl Fn(&Scope) -> String + Send + Sync + 'static) -> Self {
+        self.instructions_async(move |scope| std::future::ready(Ok(make(&scope))))
+    }
+
+    /// As [`instructions_with`](AgentBuilder::instructions_with), for instructions that have to be fetched.
+    pub fn instructions_async<F>(mut self, make: impl Fn(Scope) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String>> + Send + 'static,
+    {
+        self.draft.instructions = InstructionSource::Dynamic(Arc::new(move |scope| Box::pin(make(scope))));
+        self
+    }
+
+    /// The model's name, or `provider/model`.
+    pub fn model(mut self, model: impl AsRef<str>) -> Self {
+        self.draft.route.model = Some(model.as_ref().trim().to_owned());
+        self
+    }
+
+    /// The provider, where the model's name does not tell.
+    pub fn provider(mut self, provider: impl AsRef<str>) -> Self {
+        self.draft.route.provider = Some(provider.as_ref().trim().to_owned());
+        self
+    }
+
+    /// The server's address. It is sent no key but one given to [`api_key`](AgentBuilder::api_key).
+    pub fn base_url(mut self, url: impl Into<String>) -> Self {
+        self.draft.route.base_url = Some(url.into());
+        self
+    }
+
+    /// The key, in place of the one in the environment.
+    pub fn api_key(mut self, key: impl Into<String>) -> Self {
+        self.draft.route.api_key = Some(key.into().into());
+        self
+    }
+
+    /// The engine, in place of one found by provider, address or model name.
+    pub fn engine(mut self, engine: impl Engine) -> Self {
+        self.draft.engine = Some(Arc::new(engine));
+        self
+    }
+
+    /// How to find the engine if none is given.
+    pub fn resolver(mut self, resolver: Resolver) -> Self {
+        self.draft.resolver = Some(resolver);
+        self
+    }
+
+    /// Merges model settings over those given so far.
+    pub fn settings(mut self, settings: ModelSettings) -> Self {
+        self.draft.settings = settings.over(&self.draft.settings);
+        self
+    }
+
+    /// Adds a tool, replacing any earlier one of the same name.
+    pub fn tool<M>(mut self, tool: impl IntoTool<M>) -> Self {
+        self.draft.tools.push(tool.into_tool());
+        self
+    }
+
+    /// Adds several tools.
+    pub fn tools<M>(self, tools: impl IntoIterator<Item = impl IntoTool<M>>) -> Self {
+        tools.into_iter().fold(self, Self::tool)
+    }
+
+    /// What to do once a round of tools has run.
+    pub fn after_tools(mut self, behaviour: AfterTools) -> Self {
+        self.draft.after_tools = behaviour;
+        self
+    }
+
+    /// Adds a guardrail.
+    pub fn guardrail(mut self, guardrail: Guardrail) -> Self {
+        self.draft.guardrails.push(guardrail);
+        self
+    }
+
+    /// Adds a hook. Its error fails the call.
+    pub fn hook<F>(mut self, hook: impl Fn(Hook) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.draft.hooks.push(HookFn::new(hook));
+        self
+    }
+
+    /// Makes calls return a `U`. An answer that does not deserialize is shown to the model and asked for again,
+    /// twice at most.
+    pub fn output<U: DeserializeOwned + JsonSchema + Send + 'static>(mut self) -> AgentBuilder<U> {
+        let id = TypeId::of::<U>();
+        self.draft.output = (id != TypeId::of::<String>()).then(|| OutputType {
+            id,
+            schema: Schema::of::<U>(),
+            parse: |schema, text| Ok(Box::new(schema.parse::<U>(text)?)),
+        });
+        AgentBuilder::from_draft(self.draft)
+    }
+
+    /// Puts `agent` and its own peers in the roster, so that a tool can transfer to them by name. `.handoff()` does
+    /// this for you.
+    pub fn peer(mut self, agent: &Agent<T>) -> Self {
+        self.draft.peers.push(agent.blueprint.clone());
+        self
+    }
+
+    /// Adds a tool that is made at `build()`, given the tools so far, so that it can choose a free name.
+    pub fn late_tool(
+        mut self,
+        make: impl Fn(&[ToolDefinition]) -> Result<Arc<dyn Tool>> + Send + Sync + 'static,
+    ) -> Self {
+        self.draft.late_tools.push(Arc::new(make));
+        self
+    }
+
+    /// Checks everything that can be checked without asking the model.
+    ///
+    /// # Errors
+    /// [`Error::Config`], naming the fix: for a blank name, an illegal tool name, a bad handoff, an unknown provider
+    /// or model, or a missing key.
+    pub fn build(self) -> Result<Agent<T>> {
+        Ok(Agent { blueprint: self.draft.build()?, output: PhantomData })
+    }
+}
+
+impl Draft {
+    fn build(self) -> Result<Arc<Blueprint>> {
+        if self.name.is_empty() {
+            return Err(Error::Config("an agent's name cannot be blank".into()));
+        }
+        let mut set = ToolSet::default();
+        self.tools.iter().try_for_each(|tool| set.add(tool.clone()))?;
+        self.late_tools.iter().try_for_each(|make| set.add(make(&set.definitions)?))?;
+        if let Some(ToolChoice::Tool(name)) = &self.settings.tool_choice
+            && !set.definitions.iter().any(|tool| tool.name == *name)
+        {
+            return Err(Error::Config(format!("the tool choice names {name:?}, which {:?} lacks", self.name)));
+        }
+        Ok(Arc::new(Blueprint {
+            name: self.name.as_str().into(),
+            roster: Roster::gather(&self, &set.definitions)?,
+            binding: self.bind(None, None, set.definitions)?,
+            tools: set.tools,
+            overridden: Default::default(),
+            draft: self,
+        }))
+    }
+
+    pub(super) fn bind(
+        &self,
+        model: Option<&str>,
+        settings: Option<&ModelSettings>,
+        tools: Vec<ToolDefinition>,
+    ) -> Result<Arc<Binding>> {
+        let mut route = self.route.clone();
+        route.model = model.map(|model| model.trim().to_owned()).or(route.model);
+        let (engine, model) = match (&self.engine, &self.resolver) {
+            (Some(engine), _) => (engine.clone(), route.model.unwrap_or_default()),
+            (None, Some(resolve)) => {
+                // The agent's key was given for its own provider, which another model's name may not lead to.
+                let key_may_stray = model.is_some() && route.api_key.is_some();
+                let own = key_may_stray.then(|| resolve(&self.route)).transpose()?;
+                let (engine, name) = resolve(&route)?;
+                match own {
+                    Some((own, _)) if own.provider() != engine.provider() => {
+                        resolve(&Route { api_key: None, ..route })?
+                    }
+                    _ => (engine, name),
+                }
+            }
+            (None, None) => {
+                return Err(Error::Config(format!("{:?} has no engine: give it one with `.engine(..)`", self.name)));
+            }
+        };
+        let settings = settings.map_or_else(|| self.settings.clone(), |settings| settings.over(&self.settings));
+        let output = self.output.as_ref().map(|output| output.schema.clone());
+        Ok(Arc::new(Binding { engine, setup: Setup { model, settings, tools, output, encodings: Default::default() } }))
+    }
+}
+
+#[derive(Default)]
+struct ToolSet {
+    definitions: Vec<ToolDefinition>,
+    tools: Vec<Arc<dyn Tool>>,
+}
+
+impl ToolSet {
+    fn add(&mut self, tool: Arc<dyn Tool>) -> Result<()> {
+        let definition = tool.definition();
+        definition.check()?;
+        if let Some(at) = self.definitions.iter().position(|known| known.name == definition.name) {
+            (self.definitions[at], self.tools[at]) = (definition, tool);
+        } else {
+            self.definitions.push(definition);
+            self.tools.push(tool);
+        }
+        Ok(())
+    }
+}
+
+impl<T> Clone for AgentBuilder<T> {
+    fn clone(&self) -> Self {
+        Self::from_draft(self.draft.clone())
+    }
+}
+
+impl<T> fmt::Debug for AgentBuilder<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Draft { name, route, .. } = &self.draft;
+        f.debug_struct("AgentBuilder").field("name", name).field("model", &route.model).finish_non_exhaustive()
+    }
+}

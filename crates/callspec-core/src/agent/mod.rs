@@ -1,0 +1,160 @@
+mod builder;
+mod roster;
+
+use std::any::{Any, TypeId};
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::{Arc, Mutex};
+
+pub use builder::AgentBuilder;
+use builder::Draft;
+use roster::Roster;
+
+use crate::engine::{Engine, Instructions, Setup};
+use crate::guardrail::Guardrail;
+use crate::hook::HookFn;
+use crate::tool::{AfterTools, Tool, ToolDefinition};
+use crate::{BoxFuture, Call, Item, ModelSettings, Result, RunConfig, Schema, Scope, lock};
+
+/// How many overridden set-ups an agent keeps ready.
+const MAX_KEPT_OVERRIDES: usize = 8;
+
+/// A stateless blueprint: instructions, a model and tools. Cheap to clone. `T` is what its calls return.
+pub struct Agent<T = String> {
+    pub(crate) blueprint: Arc<Blueprint>,
+    output: PhantomData<fn() -> T>,
+}
+
+pub(crate) struct Blueprint {
+    pub(crate) name: Arc<str>,
+    draft: Draft,
+    /// In the order of `binding.setup.tools`.
+    tools: Vec<Arc<dyn Tool>>,
+    binding: Arc<Binding>,
+    overridden: Mutex<Vec<Override>>,
+    pub(crate) roster: Roster,
+}
+
+/// An engine, and what is sent to it every time.
+pub(crate) struct Binding {
+    pub(crate) engine: Arc<dyn Engine>,
+    pub(crate) setup: Setup,
+}
+
+struct Override {
+    model: Option<String>,
+    settings: Option<ModelSettings>,
+    binding: Arc<Binding>,
+}
+
+#[derive(Clone)]
+enum InstructionSource {
+    Fixed(Arc<Instructions>),
+    Dynamic(Arc<dyn Fn(Scope) -> BoxFuture<'static, Result<String>> + Send + Sync>),
+}
+
+pub(crate) type Typed = Box<dyn Any + Send>;
+
+#[derive(Clone)]
+struct OutputType {
+    id: TypeId,
+    schema: Schema,
+    parse: fn(&Schema, &str) -> Result<Typed, serde_json::Error>,
+}
+
+impl<T> Agent<T> {
+    /// Describes a call. Nothing runs until it is awaited.
+    pub fn call(&self, prompt: impl Into<Item>) -> Call<T> {
+        Call::new(self.blueprint.clone(), prompt.into())
+    }
+
+    /// The agent's name.
+    pub fn name(&self) -> &str {
+        &self.blueprint.name
+    }
+
+    /// The model's name as its engine knows it.
+    pub fn model(&self) -> &str {
+        &self.blueprint.binding.setup.model
+    }
+
+    /// The engine, to wrap or to share.
+    pub fn engine(&self) -> Arc<dyn Engine> {
+        self.blueprint.binding.engine.clone()
+    }
+
+    /// What the model is told about the agent's tools, transfers included.
+    pub fn tools(&self) -> &[ToolDefinition] {
+        &self.blueprint.binding.setup.tools
+    }
+
+    /// The instructions as they resolve in the current scope.
+    ///
+    /// # Errors
+    /// The error of an async instructions function.
+    pub async fn instructions(&self) -> Result<String> {
+        Ok(self.blueprint.instructions(&Scope::current()).await?.text.clone())
+    }
+
+    /// A builder with everything that this agent was given, to derive another.
+    pub fn to_builder(&self) -> AgentBuilder<T> {
+        AgentBuilder::from_draft(self.blueprint.draft.clone())
+    }
+}
+
+impl Blueprint {
+    pub(crate) async fn instructions(&self, scope: &Scope) -> Result<Arc<Instructions>> {
+        match &self.draft.instructions {
+            InstructionSource::Fixed(fixed) => Ok(fixed.clone()),
+            InstructionSource::Dynamic(resolve) => Ok(Arc::new(resolve(scope.clone()).await?.into())),
+        }
+    }
+
+    /// The binding under `config`. Overridden ones are kept, so that their tools too are encoded once.
+    pub(crate) fn binding(&self, config: Option<&RunConfig>) -> Result<Arc<Binding>> {
+        let overriding = config.filter(|config| config.model.is_some() || config.settings.is_some());
+        let Some(RunConfig { model, settings, .. }) = overriding else { return Ok(self.binding.clone()) };
+        let mut kept = lock(&self.overridden);
+        if let Some(known) = kept.iter().find(|known| known.model == *model && known.settings == *settings) {
+            return Ok(known.binding.clone());
+        }
+        let binding = self.draft.bind(model.as_deref(), settings.as_ref(), self.binding.setup.tools.clone())?;
+        kept.truncate(MAX_KEPT_OVERRIDES - 1);
+        kept.insert(0, Override { model: model.clone(), settings: settings.clone(), binding: binding.clone() });
+        Ok(binding)
+    }
+
+    pub(crate) fn tool(&self, name: &str) -> Option<(&ToolDefinition, &dyn Tool)> {
+        let mut tools = self.binding.setup.tools.iter().zip(&self.tools);
+        tools.find(|(definition, _)| definition.name == name).map(|(definition, tool)| (definition, &**tool))
+    }
+
+    /// Reads an answer as the output type. `None` for plain text.
+    pub(crate) fn parse(&self, text: &str) -> Result<Option<Typed>, serde_json::Error> {
+        self.draft.output.as_ref().map(|output| (output.parse)(&output.schema, text)).transpose()
+    }
+
+    pub(crate) fn guardrails(&self) -> &[Guardrail] {
+        &self.draft.guardrails
+    }
+
+    pub(crate) fn hooks(&self) -> &[HookFn] {
+        &self.draft.hooks
+    }
+
+    pub(crate) fn after_tools(&self) -> &AfterTools {
+        &self.draft.after_tools
+    }
+}
+
+impl<T> Clone for Agent<T> {
+    fn clone(&self) -> Self {
+        Self { blueprint: self.blueprint.clone(), output: PhantomData }
+    }
+}
+
+impl<T> fmt::Debug for Agent<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Agent").field("name", &self.name()).field("model", &self.model()).finish_non_exhaustive()
+    }
+}

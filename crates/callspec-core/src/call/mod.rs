@@ -1,0 +1,193 @@
+mod checks;
+mod run;
+mod step;
+mod tools;
+
+use std::any::Any;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+
+use crate::agent::{Blueprint, Typed};
+use crate::observe::Queue;
+use crate::scope::Values;
+use crate::{BoxFuture, Budget, Error, Events, History, Item, Reply, Result, RunConfig, Transfer};
+
+const DEFAULT_MAX_TURNS: u32 = 10;
+
+/// A call to an agent that has not run. Awaiting it is the one trigger, and modifiers go in any order.
+#[must_use = "a call does nothing until it is awaited"]
+pub struct Call<T = String> {
+    spec: Spec,
+    output: PhantomData<fn() -> T>,
+}
+
+#[derive(Clone)]
+struct Spec {
+    /// The agent whose roster holds the team.
+    team: Arc<Blueprint>,
+    /// The member who answers first, if not that one.
+    active: Option<Arc<Blueprint>>,
+    prompt: Item,
+    stream: bool,
+    silent: bool,
+    isolated: bool,
+    snapshot: bool,
+    max_turns: u32,
+    budget: Option<Box<Budget>>,
+    context: Values,
+    history: Option<History>,
+    config: Option<Box<RunConfig>>,
+}
+
+/// A finished call, as the phase or session that it writes to needs it.
+pub(crate) struct Exchange {
+    /// The prompt, the tool rounds and the answer.
+    pub(crate) items: History,
+    pub(crate) agent: Arc<str>,
+    pub(crate) transfers: Vec<Transfer>,
+    /// Whether someone was shown the answer.
+    pub(crate) shown: bool,
+}
+
+impl Exchange {
+    /// The answer as plain text. Provider ids go with the reasoning: providers refuse one without the other.
+    pub(crate) fn answer(&self) -> Item {
+        Item::assistant(self.items.last().map(Item::text).unwrap_or_default())
+    }
+}
+
+impl<T> Call<T> {
+    pub(crate) fn new(team: Arc<Blueprint>, prompt: Item) -> Self {
+        let spec = Spec {
+            team,
+            active: None,
+            prompt,
+            stream: false,
+            silent: false,
+            isolated: false,
+            snapshot: false,
+            max_turns: DEFAULT_MAX_TURNS,
+            budget: None,
+            context: Values::default(),
+            history: None,
+            config: None,
+        };
+        Self { spec, output: PhantomData }
+    }
+
+    pub(crate) fn starting_at(mut self, member: Option<Arc<Blueprint>>) -> Self {
+        self.spec.active = member;
+        self
+    }
+
+    /// Reports text and reasoning as they arrive.
+    pub fn stream(mut self) -> Self {
+        self.spec.stream = true;
+        self
+    }
+
+    /// Reports nothing that is said in this call, or in those that its tools make. It still writes as usual.
+    pub fn silent(mut self) -> Self {
+        self.spec.silent = true;
+        self
+    }
+
+    /// Sees no conversation and writes to none.
+    pub fn isolated(mut self) -> Self {
+        self.spec.isolated = true;
+        self
+    }
+
+    /// Sees what a plain call would, and writes nothing: for calls that run side by side.
+    pub fn snapshot(mut self) -> Self {
+        self.spec.snapshot = true;
+        self
+    }
+
+    /// The most model requests that the call may make, across handoffs. The default is 10.
+    pub fn max_turns(mut self, requests: u32) -> Self {
+        self.spec.max_turns = requests;
+        self
+    }
+
+    /// Limits the call together with everything nested in it.
+    pub fn budget(mut self, budget: Budget) -> Self {
+        self.spec.budget = Some(Box::new(budget));
+        self
+    }
+
+    /// Gives tools, instructions, hooks and guardrails a value, found by its type with
+    /// [`Scope::context`](crate::Scope::context). The model never sees it.
+    pub fn context<C: Any + Send + Sync>(mut self, value: C) -> Self {
+        self.spec.context.insert(value);
+        self
+    }
+
+    /// Sees this history, whole, in place of the one that its position would give it.
+    pub fn history(mut self, items: impl Into<History>) -> Self {
+        self.spec.history = Some(items.into());
+        self
+    }
+
+    /// Overrides the runner's configuration, field by field.
+    pub fn run_config(mut self, config: RunConfig) -> Self {
+        self.spec.config = Some(Box::new(config));
+        self
+    }
+}
+
+impl<T: Send + 'static> Call<T> {
+    /// Runs when awaited, giving usage, the last agent and the new items with the output.
+    pub fn detailed(self) -> BoxFuture<'static, Result<Reply<T>>> {
+        self.observed_by(None)
+    }
+
+    /// The call as a stream of its events. Add [`stream`](Call::stream) for deltas.
+    pub fn events(self) -> Events<T> {
+        Events::new(|queue| self.observed_by(Some(queue)))
+    }
+
+    /// Runs the call and blocks until it ends. See [`block_on`](crate::block_on).
+    ///
+    /// # Errors
+    /// Whatever the call fails with.
+    pub fn blocking(self) -> Result<T> {
+        crate::block_on(self)
+    }
+
+    fn observed_by(self, queue: Option<Arc<Queue>>) -> BoxFuture<'static, Result<Reply<T>>> {
+        Box::pin(run::run(self.spec, queue).map(typed))
+    }
+}
+
+impl<T: Send + 'static> IntoFuture for Call<T> {
+    type Output = Result<T>;
+    type IntoFuture = BoxFuture<'static, Result<T>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(run::run(self.spec, None).map(|result| Ok(typed(result)?.output)))
+    }
+}
+
+fn typed<T: 'static>(result: Result<Reply<Option<Typed>>>) -> Result<Reply<T>> {
+    let mut reply = result?;
+    let text = || Box::new(reply.items.last().map(Item::text).unwrap_or_default().into_owned()) as Typed;
+    let output = reply.output.take().unwrap_or_else(text).downcast();
+    let output = output.map_err(|_| Error::Config("the agent that answered has another output type".into()))?;
+    Ok(reply.with_output(*output))
+}
+
+impl<T> Clone for Call<T> {
+    fn clone(&self) -> Self {
+        Self { spec: self.spec.clone(), output: PhantomData }
+    }
+}
+
+impl<T> fmt::Debug for Call<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call").field("agent", &self.spec.team.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,57 @@
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Completion, Engine, Request};
+use crate::{BoxFuture, Error, Result};
+
+/// An engine that tries others in order until one answers.
+///
+/// It moves on after any [`Error::Provider`], unless part of that reply was already shown. If all fail, the error
+/// is the last one's.
+#[derive(Clone)]
+#[must_use]
+pub struct Fallback {
+    first: Arc<dyn Engine>,
+    rest: Vec<(Arc<dyn Engine>, String)>,
+}
+
+impl Fallback {
+    /// Starts with `engine`, which is asked for the agent's own model.
+    pub fn new(engine: impl Engine) -> Self {
+        Self { first: Arc::new(engine), rest: Vec::new() }
+    }
+
+    /// Then asks `engine` for `model`.
+    pub fn or(mut self, engine: impl Engine, model: impl Into<String>) -> Self {
+        self.rest.push((Arc::new(engine), model.into()));
+        self
+    }
+}
+
+impl Engine for Fallback {
+    fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Completion>> {
+        Box::pin(async move {
+            let mut result = self.first.respond(request).await;
+            for (engine, model) in &self.rest {
+                match &result {
+                    Err(Error::Provider(error)) if !request.deltas().shown() => {
+                        tracing::warn!(status = error.status, code = error.code, next = model, "falling back");
+                    }
+                    _ => break,
+                }
+                result = engine.respond(request.with_model(model)).await;
+            }
+            result
+        })
+    }
+
+    fn provider(&self) -> &str {
+        self.first.provider()
+    }
+}
+
+impl fmt::Debug for Fallback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.rest.iter().map(|(_, model)| model)).finish()
+    }
+}

@@ -1,0 +1,96 @@
+//! The contract between the run loop and a model, and wrappers over it.
+
+mod fallback;
+mod request;
+mod target;
+mod throttle;
+
+use std::sync::Arc;
+
+pub use fallback::Fallback;
+pub use request::{Deltas, Request};
+pub(crate) use request::{Instructions, Setup};
+pub use secrecy::{ExposeSecret, SecretString};
+pub use target::Target;
+pub(crate) use target::short_id;
+pub use throttle::Throttle;
+
+use crate::{BoxFuture, Item, Result, Usage};
+
+/// Asks a model once. The model's name comes with each request, so one engine serves many agents.
+#[diagnostic::on_unimplemented(
+    note = "an engine needs one method: `respond`, returning `Box::pin(async move {{ .. }})`"
+)]
+pub trait Engine: Send + Sync + 'static {
+    /// Sends `request` and gives the whole reply, passing text to [`Request::deltas`] as it arrives.
+    ///
+    /// The future is dropped to cancel. A reply that was cut off or refused is a [`Completion`], not an error.
+    fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Completion>>;
+
+    /// The provider's name, for spans.
+    fn provider(&self) -> &str {
+        "custom"
+    }
+}
+
+impl<E: Engine + ?Sized> Engine for Arc<E> {
+    fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Completion>> {
+        (**self).respond(request)
+    }
+
+    fn provider(&self) -> &str {
+        (**self).provider()
+    }
+}
+
+/// A model's whole reply.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Completion {
+    /// Its text, reasoning and tool calls.
+    pub item: Item,
+    /// Why it ended.
+    pub finish: Finish,
+    /// The provider's own word for that.
+    pub finish_reason: Option<String>,
+    /// What the model or its filter said in declining.
+    pub refusal: Option<String>,
+    /// Its tokens.
+    pub usage: Usage,
+}
+
+impl Completion {
+    /// A complete reply that used no tokens.
+    pub fn new(item: Item) -> Self {
+        Self { item, finish: Finish::Complete, finish_reason: None, refusal: None, usage: Usage::default() }
+    }
+}
+
+/// Why a reply ended. Tool calls are told by their presence, not by this.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Finish {
+    /// The model was done.
+    Complete,
+    /// It ran into a limit.
+    Truncated,
+    /// It, or a filter, declined.
+    Refused,
+}
+
+/// What an agent's builder was told about where its model lives.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Route {
+    /// The model's name, perhaps as `provider/model`.
+    pub model: Option<String>,
+    /// The provider's name.
+    pub provider: Option<String>,
+    /// The server's address.
+    pub base_url: Option<String>,
+    /// The key.
+    pub api_key: Option<SecretString>,
+}
+
+/// Finds the engine for a [`Route`], and the model's name as that engine knows it.
+pub type Resolver = Arc<dyn Fn(&Route) -> Result<(Arc<dyn Engine>, String)> + Send + Sync>;

@@ -1,0 +1,201 @@
+use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use crate::{Error, Result, Usage};
+
+/// Something that happened, and where. As JSON it is one flat object with a `type`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Event {
+    /// The turn that it happened in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<Uuid>,
+    /// The innermost phase.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Id>,
+    /// The innermost call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<Id>,
+    /// What happened.
+    #[serde(flatten)]
+    pub kind: EventKind,
+}
+
+/// Names a phase or a call, uniquely within the process.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Id(NonZeroU64);
+
+impl Id {
+    pub(crate) fn next() -> Self {
+        static ISSUED: AtomicU64 = AtomicU64::new(0);
+        Self(NonZeroU64::MIN.saturating_add(ISSUED.fetch_add(1, Ordering::Relaxed)))
+    }
+}
+
+/// What an [`Event`] reports. Every start is followed by its end, whatever happens in between.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum EventKind {
+    /// The turn holds its session.
+    #[non_exhaustive]
+    TurnStarted {
+        /// The session's id.
+        session: String,
+    },
+    /// The turn is committed or rolled back.
+    #[non_exhaustive]
+    TurnEnded {
+        /// How it ended.
+        outcome: Outcome,
+        /// What it used, also if it failed.
+        usage: Usage,
+        /// How long it took.
+        elapsed: Duration,
+    },
+    /// A phase opened.
+    #[non_exhaustive]
+    PhaseStarted {
+        /// Its label.
+        label: String,
+        /// The phase around it.
+        parent: Option<Id>,
+    },
+    /// A phase closed.
+    #[non_exhaustive]
+    PhaseEnded {
+        /// Its label.
+        label: String,
+        /// How it ended.
+        outcome: Outcome,
+        /// How long it took.
+        elapsed: Duration,
+    },
+    /// A call began.
+    #[non_exhaustive]
+    CallStarted {
+        /// The agent that it starts with.
+        agent: String,
+        /// The call whose tool, hook or guardrail made it.
+        parent: Option<Id>,
+        /// Whether it reports only its start, usage and end.
+        silent: bool,
+        /// Whether its answer is headed for the session: it is in a persisted phase, or in a turn and no phase.
+        answering: bool,
+    },
+    /// A call finished.
+    #[non_exhaustive]
+    CallEnded {
+        /// How it ended.
+        outcome: Outcome,
+        /// How long it took.
+        elapsed: Duration,
+    },
+    /// More of a streamed call's text.
+    #[non_exhaustive]
+    TextDelta {
+        /// The new text; never empty.
+        text: String,
+    },
+    /// More of a streamed call's reasoning.
+    #[non_exhaustive]
+    ReasoningDelta {
+        /// The new text; never empty.
+        text: String,
+    },
+    /// The model's last reply was unusable and is asked for again: forget its text.
+    Retrying,
+    /// A tool is about to run.
+    #[non_exhaustive]
+    ToolCall {
+        /// The tool call's id.
+        id: String,
+        /// The tool's name.
+        name: String,
+        /// The arguments, as JSON text.
+        arguments: String,
+    },
+    /// A tool answered.
+    #[non_exhaustive]
+    ToolResult {
+        /// The tool call's id.
+        id: String,
+        /// The tool's name.
+        name: String,
+        /// What the model is told.
+        text: String,
+        /// Whether that is a mistake.
+        is_error: bool,
+    },
+    /// Another agent took over the call.
+    #[non_exhaustive]
+    Handoff {
+        /// Who had it.
+        from: String,
+        /// Who has it now.
+        to: String,
+    },
+    /// The session's active agent no longer exists, so the starting agent answers.
+    #[non_exhaustive]
+    AgentMissing {
+        /// The name that was stored.
+        stored: String,
+    },
+    /// A call's whole answer, streamed or not.
+    #[non_exhaustive]
+    AgentResult {
+        /// Who answered.
+        agent: String,
+        /// The answer; JSON for a typed one.
+        text: String,
+    },
+    /// What one model request used.
+    #[non_exhaustive]
+    Usage {
+        /// The model that was asked.
+        model: String,
+        /// Its tokens.
+        usage: Usage,
+    },
+    /// The application's own event: see [`Scope::emit`](crate::Scope::emit).
+    #[non_exhaustive]
+    Custom {
+        /// Its name.
+        name: String,
+        /// Its content.
+        data: Value,
+    },
+}
+
+/// How a turn, phase or call ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It succeeded.
+    Ok,
+    /// It failed with this message, which is meant for developers.
+    Failed(String),
+    /// It panicked.
+    Panicked,
+    /// Its future was dropped.
+    Cancelled,
+    /// The turn was stopped, and what it had so far is saved.
+    Stopped,
+}
+
+impl Outcome {
+    pub(crate) fn of<T>(result: &Result<T>) -> Self {
+        match result {
+            Ok(_) => Outcome::Ok,
+            Err(Error::Stopped) => Outcome::Stopped,
+            Err(Error::Panicked(_)) => Outcome::Panicked,
+            Err(error) => Outcome::Failed(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+use std::fmt;
+use std::sync::Arc;
+
+use crate::engine::Completion;
+use crate::{BoxFuture, History, Result, ToolCall, ToolResult};
+
+/// A point in a call at which hooks run. The call waits for them, and [`Scope::current`](crate::Scope::current)
+/// works inside.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Hook {
+    /// An agent starts, at the start of the call or after a handoff.
+    AgentStart {
+        /// Its name.
+        agent: Arc<str>,
+    },
+    /// The last agent has its answer, and the output guardrails have passed it.
+    AgentEnd {
+        /// Its name.
+        agent: Arc<str>,
+        /// The answer.
+        text: String,
+    },
+    /// The model is about to be asked.
+    ModelStart {
+        /// The agent that asks.
+        agent: Arc<str>,
+        /// What the model is sent.
+        history: History,
+    },
+    /// The model has replied.
+    ModelEnd {
+        /// The agent that asked.
+        agent: Arc<str>,
+        /// The reply.
+        completion: Completion,
+    },
+    /// A tool is about to run.
+    ToolStart {
+        /// The agent that has the tool.
+        agent: Arc<str>,
+        /// The model's request.
+        call: ToolCall,
+    },
+    /// A tool has answered.
+    ToolEnd {
+        /// The agent that has the tool.
+        agent: Arc<str>,
+        /// What the model is told.
+        result: ToolResult,
+    },
+    /// One agent hands the call to another. The hooks of both run.
+    Handoff {
+        /// Who had it.
+        from: Arc<str>,
+        /// Who gets it.
+        to: Arc<str>,
+    },
+}
+
+pub(crate) type Hooks = Vec<HookFn>;
+
+#[derive(Clone)]
+pub(crate) struct HookFn(pub(crate) Arc<dyn Fn(Hook) -> BoxFuture<'static, Result<()>> + Send + Sync>);
+
+impl HookFn {
+    pub(crate) fn new<F>(hook: impl Fn(Hook) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        Self(Arc::new(move |point| Box::pin(hook(point))))
+    }
+}
+
+impl fmt::Debug for HookFn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Hook")
+    }
+}

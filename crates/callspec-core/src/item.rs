@@ -1,0 +1,324 @@
+//! The provider-neutral form of a conversation. Its serde form is the stored format: see `runner/record.rs`.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use base64::Engine as _;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+/// One message of a conversation.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Item {
+    /// Who it is from.
+    pub role: Role,
+    /// Its content, in order.
+    pub parts: Vec<Part>,
+    /// The reply that it is, or answers. [`Opaque`] data goes back only there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+}
+
+/// Who an [`Item`] is from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// The person, or the flow's prompt.
+    User,
+    /// The model.
+    Assistant,
+    /// The results of all the tool calls in the item before.
+    Tool,
+}
+
+/// A piece of an [`Item`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Part {
+    /// Plain text.
+    Text {
+        /// The text.
+        text: String,
+        /// Provider data that came with it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        opaque: Option<Opaque>,
+    },
+    /// The model's reasoning.
+    Reasoning {
+        /// What can be read of it; may be empty.
+        text: String,
+        /// Its signature or encrypted form.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        opaque: Option<Opaque>,
+    },
+    /// An image or a file.
+    Media(Media),
+    /// The model asks for a tool.
+    ToolCall(ToolCall),
+    /// A tool's answer.
+    ToolResult(ToolResult),
+}
+
+/// The model's request to run a tool.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ToolCall {
+    /// Pairs the call with its result. An engine leaves it empty if the provider sent none.
+    pub id: String,
+    /// The tool's name.
+    pub name: String,
+    /// The arguments as the model wrote them: JSON text, not always valid.
+    pub arguments: String,
+    /// Provider data that came with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub opaque: Option<Opaque>,
+}
+
+/// What a tool answered.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ToolResult {
+    /// The id of the call.
+    pub call_id: String,
+    /// The tool's name.
+    pub name: String,
+    /// The answer: text or JSON.
+    pub text: String,
+    /// Images and files that go with it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub media: Vec<Media>,
+    /// Whether the text describes a mistake.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_error: bool,
+}
+
+/// An image or a file, such as a PDF.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Media {
+    /// Its media type, in lower case.
+    pub mime_type: String,
+    /// Where its bytes are.
+    pub source: MediaSource,
+    /// A file name to show the model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+}
+
+/// Where the bytes of a [`Media`] are.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MediaSource {
+    /// At this address.
+    Url(String),
+    /// Here, in standard base64.
+    Base64(Arc<str>),
+}
+
+/// Which reply an item came from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    pub(crate) engine: Arc<str>,
+    /// Tells apart call ids that a provider uses again in every reply.
+    pub(crate) reply: u32,
+}
+
+/// JSON that only its [`Origin`] understands: signatures, encrypted reasoning, item ids.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Opaque(Box<RawValue>);
+
+impl Item {
+    /// An item with no origin.
+    pub fn new(role: Role, parts: Vec<Part>) -> Self {
+        Self { role, parts, origin: None }
+    }
+
+    /// A person's message.
+    pub fn user(text: impl Into<String>) -> Self {
+        Self::new(Role::User, vec![Part::text(text)])
+    }
+
+    /// A model's answer.
+    pub fn assistant(text: impl Into<String>) -> Self {
+        Self::new(Role::Assistant, vec![Part::text(text)])
+    }
+
+    /// Adds an image or a file.
+    #[must_use]
+    pub fn with(mut self, media: Media) -> Self {
+        self.parts.push(Part::Media(media));
+        self
+    }
+
+    /// All its text, joined.
+    pub fn text(&self) -> Cow<'_, str> {
+        let mut texts = self.parts.iter().filter_map(|part| match part {
+            Part::Text { text, .. } => Some(text.as_str()),
+            _ => None,
+        });
+        let first = Cow::Borrowed(texts.next().unwrap_or_default());
+        texts.fold(first, |joined, next| joined + next)
+    }
+
+    /// Its readable reasoning, with a blank line between parts.
+    pub fn reasoning(&self) -> String {
+        let texts = self.parts.iter().filter_map(|part| match part {
+            Part::Reasoning { text, .. } if !text.is_empty() => Some(text.as_str()),
+            _ => None,
+        });
+        texts.collect::<Vec<_>>().join("\n\n")
+    }
+
+    /// Its images and files.
+    pub fn media(&self) -> impl Iterator<Item = &Media> + Clone {
+        self.parts.iter().filter_map(|part| if let Part::Media(media) = part { Some(media) } else { None })
+    }
+
+    /// Its tool calls.
+    pub fn tool_calls(&self) -> impl Iterator<Item = &ToolCall> + Clone {
+        self.parts.iter().filter_map(|part| if let Part::ToolCall(call) = part { Some(call) } else { None })
+    }
+
+    /// Its tool results.
+    pub fn tool_results(&self) -> impl Iterator<Item = &ToolResult> + Clone {
+        self.parts.iter().filter_map(|part| if let Part::ToolResult(result) = part { Some(result) } else { None })
+    }
+
+    /// Whether there is nothing in it that a provider would accept as a message.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.parts.iter().all(|part| match part {
+            Part::Text { text, .. } => text.trim().is_empty(),
+            Part::Reasoning { .. } => true,
+            _ => false,
+        })
+    }
+
+    /// Roughly the memory that it holds.
+    pub(crate) fn weight(&self) -> usize {
+        let opaque = |data: &Option<Opaque>| data.as_ref().map_or(0, |data| data.json().len());
+        let parts = self.parts.iter().map(|part| match part {
+            Part::Text { text, opaque: data } | Part::Reasoning { text, opaque: data } => text.len() + opaque(data),
+            Part::Media(media) => media.weight(),
+            Part::ToolCall(call) => call.id.len() + call.name.len() + call.arguments.len() + opaque(&call.opaque),
+            Part::ToolResult(result) => result.call_id.len() + result.name.len() + result.weight(),
+        });
+        size_of::<Self>() + self.parts.capacity() * size_of::<Part>() + parts.sum::<usize>()
+    }
+}
+
+impl From<String> for Item {
+    fn from(text: String) -> Self {
+        Item::user(text)
+    }
+}
+
+impl From<&str> for Item {
+    fn from(text: &str) -> Self {
+        Item::user(text)
+    }
+}
+
+impl From<&String> for Item {
+    fn from(text: &String) -> Self {
+        Item::user(text)
+    }
+}
+
+impl Part {
+    /// Plain text with no provider data.
+    pub fn text(text: impl Into<String>) -> Self {
+        Part::Text { text: text.into(), opaque: None }
+    }
+}
+
+impl ToolCall {
+    /// A call with no provider data.
+    pub fn new(id: impl Into<String>, name: impl Into<String>, arguments: impl Into<String>) -> Self {
+        Self { id: id.into(), name: name.into(), arguments: arguments.into(), opaque: None }
+    }
+
+    /// The arguments if they are a JSON object, else `{}`: providers refuse to be sent anything else.
+    pub fn replayable_arguments(&self) -> &str {
+        let text = self.arguments.trim_ascii();
+        let valid = text.starts_with('{') && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+        if valid { text } else { "{}" }
+    }
+}
+
+impl ToolResult {
+    /// A plain answer to `call`.
+    pub fn new(call: &ToolCall, text: impl Into<String>) -> Self {
+        let (call_id, name) = (call.id.clone(), call.name.clone());
+        Self { call_id, name, text: text.into(), media: Vec::new(), is_error: false }
+    }
+
+    pub(crate) fn weight(&self) -> usize {
+        self.text.len() + self.media.iter().map(Media::weight).sum::<usize>()
+    }
+}
+
+impl Media {
+    /// Media from its type, such as `image/png` or `application/pdf`, and its source.
+    pub fn new(mime_type: &str, source: MediaSource) -> Self {
+        let essence = mime_type.split(';').next().unwrap_or_default();
+        Self { mime_type: essence.trim().to_ascii_lowercase(), source, name: None }
+    }
+
+    /// Media that is sent along with the request.
+    pub fn bytes(mime_type: &str, bytes: impl AsRef<[u8]>) -> Self {
+        Self::new(mime_type, MediaSource::Base64(base64::engine::general_purpose::STANDARD.encode(bytes).into()))
+    }
+
+    /// Media that is fetched from an address, or held in a base64 `data:` URL.
+    pub fn url(mime_type: &str, url: &str) -> Self {
+        let url = url.trim();
+        let inline = url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,"));
+        Self::new(
+            mime_type,
+            inline.map_or_else(|| MediaSource::Url(url.into()), |(_, data)| MediaSource::Base64(data.into())),
+        )
+    }
+
+    /// Sets the file name.
+    #[must_use]
+    pub fn named(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Whether it is an image.
+    pub fn is_image(&self) -> bool {
+        self.mime_type.starts_with("image/")
+    }
+
+    fn weight(&self) -> usize {
+        match &self.source {
+            MediaSource::Url(url) => url.len(),
+            MediaSource::Base64(data) => data.len(),
+        }
+    }
+}
+
+impl Opaque {
+    /// Keeps `value` as JSON. `None` if it has no JSON form.
+    pub fn new(value: &impl Serialize) -> Option<Self> {
+        serde_json::value::to_raw_value(value).ok().map(Self)
+    }
+
+    /// The JSON text.
+    pub fn json(&self) -> &str {
+        self.0.get()
+    }
+
+    /// Reads it back. `None` if it has another shape.
+    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Option<T> {
+        serde_json::from_str(self.json()).ok()
+    }
+}
+
+impl PartialEq for Opaque {
+    fn eq(&self, other: &Self) -> bool {
+        self.json() == other.json()
+    }
+}

@@ -1,0 +1,37 @@
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{History, Usage};
+
+/// The result of a turn, or of a call asked for its [details](crate::Call::detailed).
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Reply<T = String> {
+    /// The answer.
+    pub output: T,
+    /// The agent that answered last. `None` for a flow that kept no agent's answer.
+    pub agent: Option<Arc<str>>,
+    /// The handoffs, in order.
+    pub transfers: Vec<Transfer>,
+    /// Everything used, nested calls included.
+    pub usage: Usage,
+    /// A call's prompt, tool rounds and answer, or what a turn added to its session.
+    pub items: History,
+}
+
+/// One handoff.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Transfer {
+    /// The agent that gave the conversation away.
+    pub from: String,
+    /// The agent that took it.
+    pub to: String,
+}
+
+impl<T> Reply<T> {
+    pub(crate) fn with_output<U>(self, output: U) -> Reply<U> {
+        Reply { output, agent: self.agent, transfers: self.transfers, usage: self.usage, items: self.items }
+    }
+}

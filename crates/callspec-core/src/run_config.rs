@@ -1,0 +1,103 @@
+use std::sync::Arc;
+
+use crate::hook::{HookFn, Hooks};
+use crate::{Guardrail, Hook, ModelSettings, Result};
+
+const DEFAULT_MAX_HANDOFFS: u32 = 5;
+
+/// Overrides for every agent of a run.
+///
+/// A call's configuration is merged over its turn's, and that over the runner's: what is set wins, and guardrails
+/// and hooks add up.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct RunConfig {
+    pub(crate) model: Option<String>,
+    pub(crate) settings: Option<ModelSettings>,
+    tracing: Option<Tracing>,
+    max_handoffs: Option<u32>,
+    pub(crate) guardrails: Vec<Guardrail>,
+    pub(crate) hooks: Hooks,
+}
+
+/// What goes into `tracing` spans.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Tracing {
+    /// No spans.
+    Off,
+    /// Names, timing, usage and error codes, but nobody's text.
+    #[default]
+    On,
+    /// Also prompts, answers, tool arguments and tool results.
+    WithContent,
+}
+
+impl RunConfig {
+    /// Nothing overridden.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Asks this model in place of each agent's own.
+    pub fn model(self, model: impl Into<String>) -> Self {
+        Self { model: Some(model.into()), ..self }
+    }
+
+    /// Merges these settings over each agent's own.
+    pub fn settings(self, settings: ModelSettings) -> Self {
+        Self { settings: Some(settings), ..self }
+    }
+
+    /// Chooses what goes into spans.
+    pub fn tracing(self, tracing: Tracing) -> Self {
+        Self { tracing: Some(tracing), ..self }
+    }
+
+    /// The most handoffs in one turn, or in one call outside a turn. The default is 5.
+    pub fn max_handoffs(self, limit: u32) -> Self {
+        Self { max_handoffs: Some(limit), ..self }
+    }
+
+    /// Adds a guardrail to every call, those made by tools included.
+    pub fn guardrail(mut self, guardrail: Guardrail) -> Self {
+        self.guardrails.push(guardrail);
+        self
+    }
+
+    /// Adds a hook to every call. It runs before the agent's own hooks, and its error fails the call.
+    pub fn hook<F>(mut self, hook: impl Fn(Hook) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        self.hooks.push(HookFn::new(hook));
+        self
+    }
+
+    pub(crate) fn tracing_level(&self) -> Tracing {
+        self.tracing.unwrap_or_default()
+    }
+
+    pub(crate) fn handoff_limit(&self) -> u32 {
+        self.max_handoffs.unwrap_or(DEFAULT_MAX_HANDOFFS)
+    }
+
+    pub(crate) fn over(self, base: Option<&RunConfig>) -> Arc<Self> {
+        let Some(base) = base else { return Arc::new(self) };
+        Arc::new(Self {
+            model: self.model.or_else(|| base.model.clone()),
+            settings: match (self.settings, &base.settings) {
+                (Some(own), Some(base)) => Some(own.over(base)),
+                (own, base) => own.or_else(|| base.clone()),
+            },
+            tracing: self.tracing.or(base.tracing),
+            max_handoffs: self.max_handoffs.or(base.max_handoffs),
+            guardrails: base.guardrails.iter().cloned().chain(self.guardrails).collect(),
+            hooks: base.hooks.iter().cloned().chain(self.hooks).collect(),
+        })
+    }
+
+    /// The configuration for calls that guardrails and hooks make, which would otherwise trigger them again.
+    pub(crate) fn without_checks(&self) -> Self {
+        Self { guardrails: Vec::new(), hooks: Vec::new(), ..self.clone() }
+    }
+}

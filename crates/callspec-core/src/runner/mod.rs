@@ -1,0 +1,185 @@
+mod commit;
+mod control;
+mod drive;
+mod record;
+mod seat;
+mod sessions;
+mod state;
+mod tenure;
+mod turn;
+mod window;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use control::TurnHandle;
+pub(crate) use record::{Record, check_format};
+use sessions::{SessionOptions, Sessions};
+pub(crate) use state::{Salvage, TurnState};
+pub use turn::Turn;
+use turn::TurnOptions;
+
+use crate::agent::Blueprint;
+use crate::error::StoreError;
+use crate::observe::Observer;
+use crate::store::{HISTORY, IntoStore, SessionStore, SessionStoreExt};
+use crate::{Agent, BoxFuture, Budget, Event, History, Item, Result, RunConfig};
+
+const MIN_LEASE_TTL: Duration = Duration::from_millis(30);
+const MAX_LEASE_TTL: Duration = Duration::from_secs(24 * 3600);
+
+/// Runs a flow or an agent one turn at a time, each turn a transaction on its session. Cheap to clone.
+///
+/// With the facade's prelude, make one with `Runner::flow` or `Runner::agent`, which start on the memory store.
+#[must_use]
+pub struct Runner<T = String> {
+    entry: Entry<T>,
+    shared: Arc<Shared>,
+}
+
+enum Entry<T> {
+    Flow(Arc<dyn Fn(String) -> BoxFuture<'static, Result<T>> + Send + Sync>),
+    Agent(Arc<Blueprint>),
+}
+
+#[derive(Clone, Default)]
+struct Shared {
+    sessions: Option<Arc<Sessions>>,
+    session_options: SessionOptions,
+    defaults: TurnOptions,
+}
+
+impl<T> Runner<T> {
+    /// A runner for a flow, which is given each message. It remembers nothing until it has a [`store`](Runner::store).
+    pub fn storeless_flow<F>(flow: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    where
+        F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'static>,
+    {
+        let flow = Arc::new(move |message| Box::pin(flow(message).into_future()) as BoxFuture<'static, _>);
+        Self { entry: Entry::Flow(flow), shared: Arc::default() }
+    }
+
+    /// A runner that starts each session with `agent`; whoever holds the conversation at the end of a turn answers
+    /// the next. It remembers nothing until it has a [`store`](Runner::store).
+    pub fn storeless_agent(agent: &Agent<T>) -> Self {
+        Self { entry: Entry::Agent(agent.blueprint.clone()), shared: Arc::default() }
+    }
+
+    /// Keeps sessions in `store`.
+    pub fn store(mut self, store: impl IntoStore) -> Self {
+        let shared = Arc::make_mut(&mut self.shared);
+        shared.sessions = Some(Sessions::new(store.into_store(), shared.session_options));
+        self
+    }
+
+    /// The most earlier turns that the model is sent; the default is 40. The window moves a quarter of its size at
+    /// a time, and the store keeps everything.
+    pub fn history_window(self, turns: u32) -> Self {
+        self.with_session_options(|options| options.window = turns)
+    }
+
+    /// How long a session stays locked after its holder has died; the default is 15 s, and the range 30 ms to a
+    /// day. A turn that nobody polls for four times as long is given up.
+    pub fn lease_ttl(self, ttl: Duration) -> Self {
+        self.with_session_options(|options| options.lease_ttl = ttl.clamp(MIN_LEASE_TTL, MAX_LEASE_TTL))
+    }
+
+    /// How much memory recent sessions may take; the default is 64 MiB.
+    pub fn cache_bytes(self, bytes: usize) -> Self {
+        self.with_session_options(|options| options.cache_bytes = bytes)
+    }
+
+    /// The default of [`Turn::timeout`].
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.defaults().timeout = Some(limit);
+        self
+    }
+
+    /// The default of [`Turn::wait_in_line`].
+    pub fn wait_in_line(mut self, limit: Duration) -> Self {
+        self.defaults().wait = Some(limit);
+        self
+    }
+
+    /// The default of [`Turn::budget`].
+    pub fn budget(mut self, budget: Budget) -> Self {
+        self.defaults().budget = budget;
+        self
+    }
+
+    /// The default of [`Turn::max_turns`].
+    pub fn max_turns(mut self, requests: u32) -> Self {
+        self.defaults().max_turns = Some(requests);
+        self
+    }
+
+    /// The configuration that each turn's and call's own is merged over.
+    pub fn run_config(mut self, config: RunConfig) -> Self {
+        self.defaults().config = Some(Arc::new(config));
+        self
+    }
+
+    /// Adds a handler for the events of every turn. It runs where the event happens, so keep it quick.
+    pub fn on_event(mut self, handler: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        let observer = &mut self.defaults().observer;
+        *observer = Some(Observer::handler(Arc::new(handler), observer.take()));
+        self
+    }
+
+    /// Describes a turn: `message` arrives in the session with this id. Nothing runs until it is awaited.
+    pub fn run(&self, session: impl AsRef<str>, message: impl Into<Item>) -> Turn<T> {
+        Turn::new(self, session.as_ref().into(), message.into())
+    }
+
+    /// The store, to list, delete, prune or export sessions.
+    pub fn session_store(&self) -> Option<&Arc<dyn SessionStore>> {
+        self.shared.sessions.as_ref().map(|sessions| &sessions.store)
+    }
+
+    /// All that a session has stored, whoever owns it.
+    ///
+    /// # Errors
+    /// If the store fails, or holds a turn that cannot be read.
+    pub async fn history(&self, session: &str) -> Result<History> {
+        let mut history = History::new();
+        let Some(store) = self.session_store() else { return Ok(history) };
+        for entry in store.read_all(session, HISTORY).await? {
+            history.append(&Record::decode(&entry.data).map_err(StoreError::permanent)?.items);
+        }
+        Ok(history)
+    }
+
+    fn defaults(&mut self) -> &mut TurnOptions {
+        &mut Arc::make_mut(&mut self.shared).defaults
+    }
+
+    fn with_session_options(mut self, change: impl FnOnce(&mut SessionOptions)) -> Self {
+        change(&mut Arc::make_mut(&mut self.shared).session_options);
+        match self.session_store().cloned() {
+            Some(store) => self.store(store),
+            None => self,
+        }
+    }
+}
+
+impl<T> Clone for Entry<T> {
+    fn clone(&self) -> Self {
+        match self {
+            Entry::Flow(flow) => Entry::Flow(flow.clone()),
+            Entry::Agent(agent) => Entry::Agent(agent.clone()),
+        }
+    }
+}
+
+impl<T> Clone for Runner<T> {
+    fn clone(&self) -> Self {
+        Self { entry: self.entry.clone(), shared: self.shared.clone() }
+    }
+}
+
+impl<T> fmt::Debug for Runner<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runner").field("sessions", &self.shared.session_options).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,164 @@
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::control::Control;
+use super::sessions::Sessions;
+use super::{Entry, Runner, TurnHandle};
+use crate::observe::Observer;
+use crate::scope::Values;
+use crate::{BoxFuture, Budget, Event, Events, Item, Metadata, Reply, Result, RunConfig};
+
+/// A turn that has not run. Awaiting it leases the session, runs the flow and commits once.
+///
+/// # Cancel safety
+/// Dropping the future rolls the turn back, unless the commit has begun: that finishes on its own.
+#[must_use = "a turn does nothing until it is awaited"]
+pub struct Turn<T = String> {
+    pub(super) entry: Entry<T>,
+    pub(super) spec: TurnSpec,
+}
+
+pub(super) struct TurnSpec {
+    pub(super) sessions: Option<Arc<Sessions>>,
+    pub(super) session: Arc<str>,
+    pub(super) message: Item,
+    pub(super) owner: Option<Arc<str>>,
+    pub(super) metadata: Metadata,
+    pub(super) context: Values,
+    pub(super) stream: bool,
+    pub(super) options: TurnOptions,
+    pub(super) control: Arc<Control>,
+}
+
+/// What a runner can set for all its turns.
+#[derive(Clone, Default)]
+pub(super) struct TurnOptions {
+    pub(super) timeout: Option<Duration>,
+    pub(super) wait: Option<Duration>,
+    pub(super) budget: Budget,
+    pub(super) max_turns: Option<u32>,
+    pub(super) config: Option<Arc<RunConfig>>,
+    pub(super) observer: Option<Arc<Observer>>,
+}
+
+impl<T> Turn<T> {
+    pub(super) fn new(runner: &Runner<T>, session: Arc<str>, message: Item) -> Self {
+        let spec = TurnSpec {
+            sessions: runner.shared.sessions.clone(),
+            session,
+            message,
+            owner: None,
+            metadata: Metadata::new(),
+            context: Values::default(),
+            stream: false,
+            options: runner.shared.defaults.clone(),
+            control: Arc::default(),
+        };
+        Self { entry: runner.entry.clone(), spec }
+    }
+
+    /// Who is speaking. A new session becomes theirs; on any other owner's the turn fails with
+    /// [`Error::NotOwner`](crate::Error::NotOwner). Having no owner counts as one owner.
+    pub fn owner(mut self, owner: impl AsRef<str>) -> Self {
+        self.spec.owner = Some(owner.as_ref().into());
+        self
+    }
+
+    /// Sets a field of the session's metadata, as part of this turn. `null` removes it.
+    pub fn metadata(mut self, key: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.spec.metadata.insert(key.into(), value.into());
+        self
+    }
+
+    /// Gives everything in the turn a value, found by its type with [`Scope::context`](crate::Scope::context).
+    pub fn context<C: Any + Send + Sync>(mut self, value: C) -> Self {
+        self.spec.context.insert(value);
+        self
+    }
+
+    /// Under `Runner::agent`, streams the agent's text. A flow chooses for each of its calls.
+    pub fn stream(mut self) -> Self {
+        self.spec.stream = true;
+        self
+    }
+
+    /// Under `Runner::agent`, the most model requests; the default is 10. A flow chooses for each of its calls.
+    pub fn max_turns(mut self, requests: u32) -> Self {
+        self.spec.options.max_turns = Some(requests);
+        self
+    }
+
+    /// Rolls the turn back if its work takes longer than this, counted from when it holds the session. There is no
+    /// limit by default.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.spec.options.timeout = Some(limit);
+        self
+    }
+
+    /// Waits up to this long for a busy session, in place of failing at once. Turns of one runner go in order of
+    /// arrival; among processes, the one that is next cannot be overtaken by another that waits.
+    pub fn wait_in_line(mut self, limit: Duration) -> Self {
+        self.spec.options.wait = Some(limit);
+        self
+    }
+
+    /// Limits the whole turn.
+    pub fn budget(mut self, budget: Budget) -> Self {
+        self.spec.options.budget = budget;
+        self
+    }
+
+    /// Overrides the runner's configuration, field by field.
+    pub fn run_config(mut self, config: RunConfig) -> Self {
+        self.spec.options.config = Some(config.over(self.spec.options.config.as_deref()));
+        self
+    }
+
+    /// Adds a handler for this turn's events. It runs where the event happens, so keep it quick.
+    pub fn on_event(mut self, handler: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        self.spec.options.observer = Some(Observer::handler(Arc::new(handler), self.spec.options.observer));
+        self
+    }
+
+    /// A handle to stop the turn and read its usage.
+    pub fn handle(&self) -> TurnHandle {
+        TurnHandle(self.spec.control.clone())
+    }
+}
+
+impl<T: Send + 'static> Turn<T> {
+    /// The same turn, [streamed](Turn::stream), as a stream of its events.
+    pub fn events(mut self) -> Events<T> {
+        Events::new(|queue| {
+            self.spec.options.observer = Some(Observer::queue(queue, self.spec.options.observer));
+            self.stream().into_future()
+        })
+    }
+
+    /// Runs the turn and blocks until it ends. See [`block_on`](crate::block_on).
+    ///
+    /// # Errors
+    /// Whatever the turn fails with.
+    pub fn blocking(self) -> Result<Reply<T>> {
+        crate::block_on(self)
+    }
+}
+
+impl<T: Send + 'static> IntoFuture for Turn<T> {
+    type Output = Result<Reply<T>>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.drive())
+    }
+}
+
+impl<T> fmt::Debug for Turn<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Turn").field("session", &self.spec.session).finish_non_exhaustive()
+    }
+}

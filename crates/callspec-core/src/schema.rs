@@ -1,0 +1,88 @@
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// The JSON Schema of a tool's arguments or an agent's answer. Its root is always an object, as providers demand.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Schema {
+    json: Value,
+    wrapped: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Wrapped<T> {
+    response: T,
+}
+
+impl Schema {
+    /// The schema of `T`. A type that is not an object goes in the field `response` of one.
+    pub fn of<T: JsonSchema>() -> Self {
+        let json = generate::<T>();
+        let is_union = ["anyOf", "oneOf", "allOf"].iter().any(|key| json.get(key).is_some());
+        let wrapped = json["type"] != "object" || is_union;
+        Self { wrapped, ..Self::from_json(if wrapped { generate::<Wrapped<T>>() } else { json }) }
+    }
+
+    /// A schema written by hand or received from elsewhere. It must describe an object.
+    pub fn from_json(json: Value) -> Self {
+        let mut root = if let Value::Object(root) = json { root } else { Default::default() };
+        root.shift_remove("$schema");
+        root.shift_remove("title");
+        root.entry("type").or_insert("object".into());
+        root.entry("properties").or_insert(Value::Object(Default::default()));
+        Self { json: root.into(), wrapped: false }
+    }
+
+    /// The schema as JSON, draft 2020-12.
+    pub fn json(&self) -> &Value {
+        &self.json
+    }
+
+    /// Reads what a model wrote for this schema, forgiving a code fence, a leading `<think>` block, a missing
+    /// wrapper and `null` for a field that has a default.
+    ///
+    /// # Errors
+    /// What is wrong with the text, in words that the model can act on.
+    pub fn parse<T: DeserializeOwned>(&self, text: &str) -> Result<T, serde_json::Error> {
+        let text = unfence(text);
+        let exact = if self.wrapped {
+            serde_json::from_str(text).map(|Wrapped { response }| response)
+        } else {
+            serde_json::from_str(text)
+        };
+        exact.or_else(|error| {
+            let mut value = serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
+            if let Some(inner) = value.get_mut("response").filter(|_| self.wrapped) {
+                value = inner.take();
+            }
+            drop_null_fields(&mut value);
+            serde_json::from_value(value).map_err(|_| error)
+        })
+    }
+}
+
+fn generate<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<T>().to_value()
+}
+
+fn unfence(text: &str) -> &str {
+    let text = text.trim();
+    let after_thought = text.strip_prefix("<think>").and_then(|rest| rest.split_once("</think>"));
+    let text = after_thought.map_or(text, |(_, answer)| answer.trim());
+    let fenced = text.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    fenced.map_or(text, |body| body.split_once('\n').map_or(body, |(_language, json)| json).trim())
+}
+
+fn drop_null_fields(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_null_fields);
+        }
+        Value::Array(elements) => elements.iter_mut().for_each(drop_null_fields),
+        _ => {}
+    }
+}

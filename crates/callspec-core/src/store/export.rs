@@ -1,0 +1,110 @@
+use std::collections::{BTreeMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Change, Entry, Expect, HISTORY, Select, SessionStore, Write, check_id};
+use crate::runner::{Record, check_format};
+use crate::{Error, Result};
+
+const FORMAT: u32 = 1;
+const PAGE: u32 = 1000;
+const EXPORT_ATTEMPTS: usize = 5;
+
+#[derive(Serialize, Deserialize)]
+struct Export {
+    format: u32,
+    id: String,
+    owner: Option<String>,
+    metadata: String,
+    logs: BTreeMap<String, Vec<ExportedEntry>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ExportedEntry {
+    key: String,
+    data: String,
+}
+
+/// What every [`SessionStore`] can do besides.
+pub trait SessionStoreExt: SessionStore {
+    /// A whole log, oldest first.
+    fn read_all(&self, id: &str, log: &str) -> impl Future<Output = Result<Vec<Entry>>> + Send {
+        async move {
+            let mut entries: Vec<Entry> = Vec::new();
+            loop {
+                let position = entries.last().map_or(0, |last| last.position);
+                let page = self.read(id, log, &Select::After { position, limit: PAGE }).await?;
+                let is_last = page.len() < PAGE as usize;
+                entries.extend(page);
+                if is_last {
+                    return Ok(entries);
+                }
+            }
+        }
+    }
+
+    /// The entry with this key.
+    fn find(&self, id: &str, log: &str, key: &str) -> impl Future<Output = Result<Option<Entry>>> + Send {
+        async move { Ok(self.read(id, log, &Select::Key(key.to_owned())).await?.pop()) }
+    }
+
+    /// One state of a session, with all its logs, as JSON. `None` if it does not exist.
+    ///
+    /// Fails with [`Error::Conflict`] if the session keeps changing while it is read.
+    fn export(&self, id: &str) -> impl Future<Output = Result<Option<String>>> + Send {
+        async move {
+            for _ in 0..EXPORT_ATTEMPTS {
+                let Some(session) = self.session(id).await? else { return Ok(None) };
+                let mut logs = BTreeMap::new();
+                for log in self.logs(id).await? {
+                    let entries = self.read_all(id, &log).await?.into_iter();
+                    logs.insert(log, entries.map(|Entry { key, data, .. }| ExportedEntry { key, data }).collect());
+                }
+                if self.session(id).await?.is_some_and(|now| now.version == session.version) {
+                    let (id, owner, metadata) = (session.id, session.owner, session.metadata);
+                    let export = Export { format: FORMAT, id, owner, metadata, logs };
+                    return serde_json::to_string(&export).map(Some).map_err(Error::other);
+                }
+            }
+            Err(Error::Conflict)
+        }
+    }
+
+    /// Creates a session from an [`export`](SessionStoreExt::export), whole or not at all, and gives its id.
+    ///
+    /// Fails with [`Error::Conflict`] if the id is taken, and with [`Error::Input`] if `json` is not an export.
+    fn import(&self, json: &str) -> impl Future<Output = Result<String>> + Send {
+        async move {
+            let write = read_export(json.trim_start_matches('\u{feff}'))?;
+            self.write(&write).await?;
+            Ok(write.session)
+        }
+    }
+}
+
+impl<S: SessionStore + ?Sized> SessionStoreExt for S {}
+
+fn read_export(json: &str) -> Result<Write> {
+    let refuse =
+        |why: &dyn std::fmt::Display| Error::Input(format!("this is not a session that can be imported: {why}"));
+    let export: Export = check_format(json, FORMAT, |export: &Export| export.format).map_err(|why| refuse(&why))?;
+    check_id("session id", &export.id)?;
+    export.owner.iter().try_for_each(|owner| check_id("owner", owner))?;
+    let mut changes = Vec::new();
+    for (log, entries) in export.logs {
+        check_id("name of a log", &log)?;
+        let mut keys = HashSet::new();
+        for ExportedEntry { key, data } in entries {
+            check_id("key of an entry", &key)?;
+            if !keys.insert(key.clone()) {
+                return Err(refuse(&format_args!("the log {log:?} has the key {key:?} twice")));
+            }
+            if log == HISTORY {
+                Record::decode(&data).map_err(|why| refuse(&format_args!("the turn {key:?}: {why}")))?;
+            }
+            changes.push(Change::put(&log, key, data));
+        }
+    }
+    let (owner, metadata) = (export.owner, Some(export.metadata));
+    Ok(Write { owner, metadata, expect: Expect::Absent, ..Write::new(export.id, changes) })
+}

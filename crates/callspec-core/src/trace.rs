@@ -1,0 +1,112 @@
+//! Spans, named after OpenTelemetry's conventions for generative AI.
+
+use serde::Serialize;
+use tracing::field::Empty;
+use tracing::{Span, info_span};
+
+use crate::engine::{Completion, Request};
+use crate::{Result, Scope, ToolCall, Tracing, Usage};
+
+macro_rules! span {
+    ($scope:expr, $name:literal, $($fields:tt)+) => {
+        match $scope.tracing() {
+            Tracing::Off => Span::none(),
+            _ => info_span!(target: "callspec", $name, otel.status_code = Empty, "error.type" = Empty, $($fields)+),
+        }
+    };
+}
+
+pub(crate) fn turn(scope: &Scope) -> Span {
+    span!(
+        scope,
+        "turn",
+        gen_ai.operation.name = "invoke_workflow",
+        gen_ai.conversation.id = scope.session_id(),
+        gen_ai.usage.input_tokens = Empty,
+        gen_ai.usage.output_tokens = Empty,
+    )
+}
+
+pub(crate) fn phase(scope: &Scope, label: &str) -> Span {
+    span!(scope, "phase", otel.name = %format_args!("phase {label}"), callspec.phase.label = label)
+}
+
+pub(crate) fn call(scope: &Scope, agent: &str) -> Span {
+    span!(
+        scope,
+        "invoke_agent",
+        otel.name = %format_args!("invoke_agent {agent}"),
+        gen_ai.operation.name = "invoke_agent",
+        gen_ai.agent.name = agent,
+        gen_ai.conversation.id = scope.session_id(),
+        gen_ai.usage.input_tokens = Empty,
+        gen_ai.usage.output_tokens = Empty,
+    )
+}
+
+pub(crate) fn step(scope: &Scope, agent: &str, provider: &str, request: &Request<'_>) -> Span {
+    let span = span!(
+        scope,
+        "chat",
+        otel.name = %format_args!("chat {}", request.model()),
+        otel.kind = "client",
+        gen_ai.operation.name = "chat",
+        gen_ai.provider.name = provider,
+        gen_ai.agent.name = agent,
+        gen_ai.request.model = request.model(),
+        gen_ai.request.temperature = request.settings().temperature,
+        gen_ai.request.max_tokens = request.settings().max_output_tokens.map(i64::from),
+        gen_ai.response.finish_reasons = Empty,
+        gen_ai.usage.input_tokens = Empty,
+        gen_ai.usage.output_tokens = Empty,
+        gen_ai.system_instructions = Empty,
+        gen_ai.input.messages = Empty,
+        gen_ai.output.messages = Empty,
+    );
+    record_content(scope, &span, "gen_ai.system_instructions", request.instructions());
+    record_content(scope, &span, "gen_ai.input.messages", request.history());
+    span
+}
+
+pub(crate) fn record_completion(scope: &Scope, span: &Span, completion: &Completion) {
+    span.record("gen_ai.response.finish_reasons", completion.finish_reason.as_deref());
+    record_usage(span, &completion.usage);
+    record_content(scope, span, "gen_ai.output.messages", &[&completion.item]);
+}
+
+pub(crate) fn tool(scope: &Scope, call: &ToolCall) -> Span {
+    let span = span!(
+        scope,
+        "execute_tool",
+        otel.name = %format_args!("execute_tool {}", call.name),
+        gen_ai.operation.name = "execute_tool",
+        gen_ai.tool.name = call.name,
+        gen_ai.tool.call.id = call.id,
+        gen_ai.tool.call.arguments = Empty,
+        gen_ai.tool.call.result = Empty,
+    );
+    record_content(scope, &span, "gen_ai.tool.call.arguments", &call.arguments);
+    span
+}
+
+pub(crate) fn record_content(scope: &Scope, span: &Span, field: &str, content: &(impl Serialize + ?Sized)) {
+    if !span.is_disabled() && scope.tracing() == Tracing::WithContent {
+        match serde_json::to_value(content).unwrap_or_default() {
+            serde_json::Value::String(text) => span.record(field, text),
+            json => span.record(field, json.to_string()),
+        };
+    }
+}
+
+pub(crate) fn record_usage(span: &Span, usage: &Usage) {
+    // OpenTelemetry has no unsigned integers.
+    span.record("gen_ai.usage.input_tokens", i64::try_from(usage.input_tokens).ok());
+    span.record("gen_ai.usage.output_tokens", i64::try_from(usage.output_tokens).ok());
+}
+
+/// Records an error by its code alone: its message may quote a prompt.
+pub(crate) fn record_result<T>(span: &Span, result: &Result<T>) {
+    if let Err(error) = result {
+        span.record("otel.status_code", "error").record("error.type", error.code());
+    }
+}

@@ -1,0 +1,73 @@
+//! Google's Gemini protocol, with thinking and thought signatures.
+//!
+//! ```
+//! use callspec_core::AgentBuilder;
+//! use callspec_engine_gemini::GeminiEngine;
+//! use callspec_http::Endpoint;
+//!
+//! let engine = GeminiEngine::new(Endpoint::new("https://generativelanguage.googleapis.com").api_key("your key"))?;
+//! let agent = AgentBuilder::new("Reader").engine(engine).model("gemini-2.5-flash").build()?;
+//! # Ok::<(), callspec_core::Error>(())
+//! ```
+
+mod decode;
+mod encode;
+mod head;
+
+use callspec_core::engine::{Completion, Engine, Request, Target};
+use callspec_core::{BoxFuture, Error, Result};
+use callspec_http::Endpoint;
+use callspec_http::dialect::{Api, Auth, Offer};
+use callspec_http::http::Uri;
+
+/// Starts the id of a call that came without one, so that it is not sent back.
+const LOCAL_ID_PREFIX: &str = "local_";
+
+/// An engine for `generateContent` and `streamGenerateContent`.
+#[derive(Debug, Clone)]
+pub struct GeminiEngine {
+    api: Api,
+    target: Target,
+    /// The path up to the model's name.
+    models: &'static str,
+}
+
+impl GeminiEngine {
+    /// An engine for the server at `endpoint`. It uses `v1beta`, unless the URL ends in a version.
+    ///
+    /// # Errors
+    /// If the endpoint's URL, key or headers cannot be sent.
+    pub fn new(endpoint: Endpoint) -> Result<Self> {
+        let api = Api::new(endpoint, "gemini", Auth::Header("x-goog-api-key"), &[])?;
+        let has_version = ["/v1", "/v1beta", "/v1alpha", "/publishers/google"].iter().any(|end| api.ends_with(end));
+        Ok(Self {
+            target: api.target("gemini", ()),
+            models: if has_version { "/models" } else { "/v1beta/models" },
+            api,
+        })
+    }
+
+    fn uri(&self, request: &Request<'_>) -> Result<Uri> {
+        let model = request.model().trim_start_matches("models/");
+        if !model.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._@".contains(&byte)) {
+            return Err(Error::Config(format!("{model:?} cannot be the name of a Gemini model")));
+        }
+        let method = if request.stream() { "streamGenerateContent?alt=sse" } else { "generateContent" };
+        self.api.uri(&format!("{}/{model}:{method}", self.models))
+    }
+}
+
+impl Engine for GeminiEngine {
+    fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Completion>> {
+        Box::pin(async move {
+            let (uri, encode) =
+                (self.uri(&request)?, |downloads: &mut _| encode::body(&request, &self.target, downloads));
+            let completion = self.api.exchange::<decode::Reply>(&uri, &self.target, request, encode).await?;
+            Ok(Offer::adopt_answer(&request, completion))
+        })
+    }
+
+    fn provider(&self) -> &str {
+        self.api.provider()
+    }
+}

@@ -1,0 +1,300 @@
+use std::borrow::Cow;
+use std::fmt;
+
+use callspec_core::engine::{Completion, Deltas, Finish};
+use callspec_core::error::{ProviderError, ProviderErrorKind};
+use callspec_core::{Item, Opaque, Part, Result, Role, ToolCall, Usage};
+use callspec_http::dialect::{Decoder, First, List, Loose, MAX_LIST, broken_off, malformed, parse, reported};
+use serde::Deserialize;
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::Echo;
+use crate::wire::{TokenDetails, arguments_text};
+
+/// A tree of JSON takes many times the size of its text.
+const MAX_DETAIL_BYTES: usize = 4 << 20;
+
+/// A whole reply, or one event of a stream: they differ only in `message` and `delta`.
+#[derive(Default, Deserialize)]
+#[serde(default, bound = "'de: 'a")]
+struct Chunk<'a> {
+    choices: First<Choice<'a>>,
+    usage: Option<Box<WireUsage<'a>>>,
+    error: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound = "'de: 'a")]
+struct Choice<'a> {
+    delta: Option<Message<'a>>,
+    message: Option<Box<Message<'a>>>,
+    finish_reason: Loose<'a>,
+    error: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound = "'de: 'a")]
+struct Message<'a> {
+    content: Content<'a>,
+    refusal: Loose<'a>,
+    reasoning_content: Loose<'a>,
+    reasoning: Loose<'a>,
+    reasoning_details: List<&'a RawValue>,
+    extra_content: Option<&'a RawValue>,
+    tool_calls: List<WireCall<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound = "'de: 'a")]
+struct WireCall<'a> {
+    index: Loose<'a>,
+    id: Loose<'a>,
+    function: Option<Function<'a>>,
+    extra_content: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound = "'de: 'a")]
+struct Function<'a> {
+    name: Loose<'a>,
+    arguments: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound = "'de: 'a")]
+struct WireUsage<'a> {
+    prompt_tokens: Loose<'a>,
+    completion_tokens: Loose<'a>,
+    prompt_tokens_details: Option<TokenDetails<'a>>,
+    completion_tokens_details: Option<TokenDetails<'a>>,
+}
+
+/// Text, or at Mistral and a few others a list of parts, in which reasoning is such content again.
+#[derive(Default)]
+struct Content<'a> {
+    text: Cow<'a, str>,
+    thinking: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound = "'de: 'a")]
+struct ContentPart<'a> {
+    text: Loose<'a>,
+    thinking: Content<'a>,
+}
+
+#[derive(Default)]
+pub(super) struct Reply {
+    text: String,
+    reasoning: String,
+    refusal: String,
+    echo: Echo,
+    calls: Vec<(Option<u64>, ToolCall)>,
+    finish_reason: Option<String>,
+    usage: Usage,
+    has_choice: bool,
+    is_complete: bool,
+}
+
+impl Decoder for Reply {
+    fn body(&mut self, json: &str) -> Result<()> {
+        self.read(json, None)?;
+        self.is_complete = true;
+        if self.has_choice { Ok(()) } else { Err(malformed(format_args!("it has no choices: {json:.4096}"))) }
+    }
+
+    fn event(&mut self, data: &str, deltas: &Deltas) -> Result<bool> {
+        let is_done = data == "[DONE]";
+        self.is_complete |= is_done;
+        if is_done { Ok(true) } else { self.read(data, Some(deltas)).map(|()| false) }
+    }
+
+    fn finish(self) -> Result<Completion> {
+        let finish = match self.finish_reason.as_deref() {
+            None if !self.is_complete => return Err(broken_off()),
+            None if !self.has_choice => return Err(malformed("it has no choices")),
+            Some(reason @ ("error" | "insufficient_system_resource" | "abort")) => {
+                let message = format!("the model stopped with the finish reason {reason:?}");
+                return Err(ProviderError::new(ProviderErrorKind::Unavailable, message).into());
+            }
+            Some(reason) if reason.starts_with("content_filter") || reason == "refusal" => Finish::Refused,
+            _ if !self.refusal.is_empty() => Finish::Refused,
+            Some("length" | "model_length" | "max_tokens") => Finish::Truncated,
+            _ => Finish::Complete,
+        };
+        let Echo { reasoning_content, reasoning_details, extra_content } = &self.echo;
+        let has_echo = *reasoning_content || !reasoning_details.is_empty() || extra_content.is_some();
+        let mut parts = Vec::with_capacity(self.calls.len().max(1));
+        if has_echo || !self.reasoning.is_empty() {
+            parts.push(Part::Reasoning { text: self.reasoning, opaque: Opaque::new(&self.echo).filter(|_| has_echo) });
+        }
+        if !self.text.is_empty() {
+            parts.push(Part::text(self.text));
+        }
+        let is_call = |call: &ToolCall| !call.name.is_empty() || !call.arguments.is_empty();
+        parts.extend(self.calls.into_iter().map(|(_, call)| call).filter(is_call).map(Part::ToolCall));
+        let mut completion = Completion::new(Item::new(Role::Assistant, parts));
+        completion.refusal = Some(self.refusal).filter(|refusal| !refusal.is_empty());
+        (completion.finish, completion.finish_reason, completion.usage) = (finish, self.finish_reason, self.usage);
+        Ok(completion)
+    }
+}
+
+impl Reply {
+    fn read(&mut self, json: &str, deltas: Option<&Deltas>) -> Result<()> {
+        if json.starts_with('[') {
+            return Err(reported(json));
+        }
+        let Chunk { choices: First(choice), usage, error } = &parse(json)?;
+        if let Some(error) = error.or(choice.as_ref().and_then(|choice| choice.error)) {
+            return Err(reported(error.get()));
+        }
+        if let Some(usage) = usage {
+            usage.prompt_tokens.update(&mut self.usage.input_tokens);
+            usage.completion_tokens.update(&mut self.usage.output_tokens);
+            TokenDetails::update(&usage.prompt_tokens_details, &usage.completion_tokens_details, &mut self.usage);
+        }
+        let Some(Choice { delta, message, finish_reason, .. }) = choice else { return Ok(()) };
+        if let Some(reason) = finish_reason.non_empty() {
+            self.finish_reason = Some(reason.to_owned());
+        }
+        // A stream's `message`, where there is one beside the deltas, repeats them.
+        let whole = message.as_deref().filter(|_| deltas.is_none() || delta.is_none() && !self.has_choice);
+        self.has_choice = true;
+        match (whole, delta) {
+            (Some(message), _) => self.add(message, deltas, true),
+            (None, Some(delta)) => self.add(delta, deltas, false),
+            (None, None) => Ok(()),
+        }
+    }
+
+    fn add(&mut self, message: &Message<'_>, deltas: Option<&Deltas>, is_whole: bool) -> Result<()> {
+        let own_field = message.reasoning_content.non_empty();
+        self.echo.reasoning_content |= own_field.is_some();
+        let reasoning = own_field.or(message.reasoning.non_empty()).unwrap_or(&message.content.thinking);
+        self.reasoning.push_str(reasoning);
+        self.text.push_str(&message.content.text);
+        self.refusal.push_str(message.refusal.as_str());
+        if let Some(deltas) = deltas {
+            deltas.reasoning(reasoning);
+            deltas.text(&message.content.text);
+        }
+        if let Some(extra) = message.extra_content {
+            self.echo.extra_content = Some(extra.to_owned());
+        }
+        message.reasoning_details.0.iter().try_for_each(|detail| self.add_detail(detail.get(), is_whole))?;
+        message.tool_calls.0.iter().try_for_each(|call| self.add_call(call, is_whole))
+    }
+
+    /// Fragments of one detail share its index and type; their text adds up, and the signature comes last.
+    fn add_detail(&mut self, json: &str, is_whole: bool) -> Result<()> {
+        let details = &mut self.echo.reasoning_details;
+        if json.len() > MAX_DETAIL_BYTES || details.len() >= MAX_LIST {
+            return Err(malformed("its reasoning details are too large"));
+        }
+        let Ok(fragment) = serde_json::from_str::<Map<String, Value>>(json) else { return Ok(()) };
+        let continues = |last: &&mut Map<_, _>| {
+            let same = ["index", "type"].iter().all(|key| last.get(*key) == fragment.get(*key));
+            same && !is_whole && !fragment.contains_key("data")
+        };
+        let Some(detail) = details.last_mut().filter(continues) else {
+            details.push(fragment);
+            return Ok(());
+        };
+        for (key, value) in fragment {
+            match (detail.get_mut(&key), value) {
+                (Some(Value::String(text)), Value::String(more)) if key == "text" || key == "summary" => {
+                    text.push_str(&more)
+                }
+                (_, value) if value.is_null() || value == "" => {}
+                (_, value) => _ = detail.insert(key, value),
+            }
+        }
+        Ok(())
+    }
+
+    fn add_call(&mut self, wire: &WireCall<'_>, is_whole: bool) -> Result<()> {
+        let (index, id) = (wire.index.count(), wire.id.as_str());
+        let name = wire.function.as_ref().map_or("", |function| function.name.as_str());
+        let arguments = arguments_text(wire.function.as_ref().and_then(|function| function.arguments))?;
+        let at = match self.continued_call(index, id, name).filter(|_| !is_whole) {
+            Some(at) => at,
+            None if self.calls.len() >= MAX_LIST => return Err(malformed("it has too many tool calls")),
+            None => {
+                self.calls.push((index, ToolCall::new("", "", "")));
+                self.calls.len() - 1
+            }
+        };
+        let call = &mut self.calls[at].1;
+        for (field, value) in [(&mut call.id, id), (&mut call.name, name)] {
+            if field.is_empty() {
+                field.push_str(value);
+            }
+        }
+        if call.arguments.is_empty() {
+            call.arguments = arguments;
+        } else {
+            call.arguments.push_str(&arguments);
+        }
+        call.opaque = wire.extra_content.and_then(|extra| Opaque::new(&extra)).or(call.opaque.take());
+        Ok(())
+    }
+
+    /// Which call a delta belongs to. Servers leave out the index, make it 0 for all, repeat the id and name on
+    /// every fragment, or send no id.
+    fn continued_call(&self, index: Option<u64>, id: &str, name: &str) -> Option<usize> {
+        let at_index = |(known, _): &(Option<u64>, ToolCall)| index.is_none() || known.is_none() || *known == index;
+        let by_id = self.calls.iter().rposition(|known| !id.is_empty() && known.1.id == id && at_index(known));
+        let nameless_stray = || self.calls.len().checked_sub(1).filter(|_| id.is_empty() && name.is_empty());
+        let at = by_id.or_else(|| self.calls.iter().rposition(at_index)).or_else(nameless_stray)?;
+        let call = &self.calls[at].1;
+        let is_finished =
+            || call.arguments.ends_with('}') && serde_json::from_str::<IgnoredAny>(&call.arguments).is_ok();
+        let is_another = !name.is_empty() && !call.name.is_empty() && by_id.is_none();
+        (!(is_another && (!id.is_empty() && !call.id.is_empty() || name != call.name || is_finished()))).then_some(at)
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Content<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ContentVisitor)
+    }
+}
+
+struct ContentVisitor;
+
+impl<'de> Visitor<'de> for ContentVisitor {
+    type Value = Content<'de>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("text or a list of parts")
+    }
+
+    fn visit_unit<E>(self) -> Result<Self::Value, E> {
+        Ok(Content::default())
+    }
+
+    fn visit_borrowed_str<E>(self, text: &'de str) -> Result<Self::Value, E> {
+        Ok(Content { text: text.into(), thinking: String::new() })
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+        Ok(Content { text: text.to_owned().into(), thinking: String::new() })
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, seq: A) -> Result<Self::Value, A::Error> {
+        List::deserialize(SeqAccessDeserializer::new(seq)).map(|List(parts)| join(&parts))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
+        ContentPart::deserialize(MapAccessDeserializer::new(map)).map(|part| join(&[part]))
+    }
+}
+
+fn join<'a>(parts: &[ContentPart<'_>]) -> Content<'a> {
+    let text = parts.iter().map(|part| part.text.as_str()).collect();
+    Content { text, thinking: parts.iter().map(|part| &*part.thinking.text).collect() }
+}

@@ -1,0 +1,63 @@
+mod decode;
+mod encode;
+mod quirks;
+
+use callspec_core::engine::{Completion, Engine, Request, Target};
+use callspec_core::{BoxFuture, Result};
+use callspec_http::Endpoint;
+use callspec_http::dialect::{Api, Auth, Offer};
+use callspec_http::http::Uri;
+pub use quirks::Quirks;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+/// An engine for `/chat/completions`.
+#[derive(Debug, Clone)]
+pub struct ChatEngine {
+    api: Api,
+    uri: Uri,
+    target: Target,
+    quirks: Quirks,
+}
+
+/// What a server may want back with its message, kept as the opaque data of the reasoning part.
+#[derive(Default, Serialize, Deserialize)]
+struct Echo {
+    /// The reasoning came as `reasoning_content`. Servers that call it `reasoning` may refuse it back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    reasoning_content: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    reasoning_details: Vec<Map<String, Value>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    extra_content: Option<Box<RawValue>>,
+}
+
+impl ChatEngine {
+    /// An engine for the server at `endpoint`, whose URL usually ends in `/v1`.
+    ///
+    /// # Errors
+    /// If the endpoint's URL, key or headers cannot be sent.
+    pub fn new(endpoint: Endpoint, quirks: Quirks) -> Result<Self> {
+        let api = Api::new(endpoint, "openai", Auth::Bearer, &[])?;
+        Ok(Self { uri: api.uri("/chat/completions")?, target: api.target("openai-chat", quirks), api, quirks })
+    }
+}
+
+impl Engine for ChatEngine {
+    fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Completion>> {
+        Box::pin(async move {
+            let encode = |downloads: &mut _| self.encode(&request, downloads);
+            let mut completion = self.api.exchange::<decode::Reply>(&self.uri, &self.target, request, encode).await?;
+            if self.quirks.reasoning_billed_apart {
+                let usage = &mut completion.usage;
+                usage.output_tokens = usage.output_tokens.saturating_add(usage.reasoning_tokens);
+            }
+            Ok(Offer::adopt_answer(&request, completion))
+        })
+    }
+
+    fn provider(&self) -> &str {
+        self.api.provider()
+    }
+}

@@ -1,0 +1,57 @@
+/// How a server departs from OpenAI's Chat Completions. Start from a preset and change what differs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Quirks {
+    /// The output limit is `max_completion_tokens`, not `max_tokens`.
+    pub max_completion_tokens: bool,
+    /// It accepts `stream_options`, which asks for usage in a stream.
+    pub stream_usage: bool,
+    /// It accepts `json_schema`. Without that it gets `json_object`, and the schema in the instructions.
+    pub json_schema: bool,
+    /// The model can still call tools when the answer's format is set. If not, it gets an output tool.
+    pub format_with_tools: bool,
+    /// It honours a tool choice that names a tool. If not, it is offered that tool alone.
+    pub named_tool_choice: bool,
+    /// Every assistant message with tool calls needs `reasoning_content`.
+    pub requires_reasoning_content: bool,
+    /// Effort goes in `reasoning.effort`, not `reasoning_effort`.
+    pub nested_reasoning: bool,
+    /// `completion_tokens` leaves reasoning out.
+    pub reasoning_billed_apart: bool,
+    /// Call ids must be nine letters and digits, and no user message may follow a tool result.
+    pub mistral_messages: bool,
+}
+
+impl Quirks {
+    /// What is safest with a server that is not known.
+    pub const COMPATIBLE: Self = Self {
+        max_completion_tokens: false,
+        stream_usage: true,
+        json_schema: true,
+        format_with_tools: false,
+        named_tool_choice: true,
+        requires_reasoning_content: false,
+        nested_reasoning: false,
+        reasoning_billed_apart: false,
+        mistral_messages: false,
+    };
+    /// OpenAI itself.
+    pub const OPENAI: Self = Self { max_completion_tokens: true, format_with_tools: true, ..Self::COMPATIBLE };
+    /// Groq.
+    pub const GROQ: Self = Self { max_completion_tokens: true, ..Self::COMPATIBLE };
+    /// DeepSeek.
+    pub const DEEPSEEK: Self =
+        Self { json_schema: false, format_with_tools: true, requires_reasoning_content: true, ..Self::COMPATIBLE };
+    /// xAI.
+    pub const XAI: Self = Self { reasoning_billed_apart: true, ..Self::COMPATIBLE };
+    /// OpenRouter.
+    pub const OPENROUTER: Self = Self { nested_reasoning: true, ..Self::COMPATIBLE };
+    /// Mistral.
+    pub const MISTRAL: Self = Self { stream_usage: false, mistral_messages: true, ..Self::COMPATIBLE };
+    /// Ollama.
+    pub const OLLAMA: Self = Self { named_tool_choice: false, ..Self::COMPATIBLE };
+    /// vLLM.
+    pub const VLLM: Self = Self::COMPATIBLE;
+    /// llama.cpp's server.
+    pub const LLAMA_CPP: Self = Self { named_tool_choice: false, ..Self::COMPATIBLE };
+}

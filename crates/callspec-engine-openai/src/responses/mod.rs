@@ -1,0 +1,54 @@
+mod decode;
+mod encode;
+
+use callspec_core::engine::{Completion, Engine, Request, Target};
+use callspec_core::{BoxFuture, Result};
+use callspec_http::Endpoint;
+use callspec_http::dialect::{Api, Auth};
+use callspec_http::http::Uri;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+/// An engine for `/responses`. The history stays with the client: nothing is stored at the provider.
+#[derive(Debug, Clone)]
+pub struct ResponsesEngine {
+    api: Api,
+    uri: Uri,
+    target: Target,
+}
+
+/// The opaque data of each part: what it takes to replay its output item.
+#[derive(Default, Serialize, Deserialize)]
+struct Replay {
+    /// How many items the reply had. Reasoning and ids go back only with all of them.
+    of: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    phase: Option<String>,
+    /// The whole item, for reasoning that can be replayed and for kinds that are not known here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    item: Option<Box<RawValue>>,
+}
+
+impl ResponsesEngine {
+    /// An engine for the server at `endpoint`, whose URL usually ends in `/v1`.
+    ///
+    /// # Errors
+    /// If the endpoint's URL, key or headers cannot be sent.
+    pub fn new(endpoint: Endpoint) -> Result<Self> {
+        let api = Api::new(endpoint, "openai", Auth::Bearer, &[])?;
+        Ok(Self { uri: api.uri("/responses")?, target: api.target("openai-responses", ()), api })
+    }
+}
+
+impl Engine for ResponsesEngine {
+    fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Completion>> {
+        let encode = move |_: &mut _| encode::body(&request, &self.target);
+        Box::pin(self.api.exchange::<decode::Reply>(&self.uri, &self.target, request, encode))
+    }
+
+    fn provider(&self) -> &str {
+        self.api.provider()
+    }
+}

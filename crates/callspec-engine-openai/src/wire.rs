@@ -1,0 +1,64 @@
+//! What the two protocols have in common.
+
+use std::borrow::Cow;
+
+use callspec_core::{Media, MediaSource, Result, Schema, ToolResult, Usage};
+use callspec_http::dialect::{Loose, Strict, WriteJson, parse};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+const STRICT: Strict = Strict {
+    all_required: true,
+    recursion: true,
+    constraints: &["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems"],
+};
+
+/// The answer's format. A schema that strict mode cannot express is sent as it is, and only guides the model.
+pub(crate) fn json_schema_format(schema: &Schema) -> Value {
+    let strict = STRICT.convert(schema.json());
+    json!({ "name": "answer", "strict": strict.is_some(), "schema": strict.as_ref().unwrap_or(schema.json()) })
+}
+
+pub(crate) fn write_url(out: &mut Vec<u8>, media: &Media) {
+    match &media.source {
+        MediaSource::Url(url) => _ = out.json(url),
+        MediaSource::Base64(data) => write_data_url(out, media, data),
+    }
+}
+
+pub(crate) fn write_data_url(out: &mut Vec<u8>, media: &Media, base64: &str) {
+    out.json(&format_args!("data:{};base64,{base64}", media.mime_type));
+}
+
+/// OpenAI refuses a file without a name.
+pub(crate) fn file_name(media: &Media) -> &str {
+    media.name.as_deref().unwrap_or(if media.mime_type == "application/pdf" { "document.pdf" } else { "document" })
+}
+
+/// Some servers send arguments as JSON text, and some as the JSON itself.
+pub(crate) fn arguments_text(raw: Option<&RawValue>) -> Result<String> {
+    match raw.map_or("", |raw| raw.get()) {
+        quoted if quoted.starts_with('"') => parse(quoted),
+        json => Ok(json.to_owned()),
+    }
+}
+
+/// The protocols have no flag for a failed tool, so the text has to say it.
+pub(crate) fn result_text(result: &ToolResult) -> Cow<'_, str> {
+    if result.is_error { format!("Error: {}", result.text).into() } else { result.text.as_str().into() }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound = "'de: 'a")]
+pub(crate) struct TokenDetails<'a> {
+    cached_tokens: Loose<'a>,
+    reasoning_tokens: Loose<'a>,
+}
+
+impl TokenDetails<'_> {
+    pub(crate) fn update(input: &Option<Self>, output: &Option<Self>, usage: &mut Usage) {
+        input.iter().for_each(|details| details.cached_tokens.update(&mut usage.cached_input_tokens));
+        output.iter().for_each(|details| details.reasoning_tokens.update(&mut usage.reasoning_tokens));
+    }
+}

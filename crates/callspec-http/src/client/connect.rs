@@ -1,0 +1,158 @@
+//! From a URL to an open byte stream: TCP, a proxy, TLS.
+
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use callspec_core::Error;
+use callspec_core::error::BoxError;
+use http::Uri;
+use http::uri::Scheme;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use rustls::ClientConfig;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls_platform_verifier::Verifier;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::TlsConnector;
+use tower::ServiceExt;
+
+use crate::lock;
+
+pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+pub(super) struct Stream {
+    pub(super) io: Box<dyn Io>,
+    pub(super) is_http2: bool,
+    /// The proxy that plain HTTP requests on this stream are addressed to.
+    pub(super) forwarder: Option<Intercept>,
+}
+
+pub(super) struct Connector {
+    tcp: HttpConnector,
+    proxies: Matcher,
+    proxy_loopback: bool,
+    extra_roots: Vec<CertificateDer<'static>>,
+    tls: Mutex<Option<TlsConnector>>,
+    pub(super) timeout: Duration,
+}
+
+impl Connector {
+    pub(super) fn new(
+        proxies: Matcher,
+        proxy_loopback: bool,
+        extra_roots: Vec<CertificateDer<'static>>,
+        timeout: Duration,
+    ) -> Self {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(Duration::from_secs(60)));
+        Self { tcp, proxies, proxy_loopback, extra_roots, tls: Mutex::new(None), timeout }
+    }
+
+    pub(super) async fn connect(&self, uri: &Uri, public_only: bool) -> Result<Stream, BoxError> {
+        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+        let is_tls = uri.scheme() == Some(&Scheme::HTTPS);
+        let proxy = self.proxies.intercept(uri).filter(|_| self.proxy_loopback || !is_loopback(host));
+        if proxy.as_ref().is_some_and(|proxy| proxy.uri().scheme() != Some(&Scheme::HTTP)) {
+            return Err(Error::Config("only http:// proxies are supported".into()).into());
+        }
+        let port = uri.port_u16().unwrap_or(if is_tls { 443 } else { 80 });
+        // Behind a proxy a name may not resolve here at all, and the proxy decides where it leads.
+        let must_check = public_only && (proxy.is_none() || host.parse::<IpAddr>().is_ok() || is_loopback(host));
+        let checked = if must_check { Some(public_addresses(host, port).await?) } else { None };
+        let tcp = match (&proxy, checked) {
+            (Some(proxy), _) => self.through(proxy, uri, is_tls).await?,
+            (None, Some(addresses)) => tokio::net::TcpStream::connect(&*addresses).await?,
+            (None, None) => self.tcp.clone().oneshot(uri.clone()).await?.into_inner(),
+        };
+        if !is_tls {
+            return Ok(Stream { io: Box::new(tcp), is_http2: false, forwarder: proxy });
+        }
+        let tls =
+            self.tls()?.connect(ServerName::try_from(host.to_owned())?, tcp).await.map_err(|error| {
+                match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+                    Some(rustls::Error::InvalidCertificate(_)) => Error::Config(format!(
+                        "{host}: {error}; to trust a private authority, set SSL_CERT_FILE or `root_certificates`"
+                    ))
+                    .into(),
+                    _ => BoxError::from(error),
+                }
+            })?;
+        let is_http2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
+        Ok(Stream { io: Box::new(tls), is_http2, forwarder: None })
+    }
+
+    async fn through(&self, proxy: &Intercept, uri: &Uri, is_tls: bool) -> Result<tokio::net::TcpStream, BoxError> {
+        if !is_tls {
+            return Ok(self.tcp.clone().oneshot(proxy.uri().clone()).await?.into_inner());
+        }
+        let tunnel = Tunnel::new(proxy.uri().clone(), self.tcp.clone());
+        let tunnel = proxy.basic_auth().cloned().into_iter().fold(tunnel, Tunnel::with_auth);
+        Ok(tunnel.oneshot(uri.clone()).await?.into_inner())
+    }
+
+    fn tls(&self) -> Result<TlsConnector, BoxError> {
+        let mut slot = lock(&self.tls);
+        if let Some(tls) = &*slot {
+            return Ok(tls.clone());
+        }
+        #[allow(deprecated, reason = "ring builds fastest; an application that installs aws-lc-rs gets that")]
+        let ring = || Arc::new(rustls::crypto::ring::default_provider());
+        let provider = rustls::crypto::CryptoProvider::get_default().cloned().unwrap_or_else(ring);
+        let verifier = Verifier::new_with_extra_roots(self.extra_roots.clone(), provider.clone())
+            .map_err(|error| Error::Config(format!("the platform's root certificates cannot be loaded: {error}")))?;
+        let mut config = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier))
+            .with_no_client_auth();
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        Ok(slot.insert(Arc::new(config).into()).clone())
+    }
+}
+
+fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback())
+}
+
+/// The addresses that are connected to are the ones that were checked, so a second look-up cannot differ.
+async fn public_addresses(host: &str, port: u16) -> Result<Vec<std::net::SocketAddr>, BoxError> {
+    let addresses: Vec<_> = tokio::net::lookup_host((host, port)).await?.collect();
+    if addresses.iter().all(|address| is_public(address.ip())) {
+        return Ok(addresses);
+    }
+    let why = format!("{host} is a private address: send the bytes, or use `allow_private_downloads` on the client");
+    Err(Error::Input(why).into())
+}
+
+fn is_public(ip: IpAddr) -> bool {
+    match ip.to_canonical() {
+        IpAddr::V4(ip) => {
+            let reserved =
+                matches!(ip.octets(), [0 | 224.., ..] | [100, 64..128, ..] | [192, 0, 0, _] | [198, 18..20, ..]);
+            !(reserved || ip.is_loopback() || ip.is_private() || ip.is_link_local())
+        }
+        // Global unicast, less the ranges that carry an IPv4 address inside.
+        IpAddr::V6(ip) => {
+            matches!(ip.segments(), [0x2000..0x4000, ..]) && !matches!(ip.segments(), [0x2002, ..] | [0x2001, 0, ..])
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_public_addresses_pass() {
+        let passes = |ip: &str| super::is_public(ip.parse().unwrap());
+        for private in ["127.0.0.1", "10.1.2.3", "172.16.0.1", "192.168.1.1", "169.254.1.1", "100.64.0.1", "0.0.0.0"] {
+            assert!(!passes(private) && !passes(&format!("::ffff:{private}")), "{private}");
+        }
+        assert!(!["::1", "::", "fe80::1", "fd00::1", "64:ff9b::a00:1", "2002:a00:1::"].into_iter().any(passes));
+        assert!(["203.0.113.9", "2001:db8::1"].into_iter().all(passes));
+    }
+}

@@ -1,0 +1,290 @@
+//! Open connections, by runtime and server.
+//!
+//! An HTTP/1 connection has no task of its own: whoever reads the reply drives it, which saves two task switches
+//! for every delta. That is why this is not hyper-util's pool.
+
+use std::fmt;
+use std::pin::{Pin, pin};
+use std::sync::{Arc, Mutex, Weak};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use callspec_core::error::BoxError;
+use http::header::{HOST, PROXY_AUTHORIZATION};
+use http::uri::{Authority, Scheme};
+use http::{HeaderValue, Request, Response, Uri};
+use hyper::client::conn::{http1, http2};
+use hyper_util::client::proxy::matcher::Intercept;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::runtime::{self, Handle};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::body::{Body, ResponseBody};
+use super::connect::{Connector, Io, Stream};
+use crate::lock;
+
+const IDLE_LIFETIME: Duration = Duration::from_secs(60);
+/// What servers commonly allow. Past it a request would queue, so it gets a new connection.
+const STREAMS_PER_HTTP2: usize = 100;
+const MAX_BUFFER_BYTES: usize = 64 << 10;
+
+pub(super) struct Pool {
+    connector: Connector,
+    lanes: Mutex<Vec<Arc<Lane>>>,
+}
+
+/// The connections to one server. They belong to one runtime, since a socket dies with the runtime that opened it.
+pub(super) struct Lane {
+    runtime: runtime::Id,
+    scheme: Scheme,
+    authority: Authority,
+    state: Mutex<LaneState>,
+    /// Makes a burst of requests wait for one HTTP/2 connection, in place of opening one each.
+    dialling: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct LaneState {
+    idle: Vec<(Box<Http1>, Instant)>,
+    multiplexed: Vec<Arc<http2::SendRequest<Body>>>,
+    speaks_http1: bool,
+}
+
+enum Connection {
+    Http1(Box<Http1>),
+    /// Each request under way holds a clone, so the count is the number of streams.
+    Http2(Arc<http2::SendRequest<Body>>),
+}
+
+pub(super) struct Http1 {
+    sender: http1::SendRequest<Body>,
+    driver: Option<http1::Connection<TokioIo<Box<dyn Io>>, Body>>,
+    host: HeaderValue,
+    forwarder: Option<Box<Intercept>>,
+}
+
+/// The connection under a reply that is being read.
+pub(super) struct Loan {
+    connection: Connection,
+    lane: Option<Arc<Lane>>,
+}
+
+/// A pooled connection had been closed by the server. The request is worth sending again at once.
+#[derive(Debug)]
+pub(crate) struct StaleConnection(BoxError);
+
+impl Pool {
+    pub(super) fn new(connector: Connector) -> Arc<Self> {
+        Arc::new(Self { connector, lanes: Mutex::default() })
+    }
+
+    pub(super) async fn send(self: &Arc<Self>, request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
+        let lane = self.lane(request.uri())?;
+        let (connection, reused) = match lane.check_out() {
+            Some(connection) => (connection, true),
+            None => (Box::pin(self.in_time(self.dial(&lane, request.uri()))).await?, false),
+        };
+        Loan { connection, lane: Some(lane.clone()) }.send(request).await.map_err(|error| {
+            if !reused {
+                return error;
+            }
+            // Whatever closed this one has probably closed the others.
+            let stale = std::mem::take(&mut *lock(&lane.state));
+            drop(stale);
+            StaleConnection(error).into()
+        })
+    }
+
+    pub(super) async fn send_unpooled(
+        &self,
+        request: Request<Body>,
+        public_only: bool,
+    ) -> Result<Response<ResponseBody>, BoxError> {
+        let connection = self.in_time(self.open(request.uri(), public_only)).await?;
+        Loan { connection, lane: None }.send(request).await
+    }
+
+    fn lane(self: &Arc<Self>, uri: &Uri) -> Result<Arc<Lane>, BoxError> {
+        let (scheme, authority) = uri.scheme().zip(uri.authority()).ok_or("the URL has no scheme or host")?;
+        let handle = Handle::try_current()?;
+        let runtime = handle.id();
+        let mut lanes = lock(&self.lanes);
+        let is_ours = |lane: &&Arc<Lane>| {
+            lane.runtime == runtime && lane.authority.as_str() == authority.as_str() && lane.scheme == *scheme
+        };
+        if let Some(lane) = lanes.iter().find(is_ours) {
+            return Ok(lane.clone());
+        }
+        let (scheme, authority) = (scheme.clone(), authority.clone());
+        let lane = Arc::new(Lane { runtime, scheme, authority, state: Mutex::default(), dialling: Default::default() });
+        lanes.push(lane.clone());
+        drop(lanes);
+        handle.spawn(Sweeper { pool: Arc::downgrade(self), lane: Arc::downgrade(&lane) }.run());
+        Ok(lane)
+    }
+
+    async fn in_time<T>(&self, connecting: impl Future<Output = Result<T, BoxError>>) -> Result<T, BoxError> {
+        let limit = self.connector.timeout;
+        timeout(limit, connecting).await.map_err(|_| format!("no connection within {limit:?}"))?
+    }
+
+    async fn dial(&self, lane: &Lane, uri: &Uri) -> Result<Connection, BoxError> {
+        let may_multiplex = || lane.scheme == Scheme::HTTPS && !lock(&lane.state).speaks_http1;
+        let turn = if may_multiplex() { Some(lane.dialling.lock().await) } else { None };
+        if let Some(connection) = lane.check_out() {
+            return Ok(connection);
+        }
+        let _turn = turn.filter(|_| may_multiplex());
+        let connection = self.open(uri, false).await?;
+        match &connection {
+            Connection::Http1(_) => lock(&lane.state).speaks_http1 = true,
+            Connection::Http2(sender) => lock(&lane.state).multiplexed.push(sender.clone()),
+        }
+        Ok(connection)
+    }
+
+    async fn open(&self, uri: &Uri, public_only: bool) -> Result<Connection, BoxError> {
+        let Stream { io, is_http2, forwarder } = self.connector.connect(uri, public_only).await?;
+        if is_http2 {
+            let mut builder = http2::Builder::new(TokioExecutor::new());
+            builder.timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(30));
+            // Small stream windows, so that stalled readers cannot use up the connection's.
+            builder.initial_stream_window_size(256 << 10).initial_connection_window_size(32 << 20);
+            let (sender, driver) = Box::pin(builder.handshake(TokioIo::new(io))).await?;
+            tokio::spawn(driver);
+            return Ok(Connection::Http2(Arc::new(sender)));
+        }
+        let (sender, driver) = http1::Builder::new().max_buf_size(MAX_BUFFER_BYTES).handshake(TokioIo::new(io)).await?;
+        let host = HeaderValue::from_str(uri.authority().map_or("", Authority::as_str))?;
+        let forwarder = forwarder.map(Box::new);
+        Ok(Connection::Http1(Box::new(Http1 { sender, driver: Some(driver), host, forwarder })))
+    }
+}
+
+impl Lane {
+    fn check_out(&self) -> Option<Connection> {
+        let mut state = lock(&self.state);
+        state.multiplexed.retain(|sender| !sender.is_closed());
+        let with_room = state.multiplexed.iter().find(|sender| Arc::strong_count(sender) <= STREAMS_PER_HTTP2);
+        with_room.cloned().map(Connection::Http2).or_else(|| Some(Connection::Http1(state.idle.pop()?.0)))
+    }
+}
+
+impl Http1 {
+    fn drive(&mut self, cx: &mut Context<'_>) {
+        // Its error reaches the reply or the body.
+        if self.driver.as_mut().is_some_and(|driver| Pin::new(driver).poll(cx).is_ready()) {
+            self.driver = None;
+        }
+    }
+
+    fn address(&self, request: &mut Request<Body>) {
+        request.headers_mut().entry(HOST).or_insert_with(|| self.host.clone());
+        match &self.forwarder {
+            Some(proxy) => {
+                request.headers_mut().extend(proxy.basic_auth().map(|auth| (PROXY_AUTHORIZATION, auth.clone())))
+            }
+            None => *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default(),
+        }
+    }
+}
+
+/// For polling what only [`Http1::drive`] can make ready: a real waker there would only wake its own task.
+fn quiet() -> Context<'static> {
+    Context::from_waker(Waker::noop())
+}
+
+impl Loan {
+    async fn send(mut self, mut request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
+        let response = match &mut self.connection {
+            Connection::Http2(sender) => Box::pin(http2::SendRequest::clone(sender).send_request(request)).await?,
+            Connection::Http1(http1) => {
+                http1.address(&mut request);
+                let mut response = pin!(http1.sender.send_request(request));
+                let reply = std::future::poll_fn(|cx| {
+                    http1.drive(cx);
+                    match response.as_mut().poll(&mut quiet()) {
+                        // A spent tokio budget also reads as pending, and would wake nobody.
+                        Poll::Pending if !tokio::task::coop::has_budget_remaining() => response.as_mut().poll(cx),
+                        polled => polled,
+                    }
+                });
+                reply.await?
+            }
+        };
+        Ok(response.map(|body| ResponseBody::on(body, self)))
+    }
+
+    /// Polls the reply's body, moving the connection along as needed.
+    pub(super) fn poll<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut body: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
+        let Connection::Http1(http1) = &mut self.connection else { return body(cx) };
+        if let Poll::Ready(frame) = body(&mut quiet()) {
+            return Poll::Ready(frame);
+        }
+        // In a burst the next chunk is already in the buffer, and no waker is needed.
+        http1.drive(&mut quiet());
+        if let Poll::Ready(frame) = body(&mut quiet()) {
+            return Poll::Ready(frame);
+        }
+        http1.drive(cx);
+        body(cx)
+    }
+
+    /// The reply was read to its end.
+    pub(super) fn give_back(self) {
+        if let (Connection::Http1(mut http1), Some(lane)) = (self.connection, self.lane) {
+            if !http1.sender.is_ready() {
+                http1.drive(&mut quiet());
+            }
+            if http1.sender.is_ready() {
+                lock(&lane.state).idle.push((http1, Instant::now()));
+            }
+        }
+    }
+}
+
+/// Closes a lane's idle connections, and the lane itself once it is unused or its runtime shuts down.
+struct Sweeper {
+    pool: Weak<Pool>,
+    lane: Weak<Lane>,
+}
+
+impl Sweeper {
+    async fn run(self) {
+        loop {
+            sleep(IDLE_LIFETIME / 2).await;
+            let Some(lane) = self.lane.upgrade() else { return };
+            let mut state = lock(&lane.state);
+            state.idle.retain(|(_, since)| since.elapsed() < IDLE_LIFETIME);
+            state.multiplexed.retain(|sender| !sender.is_closed());
+            // The pool holds one reference and this task the other.
+            if state.idle.is_empty() && state.multiplexed.is_empty() && Arc::strong_count(&lane) <= 2 {
+                return;
+            }
+        }
+    }
+}
+
+impl Drop for Sweeper {
+    fn drop(&mut self) {
+        if let (Some(pool), Some(ours)) = (self.pool.upgrade(), self.lane.upgrade()) {
+            lock(&pool.lanes).retain(|lane| !Arc::ptr_eq(lane, &ours));
+        }
+    }
+}
+
+impl fmt::Display for StaleConnection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for StaleConnection {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source()
+    }
+}

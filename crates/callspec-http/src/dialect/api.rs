@@ -1,0 +1,195 @@
+use std::fmt;
+
+use callspec_core::engine::{Completion, ExposeSecret, Request, SecretString, Target};
+use callspec_core::error::ProviderError;
+use callspec_core::{Error, Result};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
+use http::uri::Scheme;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
+
+use super::reply::{Clock, read_reply};
+use super::retry::Retry;
+use super::{Decoder, Downloads, failure};
+use crate::{Body, Client, Endpoint};
+
+/// Shorter values are placeholders, and would blot out ordinary words.
+const SHORTEST_SECRET: usize = 8;
+
+/// How a dialect sends its key.
+#[derive(Debug, Clone, Copy)]
+pub enum Auth {
+    /// As `Authorization: Bearer`.
+    Bearer,
+    /// In the header of this name.
+    Header(&'static str),
+}
+
+/// A checked [`Endpoint`], ready for requests.
+#[derive(Clone)]
+pub struct Api {
+    client: Client,
+    /// With no trailing slash and no query.
+    base: String,
+    query: String,
+    host: String,
+    headers: HeaderMap,
+    secrets: Vec<SecretString>,
+    provider: String,
+}
+
+impl Api {
+    /// Checks `endpoint`. `provider` and `headers` are the dialect's defaults, which the endpoint's own replace.
+    ///
+    /// # Errors
+    /// [`Error::Config`] for a URL, key or header that cannot be sent.
+    pub fn new(endpoint: Endpoint, provider: &str, auth: Auth, headers: &[(&str, &str)]) -> Result<Self> {
+        let (uri, host) = check_url(&endpoint.base_url)?;
+        let mut map = HeaderMap::new();
+        map.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        map.insert(USER_AGENT, HeaderValue::from_static(concat!("callspec/", env!("CARGO_PKG_VERSION"))));
+        let key = endpoint.key.as_ref().map(|key| match auth {
+            Auth::Bearer => (AUTHORIZATION.as_str(), format!("Bearer {}", key.expose_secret())),
+            Auth::Header(name) => (name, key.expose_secret().to_owned()),
+        });
+        let key = key.iter().map(|(name, value)| (*name, value.as_str()));
+        let own = endpoint.headers.iter().map(|(name, value)| (name.as_str(), value.expose_secret()));
+        for (name, value) in headers.iter().copied().chain(key).chain(own) {
+            let parsed = HeaderName::try_from(name).ok().zip(HeaderValue::from_str(value).ok());
+            let (name, mut value) = parsed.filter(|_| value.is_ascii()).ok_or_else(|| {
+                Error::Config(format!("the key or value for the header {name:?} has a character that cannot be sent"))
+            })?;
+            value.set_sensitive(true);
+            map.insert(name, value);
+        }
+        let extra = endpoint.headers.iter().filter_map(|(_, value)| value.expose_secret().rsplit(' ').next());
+        let secrets = endpoint.key.iter().cloned().chain(extra.map(SecretString::from));
+        Ok(Self {
+            client: endpoint.client.clone().map_or_else(Client::shared, Ok)?,
+            base: format!("{}://{host}{}", uri.scheme_str().unwrap_or_default(), uri.path().trim_end_matches('/')),
+            query: uri.query().unwrap_or_default().to_owned(),
+            host,
+            headers: map,
+            secrets: secrets.filter(|secret| secret.expose_secret().len() >= SHORTEST_SECRET).collect(),
+            provider: endpoint.provider.unwrap_or_else(|| provider.to_owned()),
+        })
+    }
+
+    /// The provider's name.
+    pub fn provider(&self) -> &str {
+        &self.provider
+    }
+
+    /// The target of this server in `dialect`.
+    pub fn target(&self, dialect: &str, quirks: impl std::hash::Hash) -> Target {
+        Target::new(&format!("{dialect} {}", self.host), quirks)
+    }
+
+    /// Whether the base URL's path ends with `suffix`.
+    pub fn ends_with(&self, suffix: &str) -> bool {
+        self.base.ends_with(suffix)
+    }
+
+    /// The base URL with `path` added, unless it was pasted with that already. `path` may have a query.
+    ///
+    /// # Errors
+    /// If the result is no URL.
+    pub fn uri(&self, path: &str) -> Result<Uri> {
+        let base = self.base.strip_suffix(path).unwrap_or(&self.base);
+        let joint = if self.query.is_empty() {
+            ""
+        } else if path.contains('?') {
+            "&"
+        } else {
+            "?"
+        };
+        Uri::try_from(format!("{base}{path}{joint}{}", self.query))
+            .map_err(|_| Error::Config(format!("{path:?} cannot be part of a URL")))
+    }
+
+    /// Posts the body that `encode` makes and reads the reply with a `D`, within the client's timeouts, retrying
+    /// for as long as nothing was shown. The reply is signed with `target`.
+    ///
+    /// # Errors
+    /// [`Error::Provider`], or the error of `encode`.
+    pub async fn exchange<D: Decoder>(
+        &self,
+        uri: &Uri,
+        target: &Target,
+        request: Request<'_>,
+        encode: impl Fn(&mut Downloads) -> Result<Body>,
+    ) -> Result<Completion> {
+        if request.model().is_empty() {
+            return Err(Error::Config("the agent has an engine but no model: name one with `.model(..)`".into()));
+        }
+        let limits = self.client.limits();
+        let (mut retry, mut downloads) = (Retry::default(), Downloads::default());
+        let timer = std::pin::pin!(None);
+        let mut clock = Clock::start(timer, limits, request.stream());
+        loop {
+            let mut post = match encode(&mut downloads) {
+                Ok(body) => http::Request::new(body),
+                Err(error) => {
+                    let url = downloads.take_wanted().ok_or(error)?;
+                    Box::pin(downloads.fetch(&self.client, url)).await?;
+                    continue;
+                }
+            };
+            *post.method_mut() = Method::POST;
+            *post.uri_mut() = uri.clone();
+            *post.headers_mut() = self.headers.clone();
+            let (error, was_stale) = match clock.watch(std::pin::pin!(self.client.send(post))).await {
+                Ok(Ok(response)) => match read_reply::<D>(response, request, &mut clock).await {
+                    Ok(mut completion) => {
+                        target.sign(&mut completion.item);
+                        return Ok(completion);
+                    }
+                    Err(error) => (error, false),
+                },
+                Ok(Err(error)) => {
+                    let was_stale = error.is::<crate::client::StaleConnection>();
+                    (failure::unreachable(error), was_stale)
+                }
+                Err(timed_out) => (timed_out, false),
+            };
+            let Error::Provider(mut error) = error else { return Err(error) };
+            self.describe(&mut error);
+            let delay = retry.after(&error, was_stale, limits).filter(|&delay| clock.has_time_for(delay));
+            let Some(delay) = delay.filter(|_| !request.deltas().shown()) else { return Err(Error::Provider(error)) };
+            tracing::debug!(host = self.host, status = error.status, code = error.code, ?delay, "retrying");
+            Box::pin(tokio::time::sleep(delay)).await;
+        }
+    }
+
+    fn describe(&self, error: &mut ProviderError) {
+        error.host = Some(self.host.clone());
+        for secret in &self.secrets {
+            for text in [Some(&mut error.message), error.code.as_mut(), error.request_id.as_mut()].into_iter().flatten()
+            {
+                *text = text.replace(secret.expose_secret(), "[redacted]");
+            }
+        }
+        // Only now, or a key could be cut in two and half of it survive.
+        failure::shorten(&mut error.message);
+    }
+}
+
+/// No message quotes the URL, which may hold a secret.
+fn check_url(url: &str) -> Result<(Uri, String)> {
+    let refuse = |why| Error::Config(format!("the base URL {why}"));
+    let uri = url.parse::<Uri>().ok().filter(|uri| [Some(&Scheme::HTTP), Some(&Scheme::HTTPS)].contains(&uri.scheme()));
+    let uri = uri.ok_or_else(|| refuse("must look like https://host/path or http://host:port/path"))?;
+    let host = uri.authority().map(|authority| authority.as_str().to_ascii_lowercase()).unwrap_or_default();
+    if host.contains('@') {
+        return Err(refuse("must not hold a name or password: use `api_key` or a header"));
+    }
+    if uri.port().is_none() && uri.host().is_none_or(|name| name.is_empty() || name.len() < host.len()) {
+        return Err(refuse("has a bad host or port"));
+    }
+    Ok((uri, host))
+}
+
+impl fmt::Debug for Api {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Api").field("provider", &self.provider).field("host", &self.host).finish_non_exhaustive()
+    }
+}

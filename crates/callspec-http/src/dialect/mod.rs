@@ -1,0 +1,44 @@
+//! What an engine over HTTP is made of. The engine writes the request and reads the reply; [`Api::exchange`] does
+//! the rest.
+
+mod api;
+mod download;
+mod failure;
+mod lenient;
+mod offer;
+mod reply;
+mod retry;
+mod sse;
+mod strict;
+mod writer;
+
+pub use api::{Api, Auth};
+use callspec_core::Result;
+use callspec_core::engine::{Completion, Deltas};
+pub use download::Downloads;
+pub use failure::{broken_off, malformed, reported};
+pub use lenient::{First, List, Loose, MAX_LIST, parse};
+pub use offer::{Offer, OfferedTool};
+pub use strict::Strict;
+pub use writer::{BodyWriter, WriteJson};
+
+/// Reads one reply.
+pub trait Decoder: Default + Send {
+    /// Reads a reply that came in one piece.
+    ///
+    /// # Errors
+    /// If it reports an error, or is no reply.
+    fn body(&mut self, json: &str) -> Result<()>;
+
+    /// Reads the data of one event, and says whether nothing more can follow.
+    ///
+    /// # Errors
+    /// If it reports an error, or cannot be read.
+    fn event(&mut self, data: &str, deltas: &Deltas) -> Result<bool>;
+
+    /// The reply.
+    ///
+    /// # Errors
+    /// [`broken_off`], unless the dialect's end marker was seen.
+    fn finish(self) -> Result<Completion>;
+}

@@ -1,0 +1,78 @@
+use callspec_core::engine::{Completion, Request};
+use callspec_core::{Error, Part, Result, ToolChoice};
+use serde_json::Value;
+
+const OUTPUT_TOOL: &str = "submit_final_answer";
+
+/// The tools and tool choice to send: the agent's own and, where the provider cannot enforce the output schema, a
+/// tool that takes the answer as its arguments.
+#[derive(Debug)]
+pub struct Offer<'a> {
+    /// The tools, in order.
+    pub tools: Vec<OfferedTool<'a>>,
+    /// `None` leaves it to the provider's default.
+    pub choice: Option<ToolChoice>,
+}
+
+/// One tool of an [`Offer`].
+#[derive(Debug)]
+pub struct OfferedTool<'a> {
+    /// Its name.
+    pub name: &'a str,
+    /// When to use it.
+    pub description: &'a str,
+    /// The JSON Schema of its arguments.
+    pub parameters: &'a Value,
+}
+
+impl<'a> Offer<'a> {
+    /// The agent's tools alone.
+    pub fn new(request: &Request<'a>) -> Self {
+        let tools = request.tools().iter();
+        let tools =
+            tools.map(|t| OfferedTool { name: &t.name, description: &t.description, parameters: t.parameters.json() });
+        Self { tools: tools.collect(), choice: request.tool_choice().cloned() }
+    }
+
+    /// With the output tool too, if the request has an output schema. If `may_force`, the model must call some tool.
+    ///
+    /// # Errors
+    /// If the agent has a tool of the same name.
+    pub fn with_output_tool(request: &Request<'a>, may_force: bool) -> Result<Self> {
+        let mut offer = Self::new(request);
+        let Some(schema) = request.output() else { return Ok(offer) };
+        if offer.tools.iter().any(|tool| tool.name == OUTPUT_TOOL) {
+            return Err(Error::Config(format!("the tool name {OUTPUT_TOOL:?} is reserved: choose another")));
+        }
+        if offer.choice == Some(ToolChoice::None) {
+            offer.tools.clear();
+        }
+        let description = "Give your final answer by calling this tool. Never answer in plain text.";
+        offer.tools.push(OfferedTool { name: OUTPUT_TOOL, description, parameters: schema.json() });
+        if matches!(offer.choice, None | Some(ToolChoice::Auto | ToolChoice::None)) {
+            offer.choice = may_force.then_some(ToolChoice::Required);
+        }
+        Ok(offer)
+    }
+
+    /// The tools, each in the form that `wire` gives it, or `None` if there are none.
+    pub fn tools_as(&self, wire: impl Fn(&OfferedTool<'a>) -> Value) -> Option<Vec<Value>> {
+        (!self.tools.is_empty()).then(|| self.tools.iter().map(wire).collect())
+    }
+
+    /// Turns a call of the output tool into the reply's text. Beside other calls it came too early, and is dropped.
+    pub fn adopt_answer(request: &Request<'_>, mut completion: Completion) -> Completion {
+        let item = &mut completion.item;
+        let offered = request.output().is_some() && request.tools().iter().all(|tool| tool.name != OUTPUT_TOOL);
+        let answer =
+            item.tool_calls().find(|call| offered && call.name == OUTPUT_TOOL).map(|call| call.arguments.clone());
+        if let Some(answer) = answer {
+            item.parts.retain(|part| !matches!(part, Part::ToolCall(call) if call.name == OUTPUT_TOOL));
+            if item.tool_calls().next().is_none() {
+                item.parts.retain(|part| matches!(part, Part::Reasoning { .. }));
+                item.parts.push(Part::text(if answer.is_empty() { "{}".into() } else { answer }));
+            }
+        }
+        completion
+    }
+}

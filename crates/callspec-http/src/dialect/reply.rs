@@ -1,0 +1,183 @@
+//! Reading a reply within the limits of time and size.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use callspec_core::engine::{Completion, Deltas, Request};
+use callspec_core::error::{ProviderError, ProviderErrorKind};
+use callspec_core::{Error, Result};
+use http::Response;
+use http::header::CONTENT_TYPE;
+use http_body::Body as _;
+use http_body_util::BodyExt;
+use tokio::time::{Instant, Sleep, sleep};
+
+use super::sse::{Sse, SseEvent};
+use super::{Decoder, failure};
+use crate::ResponseBody;
+use crate::client::Limits;
+
+const MAX_ERROR_BYTES: usize = 64 << 10;
+
+/// The total and idle timeouts of one request, on one timer that is moved only when it fires.
+pub(super) struct Clock<'a> {
+    timer: Pin<&'a mut Option<Sleep>>,
+    pub(super) limits: &'a Limits,
+    started: Instant,
+    /// An unstreamed reply is silent until it is complete.
+    idle_limit: Duration,
+}
+
+impl<'a> Clock<'a> {
+    pub(super) fn start(timer: Pin<&'a mut Option<Sleep>>, limits: &'a Limits, streamed: bool) -> Self {
+        let idle_limit = if streamed { limits.idle_timeout } else { Duration::MAX };
+        Self { timer, limits, started: Instant::now(), idle_limit }
+    }
+
+    pub(super) fn has_time_for(&self, delay: Duration) -> bool {
+        self.started.elapsed().saturating_add(delay) < self.limits.total_timeout
+    }
+
+    /// Waits for `work`, unless a timeout comes first.
+    pub(super) fn watch<F: Future + Unpin>(&mut self, mut work: F) -> impl Future<Output = Result<F::Output>> {
+        let mut waiting_since = None;
+        std::future::poll_fn(move |cx| match Pin::new(&mut work).poll(cx) {
+            Poll::Ready(output) => Poll::Ready(Ok(output)),
+            Poll::Pending => self.poll_expired(cx, *waiting_since.get_or_insert_with(Instant::now)).map(Err),
+        })
+    }
+
+    fn poll_expired(&mut self, cx: &mut Context<'_>, waiting_since: Instant) -> Poll<Error> {
+        loop {
+            if let Some(timer) = self.timer.as_mut().as_pin_mut() {
+                std::task::ready!(timer.poll(cx));
+            }
+            let (total, idle) = (self.limits.total_timeout, self.idle_limit);
+            let left = (total.saturating_sub(self.started.elapsed()), idle.saturating_sub(waiting_since.elapsed()));
+            let message = match left {
+                (Duration::ZERO, _) => format!("no complete reply within {total:?}"),
+                (_, Duration::ZERO) => format!("the stream was silent for {idle:?}"),
+                (total, idle) => {
+                    self.timer.set(Some(sleep(total.min(idle))));
+                    continue;
+                }
+            };
+            return Poll::Ready(ProviderError::new(ProviderErrorKind::Unavailable, message).into());
+        }
+    }
+
+    async fn next_chunk(&mut self, body: &mut ResponseBody) -> Result<Option<Bytes>> {
+        match self.watch(body.frame()).await? {
+            Some(frame) => Ok(Some(frame.map_err(failure::unreachable)?.into_data().unwrap_or_default())),
+            None => Ok(None),
+        }
+    }
+
+    /// The body, and whether that is all of it.
+    pub(super) async fn collect(&mut self, mut body: ResponseBody, limit: usize) -> Result<(Bytes, bool)> {
+        let (mut first, mut joined) = (Bytes::new(), Vec::new());
+        while let Some(chunk) = self.next_chunk(&mut body).await? {
+            if first.is_empty() && joined.is_empty() {
+                first = chunk;
+            } else {
+                joined.extend_from_slice(&std::mem::take(&mut first));
+                joined.extend_from_slice(&chunk);
+            }
+            if first.len() + joined.len() > limit {
+                break;
+            }
+        }
+        let bytes = if joined.is_empty() { first } else { joined.into() };
+        let is_whole = bytes.len() <= limit;
+        Ok((bytes, is_whole))
+    }
+}
+
+/// Not an `async fn`: the headers pin the connection's read buffer, so they go before the body is read.
+pub(super) fn read_reply<'a, 'c, D: Decoder>(
+    response: Response<ResponseBody>,
+    request: Request<'a>,
+    clock: &'a mut Clock<'c>,
+) -> impl Future<Output = Result<Completion>> + use<'a, 'c, D> {
+    let (head, body) = response.into_parts();
+    let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
+    let content_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let is_stream = content_type.starts_with("text/event-stream") || request.stream() && !content_type.contains("json");
+    let request_id = header("x-request-id").or_else(|| header("request-id")).map(str::to_owned);
+    let (status, deltas) = (head.status, request.deltas());
+    let refusal = (!status.is_success()).then(|| Box::new(head));
+    async move {
+        let result = match refusal {
+            Some(head) => {
+                let text =
+                    Box::pin(clock.collect(body, MAX_ERROR_BYTES)).await.map(|(text, _)| text).unwrap_or_default();
+                Err(failure::refused(&head, &String::from_utf8_lossy(&text)))
+            }
+            None if is_stream => read_stream::<D>(body, deltas, clock).await,
+            None => read_whole::<D>(body, clock).await,
+        };
+        result.map_err(|mut error| {
+            if let Error::Provider(error) = &mut error {
+                (error.status, error.request_id) = (Some(status.as_u16()), request_id);
+            }
+            error
+        })
+    }
+}
+
+async fn read_whole<D: Decoder>(body: ResponseBody, clock: &mut Clock<'_>) -> Result<Completion> {
+    let limit = clock.limits.max_body_bytes;
+    let (bytes, true) = clock.collect(body, limit).await? else { return Err(failure::too_large("the reply", limit)) };
+    let mut decoder = D::default();
+    decoder.body(failure::text(&bytes)?.trim_start_matches('\u{feff}'))?;
+    decoder.finish()
+}
+
+async fn read_stream<D: Decoder>(mut body: ResponseBody, deltas: &Deltas, clock: &mut Clock<'_>) -> Result<Completion> {
+    let Limits { max_body_bytes, max_event_bytes, .. } = *clock.limits;
+    let (mut decoder, mut sse, mut received) = (D::default(), Sse::new(max_event_bytes), 0);
+    loop {
+        let chunk = match clock.next_chunk(&mut body).await {
+            Ok(Some(chunk)) => chunk,
+            ended => {
+                // The last event may lack its blank line, or be cut short; the decoder knows if it was needed.
+                let last = sse.finish(|event| decode(&mut decoder, event, deltas));
+                last.or_else(|error| if failure::is_malformed(&error) { Ok(true) } else { Err(error) })?;
+                return decoder.finish().map_err(|error| ended.err().unwrap_or(error));
+            }
+        };
+        received += chunk.len();
+        if received > max_body_bytes {
+            return Err(failure::too_large("the reply", max_body_bytes));
+        }
+        let mut rest = &chunk[..];
+        while !rest.is_empty() {
+            if sse.next(&mut rest, |event| decode(&mut decoder, event, deltas))? {
+                drain(body);
+                return decoder.finish();
+            }
+            deltas.ready().await;
+        }
+    }
+}
+
+fn decode(decoder: &mut impl Decoder, event: SseEvent<'_>, deltas: &Deltas) -> Result<bool> {
+    let data = failure::text(event.data)?.trim_ascii();
+    if event.is_error {
+        return Err(failure::reported(data));
+    }
+    // Anything else is some server's idea of a keep-alive.
+    if data.starts_with(['{', '[']) { decoder.event(data, deltas) } else { Ok(false) }
+}
+
+/// Reads what follows the end marker, without keeping the caller waiting, so that the connection can be used again.
+fn drain(mut body: ResponseBody) {
+    if !matches!(Pin::new(&mut body).poll_frame(&mut Context::from_waker(Waker::noop())), Poll::Ready(None))
+        && let Ok(runtime) = tokio::runtime::Handle::try_current()
+    {
+        let rest = http_body_util::Limited::new(body, MAX_ERROR_BYTES).collect();
+        runtime.spawn(tokio::time::timeout(Duration::from_secs(1), rest));
+    }
+}

@@ -1,0 +1,125 @@
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use callspec_core::engine::{Request, Target};
+use callspec_core::{History, Item, Result};
+use serde::Serialize;
+
+use crate::Body;
+
+/// Pieces of this size are sent from where they are kept; smaller ones are cheaper to copy than to track.
+const SHARE_FROM_BYTES: usize = 16 << 10;
+
+/// Writes JSON straight into a buffer. End each element of an array with a comma, and the array with
+/// [`close`](WriteJson::close).
+pub trait WriteJson {
+    /// Adds text that already is JSON.
+    fn raw(&mut self, json: &str) -> &mut Self;
+
+    /// Adds a value.
+    fn json(&mut self, value: &(impl Serialize + ?Sized)) -> &mut Self;
+
+    /// Adds `end` in place of a trailing comma.
+    fn close(&mut self, end: &str) -> &mut Self;
+}
+
+impl WriteJson for Vec<u8> {
+    fn raw(&mut self, json: &str) -> &mut Self {
+        self.extend_from_slice(json.as_bytes());
+        self
+    }
+
+    fn json(&mut self, value: &(impl Serialize + ?Sized)) -> &mut Self {
+        let start = self.len();
+        if serde_json::to_writer(&mut *self, value).is_err() {
+            self.truncate(start);
+            self.raw("null");
+        }
+        self
+    }
+
+    fn close(&mut self, end: &str) -> &mut Self {
+        self.pop_if(|last| *last == b',');
+        self.raw(end)
+    }
+}
+
+/// Joins the kept pieces of a request into its body.
+#[derive(Debug, Default)]
+pub struct BodyWriter {
+    pieces: VecDeque<Bytes>,
+    open: Vec<u8>,
+}
+
+impl BodyWriter {
+    /// Starts with the request's head.
+    pub fn new(head: &Bytes) -> Self {
+        let mut writer =
+            Self { pieces: VecDeque::new(), open: Vec::with_capacity(head.len().min(SHARE_FROM_BYTES) + 1024) };
+        writer.piece(head);
+        writer
+    }
+
+    /// Adds a kept piece.
+    pub fn piece(&mut self, piece: &Bytes) -> &mut Self {
+        if piece.len() < SHARE_FROM_BYTES {
+            self.open.extend_from_slice(piece);
+        } else {
+            self.flush();
+            // The last byte stays within reach, in case it is a comma that has to go.
+            self.pieces.push_back(piece.slice(..piece.len() - 1));
+            self.open.extend(piece.last());
+        }
+        self
+    }
+
+    /// Adds text that already is JSON.
+    pub fn raw(&mut self, json: &str) -> &mut Self {
+        self.open.raw(json);
+        self
+    }
+
+    /// Adds the instructions as a JSON string between `before` and `after`, unless they are blank.
+    ///
+    /// # Errors
+    /// None in practice: encoding text cannot fail.
+    pub fn instructions(
+        &mut self,
+        request: &Request<'_>,
+        target: &Target,
+        before: &str,
+        after: &str,
+    ) -> Result<&mut Self> {
+        let encoded = request.encoded_instructions(target, |text| {
+            let mut out = Vec::new();
+            if !text.trim().is_empty() {
+                out.raw(before).json(text).raw(after);
+            }
+            Ok(out)
+        })?;
+        Ok(self.piece(&encoded))
+    }
+
+    /// Adds `history` as the elements of the array that is open, and closes that and the body. `encode` writes one
+    /// item, with a comma after each element.
+    ///
+    /// # Errors
+    /// The error of `encode`.
+    pub fn finish_with(
+        mut self,
+        history: &History,
+        target: &Target,
+        encode: impl FnMut(&Item, &mut Vec<u8>) -> Result<()>,
+    ) -> Result<Body> {
+        history.encode(target, encode, |piece| _ = self.piece(piece))?;
+        self.open.close("]}");
+        self.flush();
+        Ok(Body(self.pieces))
+    }
+
+    fn flush(&mut self) {
+        if !self.open.is_empty() {
+            self.pieces.push_back(std::mem::take(&mut self.open).into());
+        }
+    }
+}

@@ -1,0 +1,68 @@
+use std::collections::HashMap;
+
+use callspec_core::store::{Change, Entry, Select};
+
+/// Roughly what the structures around an entry or a session take.
+pub(crate) const OVERHEAD_BYTES: usize = 160;
+
+pub(crate) fn entry_bytes(key: &str, data: &str) -> usize {
+    OVERHEAD_BYTES + 2 * key.len() + data.len()
+}
+
+#[derive(Default)]
+pub(crate) struct Log {
+    /// In order of position.
+    entries: Vec<Entry>,
+    positions: HashMap<String, u32>,
+    bytes: usize,
+}
+
+impl Log {
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(crate) fn apply(&mut self, change: &Change) {
+        let doomed = match change {
+            Change::Put { key, data, .. } => return self.put(key, data),
+            Change::Remove { key, .. } => self.index_of(key).map_or(0..0, |at| at..at + 1),
+            Change::Cut { after, .. } => self.count_up_to(*after)..self.entries.len(),
+        };
+        for entry in self.entries.drain(doomed) {
+            self.bytes -= entry_bytes(&entry.key, &entry.data);
+            self.positions.remove(&entry.key);
+        }
+    }
+
+    pub(crate) fn read(&self, select: &Select) -> Vec<Entry> {
+        match *select {
+            Select::Key(ref key) => self.index_of(key).map(|at| self.entries[at].clone()).into_iter().collect(),
+            Select::After { position, limit } => {
+                self.entries[self.count_up_to(position)..].iter().take(limit as usize).cloned().collect()
+            }
+            Select::Before { position, limit } => {
+                let earlier = &self.entries[..self.count_up_to(position.saturating_sub(1))];
+                earlier.iter().rev().take(limit as usize).cloned().collect()
+            }
+        }
+    }
+
+    fn put(&mut self, key: &str, data: &str) {
+        self.bytes += entry_bytes(key, data);
+        if let Some(at) = self.index_of(key) {
+            self.bytes -= entry_bytes(key, &std::mem::replace(&mut self.entries[at].data, data.to_owned()));
+            return;
+        }
+        let position = self.entries.last().map_or(1, |last| last.position + 1);
+        self.positions.insert(key.to_owned(), position);
+        self.entries.push(Entry { position, key: key.to_owned(), data: data.to_owned() });
+    }
+
+    fn index_of(&self, key: &str) -> Option<usize> {
+        self.positions.get(key).map(|&position| self.count_up_to(position) - 1)
+    }
+
+    fn count_up_to(&self, position: u32) -> usize {
+        self.entries.partition_point(|entry| entry.position <= position)
+    }
+}

@@ -1,0 +1,79 @@
+//! A session store in Postgres 14 or later, which any number of processes on any machines may share.
+//!
+//! ```no_run
+//! use callspec_core::Runner;
+//! use callspec_store_postgres::PostgresStore;
+//!
+//! # async fn run() -> callspec_core::Result<()> {
+//! let store = PostgresStore::connect("postgres://app@db.example.com/app").await?;
+//! let runner = Runner::storeless_flow(|message| async { Ok(message) }).store(store);
+//! # Ok(())
+//! # }
+//! ```
+
+mod migrate;
+mod store;
+
+use callspec_core::error::StoreError;
+use callspec_core::{Error, Result};
+pub use sqlx::PgPool;
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::{ConnectOptions, Connection};
+
+/// Sessions in Postgres. Clones share the pool.
+///
+/// Its tables and functions all start with `callspec_`, so the database may be the application's own. Each
+/// operation is one short transaction with no named statement or session state, so it works behind PgBouncer in
+/// transaction mode.
+#[derive(Clone)]
+pub struct PostgresStore {
+    pool: PgPool,
+}
+
+impl PostgresStore {
+    /// Connects to the database at `url` with a pool of 10, creating the tables if need be.
+    ///
+    /// # Errors
+    /// If the server cannot be reached or refuses, or its tables are those of a newer callspec.
+    pub async fn connect(url: &str) -> Result<Self> {
+        // Neither the URL nor the parser's message is quoted: either may hold the password.
+        let url = Some(url.trim()).filter(|url| url.starts_with("postgres://") || url.starts_with("postgresql://"));
+        let options: PgConnectOptions = url.and_then(|url| url.parse().ok()).ok_or_else(|| {
+            Error::Config("the database URL must look like postgres://user:password@host:port/database".into())
+        })?;
+        // PgBouncer refuses this start-up parameter.
+        let options = options.extra_float_digits(None);
+        // A pool would retry a dead server until its timeout, and then report only that.
+        options.connect().await.map_err(failure)?.close().await.map_err(failure)?;
+        Self::from_pool(PgPoolOptions::new().connect_lazy_with(options)).await
+    }
+
+    /// Uses the application's own pool, creating the tables if need be.
+    ///
+    /// # Errors
+    /// If the server cannot be reached or refuses, or its tables are those of a newer callspec.
+    pub async fn from_pool(pool: PgPool) -> Result<Self> {
+        migrate::migrate(&pool).await.map_err(failure)??;
+        Ok(Self { pool })
+    }
+}
+
+fn failure(error: sqlx::Error) -> Error {
+    /// Connection trouble, a rolled-back transaction, a shutdown, too many connections, a standby or a timeout.
+    const PASSING: [&str; 7] = ["08", "40", "57", "53300", "55P03", "25006", "25P03"];
+    let is_permanent = match &error {
+        sqlx::Error::Database(error) => {
+            !PASSING.iter().any(|class| error.code().is_some_and(|code| code.starts_with(class)))
+        }
+        sqlx::Error::PoolClosed | sqlx::Error::Configuration(_) | sqlx::Error::Encode(_) => true,
+        _ => false,
+    };
+    let message = format!("Postgres: {error}");
+    if is_permanent { StoreError::permanent(message) } else { StoreError::transient(message) }
+}
+
+impl std::fmt::Debug for PostgresStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("PostgresStore").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,134 @@
+//! The thread that owns the connection, and runs whatever has queued up as one transaction.
+
+use std::any::Any;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::thread::JoinHandle;
+
+use callspec_core::error::StoreError;
+use callspec_core::{BoxFuture, Error, Result};
+use sqlx::{Connection, SqliteConnection, query, raw_sql};
+use tokio::sync::oneshot;
+
+use crate::open::{failure, open};
+
+const MAX_BATCH: usize = 256;
+
+/// What an operation needs of its transaction.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Access {
+    Read,
+    /// A write that needs no fsync: a power cut ends the holder of a lease as well.
+    Lease,
+    Durable,
+}
+
+/// The database's failure, which dooms the transaction, around the operation's own result. An operation that refuses
+/// must do so before it changes anything.
+pub(crate) type Outcome<T> = sqlx::Result<Result<T>>;
+
+type Value = Box<dyn Any + Send>;
+type Operation = Box<dyn FnOnce(&mut SqliteConnection) -> BoxFuture<'_, Outcome<Value>> + Send>;
+type Job = (Access, Operation, oneshot::Sender<Result<Value>>);
+
+/// A thread and not a task, so that it serves any runtime and outlives each.
+#[derive(Debug)]
+pub(crate) struct Worker {
+    jobs: Option<mpsc::Sender<Job>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Worker {
+    pub(crate) async fn start(path: PathBuf) -> Result<Self> {
+        let ((jobs, queue), (report, opened)) = (mpsc::channel(), oneshot::channel());
+        let work = async move {
+            match open(&path).await {
+                Ok(db) if report.is_closed() => drop(db),
+                Ok(db) => {
+                    let _ = report.send(Ok(()));
+                    serve(db, &path, queue).await;
+                }
+                Err(error) => _ = report.send(Err(error)),
+            }
+        };
+        let thread = std::thread::Builder::new().name("callspec-sqlite".into());
+        let thread = thread.spawn(|| futures_executor::block_on(work)).map_err(StoreError::permanent)?;
+        opened.await.map_err(|_| gone())??;
+        Ok(Self { jobs: Some(jobs), thread: Some(thread) })
+    }
+
+    pub(crate) fn run<T: Send + 'static>(
+        &self,
+        access: Access,
+        operation: impl FnOnce(&mut SqliteConnection) -> BoxFuture<'_, Outcome<T>> + Send + 'static,
+    ) -> BoxFuture<'_, Result<T>> {
+        let erased: Operation = Box::new(|db| {
+            let running = operation(db);
+            Box::pin(async { Ok(running.await?.map(|value| Box::new(value) as Value)) })
+        });
+        Box::pin(async move {
+            let (reply, result) = oneshot::channel();
+            self.jobs.as_ref().and_then(|jobs| jobs.send((access, erased, reply)).ok()).ok_or_else(gone)?;
+            result.await.map_err(|_| gone())??.downcast().map(|value| *value).map_err(|_| gone())
+        })
+    }
+}
+
+impl Drop for Worker {
+    /// Waits for the file to be closed, which folds the write-ahead log into it.
+    fn drop(&mut self) {
+        self.jobs = None;
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+fn gone() -> Error {
+    StoreError::transient("the SQLite thread has stopped")
+}
+
+async fn serve(mut db: SqliteConnection, path: &Path, queue: mpsc::Receiver<Job>) {
+    let mut is_durable = None;
+    while let Ok(first) = queue.recv() {
+        let (mut access, mut operations, mut replies) = (Access::Read, Vec::new(), Vec::new());
+        for (needs, operation, reply) in [first].into_iter().chain(queue.try_iter()).take(MAX_BATCH) {
+            access = access.max(needs);
+            operations.push(operation);
+            replies.push(reply);
+        }
+        match transact(&mut db, access, &mut is_durable, operations).await {
+            Ok(results) => replies.into_iter().zip(results).for_each(|(reply, result)| _ = reply.send(result)),
+            Err(error) => {
+                // After some errors SQLite has rolled back already.
+                let _ = raw_sql("ROLLBACK").execute(&mut db).await;
+                replies.into_iter().for_each(|reply| _ = reply.send(Err(failure(path, &error))));
+            }
+        }
+    }
+    let _ = db.close().await;
+}
+
+async fn transact(
+    db: &mut SqliteConnection,
+    access: Access,
+    is_durable: &mut Option<bool>,
+    operations: Vec<Operation>,
+) -> sqlx::Result<Vec<Result<Value>>> {
+    let (writes, durable) = (access != Access::Read, access == Access::Durable);
+    if writes {
+        if *is_durable != Some(durable) {
+            raw_sql(if durable { "PRAGMA synchronous = FULL" } else { "PRAGMA synchronous = NORMAL" })
+                .execute(&mut *db)
+                .await?;
+            *is_durable = Some(durable);
+        }
+        query("BEGIN IMMEDIATE").execute(&mut *db).await?;
+    }
+    let mut results = Vec::with_capacity(operations.len());
+    for operation in operations {
+        results.push(operation(db).await?);
+    }
+    if writes {
+        query("COMMIT").execute(db).await?;
+    }
+    Ok(results)
+}

@@ -1,0 +1,121 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use callspec_core::tool::{Tool, ToolDefinition, ToolError, ToolOutput};
+use callspec_core::{BoxFuture, Schema, Scope, ToolCall};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+
+use crate::IntoToolOutput;
+
+type Running = BoxFuture<'static, Result<ToolOutput, ToolError>>;
+type Start = dyn Fn(&Schema, &str) -> Result<Running, serde_json::Error> + Send + Sync;
+
+/// A tool made of a function that takes its arguments as one value. `#[tool]` makes these too.
+///
+/// ```
+/// use callspec_tools::{FunctionTool, data};
+///
+/// #[data(crate = callspec_tools)]
+/// struct Search {
+///     /// What to look for.
+///     query: String,
+/// }
+///
+/// let pages = vec!["Returns", "Shipping"];
+/// let search = FunctionTool::blocking("search", "Search the help pages.", move |Search { query }| {
+///     Ok(pages.iter().filter(|page| page.contains(&query)).count())
+/// });
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct FunctionTool {
+    definition: ToolDefinition,
+    start: Arc<Start>,
+}
+
+impl FunctionTool {
+    /// A tool that runs an async function. [`Scope::current`] works inside it.
+    pub fn new<A, F, O, M>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        function: impl Fn(A) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema,
+        F: Future<Output = Result<O, ToolError>> + Send + 'static,
+        O: IntoToolOutput<M>,
+    {
+        let start = move |schema: &Schema, arguments: &str| {
+            let running = function(schema.parse(arguments)?);
+            Ok(Box::pin(async { running.await?.into_tool_output() }) as Running)
+        };
+        Self { definition: ToolDefinition::new(name, description, Schema::of::<A>()), start: Arc::new(start) }
+    }
+
+    /// A tool that runs a function on a blocking thread, in the same scope. Once started it cannot be cancelled.
+    pub fn blocking<A, O, M>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        function: impl Fn(A) -> Result<O, ToolError> + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema + Send + 'static,
+        O: IntoToolOutput<M>,
+    {
+        let function = Arc::new(function);
+        Self::new(name, description, move |arguments| {
+            let (function, scope, span) = (function.clone(), Scope::current(), tracing::Span::current());
+            let run = move || span.in_scope(|| scope.run_sync(|| function(arguments)?.into_tool_output()));
+            async { tokio::task::spawn_blocking(run).await? }
+        })
+    }
+
+    /// Renames the tool.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.definition.name = name.into();
+        self
+    }
+
+    /// Replaces its description.
+    pub fn description(mut self, description: impl Into<String>) -> Self {
+        self.definition.description = description.into();
+        self
+    }
+
+    /// Fails the call if the tool runs longer than this. There is no limit by default.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.definition.timeout = Some(limit);
+        self
+    }
+
+    /// Makes the other tools of a reply wait while this one runs.
+    pub fn run_alone(mut self) -> Self {
+        self.definition.run_alone = true;
+        self
+    }
+
+    /// Cuts longer results, telling the model so. The default is 256 KiB.
+    pub fn max_result_bytes(mut self, limit: usize) -> Self {
+        self.definition.max_result_bytes = limit;
+        self
+    }
+}
+
+impl Tool for FunctionTool {
+    fn definition(&self) -> ToolDefinition {
+        self.definition.clone()
+    }
+
+    fn run<'a>(&'a self, call: &'a ToolCall, _: &'a Scope) -> BoxFuture<'a, Result<ToolOutput, ToolError>> {
+        (self.start)(&self.definition.parameters, &call.arguments)
+            .unwrap_or_else(|mistake| Box::pin(std::future::ready(Err(ToolError::bad_arguments(mistake)))))
+    }
+}
+
+impl fmt::Debug for FunctionTool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("FunctionTool").field(&self.definition.name).finish()
+    }
+}

@@ -1,0 +1,124 @@
+//! A framework for multi-agent LLM applications.
+//!
+//! A [`Call`] is a value that runs only when awaited. A [`phase`] keeps scratch work out of the conversation. A
+//! [`Runner`] makes each turn one transaction on its store.
+//!
+//! ```
+//! use callspec::prelude::*;
+//! # use callspec::testkit::{ScriptedEngine, Step};
+//! # let engine = ScriptedEngine::new([Step::text("Thursday, says the depot."), Step::text("On Thursday.")]);
+//! # let agent = |name| agent(name).engine(engine.clone());
+//!
+//! let researcher = agent("Researcher").instructions("Find the facts.").model("gpt-5.2").build()?;
+//! let writer = agent("Writer").instructions("Answer kindly.").model("claude-sonnet-4-5").build()?;
+//!
+//! let runner = Runner::flow(move |message| {
+//!     let (researcher, writer) = (researcher.clone(), writer.clone());
+//!     async move {
+//!         let notes = phase("Research", researcher.call(message)).await?;
+//!         phase("Answer", writer.call(notes).stream()).persist().await
+//!     }
+//! });
+//! assert_eq!(runner.run("user-123", "When will it arrive?").blocking()?.output, "On Thursday.");
+//! # Ok::<(), Error>(())
+//! ```
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `openai`, `anthropic`, `gemini` (default) | the engines; `openai` also covers the compatible servers |
+//! | `sqlite`, `postgres` | the stores |
+//! | `testkit` | a scripted engine, a mock provider and the store conformance suite |
+
+#[cfg(any(feature = "openai", feature = "anthropic", feature = "gemini"))]
+mod resolve;
+
+pub use callspec_core::*;
+pub use callspec_handoffs::{Handoff, HandoffExt};
+#[cfg(any(feature = "openai", feature = "anthropic", feature = "gemini"))]
+pub use callspec_http as http;
+#[cfg(feature = "testkit")]
+pub use callspec_testkit as testkit;
+#[doc(hidden)]
+pub use callspec_tools::__private;
+pub use callspec_tools::{data, tool};
+pub use serde_json::{Value, json};
+pub use tokio::{join, try_join};
+
+/// The engines, the contract that they keep, and wrappers over it.
+pub mod engine {
+    pub use callspec_core::engine::*;
+    #[cfg(feature = "anthropic")]
+    pub use callspec_engine_anthropic::AnthropicEngine;
+    #[cfg(feature = "gemini")]
+    pub use callspec_engine_gemini::GeminiEngine;
+    #[cfg(feature = "openai")]
+    pub use callspec_engine_openai::{ChatEngine, Quirks, ResponsesEngine};
+}
+
+/// The stores, and the contract that they keep.
+pub mod store {
+    pub use callspec_core::store::*;
+    pub use callspec_store_memory::MemoryStore;
+    #[cfg(feature = "postgres")]
+    pub use callspec_store_postgres::{PgPool, PostgresStore};
+    #[cfg(feature = "sqlite")]
+    pub use callspec_store_sqlite::SqliteStore;
+}
+
+/// Tools from functions and agents, and the contract that they keep.
+pub mod tool {
+    pub use callspec_core::tool::*;
+    pub use callspec_tools::{AsTool, FunctionTool, IntoToolOutput};
+}
+
+/// What most programs need.
+pub mod prelude {
+    pub use callspec_tools::{data, tool};
+
+    #[cfg(feature = "postgres")]
+    pub use crate::store::PostgresStore;
+    #[cfg(feature = "sqlite")]
+    pub use crate::store::SqliteStore;
+    pub use crate::store::{MemoryStore, SessionStore, SessionStoreExt};
+    pub use crate::tool::{AfterTools, AsTool, FunctionTool, ToolError, ToolOutput};
+    pub use crate::{
+        Agent, Budget, Effort, Error, Event, EventKind, Guardrail, Handoff, HandoffExt, History, Hook, Item, Media,
+        ModelSettings, NewRunner, Outcome, Reply, Result, RunConfig, Runner, Scope, ToolChoice, Verdict, agent, json,
+        phase, try_join,
+    };
+}
+
+/// Starts an agent. Unless it is given an engine, `build()` finds one by its provider, base URL or model name, in
+/// that order, and a key in the environment. The default model is `gemini-2.5-flash`.
+pub fn agent(name: impl AsRef<str>) -> AgentBuilder {
+    #[cfg(any(feature = "openai", feature = "anthropic", feature = "gemini"))]
+    let resolve = resolve::resolve;
+    #[cfg(not(any(feature = "openai", feature = "anthropic", feature = "gemini")))]
+    let resolve = |_: &_| Err(Error::Config("enable callspec's `openai`, `anthropic` or `gemini` feature".into()));
+    AgentBuilder::new(name).resolver(std::sync::Arc::new(resolve))
+}
+
+/// Makes a [`Runner`] that keeps its sessions in memory until it is given another [`store`](Runner::store).
+pub trait NewRunner<T> {
+    /// A runner for a flow, which is given each message.
+    fn flow<F>(flow: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    where
+        F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'static>;
+
+    /// A runner that starts each session with `agent`. Whoever holds the conversation at the end of a turn answers
+    /// the next.
+    fn agent(agent: &Agent<T>) -> Self;
+}
+
+impl<T> NewRunner<T> for Runner<T> {
+    fn flow<F>(flow: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    where
+        F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'static>,
+    {
+        Runner::storeless_flow(flow).store(store::MemoryStore::new())
+    }
+
+    fn agent(agent: &Agent<T>) -> Self {
+        Runner::storeless_agent(agent).store(store::MemoryStore::new())
+    }
+}
