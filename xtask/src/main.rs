@@ -1,2 +1,66 @@
-//! x
-fn main() {}
+//! The project's own commands: `cargo xtask --help`.
+
+mod demo;
+mod test;
+
+use std::process::{Command, ExitCode};
+
+use anyhow::Result;
+use clap::Parser;
+use xtask::cargo;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run the demo flow on the provider whose key is set, or else on a small local model
+    Demo {
+        /// What to say
+        message: Option<String>,
+    },
+    /// Run every check and test, with the servers that they need
+    Test {
+        /// With any, run only `cargo test` with these arguments
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Play recorded provider traffic through the engines
+    Replay(Forwarded),
+    /// Kill and suspend processes that share a store, then audit it
+    Crash(Forwarded),
+    /// Compare the cost of a turn in a short and in a very long session
+    TurnCost(Forwarded),
+}
+
+#[derive(clap::Args)]
+#[command(disable_help_flag = true)]
+struct Forwarded {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<String>,
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Demo { message } => demo::run(message),
+        Task::Test { arguments } => test::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Task::Replay(forwarded) => status(harness("dev", "replay").args(forwarded.arguments)),
+        Task::Crash(forwarded) => status(harness("dev", "crash").args(forwarded.arguments)),
+        Task::TurnCost(forwarded) => status(harness("release", "turn-cost").args(forwarded.arguments)),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+/// The commands that need callspec itself are a package of their own, so that xtask builds in seconds.
+fn harness(profile: &str, command: &str) -> Command {
+    let mut harness = cargo(&format!("run --quiet --profile {profile} --package harness -- {command}"));
+    // Paths among the arguments are the user's.
+    harness.current_dir(".");
+    harness
+}
+
+/// Runs a program that reports its own errors.
+fn status(command: &mut Command) -> Result<ExitCode> {
+    Ok(if command.status()?.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

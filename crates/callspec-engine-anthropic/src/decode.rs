@@ -125,8 +125,9 @@ impl Decoder for Reply {
         let finish = match self.stop_reason.as_deref() {
             _ if !self.is_complete => return Err(broken_off()),
             Some("schema_enforcement_failed") => {
-                let why = "the reply did not fit its schema (schema_enforcement_failed)";
-                return Err(ProviderError::new(ProviderErrorKind::ModelMistake, why).into());
+                let mut error = ProviderError::new(ProviderErrorKind::ModelMistake, "the reply did not fit its schema");
+                error.code = self.stop_reason;
+                return Err(error.into());
             }
             Some("max_tokens" | "model_context_window_exceeded" | "pause_turn") => Finish::Truncated,
             Some("refusal") => Finish::Refused,

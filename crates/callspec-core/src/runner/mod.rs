@@ -132,6 +132,14 @@ impl<T> Runner<T> {
         Turn::new(self, session.as_ref().into(), message.into())
     }
 
+    /// Waits until turns that were dropped have released their sessions or finished their commits. A program that
+    /// exits without this may leave a session locked until its lease expires.
+    pub async fn flush(&self) {
+        if let Some(sessions) = &self.shared.sessions {
+            sessions.seats.vacated().await;
+        }
+    }
+
     /// The store, to list, delete, prune or export sessions.
     pub fn session_store(&self) -> Option<&Arc<dyn SessionStore>> {
         self.shared.sessions.as_ref().map(|sessions| &sessions.store)

@@ -42,6 +42,14 @@ impl Seats {
         drop(seats);
         admitted.then(|| (seat.clone(), Presence(seat))).ok_or(Error::SessionBusy)
     }
+
+    /// Waits for what is left of the turns that nobody waits for.
+    pub(super) async fn vacated(&self) {
+        let seats: Vec<_> = lock(&self.0).values().filter_map(Weak::upgrade).collect();
+        for seat in seats.into_iter().filter(|seat| seat.present.load(SeqCst) == 0) {
+            drop(seat.take().await);
+        }
+    }
 }
 
 impl Seat {

@@ -38,7 +38,7 @@ pub(super) struct Sessions {
     pub(super) store: Arc<dyn SessionStore>,
     pub(super) options: SessionOptions,
     pub(super) keepers: Keepers,
-    seats: Arc<Seats>,
+    pub(super) seats: Arc<Seats>,
     cache: Mutex<Cache>,
 }
 

@@ -118,7 +118,9 @@ impl Decoder for Reply {
             None if !self.has_choice => return Err(malformed("it has no choices")),
             Some(reason @ ("error" | "insufficient_system_resource" | "abort")) => {
                 let message = format!("the model stopped with the finish reason {reason:?}");
-                return Err(ProviderError::new(ProviderErrorKind::Unavailable, message).into());
+                let mut error = ProviderError::new(ProviderErrorKind::Unavailable, message);
+                error.code = self.finish_reason;
+                return Err(error.into());
             }
             Some(reason) if reason.starts_with("content_filter") || reason == "refusal" => Finish::Refused,
             _ if !self.refusal.is_empty() => Finish::Refused,

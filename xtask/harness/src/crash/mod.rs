@@ -1,0 +1,99 @@
+//! Worker processes contend for a few sessions while they are killed and suspended at random.
+
+mod audit;
+mod worker;
+
+use std::fs::File;
+use std::path::Path;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+pub(crate) use worker::work;
+
+use crate::Tally;
+use crate::database::{Database, Kind};
+
+const WORKERS: usize = 4;
+const SESSIONS: [&str; 3] = ["a", "b", "c"];
+const LEASE_TTL: Duration = Duration::from_millis(120);
+const KILLS_PER_RESTART: usize = 40;
+
+/// Kill and suspend processes that share a store, then audit it
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    #[arg(long, value_enum, default_value = "sqlite")]
+    store: Kind,
+    /// How many workers get SIGKILL
+    #[arg(long, default_value_t = 100)]
+    kills: usize,
+    /// Fixes the schedule of signals
+    #[arg(long)]
+    seed: Option<u64>,
+}
+
+struct Worker {
+    process: Child,
+    resume_at: Option<Instant>,
+}
+
+pub(crate) async fn run(options: Options) -> Result<Tally> {
+    let seed = options.seed.unwrap_or_else(|| fastrand::u64(..));
+    let (mut database, mut random) = (Database::create(options.store)?, fastrand::Rng::with_seed(seed));
+    let (location, reports) = (database.location(), tempfile::NamedTempFile::new()?);
+    let start = || Worker::start(&location, reports.path());
+    let mut workers = Vec::from_iter((0..WORKERS).map(|_| start())).into_iter().collect::<Result<Vec<_>>>()?;
+
+    let (mut kills, mut suspensions, mut restarts) = (0, 0, 0);
+    while kills < options.kills {
+        std::thread::sleep(Duration::from_millis(random.u64(5..90)));
+        for worker in &mut workers {
+            ensure!(worker.process.try_wait()?.is_none(), "a worker exited by itself");
+            if worker.resume_at.take_if(|at| *at <= Instant::now()).is_some() {
+                worker.signal(Signal::CONT)?;
+            }
+        }
+        let worker = &mut workers[random.usize(..WORKERS)];
+        // Suspended workers are left to wake up, often to a lease that has been taken from them.
+        if worker.resume_at.is_some() {
+            continue;
+        }
+        if random.u32(..4) == 0 {
+            worker.signal(Signal::STOP)?;
+            worker.resume_at = Some(Instant::now() + LEASE_TTL.mul_f64(3.0 * random.f64()));
+            suspensions += 1;
+            continue;
+        }
+        *worker = start()?;
+        kills += 1;
+        if let (Database::Postgres(postgres), true) =
+            (&mut database, kills % KILLS_PER_RESTART == KILLS_PER_RESTART / 2)
+        {
+            postgres.crash_and_restart()?;
+            restarts += 1;
+        }
+    }
+    drop(workers);
+    println!("{:?}, seed {seed}: {kills} kills, {suspensions} suspensions, {restarts} server restarts", options.store);
+    audit::audit(&location, &std::fs::read_to_string(reports)?, kills).await
+}
+
+impl Worker {
+    fn start(database: &str, reports: &Path) -> Result<Self> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["crash-worker", database]).stdout(File::options().append(true).open(reports)?);
+        Ok(Self { process: command.spawn()?, resume_at: None })
+    }
+
+    fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.process), signal)?)
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}

@@ -1,0 +1,44 @@
+use std::process::ExitCode;
+
+use anyhow::Result;
+use xtask::{cargo, model, root};
+
+/// Each key variable, with a small model of its provider.
+const PROVIDERS: [(&str, &str); 9] = [
+    ("OPENAI_API_KEY", "gpt-5-mini"),
+    ("ANTHROPIC_API_KEY", "claude-haiku-4-5"),
+    ("GOOGLE_API_KEY", "gemini-2.5-flash"),
+    ("GEMINI_API_KEY", "gemini-2.5-flash"),
+    ("GROQ_API_KEY", "groq/openai/gpt-oss-20b"),
+    ("DEEPSEEK_API_KEY", "deepseek-v4-flash"),
+    ("XAI_API_KEY", "grok-4"),
+    ("MISTRAL_API_KEY", "mistral-small-latest"),
+    ("OPENROUTER_API_KEY", "openrouter/openai/gpt-5-mini"),
+];
+
+pub(crate) fn run(message: Option<String>) -> Result<ExitCode> {
+    let has_key = |variable| std::env::var(variable).is_ok_and(|key| !key.trim().is_empty());
+    let mut demo = cargo("run --quiet --package callspec-examples --example demo --");
+    let mut _server = None;
+    match PROVIDERS.iter().find(|(variable, _)| has_key(variable)).ok_or_else(model::start) {
+        Ok((variable, model)) => {
+            println!("Using {model}, since {variable} is set.");
+            demo.args(["--model", model]);
+        }
+        Err(Ok(server)) => {
+            println!("No provider key is set, so this runs on SmolLM2-360M, a very small local model.");
+            demo.args(["--model", "llama.cpp/local"]).env("LLAMA_CPP_BASE_URL", &server.url);
+            _server = Some(server);
+        }
+        Err(Err(why)) => {
+            println!(
+                "This runs on a script, not a model. For a real one set OPENAI_API_KEY, ANTHROPIC_API_KEY or \
+                 GEMINI_API_KEY, or fix this: {why:#}"
+            );
+            demo.arg("--scripted");
+        }
+    }
+    eprintln!("Building the demo; the first time takes a few minutes…");
+    demo.arg("--db").arg(root().join("demo.db"));
+    crate::status(demo.arg("--").args(message))
+}

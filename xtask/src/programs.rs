@@ -1,0 +1,80 @@
+//! Programs from the machine, or else from Debian or conda-forge.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::{cache, output};
+
+/// A program, and the packages that have it.
+#[derive(Debug, Clone, Copy)]
+pub struct Program {
+    name: &'static str,
+    debian: Option<&'static str>,
+    conda: &'static str,
+}
+
+/// Postgres's `initdb`, beside which its other programs are.
+pub const INITDB: Program = Program { name: "initdb", debian: Some("postgresql"), conda: "postgresql" };
+/// PgBouncer.
+pub const PGBOUNCER: Program = Program { name: "pgbouncer", debian: Some("pgbouncer"), conda: "pgbouncer" };
+/// Redis.
+pub const REDIS: Program = Program { name: "redis-server", debian: Some("redis-server"), conda: "redis-server" };
+/// llama.cpp's server.
+pub const LLAMA: Program = Program { name: "llama-server", debian: None, conda: "llama.cpp" };
+/// cargo-deny.
+pub const DENY: Program = Program { name: "cargo-deny", debian: None, conda: "cargo-deny" };
+/// npm.
+pub const NPM: Program = Program { name: "npm", debian: Some("npm"), conda: "nodejs" };
+/// curl.
+pub const CURL: Program = Program { name: "curl", debian: Some("curl"), conda: "curl" };
+
+/// Whether this process runs as root.
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// The program of this name on `PATH`, or where Debian keeps servers.
+pub fn find(name: &str) -> Option<PathBuf> {
+    let postgres = std::fs::read_dir("/usr/lib/postgresql")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|version| version.path().join("bin"));
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = postgres.chain(std::env::split_paths(&path)).chain(["/usr/sbin".into()]);
+    folders.map(|folder| folder.join(name)).find(|path| path.is_file())
+}
+
+impl Program {
+    /// Its path, after installing it if need be.
+    pub fn ensure(self) -> Result<PathBuf> {
+        let Self { name, debian, conda } = self;
+        let prefix = cache()?.join(conda);
+        let cached = prefix.join("bin").join(name);
+        if let Some(found) = find(name).or_else(|| cached.is_file().then(|| cached.clone())) {
+            return Ok(found);
+        }
+        if let (Some(package), Some(apt), true) = (debian, find("apt-get"), is_root()) {
+            eprintln!("Installing {package} with apt-get…");
+            output(Command::new(&apt).arg("update"))?;
+            output(
+                Command::new(apt)
+                    .args(["install", "-y", "--no-install-recommends", package])
+                    .env("DEBIAN_FRONTEND", "noninteractive"),
+            )?;
+            return find(name).with_context(|| format!("the package {package} has no {name}"));
+        }
+        let installer = ["micromamba", "mamba", "conda"].into_iter().find_map(find);
+        let installer =
+            installer.with_context(|| format!("{name} is not installed, nor micromamba, mamba or conda to get it"))?;
+        eprintln!("Installing {conda} from conda-forge into {}…", prefix.display());
+        output(
+            Command::new(installer)
+                .args(["create", "-q", "-y", "--override-channels", "-c", "conda-forge", conda, "-p"])
+                .arg(prefix),
+        )?;
+        Ok(cached)
+    }
+}

@@ -1,0 +1,152 @@
+//! Throwaway servers on loopback ports. Each stops when it is dropped.
+
+use std::fs::{self, File};
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::output;
+use crate::programs::{INITDB, PGBOUNCER, REDIS, is_root};
+
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+const NOBODY: u32 = 65534;
+
+/// A running server.
+#[derive(Debug)]
+pub struct Service {
+    /// Where to reach it.
+    pub url: String,
+    command: Command,
+    child: Child,
+    stop: Signal,
+    folder: TempDir,
+}
+
+impl Service {
+    /// Starts `command`, with its output in `folder`. `stop` is the signal that ends it and its children.
+    pub fn start(mut command: Command, folder: TempDir, url: String, stop: Signal) -> Result<Self> {
+        let log = File::create(folder.path().join("log"))?;
+        let child = command.current_dir(&folder).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn();
+        let child = child.with_context(|| format!("cannot start {}", command.get_program().display()))?;
+        Ok(Self { url, command, child, stop, folder })
+    }
+
+    /// Waits until `is_ready`, and fails with the server's log if it exits or takes too long.
+    pub fn wait_until(&mut self, is_ready: impl Fn() -> bool) -> Result<()> {
+        let started = Instant::now();
+        while !is_ready() {
+            if self.child.try_wait()?.is_some() || started.elapsed() > START_TIMEOUT {
+                let log = fs::read_to_string(self.folder.path().join("log")).unwrap_or_default();
+                let tail = &log[log.floor_char_boundary(log.len().saturating_sub(2000))..];
+                bail!("{} did not start:\n{tail}", self.command.get_program().display());
+            }
+            std::thread::sleep(Duration::from_millis(25));
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self) {
+        if let Ok(None) = self.child.try_wait() {
+            let _ = kill_process(Pid::from_child(&self.child), self.stop);
+            let _ = self.child.wait();
+        }
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// A port that nothing listens on just now.
+pub fn free_port() -> Result<u16> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
+}
+
+/// Whether something listens on this loopback port.
+pub fn listens(port: u16) -> bool {
+    TcpStream::connect(("127.0.0.1", port)).is_ok()
+}
+
+/// Postgres and PgBouncer refuse to run as root.
+fn unprivileged(program: &Path, folder: &TempDir) -> Result<Command> {
+    let mut command = Command::new(program);
+    if is_root() {
+        std::os::unix::fs::chown(folder, Some(NOBODY), Some(NOBODY))?;
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command.current_dir(folder);
+    Ok(command)
+}
+
+/// A Postgres server with default durability.
+#[derive(Debug)]
+pub struct Postgres {
+    /// The server.
+    pub service: Service,
+    programs: PathBuf,
+    port: u16,
+}
+
+impl Postgres {
+    /// Creates and starts one.
+    pub fn start() -> Result<Self> {
+        let (initdb, folder, port) = (INITDB.ensure()?.canonicalize()?, TempDir::new()?, free_port()?);
+        let programs = initdb.with_file_name("");
+        output(
+            unprivileged(&initdb, &folder)?
+                .args("-D data -U callspec -A trust -E UTF8 --no-locale --no-sync".split(' ')),
+        )?;
+        let mut command = unprivileged(&programs.join("postgres"), &folder)?;
+        command.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-N", "300", "-p", &port.to_string()]);
+        // SIGQUIT is a crash as far as the data goes: the next start recovers from the log.
+        let service =
+            Service::start(command, folder, format!("postgres://callspec@127.0.0.1:{port}/postgres"), Signal::QUIT)?;
+        let mut postgres = Self { service, programs, port };
+        postgres.wait().map(|()| postgres)
+    }
+
+    /// Stops the server without a checkpoint, and starts it again.
+    pub fn crash_and_restart(&mut self) -> Result<()> {
+        self.service.stop();
+        self.service.child = self.service.command.spawn()?;
+        self.wait()
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        let (probe, url) = (self.programs.join("pg_isready"), self.service.url.clone());
+        self.service.wait_until(|| output(Command::new(&probe).args(["-d", &url])).is_ok())
+    }
+
+    /// Starts PgBouncer in front of it, in transaction mode with few server connections.
+    pub fn pooler(&self) -> Result<Service> {
+        let (folder, port) = (TempDir::new()?, free_port()?);
+        let config = format!(
+            "[databases]\n* = host=127.0.0.1 port={} user=callspec\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
+             listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\ndefault_pool_size = 4\n\
+             server_round_robin = 1\n",
+            self.port
+        );
+        fs::write(folder.path().join("pgbouncer.ini"), config)?;
+        let mut command = unprivileged(&PGBOUNCER.ensure()?, &folder)?;
+        command.arg("pgbouncer.ini");
+        let mut service =
+            Service::start(command, folder, format!("postgres://callspec@127.0.0.1:{port}/postgres"), Signal::KILL)?;
+        service.wait_until(|| listens(port)).map(|()| service)
+    }
+}
+
+/// Starts a Redis server.
+pub fn redis() -> Result<Service> {
+    let (mut command, port) = (Command::new(REDIS.ensure()?), free_port()?);
+    command.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
+    let mut service = Service::start(command, TempDir::new()?, format!("redis://127.0.0.1:{port}"), Signal::KILL)?;
+    service.wait_until(|| listens(port)).map(|()| service)
+}

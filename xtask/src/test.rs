@@ -1,0 +1,83 @@
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use xtask::programs::{DENY, NPM};
+use xtask::services::{Postgres, redis};
+use xtask::{cache, cargo, model, output, root};
+
+const MCP_SERVER: (&str, &str) = ("@modelcontextprotocol/server-everything", "2026.8.31");
+
+pub(crate) fn run(arguments: &[String]) -> Result<()> {
+    if !arguments.is_empty() {
+        return with_services(cargo("test").args(arguments));
+    }
+    step(&mut cargo("fmt --all --check"))?;
+    step(&mut cargo("clippy --locked --workspace --all-targets --all-features -- --deny warnings"))?;
+    step(cargo("doc --locked --workspace --all-features --no-deps").env("RUSTDOCFLAGS", "--deny warnings"))?;
+    step(Command::new(DENY.ensure()?).current_dir(root()).args([
+        "--log-level",
+        "error",
+        "check",
+        "bans",
+        "licenses",
+        "sources",
+    ]))?;
+    check_small_build()?;
+    with_services(&mut cargo("test --locked --workspace --all-features --no-fail-fast"))?;
+    for store in ["sqlite", "postgres"] {
+        step(crate::harness("dev", "crash").args(["--store", store, "--kills", "60", "--seed", "1"]))?;
+    }
+    eprintln!("\nAll checks and tests passed.");
+    Ok(())
+}
+
+fn step(command: &mut Command) -> Result<()> {
+    eprintln!("\n== {}", Vec::from_iter(command.get_args().map(|argument| argument.to_string_lossy())).join(" "));
+    xtask::run(command)
+}
+
+/// One engine and the memory store must stay a small build, and one with no engine must build too.
+fn check_small_build() -> Result<()> {
+    const MAX_CRATES: usize = 100;
+    for features in ["", "openai"] {
+        step(
+            cargo("clippy --package callspec --no-default-features --features")
+                .args([features, "--", "--deny", "warnings"]),
+        )?;
+    }
+    let mut tree =
+        cargo("tree --package callspec --no-default-features --features openai --edges normal --prefix none");
+    let tree = output(tree.args(["--format", "{p} {f}"]))?;
+    let crates =
+        std::collections::BTreeSet::from_iter(tree.lines().map(|line| Vec::from_iter(line.split(' ').take(2))));
+    let heavy =
+        tree.lines().find(|line| line.starts_with("sqlx") || line.starts_with("hyper") && line.contains("server"));
+    ensure!(heavy.is_none(), "one engine alone pulls in {}", heavy.unwrap_or_default());
+    ensure!(crates.len() <= MAX_CRATES, "one engine alone needs {} crates; the limit is {MAX_CRATES}", crates.len());
+    eprintln!("One engine and the memory store: {} crates.", crates.len());
+    Ok(())
+}
+
+fn with_services(test: &mut Command) -> Result<()> {
+    let (postgres, redis, model) = (Postgres::start()?, redis()?, model::start()?);
+    let pooler = postgres.pooler()?;
+    test.env("DATABASE_URL", std::env::var("DATABASE_URL").as_ref().unwrap_or(&postgres.service.url));
+    test.env("CALLSPEC_TEST_PGBOUNCER", &pooler.url).env("CALLSPEC_TEST_REDIS", &redis.url);
+    step(test.env("CALLSPEC_TEST_MODEL", &model.url).env("CALLSPEC_TEST_MCP_SERVER", mcp_server()?))
+}
+
+/// The path of the protocol's reference server.
+fn mcp_server() -> Result<std::path::PathBuf> {
+    let (package, version) = MCP_SERVER;
+    let prefix = cache()?.join(format!("mcp-server-{version}"));
+    let server = prefix.join("node_modules/.bin/mcp-server-everything");
+    if !server.exists() {
+        eprintln!("Installing {package} with npm…");
+        output(
+            Command::new(NPM.ensure()?)
+                .args(["install", "--ignore-scripts", &format!("{package}@{version}"), "--prefix"])
+                .arg(prefix),
+        )?;
+    }
+    Ok(server)
+}
