@@ -4,7 +4,7 @@ use std::io::BufRead;
 use std::process::ExitCode;
 
 use callspec::prelude::*;
-use callspec_examples::terminal::{activity, print, until_interrupted};
+use callspec_examples::terminal::{print, print_activity, until_interrupted};
 use callspec_examples::{ModelOptions, open_store};
 use clap::Parser;
 use tokio::sync::mpsc;
@@ -74,7 +74,7 @@ async fn answer(runner: &Runner, options: &Options, message: &str) -> Result<()>
 fn show(event: &Event) {
     match &event.kind {
         EventKind::TextDelta { text, .. } => print(text),
-        _ => activity(event).into_iter().for_each(|line| eprintln!("{line}")),
+        _ => print_activity(event),
     }
 }
 

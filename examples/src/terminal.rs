@@ -36,3 +36,8 @@ pub fn activity(event: &Event) -> Option<String> {
     };
     Some(line.replace(char::is_control, " "))
 }
+
+/// An event handler that prints [`activity`] on stderr.
+pub fn print_activity(event: &Event) {
+    activity(event).into_iter().for_each(|line| eprintln!("{line}"));
+}

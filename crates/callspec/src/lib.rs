@@ -27,6 +27,7 @@
 //! |---|---|
 //! | `openai`, `anthropic`, `gemini` (default) | the engines; `openai` also covers the compatible servers |
 //! | `sqlite`, `postgres` | the stores |
+//! | `mcp` | the tools of MCP servers |
 //! | `testkit` | a scripted engine, a mock provider and the store conformance suite |
 
 #[cfg(any(feature = "openai", feature = "anthropic", feature = "gemini"))]
@@ -68,6 +69,8 @@ pub mod store {
 /// Tools from functions and agents, and the contract that they keep.
 pub mod tool {
     pub use callspec_core::tool::*;
+    #[cfg(feature = "mcp")]
+    pub use callspec_mcp::{McpServer, McpTool};
     pub use callspec_tools::{AsTool, FunctionTool, IntoToolOutput};
 }
 
@@ -80,6 +83,8 @@ pub mod prelude {
     #[cfg(feature = "sqlite")]
     pub use crate::store::SqliteStore;
     pub use crate::store::{MemoryStore, SessionStore, SessionStoreExt};
+    #[cfg(feature = "mcp")]
+    pub use crate::tool::McpServer;
     pub use crate::tool::{AfterTools, AsTool, FunctionTool, ToolError, ToolOutput};
     pub use crate::{
         Agent, Budget, Effort, Error, Event, EventKind, Guardrail, Handoff, HandoffExt, History, Hook, Item, Media,

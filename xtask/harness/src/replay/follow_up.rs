@@ -24,6 +24,7 @@ pub(super) async fn check(stage: &Stage, exchange: &Exchange, next: &Exchange) -
     let (Ok(completion), 200) = (stage.play(exchange, None, Default::default()).await?.result, next.status) else {
         return Ok(());
     };
+    let call_ids = Vec::from_iter(completion.item.tool_calls().map(|call| plain(&call.id)));
     let results = completion.item.tool_calls().map(|call| Part::ToolResult(ToolResult::new(call, "done")));
     let mut results = Item::new(Role::Tool, results.collect());
     results.origin.clone_from(&completion.item.origin);
@@ -32,6 +33,8 @@ pub(super) async fn check(stage: &Stage, exchange: &Exchange, next: &Exchange) -
     let reply = plain(&format!("{}{}", exchange.body, exchange.expect["reasoning"].as_str().unwrap_or_default()));
     let earlier = carried(&exchange.request).len();
     let recorded = carried(&next.request).into_iter().skip(earlier).filter(|(_, value)| reply.contains(value));
+    // Some recorded clients paired calls by the item's id, which the server tolerates.
+    let recorded = recorded.filter(|(name, value)| *name != "call_id" || call_ids.contains(value));
     let mut sent = carried(&sent).into_iter();
     for wanted in recorded {
         ensure!(sent.any(|ours| ours == wanted), "the follow-up lacks or misplaces {} {:.60}", wanted.0, wanted.1);

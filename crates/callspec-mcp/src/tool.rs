@@ -1,0 +1,109 @@
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use callspec_core::tool::{Tool, ToolDefinition, ToolError, ToolOutput};
+use callspec_core::{BoxFuture, Media, MediaSource, Schema, Scope, ToolCall};
+use rmcp::ServiceError;
+use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock, EmbeddedResource, ErrorCode, ResourceContents};
+
+use crate::Connection;
+
+const MAX_NAME: usize = 64;
+/// What every provider takes. Anything else would fail the whole request.
+const CARRIED_MEDIA: [&str; 5] = ["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"];
+
+/// One tool of an [`McpServer`](crate::McpServer).
+#[derive(Clone)]
+pub struct McpTool {
+    definition: ToolDefinition,
+    remote_name: Cow<'static, str>,
+    connection: Arc<Connection>,
+}
+
+pub(crate) fn adopt(
+    listed: Vec<rmcp::model::Tool>,
+    connection: &Arc<Connection>,
+    prefix: &str,
+    timeout: Duration,
+) -> Vec<McpTool> {
+    let mut taken = HashSet::new();
+    let adopt = |tool: rmcp::model::Tool| {
+        let name = free_name(&format!("{prefix}{}", tool.name), &mut taken);
+        let parameters = Schema::from_json(Arc::unwrap_or_clone(tool.input_schema).into());
+        let mut definition = ToolDefinition::new(name, tool.description.unwrap_or_default(), parameters);
+        definition.timeout = Some(timeout);
+        McpTool { definition, remote_name: tool.name, connection: connection.clone() }
+    };
+    listed.into_iter().map(adopt).collect()
+}
+
+/// The nearest name that providers accept and that is not taken.
+fn free_name(wanted: &str, taken: &mut HashSet<String>) -> String {
+    let mut base = wanted.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+    if !base.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_') {
+        base.insert(0, '_');
+    }
+    let suffixes = std::iter::once(String::new()).chain((2..).map(|n: u64| format!("_{n}")));
+    let mut names = suffixes.map(|suffix| format!("{}{suffix}", &base[..base.len().min(MAX_NAME - suffix.len())]));
+    names.find(|name| taken.insert(name.clone())).unwrap_or_default()
+}
+
+impl Tool for McpTool {
+    fn definition(&self) -> ToolDefinition {
+        self.definition.clone()
+    }
+
+    fn run<'a>(&'a self, call: &'a ToolCall, _: &'a Scope) -> BoxFuture<'a, Result<ToolOutput, ToolError>> {
+        Box::pin(async move {
+            let arguments = serde_json::from_str(&call.arguments).map_err(ToolError::bad_arguments)?;
+            let request = CallToolRequestParams::new(self.remote_name.clone()).with_arguments(arguments);
+            match self.connection.call_tool(request).await {
+                Err(ServiceError::McpError(error)) if error.code == ErrorCode::INVALID_PARAMS => {
+                    Err(ToolError::bad_arguments(error.message))
+                }
+                result => output(result?),
+            }
+        })
+    }
+}
+
+fn output(result: CallToolResult) -> Result<ToolOutput, ToolError> {
+    let (mut texts, mut media) = (Vec::new(), Vec::new());
+    for block in result.content {
+        let (mime_type, data) = match block {
+            ContentBlock::Image(image) => (image.mime_type, image.data),
+            ContentBlock::Audio(audio) => (audio.mime_type, audio.data),
+            ContentBlock::Resource(EmbeddedResource {
+                resource: ResourceContents::BlobResourceContents { mime_type, blob, .. },
+                ..
+            }) => (mime_type.unwrap_or_default(), blob),
+            ContentBlock::Text(text) => {
+                texts.push(text.text);
+                continue;
+            }
+            other => {
+                texts.push(serde_json::to_string(&other)?);
+                continue;
+            }
+        };
+        match Media::new(&mime_type, MediaSource::Base64(data.into())) {
+            piece if CARRIED_MEDIA.contains(&piece.mime_type.as_str()) => media.push(piece),
+            _ => texts.push(format!("[Content of the type {mime_type:?} is left out.]")),
+        }
+    }
+    // A server should repeat its structured result as text, but need not.
+    texts.extend(result.structured_content.filter(|_| texts.is_empty()).map(|json| json.to_string()));
+    match result.is_error {
+        Some(true) => Err(ToolError::for_model(texts.join("\n"))),
+        _ => Ok(media.into_iter().fold(ToolOutput::text(texts.join("\n")), ToolOutput::with)),
+    }
+}
+
+impl fmt::Debug for McpTool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("McpTool").field(&self.definition.name).finish()
+    }
+}
