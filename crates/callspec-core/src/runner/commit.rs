@@ -24,13 +24,12 @@ impl Commit {
         let Tenure { lease, sessions, .. } = &*held.0;
         let key = lease.token.to_string();
         // A turn that changed nothing takes no place in the window.
-        let is_empty = self.record.items.is_empty() && self.metadata.is_empty();
-        let changes = if is_empty { Vec::new() } else { vec![Change::put(HISTORY, &key, self.record.encode()?)] };
-        if changes.is_empty() {
+        if self.record.items.is_empty() && self.metadata.is_empty() {
             sessions.keep(&lease.session, window);
             held.roll_back().await;
             return Ok(());
         }
+        let changes = vec![Change::put(HISTORY, &key, self.record.encode()?)];
         let ending = held.0.end().ok_or(Error::LeaseLost)?;
         let write =
             Write { owner: self.owner, lease: Some(lease.token), release: true, ..Write::new(&lease.session, changes) };

@@ -45,6 +45,7 @@ async fn an_expired_lease_can_be_taken_and_its_holder_is_fenced(p: Pair) -> Chec
     p.b.acquire(&heir).await?;
     want!(p.a.renew(&dead).await, is Err(LeaseLost));
     want!(p.a.write(&p.fenced("zombie", &dead, true)).await, is Err(LeaseLost));
+    want!(p.a.write(&p.fenced("zombie", &dead, false)).await, is Err(LeaseLost));
     p.b.write(&p.fenced("heir", &heir, true)).await?;
     want!(p.a.write(&p.fenced("zombie", &dead, true)).await, is Err(LeaseLost));
     want!(p.keys("log").await?, ["heir"]);

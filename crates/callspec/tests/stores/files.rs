@@ -1,0 +1,56 @@
+//! SQLite files that cannot be used.
+
+use std::os::unix::fs::PermissionsExt;
+
+use callspec::prelude::*;
+use rustix::process::{Resource, Rlimit, Uid, geteuid, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::common::*;
+
+#[tokio::test]
+async fn a_file_that_is_no_database_is_left_alone() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let letter = "Dear diary,\n".repeat(500);
+    std::fs::write(&file, &letter).unwrap();
+    refusal(SqliteStore::open(&file).await, "file is not a database");
+    assert_eq!(std::fs::read_to_string(&file).unwrap(), letter);
+    refusal(SqliteStore::open(":memory:").await, "use MemoryStore");
+}
+
+#[tokio::test]
+async fn a_read_only_file_is_refused_when_it_is_opened() -> Result<()> {
+    if !in_environment(&[]) {
+        return Ok(());
+    }
+    // Root may write to any file. The store's threads inherit the user of the thread that starts them.
+    if geteuid().is_root() {
+        rustix::thread::set_thread_uid(Uid::from_raw(65534)).unwrap();
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("chat.db");
+    drop(SqliteStore::open(&path).await?);
+    std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o444)).unwrap();
+    let before = std::fs::read(&path).unwrap();
+    refusal(SqliteStore::open(&path).await, "readonly");
+    assert_eq!(std::fs::read(&path).unwrap(), before);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_file_that_cannot_grow_fails_the_turn_and_keeps_the_earlier_ones() -> Result<()> {
+    if !in_environment(&[]) {
+        return Ok(());
+    }
+    let _ignored = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw())).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let runner = Runner::agent(&echo().0).store(SqliteStore::open(folder.path().join("chat.db")).await?);
+    runner.run("s", "First").await?;
+
+    setrlimit(Resource::Fsize, Rlimit { current: Some(1 << 20), maximum: None }).unwrap();
+    assert!(matches!(refusal(runner.run("s", "x".repeat(2 << 20)).await, "chat.db"), Error::Store(_)));
+    setrlimit(Resource::Fsize, Rlimit { current: None, maximum: None }).unwrap();
+    runner.run("s", "Second").await?;
+    assert_eq!(stored(&runner).await, ["user: First", "assistant: re First", "user: Second", "assistant: re Second"]);
+    Ok(())
+}

@@ -1,0 +1,22 @@
+//! The stores, and the runner's promises when a store or a process fails.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod conformance;
+mod faults;
+mod files;
+mod formats;
+mod postgres;
+mod sharing;
+mod tampered;
+
+use callspec::store::{PgPool, Uuid};
+
+/// The URL of a new, empty database on the server that `variable` names.
+async fn fresh_database(variable: &str) -> Option<String> {
+    let (admin, url) = (callspec::testkit::service("DATABASE_URL")?, callspec::testkit::service(variable)?);
+    let name = format!("callspec_test_{}", Uuid::new_v4().simple());
+    let create = sqlx::AssertSqlSafe(format!("CREATE DATABASE {name}"));
+    sqlx::raw_sql(create).execute(&PgPool::connect(&admin).await.unwrap()).await.unwrap();
+    Some(format!("{url}{}dbname={name}", if url.contains('?') { '&' } else { '?' }))
+}
