@@ -4,7 +4,9 @@ use std::any::Any;
 use std::fmt;
 use std::time::Duration;
 
-use crate::{History, Usage};
+use serde::{Deserialize, Serialize};
+
+use crate::{History, Pause, Usage};
 
 /// A result whose error is [`Error`] unless said otherwise.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -60,6 +62,17 @@ pub enum Error {
     Timeout(Duration),
     /// The turn was stopped. The message and the answer so far were saved, unless it was still waiting in line.
     Stopped,
+    /// The turn waits for a person, and its caller did not expect that: see [`Turn::or_pause`](crate::Turn::or_pause).
+    /// A flow never sees this of its own turn.
+    Paused(Box<Pause>),
+    /// A [`Decision`](crate::Decision) was refused, and what the turn waits for is unchanged.
+    BadDecision(String),
+    /// The person rejected a question or a step, for this reason.
+    Declined(String),
+    /// A resumed flow did not do what its journal says it did. The message names the place.
+    Diverged(String),
+    /// There is nothing to resume, for this reason.
+    NotResumable(&'static str),
     /// The flow or one of its tasks panicked with this message.
     Panicked(String),
     /// The application's own error: see [`Error::other`].
@@ -112,8 +125,10 @@ impl Error {
     pub fn fault(&self) -> Fault {
         use Error::*;
         match self {
-            Config(_) | Tool(_) | ReentrantTurn | Panicked(_) | Other(_) => Fault::Application,
-            Input(_) | NotOwner | SessionBusy | Conflict | Stopped => Fault::Caller,
+            Config(_) | Tool(_) | ReentrantTurn | Diverged(_) | Panicked(_) | Other(_) => Fault::Application,
+            Input(_) | NotOwner | SessionBusy | Conflict | Stopped | BadDecision(_) | Declined(_) | NotResumable(_) => {
+                Fault::Caller
+            }
             Truncated(_) | Refused(_) | InvalidOutput(_) => Fault::Model,
             Provider(error) => match error.kind {
                 ProviderErrorKind::Rejected => Fault::Application,
@@ -121,7 +136,7 @@ impl Error {
                 _ => Fault::Provider,
             },
             LeaseLost | Store(_) | CommitUnknown(_) => Fault::Store,
-            MaxTurns(_) | Guardrail(_) | Budget(_) | HandoffLimit(_) | Timeout(_) => Fault::Limit,
+            MaxTurns(_) | Guardrail(_) | Budget(_) | HandoffLimit(_) | Timeout(_) | Paused(_) => Fault::Limit,
         }
     }
 
@@ -162,6 +177,11 @@ impl Error {
             Error::CommitUnknown(_) => "commit_unknown",
             Error::Timeout(_) => "timeout",
             Error::Stopped => "stopped",
+            Error::Paused(_) => "paused",
+            Error::BadDecision(_) => "bad_decision",
+            Error::Declined(_) => "declined",
+            Error::Diverged(_) => "diverged",
+            Error::NotResumable(_) => "not_resumable",
             Error::Panicked(_) => "panicked",
             Error::Other(_) => "other",
         }
@@ -176,7 +196,7 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Error::Config(message) | Error::Input(message) => f.write_str(message),
+            Error::Config(message) | Error::Input(message) | Error::BadDecision(message) => f.write_str(message),
             Error::Provider(error) => error.fmt(f),
             Error::Truncated(p) => write!(f, "{}'s reply was cut off ({}); raise max_output_tokens", p.agent, p.reason),
             Error::Refused(p) => write!(f, "{}'s model declined to answer ({})", p.agent, p.reason),
@@ -197,6 +217,10 @@ impl fmt::Display for Error {
             Error::CommitUnknown(cause) => write!(f, "the turn may or may not have been saved: {cause}"),
             Error::Timeout(limit) => write!(f, "the turn did not finish within {limit:?}"),
             Error::Stopped => f.write_str("the turn was stopped"),
+            Error::Paused(_) => f.write_str("the turn is paused until a person decides: see `Runner::resume`"),
+            Error::Declined(reason) => write!(f, "the person declined: {reason}"),
+            Error::Diverged(place) => write!(f, "the flow has diverged from its journal: {place}"),
+            Error::NotResumable(why) => write!(f, "the turn cannot be resumed: {why}"),
             Error::Panicked(message) => write!(f, "panicked: {message}"),
             Error::Other(cause) => cause.fmt(f),
         }
@@ -230,7 +254,7 @@ pub struct Partial {
 }
 
 /// A failure that a provider reported, or that happened on the way to it.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ProviderError {
     /// What can be done about it.
@@ -250,7 +274,8 @@ pub struct ProviderError {
 }
 
 /// The class of a [`ProviderError`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ProviderErrorKind {
     /// Unreachable, overloaded, rate-limited, too slow or cut off: worth retrying.

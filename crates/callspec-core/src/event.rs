@@ -21,6 +21,9 @@ pub struct Event {
     /// The innermost call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call: Option<Id>,
+    /// Whether a resumed turn is going over what an earlier run of it did.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub replayed: bool,
     /// What happened.
     #[serde(flatten)]
     pub kind: EventKind,
@@ -187,6 +190,8 @@ pub enum Outcome {
     Cancelled,
     /// The turn was stopped, and what it had so far is saved.
     Stopped,
+    /// The turn waits for a person.
+    Paused,
 }
 
 impl Outcome {
@@ -194,6 +199,7 @@ impl Outcome {
         match result {
             Ok(_) => Outcome::Ok,
             Err(Error::Stopped) => Outcome::Stopped,
+            Err(Error::Paused(_)) => Outcome::Paused,
             Err(Error::Panicked(_)) => Outcome::Panicked,
             Err(error) => Outcome::Failed(error.to_string()),
         }

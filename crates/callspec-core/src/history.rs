@@ -78,6 +78,11 @@ impl History {
         History { base: None, tail: self.blocks().skip(count).cloned().collect() }
     }
 
+    /// What was added since the history was last settled: for a session's, what this turn has added.
+    pub(crate) fn unsettled(&self) -> History {
+        History { base: None, tail: self.tail.clone() }
+    }
+
     /// Forgets the first `count` blocks and makes a clone of the rest one pointer.
     pub(crate) fn settle(&mut self, count: usize) {
         let base = Arc::make_mut(self.base.get_or_insert_default());

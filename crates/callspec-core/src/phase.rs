@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use tracing::Span;
 
 use crate::call::Exchange;
+use crate::journal::Input;
 use crate::runner::{Salvage, TurnState};
 use crate::scope::{Frame, Place, Values};
 use crate::{Error, EventKind, History, Id, Outcome, Result, Scope, lock, trace};
@@ -132,7 +133,9 @@ impl OpenPhase {
         let work = Mutex::new(Work { items: History::new(), last: None, data });
         let state = Arc::new(PhaseState { id: Id::next(), label, inherited, session, shares, persist, work });
         let parent = outer.phase.as_ref().map(|phase| phase.id);
-        let scope = Frame { phase: Some(state.clone()), place: Place::Phase(state.clone()), ..outer }.into_scope();
+        let position = outer.next("phase", &state.label, Input::default);
+        let scope =
+            Frame { phase: Some(state.clone()), place: Place::Phase(state.clone()), position, ..outer }.into_scope();
         scope.report(|| EventKind::PhaseStarted { label: state.label.clone(), parent });
         let span = trace::phase(&scope, &state.label);
         Ok(Self { state, scope, span, started: Instant::now(), outcome: Outcome::Cancelled })
@@ -142,9 +145,8 @@ impl OpenPhase {
 impl Drop for OpenPhase {
     fn drop(&mut self) {
         let Self { state, scope, .. } = &*self;
-        let mut outcome = self.outcome.clone();
-        if outcome == Outcome::Cancelled && scope.0.turn.as_ref().is_some_and(|turn| turn.is_stopping()) {
-            outcome = Outcome::Stopped;
+        let outcome = if self.outcome == Outcome::Cancelled { scope.0.outcome_of_drop() } else { self.outcome.clone() };
+        if outcome == Outcome::Stopped {
             state.salvage();
         }
         scope.report(|| EventKind::PhaseEnded { label: state.label.clone(), outcome, elapsed: self.started.elapsed() });

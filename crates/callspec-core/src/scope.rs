@@ -9,6 +9,7 @@ use serde_json::Value;
 use tokio::task::futures::TaskLocalFuture;
 
 use crate::budget::Meter;
+use crate::journal::{Input, Journal, Position};
 use crate::observe::Observer;
 use crate::phase::PhaseState;
 use crate::runner::TurnState;
@@ -31,6 +32,8 @@ pub(crate) struct Frame {
     pub(crate) phase: Option<Arc<PhaseState>>,
     pub(crate) call: Option<Id>,
     pub(crate) place: Place,
+    /// Set in a turn that has a journal.
+    pub(crate) position: Option<Arc<Position>>,
     pub(crate) observer: Option<Arc<Observer>>,
     pub(crate) meter: Option<Arc<Meter>>,
     pub(crate) config: Option<Arc<RunConfig>>,
@@ -139,7 +142,9 @@ impl Scope {
     /// Outside a turn, where there is no session to keep it.
     pub fn set_metadata(&self, key: impl Into<String>, value: impl Into<Value>) -> Result<()> {
         let turn = self.0.turn.as_ref().ok_or_else(|| Error::Config("metadata can be set only in a turn".into()))?;
-        turn.set_metadata(key.into(), value.into())
+        let (key, value) = (key.into(), value.into());
+        self.0.position.iter().for_each(|position| position.note_metadata(&key, &value));
+        turn.set_metadata(key, value)
     }
 
     /// The value of this type that was given to `.context(..)` on the nearest call or turn.
@@ -176,6 +181,18 @@ impl Scope {
         phase.map(|phase| phase.set_data(value))
     }
 
+    /// In a tool or [`step`](crate::step) of a turn with a store: a key that is the same each time that this one is
+    /// run, in any process, and differs for every other. Give it to services that can drop a repeated request.
+    pub fn idempotency_key(&self) -> Option<String> {
+        self.journal()?.idempotency_key(self.0.position.as_ref()?)
+    }
+
+    /// Whether a resumed turn is going over what an earlier run of it did. Hooks, guardrails and the flow's own code
+    /// run again meanwhile.
+    pub fn is_replaying(&self) -> bool {
+        self.journal().zip(self.0.position.as_ref()).is_some_and(|(journal, position)| journal.is_replaying(position))
+    }
+
     /// Sends an [`EventKind::Custom`] to whoever is watching.
     pub fn emit(&self, name: impl Into<String>, data: impl Into<Value>) {
         self.report(|| EventKind::Custom { name: name.into(), data: data.into() });
@@ -188,6 +205,15 @@ impl Scope {
 
     pub(crate) fn enter<F: Future>(&self, future: F) -> TaskLocalFuture<Scope, F> {
         CURRENT.scope(self.clone(), future)
+    }
+
+    /// As [`enter`](Scope::enter), for the whole future of a task.
+    pub(crate) fn drive<F: Future>(&self, task: F) -> impl Future<Output = F::Output> + use<F> {
+        Journal::drive(self.journal().cloned(), self.enter(task))
+    }
+
+    fn journal(&self) -> Option<&Arc<Journal>> {
+        self.0.turn.as_ref()?.journal.as_ref()
     }
 
     pub(crate) fn try_current() -> Option<Self> {
@@ -224,10 +250,20 @@ impl Scope {
 
     /// Builds and sends an event, only if someone is watching.
     pub(crate) fn report(&self, kind: impl FnOnce() -> EventKind) {
+        self.send(|| (kind(), self.is_replaying()));
+    }
+
+    /// As [`report`](Scope::report), for an event that is never part of a replay.
+    pub(crate) fn report_live(&self, kind: impl FnOnce() -> EventKind) {
+        self.send(|| (kind(), false));
+    }
+
+    fn send(&self, content: impl FnOnce() -> (EventKind, bool)) {
         let Frame { turn, phase, call, observer, .. } = &*self.0;
         if let Some(observer) = observer {
             let (turn, phase) = (turn.as_ref().map(|turn| turn.id), phase.as_ref().map(|phase| phase.id));
-            observer.emit(Event { turn, phase, call: *call, kind: kind() });
+            let (kind, replayed) = content();
+            observer.emit(Event { turn, phase, call: *call, replayed, kind });
         }
     }
 
@@ -244,6 +280,16 @@ impl Scope {
 }
 
 impl Frame {
+    /// The position of the next thing of this kind and name here.
+    pub(crate) fn next(&self, kind: &'static str, name: &str, input: impl FnOnce() -> Input) -> Option<Arc<Position>> {
+        self.position.as_ref().map(|position| position.child(kind, name, input()))
+    }
+
+    /// How a call or phase ends if it is dropped now.
+    pub(crate) fn outcome_of_drop(&self) -> crate::Outcome {
+        self.turn.as_ref().and_then(|turn| turn.closed.get().cloned()).unwrap_or(crate::Outcome::Cancelled)
+    }
+
     pub(crate) fn into_scope(self) -> Scope {
         Scope(Arc::new(self))
     }

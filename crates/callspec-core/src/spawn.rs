@@ -7,7 +7,9 @@ use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinError, JoinHandle};
 use tracing::Instrument;
 
+use crate::journal::Input;
 use crate::runner::TurnState;
+use crate::scope::Frame;
 use crate::{Error, Id, Result, Scope, lock};
 
 /// Runs `work` in a new task that keeps the current scope. The end of the turn aborts it.
@@ -21,10 +23,10 @@ where
     F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'static>,
 {
     let scope = match Scope::current_frame(true) {
-        Ok(frame) => frame.into_scope(),
+        Ok(frame) => Frame { position: frame.next("task", "", Input::default), ..frame }.into_scope(),
         Err(lost_scope) => return Task(tokio::spawn(async { Err(lost_scope) })),
     };
-    let work = scope.enter(work.into_future()).in_current_span();
+    let work = scope.drive(work.into_future()).in_current_span();
     let Some(turn) = scope.0.turn.clone() else { return Task(tokio::spawn(work)) };
     let id = Id::next();
     lock(&turn.tasks.running).insert(id, None);

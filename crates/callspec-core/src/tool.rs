@@ -18,6 +18,17 @@ pub trait Tool: Send + Sync + 'static {
 
     /// Runs one call. The future is dropped if the call is cancelled or a sibling fails.
     fn run<'a>(&'a self, call: &'a ToolCall, scope: &'a Scope) -> BoxFuture<'a, Result<ToolOutput, ToolError>>;
+
+    /// Whether the turn must pause until a person has approved this call.
+    fn needs_approval(&self, call: &ToolCall) -> bool {
+        let _ = call;
+        false
+    }
+
+    /// For a tool that transfers: how to rewrite what the next agent sees.
+    fn history_filter(&self) -> Option<HistoryFilter> {
+        None
+    }
 }
 
 /// What [`AgentBuilder::tool`](crate::AgentBuilder::tool) takes: a [`Tool`], a shared one, or a function that makes
@@ -63,6 +74,8 @@ pub struct ToolDefinition {
     pub timeout: Option<Duration>,
     /// Whether the other tools of its round wait while it runs.
     pub run_alone: bool,
+    /// Whether a resumed turn may run it again if it began and never ended. Only such a tool may itself pause.
+    pub repeatable: bool,
     /// Text beyond this is cut, and the model is told so.
     pub max_result_bytes: usize,
     /// The agent that it hands off to. Of several such calls in one reply, none runs after the first that transfers.
@@ -78,6 +91,7 @@ impl ToolDefinition {
             parameters,
             timeout: None,
             run_alone: false,
+            repeatable: false,
             max_result_bytes: DEFAULT_MAX_RESULT_BYTES,
             transfers_to: None,
         }
@@ -107,7 +121,7 @@ pub type HistoryFilter = Arc<dyn Fn(Vec<Item>) -> Vec<Item> + Send + Sync>;
 pub struct ToolOutput {
     pub(crate) text: String,
     pub(crate) media: Vec<Media>,
-    pub(crate) transfer: Option<(String, Option<HistoryFilter>)>,
+    pub(crate) transfer: Option<String>,
 }
 
 impl ToolOutput {
@@ -123,8 +137,8 @@ impl ToolOutput {
     }
 
     /// Also hands the call to the agent of this name in the run's roster.
-    pub fn transfer_to(mut self, agent: impl Into<String>, filter: Option<HistoryFilter>) -> Self {
-        self.transfer = Some((agent.into(), filter));
+    pub fn transfer_to(mut self, agent: impl Into<String>) -> Self {
+        self.transfer = Some(agent.into());
         self
     }
 }

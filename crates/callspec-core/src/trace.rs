@@ -106,7 +106,7 @@ pub(crate) fn record_usage(span: &Span, usage: &Usage) {
 
 /// Records an error by its code alone: its message may quote a prompt.
 pub(crate) fn record_result<T>(span: &Span, result: &Result<T>) {
-    if let Err(error) = result {
+    if let Some(error) = result.as_ref().err().filter(|error| !matches!(error, crate::Error::Paused(_))) {
         span.record("otel.status_code", "error").record("error.type", error.code());
     }
 }

@@ -67,7 +67,7 @@ impl<T> Handoff<T> {
         let target = name.trim().to_owned();
         let description = format!("Hand the conversation to {target}, who will answer from here on.");
         let mut definition = ToolDefinition::new("", description, Schema::from_json(serde_json::json!({})));
-        definition.transfers_to = Some(target.clone());
+        (definition.transfers_to, definition.repeatable) = (Some(target.clone()), true);
         Self { agent: None, transfer: Transfer { target, definition, receive: None, filter: None } }
     }
 
@@ -89,7 +89,7 @@ impl<T> Handoff<T> {
         I: DeserializeOwned + JsonSchema,
         F: Future<Output = Result<(), ToolError>> + Send + 'static,
     {
-        self.transfer.definition.parameters = Schema::of::<I>();
+        (self.transfer.definition.parameters, self.transfer.definition.repeatable) = (Schema::of::<I>(), false);
         self.transfer.receive = Some(Arc::new(move |schema, text| Ok(Box::pin(receive(schema.parse(text)?)))));
         self
     }
@@ -139,8 +139,12 @@ impl Tool for Transfer {
                 receive(&self.definition.parameters, &call.arguments).map_err(ToolError::bad_arguments)?.await?;
             }
             let output = ToolOutput::text(format!("Transferred to {}, who now answers.", self.target));
-            Ok(output.transfer_to(&self.target, self.filter.clone()))
+            Ok(output.transfer_to(&self.target))
         })
+    }
+
+    fn history_filter(&self) -> Option<HistoryFilter> {
+        self.filter.clone()
     }
 }
 

@@ -21,6 +21,22 @@ pub struct McpTool {
     definition: ToolDefinition,
     remote_name: Cow<'static, str>,
     connection: Arc<Connection>,
+    needs_approval: bool,
+}
+
+impl McpTool {
+    /// Pauses the turn before each call, until a person has approved its arguments.
+    #[must_use]
+    pub fn needs_approval(self) -> Self {
+        Self { needs_approval: true, ..self }
+    }
+
+    /// Lets a resumed turn run it again if it began and never ended.
+    #[must_use]
+    pub fn repeatable(mut self) -> Self {
+        self.definition.repeatable = true;
+        self
+    }
 }
 
 pub(crate) fn adopt(
@@ -35,7 +51,7 @@ pub(crate) fn adopt(
         let parameters = Schema::from_json(Arc::unwrap_or_clone(tool.input_schema).into());
         let mut definition = ToolDefinition::new(name, tool.description.unwrap_or_default(), parameters);
         definition.timeout = Some(timeout);
-        McpTool { definition, remote_name: tool.name, connection: connection.clone() }
+        McpTool { definition, remote_name: tool.name, connection: connection.clone(), needs_approval: false }
     };
     listed.into_iter().map(adopt).collect()
 }
@@ -54,6 +70,10 @@ fn free_name(wanted: &str, taken: &mut HashSet<String>) -> String {
 impl Tool for McpTool {
     fn definition(&self) -> ToolDefinition {
         self.definition.clone()
+    }
+
+    fn needs_approval(&self, _: &ToolCall) -> bool {
+        self.needs_approval
     }
 
     fn run<'a>(&'a self, call: &'a ToolCall, _: &'a Scope) -> BoxFuture<'a, Result<ToolOutput, ToolError>> {

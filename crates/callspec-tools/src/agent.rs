@@ -25,5 +25,7 @@ impl<T: Serialize + Send + 'static> AsTool for Agent<T> {
             let call = (!input.trim().is_empty()).then(|| agent.call(input));
             async { Ok(call.ok_or_else(|| ToolError::bad_arguments("`input` is empty"))?.await?) }
         })
+        // Its own steps are journalled.
+        .repeatable()
     }
 }

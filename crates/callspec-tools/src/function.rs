@@ -1,4 +1,5 @@
 use std::fmt;
+use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use serde::de::DeserializeOwned;
 use crate::IntoToolOutput;
 
 type Running = BoxFuture<'static, Result<ToolOutput, ToolError>>;
+type Approval = dyn Fn(&Schema, &str) -> bool + Send + Sync;
 type Start = dyn Fn(&Schema, &str) -> Result<Running, serde_json::Error> + Send + Sync;
 
 /// A tool made of a function that takes its arguments as one value. `#[tool]` makes these too.
@@ -33,6 +35,7 @@ type Start = dyn Fn(&Schema, &str) -> Result<Running, serde_json::Error> + Send 
 pub struct FunctionTool {
     definition: ToolDefinition,
     start: Arc<Start>,
+    approval: Option<Arc<Approval>>,
 }
 
 impl FunctionTool {
@@ -51,7 +54,11 @@ impl FunctionTool {
             let running = function(schema.parse(arguments)?);
             Ok(Box::pin(async { running.await?.into_tool_output() }) as Running)
         };
-        Self { definition: ToolDefinition::new(name, description, Schema::of::<A>()), start: Arc::new(start) }
+        Self {
+            definition: ToolDefinition::new(name, description, Schema::of::<A>()),
+            start: Arc::new(start),
+            approval: None,
+        }
     }
 
     /// A tool that runs a function on a blocking thread, in the same scope. Once started it cannot be cancelled.
@@ -68,7 +75,12 @@ impl FunctionTool {
         Self::new(name, description, move |arguments| {
             let (function, scope, span) = (function.clone(), Scope::current(), tracing::Span::current());
             let run = move || span.in_scope(|| scope.run_sync(|| function(arguments)?.into_tool_output()));
-            async { tokio::task::spawn_blocking(run).await? }
+            async {
+                let ended = tokio::task::spawn_blocking(run).await;
+                ended.unwrap_or_else(|error| {
+                    error.try_into_panic().map_or_else(|error| Err(error.into()), |panic| resume_unwind(panic))
+                })
+            }
         })
     }
 
@@ -96,6 +108,27 @@ impl FunctionTool {
         self
     }
 
+    /// Lets a resumed turn run it again if it began and never ended, and lets it pause. For a tool that has no side
+    /// effects, or passes [`Scope::idempotency_key`] on.
+    pub fn repeatable(mut self) -> Self {
+        self.definition.repeatable = true;
+        self
+    }
+
+    /// Pauses the turn before each call, until a person has approved its arguments.
+    pub fn needs_approval(self) -> Self {
+        Self { approval: Some(Arc::new(|_, _| true)), ..self }
+    }
+
+    /// As [`needs_approval`](FunctionTool::needs_approval), for the calls that `is_risky` picks. It reads the
+    /// arguments as an `A`, which needs only the fields that it looks at; if they do not fit, approval is needed.
+    pub fn needs_approval_if<A: DeserializeOwned>(self, is_risky: impl Fn(A) -> bool + Send + Sync + 'static) -> Self {
+        Self {
+            approval: Some(Arc::new(move |schema, arguments| schema.parse(arguments).map_or(true, &is_risky))),
+            ..self
+        }
+    }
+
     /// Cuts longer results, telling the model so. The default is 256 KiB.
     pub fn max_result_bytes(mut self, limit: usize) -> Self {
         self.definition.max_result_bytes = limit;
@@ -111,6 +144,10 @@ impl Tool for FunctionTool {
     fn run<'a>(&'a self, call: &'a ToolCall, _: &'a Scope) -> BoxFuture<'a, Result<ToolOutput, ToolError>> {
         (self.start)(&self.definition.parameters, &call.arguments)
             .unwrap_or_else(|mistake| Box::pin(std::future::ready(Err(ToolError::bad_arguments(mistake)))))
+    }
+
+    fn needs_approval(&self, call: &ToolCall) -> bool {
+        self.approval.as_ref().is_some_and(|is_needed| is_needed(&self.definition.parameters, &call.arguments))
     }
 }
 

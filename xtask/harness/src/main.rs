@@ -17,6 +17,8 @@ enum Command {
     #[command(hide = true)]
     CrashWorker {
         database: String,
+        #[arg(long)]
+        resume: bool,
     },
     TurnCost,
 }
@@ -26,7 +28,7 @@ async fn main() -> ExitCode {
     let tally = match Command::parse() {
         Command::Replay(options) => replay::run(options).await,
         Command::Crash(options) => crash::run(options).await,
-        Command::CrashWorker { database } => crash::work(&database).await,
+        Command::CrashWorker { database, resume } => crash::work(&database, resume).await,
         Command::TurnCost => turn_cost::run().await,
     };
     match tally {

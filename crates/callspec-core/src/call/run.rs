@@ -10,6 +10,7 @@ use crate::agent::{Blueprint, Typed};
 use crate::budget::Meter;
 use crate::engine::Deltas;
 use crate::error::Partial;
+use crate::journal::Input;
 use crate::observe::{Observer, Queue};
 use crate::runner::Salvage;
 use crate::scope::{Frame, Place};
@@ -66,18 +67,23 @@ impl Run {
         if prompt.is_blank() {
             return Err(Error::Input("the prompt is empty".into()));
         }
+        let is_given = spec.history.is_some();
         let seen = spec.history.unwrap_or_else(|| if isolated { History::new() } else { outer.place.view() });
-        let destination = if isolated || spec.snapshot { Place::Nowhere } else { outer.place };
+        let destination = if isolated || spec.snapshot { Place::Nowhere } else { outer.place.clone() };
         let (mut view, mut items) = (seen.clone(), History::new());
         items.push(prompt);
         view.push_last_of(&items);
 
+        // The session's earlier turns cannot change under a journal.
+        let position =
+            outer.next("call", &team.name, || Input::Items(if is_given { view.clone() } else { view.unsettled() }));
         let meter = Meter::new(spec.budget.map(|budget| *budget).unwrap_or_default(), outer.meter);
         let (parent, silent) = (outer.call, outer.silent || spec.silent);
         outer.context.extend(spec.context);
         let scope = Frame {
             call: Some(Id::next()),
             place: Place::Call(seen),
+            position,
             observer: queue.map(|queue| Observer::queue(queue, outer.observer.clone())).or(outer.observer),
             meter: Some(meter.clone()),
             config: spec.config.map(|config| config.over(outer.config.as_deref())).or(outer.config),
@@ -167,16 +173,11 @@ impl Run {
 
 impl Drop for Run {
     fn drop(&mut self) {
-        let outcome = self.outcome.take().unwrap_or_else(|| {
-            if std::thread::panicking() {
-                Outcome::Panicked
-            } else if self.scope.0.turn.as_ref().is_some_and(|turn| turn.is_stopping()) {
-                self.salvage();
-                Outcome::Stopped
-            } else {
-                Outcome::Cancelled
-            }
-        });
+        let dropped = || if std::thread::panicking() { Outcome::Panicked } else { self.scope.0.outcome_of_drop() };
+        let outcome = self.outcome.clone().unwrap_or_else(dropped);
+        if outcome == Outcome::Stopped {
+            self.salvage();
+        }
         let elapsed = || self.started.map(|started| started.elapsed()).unwrap_or_default();
         self.scope.report(|| EventKind::CallEnded { outcome, elapsed: elapsed() });
     }

@@ -9,6 +9,7 @@ use super::tools::Handover;
 use crate::agent::{Binding, Typed};
 use crate::engine::{Completion, Deltas, Finish, Instructions, Request, short_id};
 use crate::error::{ProviderError, ProviderErrorKind};
+use crate::journal::{Input, Operation, Output};
 use crate::{Error, EventKind, Hook, Item, Part, Result, Role, ToolResult, Transfer, Usage, history, trace};
 
 /// How often a call shows the model its mistake and asks again.
@@ -73,10 +74,38 @@ impl Run {
 
     async fn ask(&mut self, stint: &Stint) -> Result<Completion> {
         self.may_go_on().await?;
-        self.meter.reserve(Usage { requests: 1, ..Usage::default() })?;
+        let operation = Operation::new(&self.scope, "model", &self.agent.name, Input::default);
+        let recalled = match &operation {
+            Some(operation) => Box::pin(recall(operation)).await,
+            None => None,
+        };
+        if recalled.is_none() {
+            self.meter.reserve(Usage { requests: 1, ..Usage::default() })?;
+        }
         self.hook(|| Hook::ModelStart { agent: self.agent.name.clone(), history: self.view.clone() }).await?;
         self.open_deltas(!self.guards_output());
+        let completion = match recalled {
+            Some(result) => result.inspect(|completion| self.deltas.reasoning(&completion.item.reasoning()))?,
+            None => {
+                let result = self.request(stint).await;
+                match &operation {
+                    Some(operation) => Box::pin(record(operation, result)).await?,
+                    None => result?,
+                }
+            }
+        };
+        self.show_unshown(&completion.item);
+        self.hook(|| Hook::ModelEnd { agent: self.agent.name.clone(), completion: completion.clone() }).await?;
+        let failure = match completion.finish {
+            Finish::Complete => return Ok(completion),
+            Finish::Truncated => Error::Truncated,
+            Finish::Refused => Error::Refused,
+        };
+        let reason = completion.refusal.or(completion.finish_reason).unwrap_or_else(|| "no reason given".into());
+        Err(failure(self.partial(reason, Some(completion.item))))
+    }
 
+    async fn request(&self, stint: &Stint) -> Result<Completion> {
         let Binding { engine, setup } = &*stint.binding;
         let request = Request {
             model: &setup.model,
@@ -91,21 +120,11 @@ impl Run {
         trace::record_result(&span, &result);
         let mut completion = result?;
         trace::record_completion(&self.scope, &span, &completion);
-        drop(span);
 
         let usage = Usage { requests: 0, tool_calls: 0, ..completion.usage };
         self.meter.record(usage);
         self.scope.report(|| EventKind::Usage { model: setup.model.clone(), usage: Usage { requests: 1, ..usage } });
-        name_calls(&mut completion.item)?;
-        self.show_unshown(&completion.item);
-        self.hook(|| Hook::ModelEnd { agent: self.agent.name.clone(), completion: completion.clone() }).await?;
-        let failure = match completion.finish {
-            Finish::Complete => return Ok(completion),
-            Finish::Truncated => Error::Truncated,
-            Finish::Refused => Error::Refused,
-        };
-        let reason = completion.refusal.or(completion.finish_reason).unwrap_or_else(|| "no reason given".into());
-        Err(failure(self.partial(reason, Some(completion.item))))
+        name_calls(&mut completion.item).map(|()| completion)
     }
 
     fn open_deltas(&mut self, may_show: bool) {
@@ -189,6 +208,22 @@ impl Run {
         self.items.push(answer);
         Ok(())
     }
+}
+
+async fn recall(operation: &Operation) -> Option<Result<Completion>> {
+    match operation.recall().await? {
+        Output::Model(completion) => Some(Ok(completion)),
+        Output::Failed(failure) => Some(Err(failure.into_error())),
+        _ => operation.diverge("was no model step before").await,
+    }
+}
+
+async fn record(operation: &Operation, result: Result<Completion>) -> Result<Completion> {
+    match &result {
+        Ok(completion) => operation.finish(Output::Model(completion.clone())).await,
+        Err(error) => operation.fail(error, true).await,
+    }
+    result
 }
 
 /// Gives every tool call an id of its own, and arguments.

@@ -11,6 +11,7 @@ pub use fallback::Fallback;
 pub use request::{Deltas, Request};
 pub(crate) use request::{Instructions, Setup};
 pub use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
 pub use target::Target;
 pub(crate) use target::short_id;
 pub use throttle::Throttle;
@@ -44,7 +45,7 @@ impl<E: Engine + ?Sized> Engine for Arc<E> {
 }
 
 /// A model's whole reply.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Completion {
     /// Its text, reasoning and tool calls.
@@ -67,7 +68,8 @@ impl Completion {
 }
 
 /// Why a reply ended. Tool calls are told by their presence, not by this.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Finish {
     /// The model was done.

@@ -32,7 +32,8 @@ impl TurnHandle {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Control {
+pub(crate) struct Control {
+    halted: Mutex<Option<Error>>,
     stop: AtomicBool,
     lost: AtomicBool,
     /// Wake-ups from the keeper since the turn was last polled.
@@ -54,8 +55,14 @@ impl Control {
         } else if self.stop.load(SeqCst) {
             Poll::Ready(Error::Stopped)
         } else {
-            Poll::Pending
+            lock(&self.halted).take().map_or(Poll::Pending, Poll::Ready)
         }
+    }
+
+    /// Ends the turn for the first such reason.
+    pub(crate) fn halt(&self, reason: Error) {
+        lock(&self.halted).get_or_insert(reason);
+        self.waker.wake();
     }
 
     pub(super) fn is_lost(&self) -> bool {

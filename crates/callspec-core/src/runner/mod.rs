@@ -1,22 +1,29 @@
-mod commit;
+mod closing;
+mod companion;
 mod control;
 mod drive;
+mod opening;
 mod record;
+mod resume;
 mod seat;
 mod sessions;
 mod state;
 mod tenure;
 mod turn;
 mod window;
+mod writer;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use companion::Companion;
+pub(crate) use control::Control;
 pub use control::TurnHandle;
 pub(crate) use record::{Record, check_format};
 use sessions::{SessionOptions, Sessions};
 pub(crate) use state::{Salvage, TurnState};
+pub(crate) use tenure::Tenure;
 pub use turn::Turn;
 use turn::TurnOptions;
 
@@ -24,10 +31,11 @@ use crate::agent::Blueprint;
 use crate::error::StoreError;
 use crate::observe::Observer;
 use crate::store::{HISTORY, IntoStore, SessionStore, SessionStoreExt};
-use crate::{Agent, BoxFuture, Budget, Event, History, Item, Result, RunConfig};
+use crate::{Agent, BoxFuture, Budget, Decision, Event, History, Item, Pause, Result, RunConfig};
 
 const MIN_LEASE_TTL: Duration = Duration::from_millis(30);
 const MAX_LEASE_TTL: Duration = Duration::from_secs(24 * 3600);
+const MAX_JOURNAL_TTL: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// Runs a flow or an agent one turn at a time, each turn a transaction on its session. Cheap to clone.
 ///
@@ -85,6 +93,11 @@ impl<T> Runner<T> {
         self.with_session_options(|options| options.lease_ttl = ttl.clamp(MIN_LEASE_TTL, MAX_LEASE_TTL))
     }
 
+    /// How long an unfinished turn can be resumed after its last run; the default is 30 days.
+    pub fn journal_ttl(self, ttl: Duration) -> Self {
+        self.with_session_options(|options| options.journal_ttl = ttl.min(MAX_JOURNAL_TTL))
+    }
+
     /// How much memory recent sessions may take; the default is 64 MiB.
     pub fn cache_bytes(self, bytes: usize) -> Self {
         self.with_session_options(|options| options.cache_bytes = bytes)
@@ -130,6 +143,27 @@ impl<T> Runner<T> {
     /// Describes a turn: `message` arrives in the session with this id. Nothing runs until it is awaited.
     pub fn run(&self, session: impl AsRef<str>, message: impl Into<Item>) -> Turn<T> {
         Turn::new(self, session.as_ref().into(), message.into())
+    }
+
+    /// Describes the next run of the session's unfinished turn, with the person's `decisions` on any of what it waits
+    /// for. Give it the owner and context that the turn had.
+    ///
+    /// It fails with [`Error::NotResumable`](crate::Error::NotResumable) if there is no such turn, and with
+    /// [`Error::BadDecision`](crate::Error::BadDecision) for a decision that was already made or does not fit.
+    pub fn resume(&self, session: impl AsRef<str>, decisions: impl IntoIterator<Item = Decision>) -> Turn<T>
+    where
+        T: serde::Serialize + serde::de::DeserializeOwned,
+    {
+        self.run(session, "").intending(resume::Intent::Resume(decisions.into_iter().collect()))
+    }
+
+    /// The session's unfinished turn, whoever owns it. If it waits for nothing, it is running or has failed.
+    ///
+    /// # Errors
+    /// If the store fails, or holds a journal that cannot be read.
+    pub async fn paused(&self, session: &str) -> Result<Option<Pause>> {
+        let Some(store) = self.session_store() else { return Ok(None) };
+        resume::paused(&**store, session).await
     }
 
     /// Waits until turns that were dropped have released their sessions or finished their commits. A program that

@@ -23,13 +23,19 @@ const NEXT_IN_LINE_TTL: Duration = Duration::from_secs(2);
 #[derive(Debug, Clone, Copy)]
 pub(super) struct SessionOptions {
     pub(super) lease_ttl: Duration,
+    pub(super) journal_ttl: Duration,
     pub(super) window: u32,
     pub(super) cache_bytes: usize,
 }
 
 impl Default for SessionOptions {
     fn default() -> Self {
-        Self { lease_ttl: Duration::from_secs(15), window: 40, cache_bytes: 64 << 20 }
+        Self {
+            lease_ttl: Duration::from_secs(15),
+            journal_ttl: Duration::from_hours(30 * 24),
+            window: 40,
+            cache_bytes: 64 << 20,
+        }
     }
 }
 
@@ -51,10 +57,9 @@ pub(super) struct Claim {
     pub(super) control: Arc<Control>,
 }
 
-/// A session, leased and loaded.
+/// A session, leased, and its recent turns once they are loaded.
 pub(super) struct Opened {
     pub(super) held: Held,
-    pub(super) stored: Option<Session>,
     pub(super) window: Window,
 }
 
@@ -63,7 +68,7 @@ impl Sessions {
         Arc::new(Self { store, options, keepers: Keepers::default(), seats: Arc::default(), cache: Mutex::default() })
     }
 
-    pub(super) async fn open(self: &Arc<Self>, claim: Claim) -> Result<Opened> {
+    pub(super) async fn lease(self: &Arc<Self>, claim: Claim) -> Result<Opened> {
         let (seat, presence) = self.seats.arrive(&claim.session, claim.wait.is_some())?;
         *lock(&claim.control.presence) = Some(presence);
         let sessions = self.clone();
@@ -74,8 +79,8 @@ impl Sessions {
             let ttl = sessions.options.lease_ttl;
             let lease = Lease { session: claim.session.to_string(), token: claim.token, ttl };
             let held = Held::new(sessions.clone(), lease, claim.control.clone(), permit);
-            match sessions.load(&held, &claim, asked).await {
-                Ok((stored, window)) => Ok(Opened { held, stored, window }),
+            match sessions.take(&held, &claim, asked).await {
+                Ok(()) => Ok(Opened { held, window: lock(&sessions.cache).take(&claim.session) }),
                 Err(refusal @ (Error::SessionBusy | Error::Stopped)) => {
                     held.0.end();
                     Err(refusal)
@@ -89,15 +94,15 @@ impl Sessions {
         .await
     }
 
-    async fn load(&self, held: &Held, claim: &Claim, asked: Instant) -> Result<(Option<Session>, Window)> {
+    async fn take(&self, held: &Held, claim: &Claim, asked: Instant) -> Result<()> {
         let stored = match claim.wait {
             None => self.acquire(held).await?,
             Some(_) => Box::pin(self.acquire_in_line(held, claim, asked)).await?,
         };
         check_owner(stored.as_ref(), claim.owner.as_deref())?;
-        let (cached, version) = (lock(&self.cache).take(&claim.session), stored.as_ref().map(|s| s.version));
-        let window = bounded(cached.refresh(&*self.store, &claim.session, version, self.options.window)).await?;
-        Ok((stored, window))
+        let mut writer = held.0.writer.lock().await;
+        (writer.owner, writer.stored) = (claim.owner.as_deref().map(str::to_owned), stored);
+        Ok(())
     }
 
     async fn acquire(&self, held: &Held) -> Result<Option<Session>> {
@@ -142,6 +147,23 @@ impl Claim {
             Either::Left((outcome, _)) => outcome.map_err(|_| Error::SessionBusy),
             Either::Right(_) => Err(Error::Stopped),
         }
+    }
+}
+
+impl Opened {
+    /// Brings the cached window up to the session as the turn now knows it.
+    pub(super) async fn load_window(&mut self) -> Result<()> {
+        let (tenure, cached) = (&self.held.0, std::mem::take(&mut self.window));
+        let (Sessions { store, options, .. }, mut writer) = (&*tenure.sessions, tenure.writer.lock().await);
+        self.window =
+            bounded(cached.refresh(&**store, &tenure.lease.session, writer.version(), options.window)).await?;
+        writer.is_disturbed = false;
+        Ok(())
+    }
+
+    pub(super) async fn roll_back(self) {
+        self.held.0.sessions.keep(&self.held.0.lease.session, self.window);
+        self.held.roll_back().await;
     }
 }
 

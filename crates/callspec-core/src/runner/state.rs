@@ -1,7 +1,7 @@
 //! A running turn's writes, held in memory until the commit.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use serde_json::Value;
 use uuid::Uuid;
@@ -10,8 +10,9 @@ use super::control::Control;
 use super::record;
 use super::tenure::Tenure;
 use crate::call::Exchange;
+use crate::journal::Journal;
 use crate::spawn::Tasks;
-use crate::{Error, History, Id, Item, Metadata, Result, Transfer, lock};
+use crate::{Error, History, Id, Item, Metadata, Outcome, Result, Transfer, lock};
 
 pub(crate) struct TurnState {
     pub(crate) id: Uuid,
@@ -19,14 +20,15 @@ pub(crate) struct TurnState {
     pub(crate) owner: Option<Arc<str>>,
     pub(crate) message: Item,
     pub(crate) tasks: Tasks,
+    pub(crate) journal: Option<Arc<Journal>>,
     /// The turn that this one was started from.
     pub(super) outer: Option<Arc<TurnState>>,
     pub(super) control: Arc<Control>,
     pub(super) tenure: Option<Arc<Tenure>>,
     pub(super) ledger: Mutex<Ledger>,
     pub(super) handoffs: AtomicUsize,
-    pub(super) closed: AtomicBool,
-    pub(super) stopping: AtomicBool,
+    /// Once the work has ended: the outcome of the calls and phases that this cuts short.
+    pub(crate) closed: OnceLock<Outcome>,
 }
 
 #[derive(Default)]
@@ -116,25 +118,20 @@ impl TurnState {
     }
 
     /// Ends the turn's work: nothing more is written, and its tasks are aborted.
-    pub(super) fn close(&self, stopping: bool) {
-        self.stopping.fetch_or(stopping, SeqCst);
-        self.closed.store(true, SeqCst);
+    pub(super) fn close(&self, outcome: Outcome) {
+        self.closed.get_or_init(|| outcome);
         self.tasks.abort();
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        self.closed.load(SeqCst)
-    }
-
-    pub(crate) fn is_stopping(&self) -> bool {
-        self.stopping.load(SeqCst)
+        self.closed.get().is_some()
     }
 
     fn check_open(&self) -> Result<()> {
-        match self.is_closed() {
-            true if self.is_stopping() => Err(Error::Stopped),
-            true => Err(Error::Config("the turn that this work belongs to has ended".into())),
-            false => Ok(()),
+        match self.closed.get() {
+            Some(Outcome::Stopped) => Err(Error::Stopped),
+            Some(_) => Err(Error::Config("the turn that this work belongs to has ended".into())),
+            None => Ok(()),
         }
     }
 

@@ -13,8 +13,9 @@ use super::TurnState;
 use super::control::Control;
 use super::seat::Permit;
 use super::sessions::{Sessions, bounded};
+use super::writer::Writer;
 use crate::store::{Lease, Uuid};
-use crate::{Error, Result, lock};
+use crate::{Error, Outcome, Result, lock};
 
 /// A turn that is not polled for this many lease lifetimes is given up.
 const PATIENCE_IN_TTLS: u32 = 4;
@@ -25,8 +26,9 @@ const RENEWALS_AT_ONCE: usize = 32;
 #[derive(Default)]
 pub(super) struct Keepers(Mutex<HashMap<runtime::Id, HashMap<Uuid, Arc<Tenure>>>>);
 
-pub(super) struct Tenure {
-    pub(super) lease: Lease,
+pub(crate) struct Tenure {
+    pub(crate) lease: Lease,
+    pub(super) writer: tokio::sync::Mutex<Writer>,
     pub(super) sessions: Arc<Sessions>,
     pub(super) turn: OnceLock<Weak<TurnState>>,
     control: Arc<Control>,
@@ -51,7 +53,16 @@ impl Held {
     pub(super) fn new(sessions: Arc<Sessions>, lease: Lease, control: Arc<Control>, permit: Permit) -> Self {
         let (confirmed, permit) = (Mutex::new(Instant::now()), Mutex::new(Some(permit)));
         let runtime = Handle::current();
-        Self(Arc::new(Tenure { lease, sessions, turn: OnceLock::new(), control, runtime, confirmed, permit }))
+        Self(Arc::new(Tenure {
+            lease,
+            writer: Default::default(),
+            sessions,
+            turn: OnceLock::new(),
+            control,
+            runtime,
+            confirmed,
+            permit,
+        }))
     }
 
     /// The store has granted the lease that was asked for at `asked`: keep it alive from here on.
@@ -106,7 +117,7 @@ impl Tenure {
                 tracing::warn!("giving up a turn that nobody polls");
                 self.control.lose();
                 self.control.leave();
-                self.turn.get().and_then(Weak::upgrade).inspect(|turn| turn.close(false));
+                self.turn.get().and_then(Weak::upgrade).inspect(|turn| turn.close(Outcome::Cancelled));
             }
         } else if lock(&self.confirmed).elapsed() >= tick / 2 {
             // A renewal that fails or hangs is tried again at the next tick.

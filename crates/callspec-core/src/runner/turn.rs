@@ -3,14 +3,18 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::control::Control;
+use super::resume::Intent;
 use super::sessions::Sessions;
-use super::{Entry, Runner, TurnHandle};
+use super::{Companion, Entry, Runner, TurnHandle};
 use crate::observe::Observer;
 use crate::scope::Values;
-use crate::{BoxFuture, Budget, Event, Events, Item, Metadata, Reply, Result, RunConfig};
+use crate::{BoxFuture, Budget, Error, Event, Events, Item, Metadata, Progress, Reply, Result, RunConfig};
 
 /// A turn that has not run. Awaiting it leases the session, runs the flow and commits once.
 ///
@@ -20,12 +24,21 @@ use crate::{BoxFuture, Budget, Event, Events, Item, Metadata, Reply, Result, Run
 pub struct Turn<T = String> {
     pub(super) entry: Entry<T>,
     pub(super) spec: TurnSpec,
+    pub(super) companion: Option<Arc<dyn Companion<T>>>,
+    /// Set if the turn has an id, under which its output is kept.
+    pub(super) codec: Option<Codec<T>>,
+}
+
+pub(super) struct Codec<T> {
+    pub(super) encode: fn(&T) -> Result<Box<RawValue>>,
+    pub(super) decode: fn(&RawValue) -> Result<T>,
 }
 
 pub(super) struct TurnSpec {
     pub(super) sessions: Option<Arc<Sessions>>,
     pub(super) session: Arc<str>,
     pub(super) message: Item,
+    pub(super) intent: Intent,
     pub(super) owner: Option<Arc<str>>,
     pub(super) metadata: Metadata,
     pub(super) context: Values,
@@ -51,6 +64,7 @@ impl<T> Turn<T> {
             sessions: runner.shared.sessions.clone(),
             session,
             message,
+            intent: Intent::Anonymous,
             owner: None,
             metadata: Metadata::new(),
             context: Values::default(),
@@ -58,11 +72,42 @@ impl<T> Turn<T> {
             options: runner.shared.defaults.clone(),
             control: Arc::default(),
         };
-        Self { entry: runner.entry.clone(), spec }
+        Self { entry: runner.entry.clone(), spec, companion: None, codec: None }
+    }
+
+    /// Names the turn within its session, which makes it safe to run again.
+    ///
+    /// Each finished model step, tool and [`step`](crate::step) is journalled before the flow goes on. After an error
+    /// or a crash the same id carries on from there, and after the commit it gives the stored reply. The same id with
+    /// another message is an error.
+    pub fn id(self, id: impl Into<String>) -> Self
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        // A resumed turn has its id already.
+        if matches!(self.spec.intent, Intent::Resume(_)) { self } else { self.intending(Intent::Named(id.into())) }
+    }
+
+    pub(super) fn intending(mut self, intent: Intent) -> Self
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        self.spec.intent = intent;
+        self.codec = Some(Codec {
+            encode: |output| to_raw_value(output).map_err(Error::other),
+            decode: |json| serde_json::from_str(json.get()).map_err(Error::other),
+        });
+        self
+    }
+
+    /// For adapters: has `companion` write to logs of its own as part of this turn.
+    pub fn companion(mut self, companion: Arc<dyn Companion<T>>) -> Self {
+        self.companion = Some(companion);
+        self
     }
 
     /// Who is speaking. A new session becomes theirs; on any other owner's the turn fails with
-    /// [`Error::NotOwner`](crate::Error::NotOwner). Having no owner counts as one owner.
+    /// [`Error::NotOwner`]. Having no owner counts as one owner.
     pub fn owner(mut self, owner: impl AsRef<str>) -> Self {
         self.spec.owner = Some(owner.as_ref().into());
         self
@@ -137,6 +182,14 @@ impl<T: Send + 'static> Turn<T> {
             self.spec.options.observer = Some(Observer::queue(queue, self.spec.options.observer));
             self.stream().into_future()
         })
+    }
+
+    /// Runs the turn, for a caller that expects it may pause for a person.
+    ///
+    /// # Errors
+    /// Whatever the turn fails with.
+    pub async fn or_pause(self) -> Result<Progress<T>> {
+        Progress::of(self.await)
     }
 
     /// Runs the turn and blocks until it ends. See [`block_on`](crate::block_on).

@@ -74,6 +74,10 @@ impl Window {
         self.newest = Some((position, key));
     }
 
+    pub(super) fn newest_key(&self) -> Option<&str> {
+        self.newest.as_ref().map(|(_, key)| key.as_str())
+    }
+
     fn turn_count(&self) -> u32 {
         self.newest.as_ref().map_or(0, |(position, _)| *position)
     }

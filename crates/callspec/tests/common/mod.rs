@@ -65,6 +65,10 @@ impl<T: Clone> Log<T> {
         self.0.lock().unwrap().pop().unwrap()
     }
 
+    pub(crate) fn take(&self) -> Vec<T> {
+        std::mem::take(&mut self.0.lock().unwrap())
+    }
+
     pub(crate) fn all(&self) -> Vec<T> {
         self.0.lock().unwrap().clone()
     }

@@ -1,6 +1,7 @@
 //! Worker processes contend for a few sessions while they are killed and suspended at random.
 
 mod audit;
+mod resume;
 mod worker;
 
 use std::fs::File;
@@ -10,7 +11,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
-pub(crate) use worker::work;
 
 use crate::Tally;
 use crate::database::{Database, Kind};
@@ -28,6 +28,9 @@ pub(crate) struct Options {
     /// How many workers get SIGKILL
     #[arg(long, default_value_t = 100)]
     kills: usize,
+    /// Kill a five-phase flow with side effects, and resume it by its id
+    #[arg(long)]
+    resume: bool,
     /// Fixes the schedule of signals
     #[arg(long)]
     seed: Option<u64>,
@@ -42,8 +45,8 @@ pub(crate) async fn run(options: Options) -> Result<Tally> {
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..));
     let (mut database, mut random) = (Database::create(options.store)?, fastrand::Rng::with_seed(seed));
     let (location, reports) = (database.location(), tempfile::NamedTempFile::new()?);
-    let start = || Worker::start(&location, reports.path());
-    let mut workers = Vec::from_iter((0..WORKERS).map(|_| start())).into_iter().collect::<Result<Vec<_>>>()?;
+    let start = || Worker::start(&location, reports.path(), options.resume);
+    let mut workers = (0..WORKERS).map(|_| start()).collect::<Result<Vec<_>>>()?;
 
     let (mut kills, mut suspensions, mut restarts) = (0, 0, 0);
     while kills < options.kills {
@@ -59,7 +62,8 @@ pub(crate) async fn run(options: Options) -> Result<Tally> {
         if worker.resume_at.is_some() {
             continue;
         }
-        if random.u32(..4) == 0 {
+        // A process that wakes up may finish the one step that it had begun, which no store can prevent.
+        if !options.resume && random.u32(..4) == 0 {
             worker.signal(Signal::STOP)?;
             worker.resume_at = Some(Instant::now() + LEASE_TTL.mul_f64(3.0 * random.f64()));
             suspensions += 1;
@@ -76,13 +80,30 @@ pub(crate) async fn run(options: Options) -> Result<Tally> {
     }
     drop(workers);
     println!("{:?}, seed {seed}: {kills} kills, {suspensions} suspensions, {restarts} server restarts", options.store);
+    if options.resume {
+        return resume::audit(&location, reports.path()).await;
+    }
     audit::audit(&location, &std::fs::read_to_string(reports)?, kills).await
 }
 
+/// Runs turns until it is killed.
+pub(crate) async fn work(location: &str, resume: bool) -> Result<Tally> {
+    let store = loop {
+        match crate::database::open(location).await {
+            Err(error) if error.is_retryable() => tokio::time::sleep(Duration::from_millis(20)).await,
+            store => break store?,
+        }
+    };
+    if resume { resume::work(store).await } else { worker::work(store).await }
+}
+
 impl Worker {
-    fn start(database: &str, reports: &Path) -> Result<Self> {
+    fn start(database: &str, reports: &Path, resume: bool) -> Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(["crash-worker", database]).stdout(File::options().append(true).open(reports)?);
+        command
+            .args(["crash-worker", database])
+            .args(resume.then_some("--resume"))
+            .stdout(File::options().append(true).open(reports)?);
         Ok(Self { process: command.spawn()?, resume_at: None })
     }
 

@@ -7,7 +7,7 @@ use callspec::testkit::{ScriptedEngine, Step};
 use tokio::time::sleep;
 
 use super::{LEASE_TTL, SESSIONS};
-use crate::{Tally, database};
+use crate::Tally;
 
 /// Count this turn in the session's metadata.
 #[tool]
@@ -29,14 +29,8 @@ pub(super) fn runner(store: Arc<dyn SessionStore>) -> Result<Runner> {
     Ok(Runner::agent(&agent("Counter").engine(engine).tool(count).build()?).store(store).lease_ttl(LEASE_TTL))
 }
 
-/// Runs turns until it is killed, and prints what it was told of each.
-pub(crate) async fn work(location: &str) -> anyhow::Result<Tally> {
-    let store = loop {
-        match database::open(location).await {
-            Err(error) if error.is_retryable() => sleep(Duration::from_millis(20)).await,
-            store => break store?,
-        }
-    };
+/// Prints what it is told of each turn.
+pub(super) async fn work(store: Arc<dyn SessionStore>) -> anyhow::Result<Tally> {
     let runner = runner(store)?;
     let mut tasks = tokio::task::JoinSet::new();
     for _ in 0..3 {
