@@ -1,6 +1,7 @@
 //! What the examples share: their command-line options, their terminal output and the demo's flow.
 
 pub mod assistant;
+pub mod refunds;
 pub mod terminal;
 
 use std::process::ExitCode;

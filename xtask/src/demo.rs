@@ -16,9 +16,12 @@ const PROVIDERS: [(&str, &str); 9] = [
     ("OPENROUTER_API_KEY", "openrouter/openai/gpt-5-mini"),
 ];
 
-pub(crate) fn run(message: Option<String>) -> Result<ExitCode> {
+pub(crate) fn run(message: Option<String>, web: bool) -> Result<ExitCode> {
     let has_key = |variable| std::env::var(variable).is_ok_and(|key| !key.trim().is_empty());
-    let mut demo = cargo("run --quiet --package callspec-examples --example demo --");
+    let mut demo = cargo(&format!(
+        "run --quiet --package callspec-examples --example {} --",
+        if web { "chatkit_server" } else { "demo" }
+    ));
     let mut _server = None;
     match PROVIDERS.iter().find(|(variable, _)| has_key(variable)).ok_or_else(model::start) {
         Ok((variable, model)) => {

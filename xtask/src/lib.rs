@@ -15,6 +15,11 @@ pub fn root() -> &'static Path {
     xtask.parent().unwrap_or(xtask)
 }
 
+/// Where cargo builds.
+pub fn target() -> PathBuf {
+    root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
 /// Where downloads are kept: `CALLSPEC_CACHE`, or else `callspec` in the user's cache.
 pub fn cache() -> Result<PathBuf> {
     let path = |variable| std::env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from);

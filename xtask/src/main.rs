@@ -1,5 +1,6 @@
 //! The project's own commands: `cargo xtask --help`.
 
+mod acceptance;
 mod demo;
 mod test;
 
@@ -15,7 +16,11 @@ enum Task {
     /// Run the demo flow on the provider whose key is set, or else on a small local model
     Demo {
         /// What to say
+        #[arg(conflicts_with = "web")]
         message: Option<String>,
+        /// Serve it as a chat page on port 8000
+        #[arg(long)]
+        web: bool,
     },
     /// Run every check and test, with the servers that they need
     Test {
@@ -23,6 +28,8 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Run only the checks that use Python clients and a browser
+    Acceptance,
     /// Play recorded provider traffic through the engines
     Replay(Forwarded),
     /// Kill and suspend processes that share a store, then audit it
@@ -40,8 +47,9 @@ struct Forwarded {
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
-        Task::Demo { message } => demo::run(message),
+        Task::Demo { message, web } => demo::run(message, web),
         Task::Test { arguments } => test::run(&arguments).map(|()| ExitCode::SUCCESS),
+        Task::Acceptance => acceptance::run().map(|()| ExitCode::SUCCESS),
         Task::Replay(forwarded) => status(harness("dev", "replay").args(forwarded.arguments)),
         Task::Crash(forwarded) => status(harness("dev", "crash").args(forwarded.arguments)),
         Task::TurnCost(forwarded) => status(harness("release", "turn-cost").args(forwarded.arguments)),

@@ -25,6 +25,12 @@ pub const REDIS: Program = Program { name: "redis-server", debian: Some("redis-s
 pub const LLAMA: Program = Program { name: "llama-server", debian: None, conda: "llama.cpp" };
 /// cargo-deny.
 pub const DENY: Program = Program { name: "cargo-deny", debian: None, conda: "cargo-deny" };
+/// nginx.
+pub const NGINX: Program = Program { name: "nginx", debian: Some("nginx-light"), conda: "nginx" };
+/// Chromium.
+pub const CHROMIUM: Program = Program { name: "chromium", debian: Some("chromium"), conda: "chromium" };
+/// Python.
+pub const PYTHON: Program = Program { name: "python3", debian: Some("python3-venv"), conda: "python" };
 /// npm.
 pub const NPM: Program = Program { name: "npm", debian: Some("npm"), conda: "nodejs" };
 /// curl.
@@ -77,4 +83,19 @@ impl Program {
         )?;
         Ok(cached)
     }
+}
+
+/// The interpreter of a Python environment with these packages, set up if need be.
+pub fn python(name: &str, requirements: &str) -> Result<PathBuf> {
+    let home = cache()?.join(format!("python-{name}"));
+    let (interpreter, wanted, installed) =
+        (home.join("bin/python"), home.join("wanted.txt"), home.join("installed.txt"));
+    if std::fs::read_to_string(&installed).ok().as_deref() != Some(requirements) {
+        eprintln!("Installing Python packages into {}…", home.display());
+        output(Command::new(PYTHON.ensure()?).args(["-m", "venv"]).arg(&home))?;
+        std::fs::write(&wanted, requirements)?;
+        output(Command::new(&interpreter).args(["-m", "pip", "install", "--requirement"]).arg(&wanted))?;
+        std::fs::rename(wanted, installed)?;
+    }
+    Ok(interpreter)
 }

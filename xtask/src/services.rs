@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::output;
-use crate::programs::{INITDB, PGBOUNCER, REDIS, is_root};
+use crate::programs::{INITDB, NGINX, PGBOUNCER, REDIS, is_root};
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const NOBODY: u32 = 65534;
@@ -148,5 +148,31 @@ pub fn redis() -> Result<Service> {
     let (mut command, port) = (Command::new(REDIS.ensure()?), free_port()?);
     command.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
     let mut service = Service::start(command, TempDir::new()?, format!("redis://127.0.0.1:{port}"), Signal::KILL)?;
+    service.wait_until(|| listens(port)).map(|()| service)
+}
+
+/// Starts a program of ours that listens on `port`.
+pub fn listener(command: Command, port: u16) -> Result<Service> {
+    let mut service = Service::start(command, TempDir::new()?, format!("http://127.0.0.1:{port}"), Signal::KILL)?;
+    service.wait_until(|| listens(port)).map(|()| service)
+}
+
+/// Starts nginx, with one worker and its default buffering, in front of the server at `url`.
+pub fn nginx(url: &str) -> Result<Service> {
+    let (folder, port) = (TempDir::new()?, free_port()?);
+    let temporary =
+        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};")).concat();
+    let config = format!(
+        "daemon off; master_process off; pid pid; error_log stderr; events {{ worker_connections 4096; }}
+         http {{ access_log off; keepalive_requests 1000000; {temporary}
+           upstream behind {{ server {}; keepalive 256; keepalive_requests 1000000; }}
+           server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass http://behind; proxy_http_version 1.1;
+             proxy_set_header Connection \"\"; proxy_set_header Host $http_host; }} }} }}",
+        url.trim_start_matches("http://")
+    );
+    fs::write(folder.path().join("nginx.conf"), config)?;
+    let mut command = Command::new(NGINX.ensure()?);
+    command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path());
+    let mut service = Service::start(command, folder, format!("http://127.0.0.1:{port}"), Signal::KILL)?;
     service.wait_until(|| listens(port)).map(|()| service)
 }

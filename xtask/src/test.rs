@@ -24,14 +24,16 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
     ]))?;
     check_small_build()?;
     with_services(&mut cargo("test --locked --workspace --all-features --no-fail-fast"))?;
+    crate::acceptance::run()?;
     for store in ["sqlite", "postgres"] {
+        step(crate::harness("dev", "crash").args(["--resume", "--store", store, "--kills", "40", "--seed", "1"]))?;
         step(crate::harness("dev", "crash").args(["--store", store, "--kills", "60", "--seed", "1"]))?;
     }
     eprintln!("\nAll checks and tests passed.");
     Ok(())
 }
 
-fn step(command: &mut Command) -> Result<()> {
+pub(crate) fn step(command: &mut Command) -> Result<()> {
     eprintln!("\n== {}", Vec::from_iter(command.get_args().map(|argument| argument.to_string_lossy())).join(" "));
     xtask::run(command)
 }

@@ -15,6 +15,8 @@
 mod client;
 pub mod dialect;
 mod endpoint;
+#[cfg(feature = "server")]
+pub mod server;
 
 pub use client::{Body, Client, ClientBuilder, ResponseBody, Transport};
 pub use endpoint::Endpoint;

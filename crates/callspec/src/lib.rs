@@ -27,12 +27,15 @@
 //! |---|---|
 //! | `openai`, `anthropic`, `gemini` (default) | the engines; `openai` also covers the compatible servers |
 //! | `sqlite`, `postgres` | the stores |
+//! | `chatkit` | a runner as a ChatKit backend |
 //! | `mcp` | the tools of MCP servers |
 //! | `testkit` | a scripted engine, a mock provider and the store conformance suite |
 
 #[cfg(any(feature = "openai", feature = "anthropic", feature = "gemini"))]
 mod resolve;
 
+#[cfg(feature = "chatkit")]
+pub use callspec_chatkit as chatkit;
 pub use callspec_core::*;
 pub use callspec_handoffs::{Handoff, HandoffExt};
 #[cfg(any(feature = "openai", feature = "anthropic", feature = "gemini"))]
@@ -87,9 +90,9 @@ pub mod prelude {
     pub use crate::tool::McpServer;
     pub use crate::tool::{AfterTools, AsTool, FunctionTool, ToolError, ToolOutput};
     pub use crate::{
-        Agent, Budget, Effort, Error, Event, EventKind, Guardrail, Handoff, HandoffExt, History, Hook, Item, Media,
-        ModelSettings, NewRunner, Outcome, Reply, Result, RunConfig, Runner, Scope, ToolChoice, Verdict, agent, json,
-        phase, try_join,
+        Agent, Budget, Decision, Effort, Error, Event, EventKind, Guardrail, Handoff, HandoffExt, History, Hook, Item,
+        Media, ModelSettings, Need, NewRunner, Outcome, Progress, Reply, Result, RunConfig, Runner, Scope, ToolChoice,
+        Verdict, agent, ask, json, phase, step, try_join,
     };
 }
 

@@ -2,6 +2,7 @@
 
 mod chat;
 mod demo;
+mod refunds;
 mod teams;
 
 use std::process::Stdio;

@@ -11,6 +11,8 @@ pub use body::{Body, ResponseBody};
 use callspec_core::error::BoxError;
 use callspec_core::{BoxFuture, Error, Result};
 use connect::Connector;
+#[cfg(feature = "server")]
+pub(crate) use connect::is_loopback;
 use http::{Request, Response};
 use hyper_util::client::proxy::matcher::Matcher;
 use pool::Pool;

@@ -1,0 +1,149 @@
+//! Clicks: the actions of widgets, and feedback.
+
+use callspec_core::store::{Session, Write};
+use callspec_core::{Error, Result};
+use callspec_http::server::{self, Refusal, Reply};
+use http::StatusCode;
+use serde_json::{Value, json};
+
+use crate::request::{ActionParams, Input, Opinion};
+use crate::service::Visit;
+use crate::threads::{check_depth, put, put_item, session_id};
+use crate::{Answer, refuse, signals, view};
+
+/// The log of feedback, by item id.
+const FEEDBACK: &str = "chatkit.feedback";
+const MAX_ITEMS_PER_FEEDBACK: usize = 200;
+
+/// What a widget or the page asks for. The kind and payload come from the browser: check them.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Action {
+    /// Who asks.
+    pub user: String,
+    /// The id of the thread's session.
+    pub session: String,
+    /// The action's `type`.
+    pub kind: String,
+    /// Its payload, with any form values; null if it has none.
+    pub payload: Value,
+    /// The widget that sent it, as it is stored.
+    pub widget: Option<Value>,
+}
+
+/// What is to follow an [`Action`]. By default, nothing.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Reaction {
+    widget: Option<Value>,
+    message: Option<String>,
+    effects: Vec<Value>,
+}
+
+/// A person's thumb on some items.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Feedback {
+    /// Who gave it.
+    pub user: String,
+    /// The id of the thread's session.
+    pub session: String,
+    /// The items, as ChatKit shows them.
+    pub items: Vec<Value>,
+    /// Whether the thumb is up.
+    pub is_positive: bool,
+}
+
+impl Reaction {
+    /// Nothing yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Replaces the widget that sent the action.
+    pub fn widget(self, widget: Value) -> Self {
+        Self { widget: Some(widget), ..self }
+    }
+
+    /// Runs a turn as if the person had typed `message`. Not for an action with `streaming: false`.
+    pub fn say(self, message: impl Into<String>) -> Self {
+        Self { message: Some(message.into()), ..self }
+    }
+
+    /// Calls the page's `onEffect`. Not for an action with `streaming: false`.
+    pub fn effect(mut self, name: &str, data: Value) -> Self {
+        self.effects.push(signals::effect_event(name, data));
+        self
+    }
+}
+
+impl<T: Answer> Visit<T> {
+    pub(crate) async fn act(
+        self,
+        ActionParams { thread_id, item_id, action }: ActionParams,
+        streams: bool,
+    ) -> Result<Reply> {
+        let (threads, session) = (&self.threads, self.threads.open(&thread_id).await?.id);
+        let Some(handle) = &self.chat.options.on_action else {
+            return refuse(Refusal::bad_request("this server takes no actions"));
+        };
+        let sender = match &item_id {
+            Some(id) => Some(threads.item(&session, id).await?.1.item),
+            None => None,
+        };
+        if sender.as_ref().is_some_and(|item| item["type"] != "widget") {
+            return refuse(Refusal::bad_request("`item_id` is not that of a widget"));
+        }
+        let (user, widget) = (threads.user.clone(), sender.as_ref().map(|item| item["widget"].clone()));
+        let handled = handle(Action { user, session, kind: action.r#type, payload: action.payload, widget });
+        let Reaction { widget, message, mut effects } = callspec_core::standalone(handled).await.map_err(internal)?;
+        if widget.is_some() && sender.is_none() || !streams && (message.is_some() || !effects.is_empty()) {
+            return Err(Error::Config("the reaction needs a widget or a stream that this action does not have".into()));
+        }
+
+        let mut reply = json!({});
+        if let (Some(widget), Some(mut item), Some(id)) = (widget, sender, &item_id) {
+            check_depth(&widget)?;
+            item["widget"] = widget;
+            let replace = async |session: Session| {
+                threads.item(&session.id, id).await.map(|_| Write::new("", vec![put_item(item.clone(), None)]))
+            };
+            threads.amend(&thread_id, replace).await?;
+            effects.insert(0, json!({ "type": "thread.item.replaced", "item": item }));
+            reply["updated_item"] = item;
+        }
+        if let Some(message) = message {
+            return self.say(Some(thread_id), Input::of_text(message), effects).await;
+        } else if !streams {
+            return Ok(server::json(StatusCode::OK, &reply));
+        }
+        let mut events = Vec::new();
+        [view::stream_options()].iter().chain(&effects).for_each(|event| server::write_event(&mut events, event));
+        Ok(server::bytes("text/event-stream", events))
+    }
+
+    pub(crate) async fn note_feedback(&self, thread: String, ids: Vec<String>, kind: Opinion) -> Result<()> {
+        if !(1..=MAX_ITEMS_PER_FEEDBACK).contains(&ids.len()) {
+            return refuse(Refusal::bad_request(format!("feedback is on 1 to {MAX_ITEMS_PER_FEEDBACK} items")));
+        }
+        let (threads, session, mut items) = (&self.threads, self.threads.open(&thread).await?.id, Vec::new());
+        for id in &ids {
+            items.push(threads.item(&session, id).await?.1.item);
+        }
+        let changes = Vec::from_iter(ids.iter().map(|id| put(FEEDBACK, id, &json!({ "kind": kind }))));
+        threads.amend(&thread, |_| async { Ok(Write::new("", changes.clone())) }).await?;
+        let Some(hear) = &self.chat.options.on_feedback else { return Ok(()) };
+        let feedback = Feedback {
+            user: threads.user.clone(),
+            session: session_id(&thread),
+            items,
+            is_positive: kind == Opinion::Positive,
+        };
+        callspec_core::standalone(hear(feedback)).await.map_err(internal)
+    }
+}
+
+/// Keeps a handler's error, whatever its kind, from being shown to the client.
+fn internal(error: Error) -> Error {
+    Error::Other(error.into())
+}

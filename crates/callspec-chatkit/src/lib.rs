@@ -1,0 +1,192 @@
+//! Any runner as a backend for OpenAI's ChatKit. Threads live in the runner's own session store.
+//!
+//! ```no_run
+//! use callspec_chatkit::ChatKit;
+//!
+//! # async fn run(runner: callspec_core::Runner) -> callspec_core::Result<()> {
+//! // The proxy in front has checked who this is.
+//! let chat = ChatKit::new(runner, |request| Some(request.headers.get("x-user")?.to_str().ok()?.to_owned()));
+//! chat.serve("127.0.0.1:8000").await
+//! # }
+//! ```
+
+mod action;
+mod attachments;
+mod inquiry;
+mod request;
+mod scribe;
+mod service;
+mod signals;
+mod threads;
+mod turn;
+mod view;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use action::{Action, Feedback, Reaction};
+use callspec_core::error::BoxError;
+use callspec_core::{BoxFuture, Error, Result, Runner, Turn};
+use callspec_http::server;
+pub use http::request::Parts;
+pub use inquiry::client_tool;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+pub use signals::{effect, progress, widget};
+use tokio::net::{TcpListener, ToSocketAddrs};
+
+const DEFAULT_MAX_ATTACHMENT_BYTES: usize = 10 << 20;
+
+/// What a runner may answer with. Text is shown as it is, and anything else as JSON.
+pub trait Answer: Serialize + DeserializeOwned + Send + Sync + 'static {}
+
+impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Answer for T {}
+
+/// A ChatKit backend: a tower `Service` for one URL, which takes every method. Cheap to clone.
+#[must_use]
+pub struct ChatKit<T = String> {
+    runner: Runner<T>,
+    prepare: Arc<Prepare<T>>,
+    options: Arc<Options>,
+}
+
+type Handler<I, O> = Arc<dyn Fn(I) -> BoxFuture<'static, Result<O>> + Send + Sync>;
+type Prepare<T> = dyn Fn(Turn<T>, &Parts) -> Turn<T> + Send + Sync;
+type Identify = dyn Fn(&Parts) -> Option<String> + Send + Sync;
+
+#[derive(Clone)]
+struct Options {
+    identify: Arc<Identify>,
+    origins: Vec<String>,
+    public_url: Option<String>,
+    max_attachment_bytes: usize,
+    on_action: Option<Handler<Action, Reaction>>,
+    on_feedback: Option<Handler<Feedback, ()>>,
+}
+
+impl<T: Answer> ChatKit<T> {
+    /// A backend for many users. `identify` gives the id of the user that a request is from, or `None` for 401. If
+    /// finding that out is async, do it in a layer and leave the user in the request's extensions.
+    pub fn new(runner: Runner<T>, identify: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static) -> Self {
+        let options = Options {
+            identify: Arc::new(identify),
+            origins: Vec::new(),
+            public_url: None,
+            max_attachment_bytes: DEFAULT_MAX_ATTACHMENT_BYTES,
+            on_action: None,
+            on_feedback: None,
+        };
+        Self { runner, prepare: Arc::new(|turn, _| turn), options: Arc::new(options) }
+    }
+
+    /// A backend for the one person at this machine. It answers only requests that are addressed to loopback.
+    pub fn single_user(runner: Runner<T>) -> Self {
+        Self::new(runner, |request| server::is_loopback_host(&request.headers).then(|| "local".into()))
+    }
+
+    /// Adjusts each turn from its request, such as to give it a [context](Turn::context).
+    pub fn prepare(self, prepare: impl Fn(Turn<T>, &Parts) -> Turn<T> + Send + Sync + 'static) -> Self {
+        Self { prepare: Arc::new(prepare), ..self }
+    }
+
+    /// Lets pages at this origin, such as `https://app.example.com`, call the backend with their credentials.
+    pub fn allow_origin(mut self, origin: &str) -> Self {
+        Arc::make_mut(&mut self.options).origins.push(origin.trim().trim_end_matches('/').to_ascii_lowercase());
+        self
+    }
+
+    /// The backend's URL as browsers know it, for attachments. By default it is taken from each request, which is
+    /// wrong behind a proxy or router that changes the path.
+    pub fn public_url(mut self, url: &str) -> Self {
+        Arc::make_mut(&mut self.options).public_url = Some(url.trim().to_owned());
+        self
+    }
+
+    /// The largest attachment; the default is 10 MiB.
+    pub fn max_attachment_bytes(mut self, limit: usize) -> Self {
+        Arc::make_mut(&mut self.options).max_attachment_bytes = limit;
+        self
+    }
+
+    /// Handles the actions of widgets and of the page.
+    pub fn on_action<F>(mut self, handle: impl Fn(Action) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Reaction>> + Send + 'static,
+    {
+        Arc::make_mut(&mut self.options).on_action = Some(Arc::new(move |action| Box::pin(handle(action))));
+        self
+    }
+
+    /// Hears of feedback once it is stored.
+    pub fn on_feedback<F>(mut self, handle: impl Fn(Feedback) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        Arc::make_mut(&mut self.options).on_feedback = Some(Arc::new(move |feedback| Box::pin(handle(feedback))));
+        self
+    }
+
+    /// Serves the backend by itself, at every path of `address`, until the future is dropped.
+    ///
+    /// # Errors
+    /// If the address cannot be listened on.
+    pub async fn serve(self, address: impl ToSocketAddrs) -> Result<()> {
+        let listener =
+            TcpListener::bind(address).await.map_err(|why| Error::Config(format!("cannot listen: {why}")))?;
+        self.serve_on(listener).await;
+        Ok(())
+    }
+
+    /// As [`serve`](ChatKit::serve), on a listener of your own.
+    pub async fn serve_on(self, listener: TcpListener) {
+        server::serve(listener, move |request| self.clone().answer(request), std::future::pending()).await;
+    }
+}
+
+impl<T, B> tower::Service<http::Request<B>> for ChatKit<T>
+where
+    T: Answer,
+    B: http_body::Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = server::Reply;
+    type Error = std::convert::Infallible;
+    type Future = BoxFuture<'static, Result<server::Reply, Self::Error>>;
+
+    fn poll_ready(&mut self, _: &mut std::task::Context<'_>) -> std::task::Poll<Result<(), Self::Error>> {
+        Ok(()).into()
+    }
+
+    fn call(&mut self, request: http::Request<B>) -> Self::Future {
+        Box::pin(futures_util::FutureExt::map(self.clone().answer(request), Ok))
+    }
+}
+
+impl<T> Clone for ChatKit<T> {
+    fn clone(&self) -> Self {
+        Self { runner: self.runner.clone(), prepare: self.prepare.clone(), options: self.options.clone() }
+    }
+}
+
+impl<T> fmt::Debug for ChatKit<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ChatKit").field("origins", &self.options.origins).finish_non_exhaustive()
+    }
+}
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Ends a request with a status of its own, where other errors give 500.
+fn refuse<T>(refusal: server::Refusal) -> Result<T> {
+    Err(Error::other(refusal))
+}
+
+/// An id that sorts by the time at which it was made.
+fn new_id(prefix: &str) -> String {
+    format!("{prefix}_{}", uuid::Uuid::now_v7().simple())
+}
+
+fn now() -> String {
+    format!("{:.6}", jiff::Timestamp::now())
+}

@@ -1,0 +1,195 @@
+//! One user's threads in the session store.
+
+use std::sync::Arc;
+
+use callspec_core::error::StoreError;
+use callspec_core::store::{Change, Entry, Expect, List, Select, Session, SessionStore, SessionStoreExt, Uuid, Write};
+use callspec_core::{Error, Metadata, Result};
+use callspec_http::server::Refusal;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::refuse;
+use crate::request::Paging;
+
+/// Keeps threads apart from sessions that other adapters or the application make.
+const PREFIX: &str = "chatkit:";
+/// The log of what the person sees, by item id.
+pub(crate) const ITEMS: &str = "chatkit";
+/// The field of the session's metadata.
+pub(crate) const TITLE: &str = "title";
+const FORMAT: u32 = 1;
+const MAX_TITLE_CHARS: usize = 500;
+const WRITE_ATTEMPTS: usize = 20;
+
+#[derive(Clone)]
+pub(crate) struct Threads {
+    pub(crate) store: Arc<dyn SessionStore>,
+    pub(crate) user: String,
+}
+
+/// An entry of the [`ITEMS`] log.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredItem {
+    pub(crate) item: Value,
+    /// For a user's message: how long the history was before it, which a retry goes back to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) after_turn: Option<u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+pub(crate) fn put(log: &str, key: &str, content: &impl Serialize) -> Change {
+    Change::put(log, key, json!(Versioned { format: FORMAT, content }).to_string())
+}
+
+pub(crate) fn put_item(item: Value, after_turn: Option<u32>) -> Change {
+    let stored = StoredItem { item, after_turn };
+    put(ITEMS, stored.item["id"].as_str().unwrap_or_default(), &stored)
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T> {
+    let unreadable = |why| StoreError::permanent(format!("the ChatKit entry {} cannot be read: {why}", entry.key));
+    match serde_json::from_str::<Versioned<Value>>(&entry.data).map_err(|why| unreadable(why.to_string()))? {
+        Versioned { format: ..=FORMAT, content } => T::deserialize(content).map_err(|why| unreadable(why.to_string())),
+        Versioned { format, .. } => Err(unreadable(format!("it has format version {format}: upgrade callspec"))),
+    }
+}
+
+/// Refuses JSON that could be stored but not read again inside an item.
+pub(crate) fn check_depth(value: &impl Serialize) -> Result<()> {
+    let wrapped = json!([[[[[[[[value]]]]]]]]).to_string();
+    serde_json::from_str::<Value>(&wrapped).map(drop).map_err(|_| Error::Input("the JSON is nested too deeply".into()))
+}
+
+pub(crate) fn session_id(thread: &str) -> String {
+    format!("{PREFIX}{thread}")
+}
+
+/// When the thing with this id was made, if the id is one of ours.
+pub(crate) fn created_at(id: &str, prefix: &str) -> Option<jiff::Timestamp> {
+    let uuid = Uuid::try_parse(id.strip_prefix(prefix)?.strip_prefix('_')?).ok()?;
+    let (seconds, nanos) = uuid.get_timestamp()?.to_unix();
+    jiff::Timestamp::new(seconds.try_into().ok()?, nanos.try_into().ok()?).ok()
+}
+
+/// A thread with no items.
+pub(crate) fn thread(id: &str, title: &str) -> Value {
+    json!({
+        "id": id,
+        "created_at": created_at(id, "thr").unwrap_or_default().to_string(),
+        "title": title,
+        "status": { "type": "active" },
+        "metadata": {},
+        "items": { "data": [], "has_more": false },
+    })
+}
+
+fn describe(session: &Session) -> Value {
+    thread(&session.id[PREFIX.len()..], metadata(session).get(TITLE).and_then(Value::as_str).unwrap_or_default())
+}
+
+fn metadata(session: &Session) -> Metadata {
+    serde_json::from_str(&session.metadata).unwrap_or_default()
+}
+
+/// `rows` has one more than fits if there is another page.
+fn page(mut rows: Vec<Value>, paging: &Paging) -> Value {
+    if rows.len() <= paging.limit() as usize {
+        return json!({ "data": rows, "has_more": false });
+    }
+    rows.pop();
+    json!({ "after": rows.last().map(|last| &last["id"]), "has_more": true, "data": rows })
+}
+
+impl Threads {
+    /// The session of a thread of this user's. Someone else's is not told apart from none.
+    pub(crate) async fn open(&self, thread: &str) -> Result<Session> {
+        let found = match created_at(thread, "thr") {
+            Some(_) => self.store.session(&session_id(thread)).await?,
+            None => None,
+        };
+        found.filter(|session| session.owner.as_ref() == Some(&self.user)).ok_or(Error::NotOwner)
+    }
+
+    pub(crate) async fn item(&self, session: &str, id: &str) -> Result<(u32, StoredItem)> {
+        let Some(entry) = self.store.find(session, ITEMS, id).await? else { return refuse(Refusal::not_found("item")) };
+        Ok((entry.position, decode(&entry)?))
+    }
+
+    pub(crate) async fn get(&self, thread: &str) -> Result<Value> {
+        let session = self.open(thread).await?;
+        let mut thread = describe(&session);
+        thread["items"] = self.items(&session, Paging::oldest_first()).await?;
+        Ok(thread)
+    }
+
+    pub(crate) async fn list(&self, paging: Paging) -> Result<Value> {
+        // A thread that was deleted since the last page is still a good cursor.
+        if paging.after.as_ref().is_some_and(|after| created_at(after, "thr").is_none()) {
+            return refuse(Refusal::bad_request("`after` is not the id of a thread"));
+        }
+        let query = List {
+            owner: Some(self.user.clone()),
+            prefix: PREFIX.into(),
+            after: paging.after.as_deref().map(session_id),
+            descending: paging.is_descending(),
+            limit: paging.limit() + 1,
+        };
+        Ok(page(self.store.list(&query).await?.iter().map(describe).collect(), &paging))
+    }
+
+    pub(crate) async fn items(&self, session: &Session, paging: Paging) -> Result<Value> {
+        let cursor = match &paging.after {
+            Some(after) => match self.store.find(&session.id, ITEMS, after).await? {
+                Some(entry) => Some(entry.position),
+                None => return refuse(Refusal::bad_request("`after` is not the id of an item of this thread")),
+            },
+            None => None,
+        };
+        let select = match (paging.is_descending(), paging.limit() + 1) {
+            (true, limit) => Select::Before { position: cursor.unwrap_or(u32::MAX), limit },
+            (false, limit) => Select::After { position: cursor.unwrap_or(0), limit },
+        };
+        let entries = self.store.read(&session.id, ITEMS, &select).await?;
+        Ok(page(entries.iter().map(|entry| Ok(decode::<StoredItem>(entry)?.item)).collect::<Result<_>>()?, &paging))
+    }
+
+    pub(crate) async fn rename(&self, id: &str, title: &str) -> Result<Value> {
+        if title.chars().count() > MAX_TITLE_CHARS {
+            return refuse(Refusal::bad_request(format!("a title has at most {MAX_TITLE_CHARS} characters")));
+        }
+        let retitle = async |session: Session| {
+            let mut metadata = metadata(&session);
+            metadata.insert(TITLE.into(), title.into());
+            Ok(Write { metadata: Some(json!(metadata).to_string()), ..Write::default() })
+        };
+        self.amend(id, retitle).await.map(|()| thread(id, title))
+    }
+
+    pub(crate) async fn delete(&self, thread: &str) -> Result<()> {
+        self.store.delete(&self.open(thread).await?.id).await.map(drop)
+    }
+
+    /// Changes a thread without its lease, so also while a turn runs, and only if it is as `change` saw it.
+    pub(crate) async fn amend<F>(&self, thread: &str, change: impl Fn(Session) -> F) -> Result<()>
+    where
+        F: Future<Output = Result<Write>>,
+    {
+        for _ in 0..WRITE_ATTEMPTS {
+            let session = self.open(thread).await?;
+            let (id, expect) = (session.id.clone(), Expect::Version(session.version));
+            match self.store.write(&Write { session: id, expect, ..change(session).await? }).await {
+                Err(Error::Conflict) => {}
+                written => return written.map(drop),
+            }
+        }
+        Err(Error::Conflict)
+    }
+}

@@ -1,0 +1,130 @@
+//! The requests that run a turn, and carrying its events to the client.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use callspec_core::store::SessionStoreExt;
+use callspec_core::{Decision, Error, EventKind, Events, Item, Result, Turn, TurnHandle};
+use callspec_http::server::{self, Refusal, Reply};
+use futures_util::FutureExt;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, oneshot};
+use tracing::Instrument;
+
+use crate::attachments::File;
+use crate::inquiry::{INQUIRY, Inquiry, not_waiting};
+use crate::request::Input;
+use crate::scribe::{Opening, Scribe};
+use crate::service::Visit;
+use crate::threads::{check_depth, decode, session_id};
+use crate::view::View;
+use crate::{Answer, lock, new_id, now, refuse};
+
+/// A client that takes nothing for this long is treated as gone.
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
+const BATCH_BYTES: usize = 16 << 10;
+const TITLE_CHARS: usize = 60;
+
+impl<T: Answer> Visit<T> {
+    /// Adds a message to a thread, or starts one with it. `lead` is sent first.
+    pub(crate) async fn say(self, thread: Option<String>, input: Input, lead: Vec<Value>) -> Result<Reply> {
+        if let Some(thread) = &thread {
+            self.threads.open(thread).await?;
+        }
+        check_depth(&input)?;
+        let files = self.uploads(&input.attachments).await?;
+        let title = thread.is_none().then(|| title(&input, &files));
+        let thread = thread.unwrap_or_else(|| new_id("thr"));
+        let mut item = json!(input);
+        (item["type"], item["id"], item["created_at"]) = ("user_message".into(), new_id("msg").into(), now().into());
+        item["thread_id"] = thread.as_str().into();
+        item["attachments"] = files.iter().map(|file| self.describe(file, Some(&thread))).collect();
+        let turn = self.chat.runner.run(session_id(&thread), prompt(&input, &files));
+        self.stream(turn, thread, Opening::Message { item, files, title, lead }).await
+    }
+
+    pub(crate) async fn retry(self, thread: String, item_id: String) -> Result<Reply> {
+        let session = self.threads.open(&thread).await?.id;
+        let mut item = self.threads.item(&session, &item_id).await?.1.item;
+        if item["type"] != "user_message" {
+            return refuse(Refusal::bad_request("`item_id` is not that of a user's message"));
+        }
+        let mut files = Vec::new();
+        for attachment in item["attachments"].as_array_mut().map(std::mem::take).unwrap_or_default() {
+            files.push(self.file(&session, attachment["id"].as_str().unwrap_or_default()).await?);
+        }
+        let turn = self.chat.runner.run(session, prompt(&Input::deserialize(item).map_err(Error::other)?, &files));
+        self.stream(turn, thread, Opening::Retry { item_id }).await
+    }
+
+    pub(crate) async fn resume(
+        self,
+        thread: String,
+        decide: impl FnOnce(&mut Inquiry) -> Result<Decision>,
+    ) -> Result<Reply> {
+        let session = self.threads.open(&thread).await?.id;
+        let Some(entry) = self.threads.store.find(&session, INQUIRY, INQUIRY).await? else { return not_waiting() };
+        let mut answered = decode(&entry)?;
+        let turn = self.chat.runner.resume(session, [decide(&mut answered)?]);
+        self.stream(turn, thread, Opening::Resume(answered)).await
+    }
+
+    /// Replies once the turn holds its thread, so that every refusal has a status of its own.
+    async fn stream(self, turn: Turn<T>, thread: String, opening: Opening) -> Result<Reply> {
+        let view = Arc::new(Mutex::new(View::new(thread)));
+        let turn = (self.chat.prepare)(turn, &self.head).owner(&self.threads.user);
+        let (scribe, shown) = (Arc::new(Scribe::new(self.threads, view.clone(), opening)), view.clone());
+        let turn = turn.companion(scribe.clone()).on_event(move |event| lock(&shown).apply(event));
+        let (handle, mut events, (report, started)) = (turn.handle(), turn.events(), oneshot::channel());
+        // A task, since what a disconnect leaves has to be saved after the response is gone.
+        let carry = async move {
+            if !matches!(events.next().await.map(|event| event.kind), Some(EventKind::TurnStarted { .. })) {
+                return drop(report.send(events.finish().await.and(Err(Error::Conflict))));
+            }
+            let (pieces, body) = mpsc::channel(1);
+            let _ = report.send(Ok(server::event_stream(body)));
+            carry(events, handle, &view, &pieces).await;
+            scribe.drop_uploads().await;
+        };
+        tokio::spawn(carry.in_current_span());
+        started.await.map_err(Error::other)?
+    }
+}
+
+async fn carry<T>(mut events: Events<T>, handle: TurnHandle, view: &Mutex<View>, pieces: &mpsc::Sender<Bytes>) {
+    let flush = async || {
+        let piece = lock(view).take_output();
+        piece.is_empty() || pieces.send_timeout(piece.into(), STALL_TIMEOUT).await.is_ok()
+    };
+    let is_read = loop {
+        if !flush().await {
+            break false;
+        }
+        tokio::select! {
+            biased;
+            event = events.next() => if event.is_none() { break true },
+            () = pieces.closed() => break false,
+        }
+        while lock(view).output_len() < BATCH_BYTES && events.next().now_or_never().flatten().is_some() {}
+    };
+    handle.stop();
+    let error = events.finish().await.err();
+    lock(view).conclude(error.as_ref());
+    if is_read {
+        flush().await;
+    }
+}
+
+fn prompt(input: &Input, files: &[File]) -> Item {
+    files.iter().map(File::media).fold(Item::user(input.prompt()), Item::with)
+}
+
+/// The start of the first message.
+fn title(input: &Input, files: &[File]) -> String {
+    let text = Some(input.text()).filter(|text| !text.trim().is_empty());
+    let text = text.or(files.first().map(|file| file.name.clone())).unwrap_or_else(|| input.prompt());
+    let line = Vec::from_iter(text.split_whitespace().take(TITLE_CHARS)).join(" ");
+    line.char_indices().nth(TITLE_CHARS).map_or(line.clone(), |(end, _)| format!("{}…", line[..end].trim_end()))
+}

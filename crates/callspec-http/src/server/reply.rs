@@ -1,0 +1,127 @@
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderValue, Response, StatusCode};
+use http_body::{Body, Frame};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
+use serde::Serialize;
+use tokio::sync::mpsc;
+use tokio::time::{Interval, MissedTickBehavior};
+
+use crate::dialect::WriteJson;
+
+/// How often a silent event stream sends a comment, so that proxies keep it open.
+pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+/// A response with any body.
+pub type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
+
+/// A request that is turned down. Its reply is `{"error": message}`, with an `error_category` if it has one.
+#[derive(Debug, Clone, Serialize)]
+pub struct Refusal {
+    /// The HTTP status.
+    #[serde(skip)]
+    pub status: StatusCode,
+    /// What is wrong, in words that the client may see.
+    #[serde(rename = "error")]
+    pub message: String,
+    /// A word for programs to go by.
+    #[serde(rename = "error_category", skip_serializing_if = "Option::is_none")]
+    pub category: Option<&'static str>,
+}
+
+impl Refusal {
+    /// A refusal with no category.
+    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self { status, message: message.into(), category: None }
+    }
+
+    /// 400.
+    pub fn bad_request(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    /// 404, for a kind of thing.
+    pub fn not_found(what: &str) -> Self {
+        Self::new(StatusCode::NOT_FOUND, format!("there is no such {what}"))
+    }
+
+    /// Sets the category.
+    #[must_use]
+    pub fn category(self, category: &'static str) -> Self {
+        Self { category: Some(category), ..self }
+    }
+
+    /// The reply.
+    pub fn into_reply(self) -> Reply {
+        json(self.status, &self)
+    }
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+fn reply(content_type: &'static str, body: impl Body<Data = Bytes, Error = Infallible> + Send + 'static) -> Reply {
+    let mut reply = Response::new(body.boxed_unsync());
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    reply.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    reply
+}
+
+/// 200 with these bytes.
+pub fn bytes(content_type: &'static str, body: impl Into<Bytes>) -> Reply {
+    reply(content_type, Full::new(body.into()))
+}
+
+/// A JSON reply.
+pub fn json(status: StatusCode, value: &(impl Serialize + ?Sized)) -> Reply {
+    let mut body = Vec::with_capacity(256);
+    body.json(value);
+    let mut reply = bytes("application/json", body);
+    *reply.status_mut() = status;
+    reply
+}
+
+/// Adds one event of a stream to `out`.
+pub fn write_event(out: &mut Vec<u8>, data: &(impl Serialize + ?Sized)) {
+    out.raw("data: ").json(data).raw("\n\n");
+}
+
+/// A stream of the whole events that come in `pieces`, which proxies are asked not to buffer. The channel closes
+/// when the client goes away.
+pub fn event_stream(pieces: mpsc::Receiver<Bytes>) -> Reply {
+    let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut reply = reply("text/event-stream", EventStream { pieces, ticks });
+    reply.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform"));
+    reply.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
+    reply
+}
+
+struct EventStream {
+    pieces: mpsc::Receiver<Bytes>,
+    ticks: Interval,
+}
+
+impl Body for EventStream {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let piece = match self.pieces.poll_recv(cx) {
+            Poll::Pending => self.ticks.poll_tick(cx).map(|_| Some(Bytes::from_static(b": keep-alive\n\n"))),
+            piece => piece,
+        };
+        piece.map(|piece| piece.map(|piece| Ok(Frame::data(piece))))
+    }
+}

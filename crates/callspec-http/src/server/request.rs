@@ -1,0 +1,51 @@
+use std::time::Duration;
+
+use bytes::Bytes;
+use callspec_core::error::BoxError;
+use http::uri::Authority;
+use http::{HeaderMap, StatusCode};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde::Deserialize;
+
+use super::Refusal;
+
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A header's text, trimmed. `None` if it is absent, blank or not UTF-8.
+pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    str::from_utf8(headers.get(name)?.as_bytes()).ok().map(str::trim).filter(|text| !text.is_empty())
+}
+
+/// Whether the request names this machine as its host. A page whose own name was pointed at loopback does not.
+pub fn is_loopback_host(headers: &HeaderMap) -> bool {
+    let is_loopback = |host: Authority| crate::client::is_loopback(host.host().trim_matches(['[', ']']));
+    header(headers, "host").is_none_or(|host| host.parse().is_ok_and(is_loopback))
+}
+
+/// Reads a body of at most `limit` bytes, within a minute.
+///
+/// # Errors
+/// 413, 408, or 400 if it breaks off.
+pub async fn read_body(body: impl http_body::Body<Error: Into<BoxError>>, limit: usize) -> Result<Bytes, Refusal> {
+    let too_large =
+        || Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {limit} bytes"));
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    match tokio::time::timeout(BODY_TIMEOUT, Limited::new(body, limit).collect()).await {
+        Ok(Ok(collected)) => Ok(collected.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        Ok(Err(_)) => Err(Refusal::bad_request("the body broke off")),
+        Err(_) => Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_TIMEOUT:?}"))),
+    }
+}
+
+/// Reads a JSON body, which may start with a byte-order mark.
+///
+/// # Errors
+/// 400, saying what is wrong.
+pub fn parse_json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Refusal> {
+    serde_json::from_slice(body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body)).map_err(|mistake| {
+        Refusal::bad_request(format!("the body is not a valid request: {:.300}", mistake.to_string()))
+    })
+}

@@ -1,0 +1,12 @@
+//! ChatKit over real sockets. `cargo xtask acceptance` checks the wire format against the official types.
+
+mod agreement;
+mod attachments;
+mod client;
+#[path = "../common/mod.rs"]
+mod common;
+mod load;
+mod mapping;
+mod pausing;
+mod safety;
+mod widgets;

@@ -1,0 +1,64 @@
+//! The servers as processes, judged by other people's clients: the official Python types and a browser.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use xtask::programs::{CHROMIUM, python};
+use xtask::services::{Postgres, Service, free_port, listener, nginx};
+use xtask::{cargo, root, target};
+
+use crate::test::step;
+
+pub(crate) fn run() -> Result<()> {
+    let python = Python(python("checks", include_str!("../checks/requirements.txt"))?);
+    step(python.command().args(["-m", "ruff", "check", "."]))?;
+    step(python.command().args(["-m", "mypy", "."]))?;
+    step(&mut cargo("build --locked --workspace --all-features --all-targets"))?;
+
+    let postgres = Postgres::start()?;
+    for database in ["checks.db", &postgres.service.url] {
+        let server = chat_server(&["--user-header", "x-user", "--db", database])?;
+        python.check(&[
+            "checks/chatkit_check.py",
+            &format!("{}/chatkit", server.url),
+            "--header=x-user: ana",
+            "--other-header=x-user: bo",
+        ])?;
+    }
+    // Stopping half way through an answer works only if nginx passes the stream on as it comes.
+    let server = chat_server(&[])?;
+    python.browse("chat", &nginx(&server.url)?.url)?;
+    python.browse("refunds", &chat_server(&["--refunds"])?.url)
+}
+
+fn chat_server(options: &[&str]) -> Result<Service> {
+    let (mut command, port) = (Command::new(target().join("debug/examples/chatkit_server")), free_port()?);
+    command.args(["--scripted", "--port", &port.to_string()]).args(options);
+    listener(command, port)
+}
+
+struct Python(PathBuf);
+
+impl Python {
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.0);
+        command.current_dir(root().join("xtask"));
+        command
+    }
+
+    fn check(&self, arguments: &[&str]) -> Result<()> {
+        eprintln!("\n== {}", arguments.join(" "));
+        let output = self.command().args(arguments).stderr(std::process::Stdio::inherit()).output()?;
+        let printed = String::from_utf8_lossy(&output.stdout);
+        print!("{printed}");
+        ensure!(output.status.success() && !printed.contains("SKIP"), "{} failed or skipped a check", arguments[0]);
+        Ok(())
+    }
+
+    fn browse(&self, scenario: &str, url: &str) -> Result<()> {
+        let [chromium, screenshots] =
+            [CHROMIUM.ensure()?, target().join("screenshots")].map(|path| path.display().to_string());
+        self.check(&["checks/browser.py", &chromium, &screenshots, scenario, url])
+    }
+}
