@@ -11,7 +11,7 @@ use xtask::{cargo, root, target};
 use crate::test::step;
 
 pub(crate) fn run() -> Result<()> {
-    let python = Python(python("checks", include_str!("../checks/requirements.txt"))?);
+    let python = Python(interpreter()?);
     step(python.command().args(["-m", "ruff", "check", "."]))?;
     step(python.command().args(["-m", "mypy", "."]))?;
     step(&mut cargo("build --locked --workspace --all-features --all-targets"))?;
@@ -25,11 +25,27 @@ pub(crate) fn run() -> Result<()> {
             "--header=x-user: ana",
             "--other-header=x-user: bo",
         ])?;
+        for key in [&[][..], &["--api-key", "a-key-for-the-checks"]] {
+            let plane = serve("callspec-control", &[&["--database", database], key].concat())?;
+            python.check(&[&["checks/mesh_check.py", &plane.url], key].concat())?;
+        }
     }
+    python.browse("dashboard", &serve("examples/mesh_triage", &[])?.url)?;
     // Stopping half way through an answer works only if nginx passes the stream on as it comes.
     let server = chat_server(&[])?;
     python.browse("chat", &nginx(&server.url)?.url)?;
     python.browse("refunds", &chat_server(&["--refunds"])?.url)
+}
+
+/// A Python with the clients and tools that the checks need.
+pub(crate) fn interpreter() -> Result<PathBuf> {
+    python("checks", include_str!("../checks/requirements.txt"))
+}
+
+fn serve(program: &str, options: &[&str]) -> Result<Service> {
+    let (mut command, port) = (Command::new(target().join("debug").join(program)), free_port()?);
+    command.args(["--listen", &format!("127.0.0.1:{port}")]).args(options);
+    listener(command, port)
 }
 
 fn chat_server(options: &[&str]) -> Result<Service> {

@@ -65,6 +65,7 @@ fn with_services(test: &mut Command) -> Result<()> {
     let pooler = postgres.pooler()?;
     test.env("DATABASE_URL", std::env::var("DATABASE_URL").as_ref().unwrap_or(&postgres.service.url));
     test.env("CALLSPEC_TEST_PGBOUNCER", &pooler.url).env("CALLSPEC_TEST_REDIS", &redis.url);
+    test.env("CALLSPEC_TEST_PYTHON", crate::acceptance::interpreter()?);
     step(test.env("CALLSPEC_TEST_MODEL", &model.url).env("CALLSPEC_TEST_MCP_SERVER", mcp_server()?))
 }
 

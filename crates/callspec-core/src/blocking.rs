@@ -22,7 +22,7 @@ where
     if std::thread::current().name() == Some(THREAD_NAME) {
         return Err(Error::Config("a blocking call inside async code would wait for ever: await it instead".into()));
     }
-    let work = AssertUnwindSafe(Scope::current().drive(work.into_future()).in_current_span()).catch_unwind();
+    let work = AssertUnwindSafe(Scope::current().run(work.into_future()).in_current_span()).catch_unwind();
     let (sender, result) = mpsc::sync_channel(1);
     runtime.spawn(work.map(move |result| drop(sender.send(result))));
     result.recv().map_err(Error::other)?.unwrap_or_else(|panic| Err(Error::from_panic(panic)))

@@ -62,7 +62,7 @@ impl Observer {
 }
 
 /// End events are sent from `Drop`, where a second panic would abort the process.
-fn call_handler(handler: &Handler, event: &Event) {
+pub(crate) fn call_handler(handler: &Handler, event: &Event) {
     if catch_unwind(AssertUnwindSafe(|| handler(event))).is_err() {
         tracing::error!("an event handler panicked");
     }

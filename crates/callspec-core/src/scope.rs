@@ -10,7 +10,7 @@ use tokio::task::futures::TaskLocalFuture;
 
 use crate::budget::Meter;
 use crate::journal::{Input, Journal, Position};
-use crate::observe::Observer;
+use crate::observe::{Handler, Observer, call_handler};
 use crate::phase::PhaseState;
 use crate::runner::TurnState;
 use crate::{Error, Event, EventKind, History, Id, Item, Metadata, Result, RunConfig, Tracing};
@@ -38,9 +38,16 @@ pub(crate) struct Frame {
     pub(crate) meter: Option<Arc<Meter>>,
     pub(crate) config: Option<Arc<RunConfig>>,
     pub(crate) context: Values,
+    pub(crate) ambient: Option<Arc<Ambient>>,
     pub(crate) silent: bool,
     /// How many calls this is nested in.
     pub(crate) depth: u8,
+}
+
+/// What an adapter has put around everything that runs in a scope, turns included.
+pub(crate) struct Ambient {
+    value: Box<dyn Any + Send + Sync>,
+    handler: Handler,
 }
 
 /// Where a plain call reads and writes.
@@ -107,6 +114,14 @@ impl Scope {
         Self::try_current().unwrap_or_default()
     }
 
+    /// For adapters: a scope outside any turn, to [`run`](Scope::run) a request in. Unlike those of other scopes, its
+    /// context `value` and its `handler` also reach into the turns that start there. The handler is sure to hear only
+    /// of starts, ends and usage.
+    pub fn ambient(value: impl Any + Send + Sync, handler: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        let ambient = Ambient { value: Box::new(value), handler: Arc::new(handler) };
+        Frame { ambient: Some(Arc::new(ambient)), ..Frame::default() }.into_scope()
+    }
+
     /// The conversation as a plain call would see it here. In a tool, hook or guardrail: as the running call saw it
     /// when it started.
     pub fn history(&self) -> History {
@@ -149,7 +164,7 @@ impl Scope {
 
     /// The value of this type that was given to `.context(..)` on the nearest call or turn.
     pub fn context<T: Any>(&self) -> Option<&T> {
-        self.0.context.get()
+        self.0.context.get().or_else(|| self.0.ambient.as_ref()?.value.downcast_ref())
     }
 
     /// The innermost phase's label.
@@ -187,6 +202,11 @@ impl Scope {
         self.journal()?.idempotency_key(self.0.position.as_ref()?)
     }
 
+    /// Whether this is in a turn whose steps are journalled as they end: one that has an id, or has been resumed.
+    pub fn is_resumable(&self) -> bool {
+        self.journal().is_some_and(|journal| journal.is_durable)
+    }
+
     /// Whether a resumed turn is going over what an earlier run of it did. Hooks, guardrails and the flow's own code
     /// run again meanwhile.
     pub fn is_replaying(&self) -> bool {
@@ -198,6 +218,11 @@ impl Scope {
         self.report(|| EventKind::Custom { name: name.into(), data: data.into() });
     }
 
+    /// Runs `work` in this scope, as the whole of a task.
+    pub fn run<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+        Journal::drive(self.journal().cloned(), self.enter(work))
+    }
+
     /// Runs `function` in this scope, for code on another thread.
     pub fn run_sync<R>(&self, function: impl FnOnce() -> R) -> R {
         CURRENT.sync_scope(self.clone(), function)
@@ -205,11 +230,6 @@ impl Scope {
 
     pub(crate) fn enter<F: Future>(&self, future: F) -> TaskLocalFuture<Scope, F> {
         CURRENT.scope(self.clone(), future)
-    }
-
-    /// As [`enter`](Scope::enter), for the whole future of a task.
-    pub(crate) fn drive<F: Future>(&self, task: F) -> impl Future<Output = F::Output> + use<F> {
-        Journal::drive(self.journal().cloned(), self.enter(task))
     }
 
     fn journal(&self) -> Option<&Arc<Journal>> {
@@ -236,12 +256,12 @@ impl Scope {
     }
 
     pub(crate) fn is_observed(&self) -> bool {
-        self.0.observer.is_some()
+        self.0.observer.is_some() || self.0.ambient.is_some()
     }
 
     /// Whether anyone is shown what calls say here.
     pub(crate) fn shows_content(&self) -> bool {
-        self.is_observed() && !self.0.silent
+        self.0.observer.is_some() && !self.0.silent
     }
 
     pub(crate) fn tracing(&self) -> Tracing {
@@ -259,17 +279,22 @@ impl Scope {
     }
 
     fn send(&self, content: impl FnOnce() -> (EventKind, bool)) {
-        let Frame { turn, phase, call, observer, .. } = &*self.0;
+        let Frame { turn, phase, call, observer, ambient, .. } = &*self.0;
+        if observer.is_none() && ambient.is_none() {
+            return;
+        }
+        let (turn, phase) = (turn.as_ref().map(|turn| turn.id), phase.as_ref().map(|phase| phase.id));
+        let (kind, replayed) = content();
+        let event = Event { turn, phase, call: *call, replayed, kind };
+        ambient.iter().for_each(|ambient| call_handler(&ambient.handler, &event));
         if let Some(observer) = observer {
-            let (turn, phase) = (turn.as_ref().map(|turn| turn.id), phase.as_ref().map(|phase| phase.id));
-            let (kind, replayed) = content();
-            observer.emit(Event { turn, phase, call: *call, replayed, kind });
+            observer.emit(event);
         }
     }
 
     /// Sends an event that a silent call keeps to itself.
     pub(crate) fn show(&self, kind: impl FnOnce() -> EventKind) {
-        if !self.0.silent {
+        if self.shows_content() {
             self.report(kind);
         }
     }

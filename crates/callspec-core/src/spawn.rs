@@ -26,7 +26,7 @@ where
         Ok(frame) => Frame { position: frame.next("task", "", Input::default), ..frame }.into_scope(),
         Err(lost_scope) => return Task(tokio::spawn(async { Err(lost_scope) })),
     };
-    let work = scope.drive(work.into_future()).in_current_span();
+    let work = scope.run(work.into_future()).in_current_span();
     let Some(turn) = scope.0.turn.clone() else { return Task(tokio::spawn(work)) };
     let id = Id::next();
     lock(&turn.tasks.running).insert(id, None);

@@ -1,5 +1,6 @@
 //! The contract between the run loop and a tool. `callspec-tools` makes tools from functions.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use crate::{BoxFuture, Error, Item, Media, Result, Schema, Scope, ToolCall, Tool
 
 /// The default of [`ToolDefinition::max_result_bytes`].
 pub const DEFAULT_MAX_RESULT_BYTES: usize = 256 << 10;
+const MAX_NAME: usize = 64;
 
 /// Something that a model can ask to have run.
 #[diagnostic::on_unimplemented(note = "put `#[tool]` on a function, or wrap a closure in `FunctionTool::new`")]
@@ -99,7 +101,7 @@ impl ToolDefinition {
 
     pub(crate) fn check(&self) -> Result<()> {
         let name = &self.name;
-        let legal = name.len() <= 64
+        let legal = name.len() <= MAX_NAME
             && name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
         legal.then_some(()).ok_or_else(|| {
@@ -109,6 +111,17 @@ impl ToolDefinition {
             ))
         })
     }
+}
+
+/// For tools that are named elsewhere: the nearest name that providers accept and that is not `taken`, which it joins.
+pub fn free_name(wanted: &str, taken: &mut HashSet<String>) -> String {
+    let mut base = wanted.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+    if !base.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_') {
+        base.insert(0, '_');
+    }
+    let suffixes = std::iter::once(String::new()).chain((2..).map(|n: u64| format!("_{n}")));
+    let mut names = suffixes.map(|suffix| format!("{}{suffix}", &base[..base.len().min(MAX_NAME - suffix.len())]));
+    names.find(|name| taken.insert(name.clone())).unwrap_or_default()
 }
 
 /// Rewrites the conversation that the target of a handoff sees. Tool calls and results that it leaves without

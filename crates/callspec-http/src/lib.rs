@@ -18,7 +18,7 @@ mod endpoint;
 #[cfg(feature = "server")]
 pub mod server;
 
-pub use client::{Body, Client, ClientBuilder, ResponseBody, Transport};
+pub use client::{Body, Client, ClientBuilder, Delivery, ResponseBody, Transport};
 pub use endpoint::Endpoint;
 pub use http;
 

@@ -4,14 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use callspec_core::tool::{Tool, ToolDefinition, ToolError, ToolOutput};
+use callspec_core::tool::{Tool, ToolDefinition, ToolError, ToolOutput, free_name};
 use callspec_core::{BoxFuture, Media, MediaSource, Schema, Scope, ToolCall};
 use rmcp::ServiceError;
 use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock, EmbeddedResource, ErrorCode, ResourceContents};
 
 use crate::Connection;
 
-const MAX_NAME: usize = 64;
 /// What every provider takes. Anything else would fail the whole request.
 const CARRIED_MEDIA: [&str; 5] = ["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"];
 
@@ -54,17 +53,6 @@ pub(crate) fn adopt(
         McpTool { definition, remote_name: tool.name, connection: connection.clone(), needs_approval: false }
     };
     listed.into_iter().map(adopt).collect()
-}
-
-/// The nearest name that providers accept and that is not taken.
-fn free_name(wanted: &str, taken: &mut HashSet<String>) -> String {
-    let mut base = wanted.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-    if !base.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_') {
-        base.insert(0, '_');
-    }
-    let suffixes = std::iter::once(String::new()).chain((2..).map(|n: u64| format!("_{n}")));
-    let mut names = suffixes.map(|suffix| format!("{}{suffix}", &base[..base.len().min(MAX_NAME - suffix.len())]));
-    names.find(|name| taken.insert(name.clone())).unwrap_or_default()
 }
 
 impl Tool for McpTool {

@@ -29,6 +29,7 @@
 //! | `sqlite`, `postgres` | the stores |
 //! | `chatkit` | a runner as a ChatKit backend |
 //! | `mcp` | the tools of MCP servers |
+//! | `mesh` | calls across services; the control plane is the crate `callspec-control` |
 //! | `testkit` | a scripted engine, a mock provider and the store conformance suite |
 
 #[cfg(any(feature = "openai", feature = "anthropic", feature = "gemini"))]
@@ -40,6 +41,8 @@ pub use callspec_core::*;
 pub use callspec_handoffs::{Handoff, HandoffExt};
 #[cfg(any(feature = "openai", feature = "anthropic", feature = "gemini"))]
 pub use callspec_http as http;
+#[cfg(feature = "mesh")]
+pub use callspec_mesh as mesh;
 #[cfg(feature = "testkit")]
 pub use callspec_testkit as testkit;
 #[doc(hidden)]

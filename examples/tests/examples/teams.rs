@@ -26,6 +26,21 @@ async fn the_guarded_agent_answers_only_what_passes_both_ways() {
 }
 
 #[tokio::test]
+async fn the_mesh_example_prints_its_graph() {
+    let shown = printed(example("mesh_triage").args(["--listen", "127.0.0.1:0", "--exit"])).await.unwrap();
+    for line in [
+        "\n  sentiment.rate",
+        "\n    agent Rater",
+        "\n  history.",
+        "\n  escalation.",
+        "\n  notification.",
+        "Escalated T-1",
+    ] {
+        assert!(shown.contains(line), "{shown}");
+    }
+}
+
+#[tokio::test]
 async fn extraction_prints_the_typed_order() {
     let order = r#"{"lines":[{"product":"kettle","quantity":2}],"delivery":{"Ship":{"city":"Porto"}}}"#;
     let server = MockProvider::new([Step::text(order)]);

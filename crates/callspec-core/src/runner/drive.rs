@@ -152,6 +152,7 @@ impl Running {
             meter: Some(meter.clone()),
             config: options.config,
             context,
+            ambient: outer.0.ambient.clone(),
             depth: outer.0.depth,
             ..Frame::default()
         }
@@ -168,7 +169,7 @@ impl Running {
         timeout: Option<Duration>,
     ) -> Result<T> {
         let result = {
-            let flow = self.scope.drive(async { start().await }).instrument(self.span.clone());
+            let flow = self.scope.run(async { start().await }).instrument(self.span.clone());
             let mut flow = pin!(AssertUnwindSafe(flow).catch_unwind());
             let mut deadline = timeout.map(|limit| (limit, Box::pin(tokio::time::sleep(limit))));
             let result = std::future::poll_fn(|cx| {

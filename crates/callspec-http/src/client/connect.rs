@@ -20,6 +20,8 @@ use tower::ServiceExt;
 
 use crate::lock;
 
+const PRIVATE: &str = "is a private address: send the bytes, or use `allow_private_downloads` on the client";
+
 pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
@@ -31,7 +33,10 @@ pub(super) struct Stream {
     pub(super) forwarder: Option<Intercept>,
 }
 
+pub(super) type AddressPolicy = Arc<dyn Fn(&str, IpAddr) -> bool + Send + Sync>;
+
 pub(super) struct Connector {
+    pub(super) policy: Option<AddressPolicy>,
     tcp: HttpConnector,
     proxies: Matcher,
     proxy_loopback: bool,
@@ -49,27 +54,34 @@ impl Connector {
     ) -> Self {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
-        tcp.set_nodelay(true);
         tcp.set_keepalive(Some(Duration::from_secs(60)));
-        Self { tcp, proxies, proxy_loopback, extra_roots, tls: Mutex::new(None), timeout }
+        Self { policy: None, tcp, proxies, proxy_loopback, extra_roots, tls: Mutex::new(None), timeout }
     }
 
     pub(super) async fn connect(&self, uri: &Uri, public_only: bool) -> Result<Stream, BoxError> {
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
         let is_tls = uri.scheme() == Some(&Scheme::HTTPS);
-        let proxy = self.proxies.intercept(uri).filter(|_| self.proxy_loopback || !is_loopback(host));
+        let proxy = self
+            .proxies
+            .intercept(uri)
+            .filter(|_| self.policy.is_none() && (self.proxy_loopback || !is_loopback(host)));
         if proxy.as_ref().is_some_and(|proxy| proxy.uri().scheme() != Some(&Scheme::HTTP)) {
             return Err(Error::Config("only http:// proxies are supported".into()).into());
         }
         let port = uri.port_u16().unwrap_or(if is_tls { 443 } else { 80 });
         // Behind a proxy a name may not resolve here at all, and the proxy decides where it leads.
         let must_check = public_only && (proxy.is_none() || host.parse::<IpAddr>().is_ok() || is_loopback(host));
-        let checked = if must_check { Some(public_addresses(host, port).await?) } else { None };
+        let checked = match &self.policy {
+            _ if must_check => Some(addresses(host, port, is_public, PRIVATE).await?),
+            Some(permits) => Some(addresses(host, port, |ip| permits(host, ip), "is not an allowed address").await?),
+            None => None,
+        };
         let tcp = match (&proxy, checked) {
             (Some(proxy), _) => self.through(proxy, uri, is_tls).await?,
             (None, Some(addresses)) => tokio::net::TcpStream::connect(&*addresses).await?,
             (None, None) => self.tcp.clone().oneshot(uri.clone()).await?.into_inner(),
         };
+        tcp.set_nodelay(true)?;
         if !is_tls {
             return Ok(Stream { io: Box::new(tcp), is_http2: false, forwarder: proxy });
         }
@@ -121,13 +133,15 @@ pub(crate) fn is_loopback(host: &str) -> bool {
 }
 
 /// The addresses that are connected to are the ones that were checked, so a second look-up cannot differ.
-async fn public_addresses(host: &str, port: u16) -> Result<Vec<std::net::SocketAddr>, BoxError> {
+async fn addresses(
+    host: &str,
+    port: u16,
+    permits: impl Fn(IpAddr) -> bool,
+    why_not: &str,
+) -> Result<Vec<std::net::SocketAddr>, BoxError> {
     let addresses: Vec<_> = tokio::net::lookup_host((host, port)).await?.collect();
-    if addresses.iter().all(|address| is_public(address.ip())) {
-        return Ok(addresses);
-    }
-    let why = format!("{host} is a private address: send the bytes, or use `allow_private_downloads` on the client");
-    Err(Error::Input(why).into())
+    let is_allowed = addresses.iter().all(|address| permits(address.ip().to_canonical()));
+    if is_allowed { Ok(addresses) } else { Err(Error::Input(format!("{host} {why_not}")).into()) }
 }
 
 fn is_public(ip: IpAddr) -> bool {

@@ -10,13 +10,14 @@ use std::time::Duration;
 pub use body::{Body, ResponseBody};
 use callspec_core::error::BoxError;
 use callspec_core::{BoxFuture, Error, Result};
-use connect::Connector;
 #[cfg(feature = "server")]
 pub(crate) use connect::is_loopback;
+use connect::{AddressPolicy, Connector};
 use http::{Request, Response};
 use hyper_util::client::proxy::matcher::Matcher;
+pub use pool::Delivery;
+pub(crate) use pool::Failure;
 use pool::Pool;
-pub(crate) use pool::StaleConnection;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tower::util::BoxCloneSyncService;
@@ -57,6 +58,7 @@ pub struct ClientBuilder {
     connect_timeout: Duration,
     root_certificates: Vec<Vec<u8>>,
     proxy: Option<String>,
+    policy: Option<AddressPolicy>,
     layers: Vec<Box<dyn FnOnce(Transport) -> Transport + Send>>,
 }
 
@@ -76,6 +78,7 @@ impl Client {
             connect_timeout: Duration::from_secs(10),
             root_certificates: Vec::new(),
             proxy: None,
+            policy: None,
             layers: Vec::new(),
         }
     }
@@ -97,7 +100,11 @@ impl Client {
         &self.0.limits
     }
 
-    pub(crate) async fn send(&self, request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
+    /// Sends one request, once.
+    ///
+    /// # Errors
+    /// If no response came. [`Delivery::of`] tells whether the server may have the request.
+    pub async fn send(&self, request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
         match &self.0.layered {
             Some(layered) => Box::pin(layered.clone().oneshot(request)).await,
             None => self.0.pool.send(request).await,
@@ -189,6 +196,12 @@ impl ClientBuilder {
         Self { proxy: Some(url.as_ref().trim().to_owned()), ..self }
     }
 
+    /// Connects only if `permits` accepts the host's name with each address that it resolves to, and never through a
+    /// proxy. For URLs that others supply.
+    pub fn address_policy(self, permits: impl Fn(&str, std::net::IpAddr) -> bool + Send + Sync + 'static) -> Self {
+        Self { policy: Some(Arc::new(permits)), ..self }
+    }
+
     /// Wraps the transport, and any layers so far, in a tower layer. It sees each attempt.
     pub fn layer<L>(mut self, layer: L) -> Self
     where
@@ -227,7 +240,9 @@ impl ClientBuilder {
         let proxies = proxies.build_strict().map_err(|_| {
             Error::Config("a proxy (HTTPS_PROXY, HTTP_PROXY, ALL_PROXY or `.proxy(..)`) is not a valid URL".into())
         })?;
-        let pool = Pool::new(Connector::new(proxies, self.proxy.is_some(), roots, self.connect_timeout));
+        let mut connector = Connector::new(proxies, self.proxy.is_some(), roots, self.connect_timeout);
+        connector.policy = self.policy;
+        let pool = Pool::new(connector);
         let bare = || Client(Arc::new(Inner { pool: pool.clone(), layered: None, limits: self.limits }));
         let layered = (!self.layers.is_empty())
             .then(|| self.layers.into_iter().fold(Transport::new(bare()), |inner, wrap| wrap(inner)));

@@ -69,9 +69,33 @@ pub(super) struct Loan {
     lane: Option<Arc<Lane>>,
 }
 
-/// A pooled connection had been closed by the server. The request is worth sending again at once.
+/// What became of a request that got no response.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Delivery {
+    /// The client would not connect: its policy or its set-up forbids that.
+    Forbidden,
+    /// No connection could be made.
+    Unreachable,
+    /// The server had closed the idle connection before any of it was sent.
+    Unsent,
+    /// The server may have it.
+    Unknown,
+}
+
+impl Delivery {
+    /// Reads an error of [`Client::send`](super::Client::send).
+    pub fn of(error: &BoxError) -> Self {
+        error.downcast_ref::<Failure>().map_or(Self::Unknown, |failure| failure.delivery)
+    }
+}
+
 #[derive(Debug)]
-pub(crate) struct StaleConnection(BoxError);
+pub(crate) struct Failure {
+    pub(crate) cause: BoxError,
+    delivery: Delivery,
+    /// It was on a pooled connection, so the request is worth sending again at once.
+    pub(crate) was_stale: bool,
+}
 
 impl Pool {
     pub(super) fn new(connector: Connector) -> Arc<Self> {
@@ -82,7 +106,14 @@ impl Pool {
         let lane = self.lane(request.uri())?;
         let (connection, reused) = match lane.check_out() {
             Some(connection) => (connection, true),
-            None => (Box::pin(self.in_time(self.dial(&lane, request.uri()))).await?, false),
+            None => match Box::pin(self.in_time(self.dial(&lane, request.uri()))).await {
+                Ok(connection) => (connection, false),
+                Err(cause) => {
+                    let delivery =
+                        if cause.is::<callspec_core::Error>() { Delivery::Forbidden } else { Delivery::Unreachable };
+                    return Err(Failure { cause, delivery, was_stale: false }.into());
+                }
+            },
         };
         Loan { connection, lane: Some(lane.clone()) }.send(request).await.map_err(|error| {
             if !reused {
@@ -91,7 +122,9 @@ impl Pool {
             // Whatever closed this one has probably closed the others.
             let stale = std::mem::take(&mut *lock(&lane.state));
             drop(stale);
-            StaleConnection(error).into()
+            let is_unsent = error.downcast_ref().is_some_and(hyper::Error::is_canceled);
+            let delivery = if is_unsent { Delivery::Unsent } else { Delivery::Unknown };
+            Failure { cause: error, delivery, was_stale: true }.into()
         })
     }
 
@@ -277,14 +310,14 @@ impl Drop for Sweeper {
     }
 }
 
-impl fmt::Display for StaleConnection {
+impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        self.cause.fmt(f)
     }
 }
 
-impl std::error::Error for StaleConnection {
+impl std::error::Error for Failure {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.0.source()
+        self.cause.source()
     }
 }

@@ -145,10 +145,10 @@ impl Api {
                     }
                     Err(error) => (error, false),
                 },
-                Ok(Err(error)) => {
-                    let was_stale = error.is::<crate::client::StaleConnection>();
-                    (failure::unreachable(error), was_stale)
-                }
+                Ok(Err(error)) => match error.downcast::<crate::client::Failure>() {
+                    Ok(failed) => (failure::unreachable(failed.cause), failed.was_stale),
+                    Err(error) => (failure::unreachable(error), false),
+                },
                 Err(timed_out) => (timed_out, false),
             };
             let Error::Provider(mut error) = error else { return Err(error) };

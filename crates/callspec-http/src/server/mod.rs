@@ -11,7 +11,7 @@ pub use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 pub use reply::{KEEP_ALIVE, Refusal, Reply, bytes, event_stream, json, write_event};
-pub use request::{header, is_loopback_host, parse_json, read_body};
+pub use request::{header, is_loopback_host, is_same_secret, parse_json, read_body};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 

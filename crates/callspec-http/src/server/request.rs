@@ -49,3 +49,8 @@ pub fn parse_json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Refusal> 
         Refusal::bad_request(format!("the body is not a valid request: {:.300}", mistake.to_string()))
     })
 }
+
+/// Compares in a time that does not tell where the two differ.
+pub fn is_same_secret(given: &str, expected: &str) -> bool {
+    subtle::ConstantTimeEq::ct_eq(given.as_bytes(), expected.as_bytes()).into()
+}

@@ -1,0 +1,153 @@
+//! The record of one execution. [`Origin`] and [`State`] are stored as their JSON.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use callspec_http::server::Refusal;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::{Answer, now};
+
+/// Also keeps the ids of a batch within what Postgres can announce at once.
+const MAX_ID_BYTES: usize = 120;
+
+pub(crate) type Json = Arc<RawValue>;
+
+#[derive(Clone)]
+pub(crate) struct Execution {
+    pub(crate) id: Arc<str>,
+    pub(crate) run: Arc<str>,
+    pub(crate) depth: i64,
+    pub(crate) started_at: i64,
+    pub(crate) deadline: i64,
+    pub(crate) completed_at: Option<i64>,
+    pub(crate) plane: Option<Arc<str>>,
+    pub(crate) origin: Arc<Origin>,
+    pub(crate) state: State,
+    pub(crate) input: Option<Json>,
+    pub(crate) result: Option<Json>,
+}
+
+/// What was asked, and by whom. It never changes.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    pub(crate) node: String,
+    pub(crate) function: String,
+    /// `reasoner` or `skill`, or for what a node reports also `phase` or `agent`.
+    pub(crate) kind: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) parent: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) session: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) actor: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) did: Option<String>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct State {
+    pub(crate) status: Status,
+    /// The replica that it was, or may have been, sent to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) instance: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) status_reason: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) error: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) error_details: Option<Json>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) error_status_code: Option<u16>,
+    /// It failed for want of a node, not in one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_unreachable: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) usage: Option<Json>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", try_from = "String")]
+pub(crate) enum Status {
+    #[default]
+    Queued,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+    Timeout,
+}
+
+impl Status {
+    pub(crate) const FINAL: [Status; 4] = [Status::Succeeded, Status::Failed, Status::Cancelled, Status::Timeout];
+
+    pub(crate) fn is_final(self) -> bool {
+        Self::FINAL.contains(&self)
+    }
+}
+
+impl TryFrom<String> for Status {
+    type Error = String;
+
+    fn try_from(word: String) -> Result<Self, String> {
+        Ok(match &*word.trim().to_ascii_lowercase() {
+            "pending" | "queued" | "wait" => Self::Queued,
+            "running" | "processing" | "in_progress" | "paused" => Self::Running,
+            "waiting" | "awaiting_approval" | "awaiting_human" | "approval_pending" => Self::Running,
+            "succeeded" | "completed" | "complete" | "success" | "successful" | "done" | "ok" => Self::Succeeded,
+            "failed" | "error" | "errored" | "failure" => Self::Failed,
+            "cancelled" | "canceled" | "cancel" => Self::Cancelled,
+            "timeout" | "timed_out" => Self::Timeout,
+            _ => return Err(format!("{word:?} is not a status")),
+        })
+    }
+}
+
+impl State {
+    pub(crate) fn ended(status: Status, error: impl Into<String>) -> Self {
+        Self { status, error: Some(error.into()), ..Self::default() }
+    }
+
+    pub(crate) fn unreachable(error: impl Into<String>) -> Self {
+        Self { is_unreachable: true, ..Self::ended(Status::Failed, error) }
+    }
+
+    pub(crate) fn timed_out() -> Self {
+        Self::ended(Status::Timeout, "the execution did not finish in time")
+    }
+}
+
+impl Execution {
+    pub(crate) fn is_open(&self) -> bool {
+        self.completed_at.is_none()
+    }
+
+    /// The same execution in another state.
+    pub(crate) fn moved_to(&self, state: State, result: Option<Json>) -> Self {
+        let completed_at = state.status.is_final().then(|| now().max(self.started_at));
+        let state = State { instance: state.instance.or_else(|| self.state.instance.clone()), ..state };
+        Self { completed_at, state, result, ..self.clone() }
+    }
+
+    pub(crate) fn time_left(&self) -> Duration {
+        Duration::from_micros(self.deadline.saturating_sub(now()).try_into().unwrap_or_default())
+    }
+
+    pub(crate) fn duration_ms(&self) -> Option<i64> {
+        self.completed_at.map(|end| end.saturating_sub(self.started_at) / 1000)
+    }
+
+    pub(crate) fn target(&self) -> String {
+        format!("{}.{}", self.origin.node, self.origin.function)
+    }
+}
+
+/// Ids go into URLs and headers, so they are kept to what needs no escaping there.
+pub(crate) fn check_id<'a>(what: &str, id: &'a str) -> Answer<&'a str> {
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"_-:.@".contains(&byte);
+    if (1..=MAX_ID_BYTES).contains(&id.len()) && id.bytes().all(is_legal) && !id.starts_with('.') {
+        return Ok(id);
+    }
+    Err(Refusal::bad_request(format!("{what} must be 1 to {MAX_ID_BYTES} ASCII letters, digits and `_-:.@`")))
+}

@@ -1,0 +1,163 @@
+//! This plane's copy of who is in the mesh.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::database::Sighting;
+use crate::execution::Json;
+use crate::{Answer, Plane, lock, micros};
+
+/// A process that is silent for this long is dead.
+pub(crate) const HEARTBEAT_TTL: Duration = Duration::from_secs(15);
+
+/// What a process says of itself, as it is stored.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Registration {
+    pub(crate) id: String,
+    pub(crate) base_url: String,
+    pub(crate) instance_id: Option<String>,
+    pub(crate) team_id: Option<String>,
+    pub(crate) version: Option<String>,
+    pub(crate) lifecycle_status: Option<String>,
+    pub(crate) reasoners: Option<Vec<Function>>,
+    pub(crate) skills: Option<Vec<Function>>,
+    /// What a callspec node wants to see with each call. Such a node runs an execution once, however often it is sent.
+    pub(crate) callspec_token: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Function {
+    pub(crate) id: String,
+    pub(crate) description: Option<String>,
+    pub(crate) tags: Option<Vec<String>>,
+    pub(crate) input_schema: Option<Json>,
+    pub(crate) output_schema: Option<Json>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Instance {
+    pub(crate) registration: Arc<Registration>,
+    pub(crate) sighting: Sighting,
+    pub(crate) is_alive: bool,
+}
+
+/// Each node's processes, newest first.
+pub(crate) type Nodes = BTreeMap<String, Vec<Instance>>;
+
+#[derive(Default)]
+pub(crate) struct Registry {
+    nodes: Mutex<Arc<Nodes>>,
+    /// When the last refresh began, and since when refreshes have gone on without a break.
+    refreshed: tokio::sync::Mutex<Option<(Instant, Instant)>>,
+}
+
+impl Registration {
+    pub(crate) fn functions(&self) -> impl Iterator<Item = (&'static str, &Function)> {
+        let of = |kind, list| Option::iter(list).flatten().map(move |function| (kind, function));
+        of("reasoner", &self.reasoners).chain(of("skill", &self.skills))
+    }
+
+    /// A reasoner wins over a skill of its name.
+    pub(crate) fn kind_of(&self, function: &str) -> Option<&'static str> {
+        self.functions().find(|(_, known)| known.id == function).map(|(kind, _)| kind)
+    }
+}
+
+impl Instance {
+    pub(crate) fn takes_calls(&self) -> bool {
+        self.is_alive && self.sighting.status != "offline"
+    }
+
+    pub(crate) fn health(&self) -> &'static str {
+        match self.sighting.status.as_str() {
+            _ if !self.takes_calls() => "inactive",
+            "degraded" => "degraded",
+            _ => "active",
+        }
+    }
+
+    /// All but its functions and its token.
+    pub(crate) fn summary(&self) -> Value {
+        let Registration { id, base_url, team_id, version, .. } = &*self.registration;
+        serde_json::json!({
+            "id": id,
+            "instance_id": self.sighting.instance,
+            "base_url": base_url,
+            "team_id": team_id,
+            "version": version,
+            "lifecycle_status": if self.is_alive { &self.sighting.status } else { "offline" },
+            "health_status": self.health(),
+            "last_heartbeat": crate::rfc3339(self.sighting.seen_at),
+        })
+    }
+}
+
+/// The process that speaks for a node: its newest that takes calls, or else its newest.
+pub(crate) fn spokesman(instances: &[Instance]) -> Option<&Instance> {
+    instances.iter().find(|instance| instance.takes_calls()).or(instances.first())
+}
+
+impl Registry {
+    pub(crate) fn nodes(&self) -> Arc<Nodes> {
+        lock(&self.nodes).clone()
+    }
+
+    pub(crate) fn instance(&self, node: &str, id: &str) -> Option<Instance> {
+        self.nodes().get(node)?.iter().find(|instance| &*instance.sighting.instance == id).cloned()
+    }
+
+    /// The replica for an execution. Every plane picks the same, so a repeat reaches the one that may have run it.
+    pub(crate) fn pick(
+        &self,
+        node: &str,
+        function: &str,
+        execution: &str,
+        passed_over: &[Arc<str>],
+    ) -> Option<Instance> {
+        let rank = |instance: &&Instance| {
+            let mut hasher = DefaultHasher::new();
+            (execution, &instance.sighting.instance).hash(&mut hasher);
+            (!passed_over.contains(&instance.sighting.instance), hasher.finish())
+        };
+        let nodes = self.nodes();
+        let able = nodes
+            .get(node)?
+            .iter()
+            .filter(|instance| instance.takes_calls() && instance.registration.kind_of(function).is_some());
+        able.max_by_key(rank).cloned()
+    }
+}
+
+impl Plane {
+    /// Brings the copy up to what the database held when this was called.
+    pub(crate) async fn refresh_registry(&self) -> Answer<()> {
+        let asked = Instant::now();
+        let mut refreshed = self.registry.refreshed.lock().await;
+        if refreshed.is_some_and(|(last, _)| last > asked) {
+            return Ok(());
+        }
+        let (began, known, mut nodes) = (Instant::now(), self.registry.nodes(), Nodes::new());
+        let unbroken_since =
+            refreshed.filter(|(last, _)| last.elapsed() < HEARTBEAT_TTL / 2).map_or(began, |(_, since)| since);
+        // While the plane or its database was away nobody could be heard, so the recently silent get time to speak.
+        let grace = if unbroken_since.elapsed() < HEARTBEAT_TTL { micros(Duration::from_hours(1)) } else { 0 };
+        for sighting in self.database.sightings().await? {
+            let is_same = |old: &&Instance| {
+                (&old.sighting.instance, old.sighting.registered_at) == (&sighting.instance, sighting.registered_at)
+            };
+            let registration = match known.get(&sighting.node).into_iter().flatten().find(is_same) {
+                Some(old) => Some(old.registration.clone()),
+                None => self.database.registration(&sighting.node, &sighting.instance).await?.map(Arc::new),
+            };
+            let (node, is_alive) = (nodes.entry(sighting.node.clone()).or_default(), sighting.overdue_by < grace);
+            node.extend(registration.map(|registration| Instance { registration, sighting, is_alive }));
+        }
+        (*lock(&self.registry.nodes), *refreshed) = (Arc::new(nodes), Some((began, unbroken_since)));
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! Other nodes' functions as an agent's tools.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+use callspec_core::tool::{Tool, ToolDefinition, ToolError, ToolOutput, free_name};
+use callspec_core::{BoxFuture, Result, Schema, Scope, ToolCall};
+use serde_json::{Map, Value};
+
+use crate::node::Shared;
+use crate::plane::Message;
+use crate::{MeshCall, MeshError, Node};
+
+const PAGE: usize = 100;
+
+/// A function of the mesh, as a tool named `node_function`.
+#[derive(Clone)]
+pub struct MeshTool {
+    node: Arc<Shared>,
+    target: String,
+    definition: ToolDefinition,
+    needs_approval: bool,
+}
+
+impl Node {
+    /// Finds the function `node.function`.
+    ///
+    /// # Errors
+    /// [`MeshError::UnknownTarget`] if no node has registered it.
+    pub async fn tool(&self, target: &str) -> Result<MeshTool> {
+        let found = self.discover("agent", target.split('.').next().unwrap_or_default()).await?;
+        found
+            .into_iter()
+            .find(|tool| tool.target == target)
+            .ok_or_else(|| MeshError::UnknownTarget(target.into()).into())
+    }
+
+    /// Finds the functions that have this tag, in which `*` stands for any text.
+    ///
+    /// # Errors
+    /// If the plane cannot be asked.
+    pub async fn tools_tagged(&self, tag: &str) -> Result<Vec<MeshTool>> {
+        self.discover("tags", tag).await
+    }
+
+    async fn discover(&self, filter: &str, value: &str) -> Result<Vec<MeshTool>> {
+        let (mut tools, mut taken) = (Vec::new(), HashSet::new());
+        let filter = form_urlencoded::Serializer::new(String::new()).append_pair(filter, value).finish();
+        for offset in (0..).step_by(PAGE) {
+            let path =
+                format!("discovery/capabilities?{filter}&include_input_schema=true&limit={PAGE}&offset={offset}");
+            let page = self.shared().planes.ask(&Message { path, headers: Vec::new(), body: None }).await?;
+            for node in page["capabilities"].as_array().into_iter().flatten() {
+                for function in ["reasoners", "skills"].iter().filter_map(|kind| node[kind].as_array()).flatten() {
+                    let [node, name, description] = [&node["agent_id"], &function["id"], &function["description"]]
+                        .map(|text| text.as_str().unwrap_or_default());
+                    let (target, parameters) =
+                        (format!("{node}.{name}"), Schema::from_json(function["input_schema"].clone()));
+                    let mut definition = ToolDefinition::new(free_name(&target, &mut taken), description, parameters);
+                    // The call inside is journalled, and carries an idempotency key.
+                    definition.repeatable = true;
+                    tools.push(MeshTool { node: self.shared().clone(), target, definition, needs_approval: false });
+                }
+            }
+            if page["pagination"]["has_more"] != true {
+                break;
+            }
+        }
+        Ok(tools)
+    }
+}
+
+impl MeshTool {
+    /// Pauses the turn before each call, until a person has approved its arguments.
+    #[must_use]
+    pub fn needs_approval(self) -> Self {
+        Self { needs_approval: true, ..self }
+    }
+}
+
+impl Tool for MeshTool {
+    fn definition(&self) -> ToolDefinition {
+        self.definition.clone()
+    }
+
+    fn needs_approval(&self, _: &ToolCall) -> bool {
+        self.needs_approval
+    }
+
+    fn run<'a>(&'a self, call: &'a ToolCall, _: &'a Scope) -> BoxFuture<'a, Result<ToolOutput, ToolError>> {
+        Box::pin(async move {
+            let input: Map<String, Value> = serde_json::from_str(&call.arguments).map_err(ToolError::bad_arguments)?;
+            match MeshCall::new(self.node.clone(), None, self.target.clone(), &input).await {
+                Ok(Value::String(text)) => Ok(ToolOutput::text(text)),
+                Ok(json) => Ok(ToolOutput::text(json.to_string())),
+                Err(error) => match error.downcast_ref() {
+                    Some(MeshError::InvalidInput(why)) => Err(ToolError::bad_arguments(why)),
+                    _ => Err(error.into()),
+                },
+            }
+        })
+    }
+}
+
+impl fmt::Debug for MeshTool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("MeshTool").field(&self.target).finish()
+    }
+}

@@ -1,0 +1,152 @@
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use callspec_core::{Agent, BoxFuture, Error, Result, Runner, Scope};
+use futures_util::FutureExt;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Map, Value, json};
+
+use crate::graph::Tracer;
+use crate::{Execution, MeshError};
+
+pub(crate) type Outcome = Result<Box<RawValue>, MeshError>;
+type Start = dyn Fn(Execution, &str) -> serde_json::Result<BoxFuture<'static, Result<Box<RawValue>>>> + Send + Sync;
+
+/// Something that a node serves. Its schemas come from its types, and its input is a struct or a JSON object.
+#[derive(Clone)]
+#[must_use]
+pub struct Function {
+    pub(crate) name: String,
+    pub(crate) is_skill: bool,
+    pub(crate) listing: Value,
+    start: Arc<Start>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Message {
+    /// What to say.
+    message: String,
+}
+
+impl Function {
+    /// A function that may use models. Its error's message goes to the caller; [`Error::Input`] refuses the input.
+    pub fn reasoner<I, O, F>(
+        name: impl Into<String>,
+        function: impl Fn(Execution, I) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        I: DeserializeOwned + JsonSchema,
+        O: Serialize + JsonSchema,
+        F: Future<Output = Result<O>> + Send + 'static,
+    {
+        let start = move |execution, input: &str| {
+            let running = function(execution, serde_json::from_str(input)?);
+            Ok(async { to_raw_value(&running.await?).map_err(Error::other) }.boxed())
+        };
+        let name = name.into();
+        let listing = json!({ "id": name, "input_schema": schema::<I>(), "output_schema": schema::<O>(), "tags": [] });
+        Self { name, is_skill: false, listing, start: Arc::new(start) }
+    }
+
+    /// As [`reasoner`](Function::reasoner), but listed as plain code.
+    pub fn skill<I, O, F>(name: impl Into<String>, function: impl Fn(Execution, I) -> F + Send + Sync + 'static) -> Self
+    where
+        I: DeserializeOwned + JsonSchema,
+        O: Serialize + JsonSchema,
+        F: Future<Output = Result<O>> + Send + 'static,
+    {
+        Self { is_skill: true, ..Self::reasoner(name, function) }
+    }
+
+    /// A flow with no session. Its input is `{"message": …}`.
+    pub fn flow<T, F>(name: impl Into<String>, flow: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    where
+        T: Serialize + JsonSchema,
+        F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'static>,
+    {
+        Self::reasoner(name, move |_, Message { message }| flow(message).into_future())
+    }
+
+    /// One call to an agent. Its input is `{"message": …}`.
+    pub fn agent<T: Serialize + JsonSchema + Send + 'static>(name: impl Into<String>, agent: &Agent<T>) -> Self {
+        let agent = agent.clone();
+        Self::flow(name, move |message| agent.call(message))
+    }
+
+    /// One turn of a runner. Its input is `{"message": …}`, and its session is `mesh:` with the caller's session id, or
+    /// else the execution's id, and belongs to the caller's actor.
+    pub fn runner<T: Serialize + JsonSchema + Send + 'static>(name: impl Into<String>, runner: Runner<T>) -> Self {
+        Self::reasoner(name, move |execution: Execution, Message { message }| {
+            let turn = runner.run(format!("mesh:{}", execution.session_id().unwrap_or(execution.id())), message);
+            let turn = execution.actor_id().into_iter().fold(turn, callspec_core::Turn::owner);
+            async { Ok(turn.await?.output) }
+        })
+    }
+
+    /// Tells those who discover it, models included, what it is for.
+    pub fn description(mut self, description: impl Into<String>) -> Self {
+        self.listing["description"] = description.into().into();
+        self
+    }
+
+    /// Words to discover it by.
+    pub fn tags(mut self, tags: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.listing["tags"] = tags.into_iter().map(Into::<String>::into).collect();
+        self
+    }
+
+    /// Runs it in a scope of its own, until it ends or its deadline passes.
+    pub(crate) async fn run(&self, execution: Execution, input: &str) -> Outcome {
+        let (tracer, deadline) = (Tracer::new(&execution), execution.0.deadline);
+        let scope = Scope::ambient(execution.clone(), move |event| tracer.follow(event));
+        let work = async {
+            let named = self.name_positional(input);
+            let running = (self.start)(execution, named.as_deref().unwrap_or(input));
+            running.map_err(|mistake| MeshError::InvalidInput(mistake.to_string()))?.await.map_err(
+                |error| match error {
+                    Error::Input(why) => MeshError::InvalidInput(why),
+                    error => MeshError::Remote(error.to_string()),
+                },
+            )
+        };
+        let work = AssertUnwindSafe(scope.run(work)).catch_unwind();
+        let ended = match deadline {
+            Some(deadline) => tokio::time::timeout_at(deadline, work).await.map_err(|_| MeshError::Timeout)?,
+            None => work.await,
+        };
+        // A child that shares the deadline fails first, and its error is no more than this.
+        let is_late = deadline.is_some_and(|deadline| deadline <= tokio::time::Instant::now());
+        ended
+            .unwrap_or_else(|_| Err(MeshError::Remote("the function panicked".into())))
+            .map_err(|error| if is_late { MeshError::Timeout } else { error })
+    }
+
+    /// Python sends positional arguments as `arg_0`, `arg_1` and so on. They go to the fields in order.
+    fn name_positional(&self, input: &str) -> Option<String> {
+        let fields =
+            self.listing["input_schema"]["properties"].as_object().filter(|fields| !fields.contains_key("arg_0"));
+        let fields = fields.filter(|_| input.contains("\"arg_0\""))?;
+        let mut given: Map<String, Value> = serde_json::from_str(input).ok()?;
+        for (at, field) in fields.keys().enumerate() {
+            given.shift_remove(&format!("arg_{at}")).map(|value| given.entry(field).or_insert(value));
+        }
+        Some(Value::from(given).to_string())
+    }
+}
+
+fn schema<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft2020_12()
+        .with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
+    settings.into_generator().into_root_schema_for::<T>().to_value()
+}
+
+impl fmt::Debug for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Function").field(&self.name).finish()
+    }
+}

@@ -1,0 +1,179 @@
+//! What happens inside this process, reported so that it shows in the run's graph.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::{Instant, SystemTime};
+
+use callspec_core::{Event, EventKind, Id, Usage};
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use crate::function::Outcome;
+use crate::{Execution, Function, MeshError, lock, new_key};
+
+/// An open entry of the graph. Dropping it reports it as cancelled.
+pub(crate) struct Entry {
+    execution: Execution,
+    id: String,
+    parent: Option<String>,
+    kind: &'static str,
+    name: String,
+    started: (SystemTime, Instant),
+    usage: Option<Usage>,
+    has_ended: bool,
+}
+
+/// How an execution stands, in an event or a callback.
+#[derive(Default, Serialize)]
+pub(crate) struct Standing<'a> {
+    pub(crate) status: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result: Option<&'a RawValue>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) error_status_code: Option<u16>,
+}
+
+impl<'a> Standing<'a> {
+    fn bare(status: &'static str) -> Self {
+        Self { status, ..Self::default() }
+    }
+
+    pub(crate) fn of(outcome: &'a Outcome) -> Self {
+        let (status, code, message) = match outcome {
+            Ok(result) => return Self { result: Some(result), ..Self::bare("succeeded") },
+            Err(MeshError::InvalidInput(why)) => ("failed", 422, why.clone()),
+            Err(error @ MeshError::Timeout) => ("timeout", 504, error.to_string()),
+            Err(error @ MeshError::Cancelled) => ("cancelled", 409, error.to_string()),
+            Err(error) => ("failed", 500, error.to_string()),
+        };
+        Self { error: Some(message), error_status_code: Some(code), ..Self::bare(status) }
+    }
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    execution_id: &'a str,
+    run_id: &'a str,
+    workflow_id: &'a str,
+    parent_execution_id: Option<&'a str>,
+    agent_node_id: &'a str,
+    reasoner_id: &'a str,
+    r#type: &'a str,
+    input_data: Option<&'a RawValue>,
+    duration_ms: Option<u128>,
+    #[serde(flatten)]
+    standing: Standing<'a>,
+    // The rest is ours.
+    kind: &'static str,
+    depth: u32,
+    started_at_us: u128,
+    session_id: Option<&'a str>,
+    actor_id: Option<&'a str>,
+    usage: Option<Usage>,
+}
+
+impl Entry {
+    pub(crate) fn of_function(execution: &Execution, function: &Function, input: &RawValue) -> Self {
+        let kind = if function.is_skill { "skill" } else { "reasoner" };
+        Self::begin(execution, execution.0.id.clone(), execution.0.parent.clone(), kind, &function.name, Some(input))
+    }
+
+    fn begin(
+        execution: &Execution,
+        id: String,
+        parent: Option<String>,
+        kind: &'static str,
+        name: &str,
+        input: Option<&RawValue>,
+    ) -> Self {
+        let (execution, name, started) = (execution.clone(), name.to_owned(), (SystemTime::now(), Instant::now()));
+        let entry = Self { execution, id, parent, kind, name, started, usage: None, has_ended: false };
+        entry.report(Standing::bare("running"), input);
+        entry
+    }
+
+    pub(crate) fn end(self, outcome: &Outcome) {
+        self.end_as(Standing::of(outcome));
+    }
+
+    fn end_as(mut self, standing: Standing<'_>) {
+        self.has_ended = true;
+        self.report(standing, None);
+    }
+
+    fn report(&self, standing: Standing<'_>, input_data: Option<&RawValue>) {
+        let context = &*self.execution.0;
+        context.node.reporter.event(&Report {
+            execution_id: &self.id,
+            run_id: &context.run,
+            workflow_id: &context.run,
+            parent_execution_id: self.parent.as_deref(),
+            agent_node_id: &context.node.id,
+            reasoner_id: &self.name,
+            r#type: &self.name,
+            input_data,
+            duration_ms: self.has_ended.then(|| self.started.1.elapsed().as_millis()),
+            standing,
+            kind: self.kind,
+            depth: context.depth.saturating_add((self.id != context.id).into()),
+            started_at_us: self.started.0.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros(),
+            session_id: self.execution.session_id(),
+            actor_id: self.execution.actor_id(),
+            usage: self.usage,
+        });
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        if !std::mem::replace(&mut self.has_ended, true) {
+            self.report(Standing::bare("cancelled"), None);
+        }
+    }
+}
+
+/// Turns the phases and agent calls inside one execution into entries: names, timing and usage, but nobody's text.
+pub(crate) struct Tracer {
+    execution: Execution,
+    open: Mutex<HashMap<Id, Entry>>,
+}
+
+impl Tracer {
+    pub(crate) fn new(execution: &Execution) -> Self {
+        Self { execution: execution.clone(), open: Mutex::default() }
+    }
+
+    pub(crate) fn follow(&self, event: &Event) {
+        // Of the phase and the call around something, the one that began later is the inner.
+        let innermost = event.phase.max(event.call);
+        let (kind, name, outer) = match &event.kind {
+            EventKind::PhaseStarted { label, parent, .. } => ("phase", label, event.call.max(*parent)),
+            EventKind::CallStarted { agent, parent, .. } => ("agent", agent, event.phase.max(*parent)),
+            EventKind::Usage { usage, .. } => {
+                return innermost
+                    .and_then(|id| {
+                        lock(&self.open).get_mut(&id).map(|entry| *entry.usage.get_or_insert_default() += *usage)
+                    })
+                    .unwrap_or(());
+            }
+            EventKind::PhaseEnded { outcome, .. } | EventKind::CallEnded { outcome, .. } => {
+                let status = match outcome {
+                    callspec_core::Outcome::Ok => "succeeded",
+                    callspec_core::Outcome::Failed(_) | callspec_core::Outcome::Panicked => "failed",
+                    _ => "cancelled",
+                };
+                return innermost
+                    .and_then(|id| lock(&self.open).remove(&id))
+                    .map_or((), |entry| entry.end_as(Standing::bare(status)));
+            }
+            _ => return,
+        };
+        let mut open = lock(&self.open);
+        let parent = outer.and_then(|id| open.get(&id)).map_or(self.execution.id(), |entry| &entry.id).to_owned();
+        open.extend(innermost.map(|id| {
+            (id, Entry::begin(&self.execution, format!("exec_{}", new_key()), Some(parent), kind, name, None))
+        }));
+    }
+}

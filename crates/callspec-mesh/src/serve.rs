@@ -1,0 +1,158 @@
+//! What the plane asks of a node.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use callspec_core::engine::ExposeSecret;
+use callspec_http::server::{self, Incoming, Refusal, Reply, header};
+use http::{Method, Request, StatusCode};
+use serde_json::json;
+use tokio::sync::{Notify, watch};
+
+use crate::function::Outcome;
+use crate::graph::Standing;
+use crate::node::Shared;
+use crate::plane::Message;
+use crate::{Execution, Function, MAX_BODY_BYTES, MeshError, lock};
+
+/// Longer work is answered with 202 and a callback, since planes and proxies drop long requests.
+const LONGEST_REPLY: Duration = Duration::from_secs(20);
+/// The outcomes that are kept for a plane that asks again, as after its restart.
+const KEPT_OUTCOME_BYTES: usize = 32 << 20;
+const BYTES_PER_JOB: usize = 800;
+
+/// The executions that are running or have just ended, so that one which is asked for twice runs once.
+#[derive(Default)]
+pub(crate) struct Jobs {
+    by_id: HashMap<String, Arc<Job>>,
+    ended: VecDeque<(String, usize)>,
+    ended_bytes: usize,
+    pub(crate) is_draining: bool,
+}
+
+struct Job {
+    outcome: watch::Sender<Option<Outcome>>,
+    cancel: Notify,
+}
+
+pub(crate) async fn answer(node: Arc<Shared>, request: Request<Incoming>) -> Reply {
+    let (head, body) = request.into_parts();
+    let token = header(&head.headers, "authorization").and_then(|value| value.strip_prefix("Bearer "));
+    let standing =
+        |status| server::json(StatusCode::OK, &json!({ "status": status, "node_id": node.id, "version": "1.0.0" }));
+    match (head.method, &Vec::from_iter(head.uri.path().split('/').skip(1))[..]) {
+        (Method::GET, ["health"]) => standing("healthy"),
+        (Method::GET, ["status"]) => standing("running"),
+        _ if !token.is_some_and(|token| server::is_same_secret(token, node.token.expose_secret())) => {
+            Refusal::new(StatusCode::UNAUTHORIZED, "this node takes calls only from its control plane").into_reply()
+        }
+        (Method::POST, ["reasoners" | "skills", name]) if let Some(function) = node.functions.get(*name) => {
+            let execution = Execution::from_headers(node.clone(), &head.headers);
+            match server::read_body(body, MAX_BODY_BYTES).await.and_then(|input| admit(&execution, function, input)) {
+                Ok(job) => Waiter { execution, job, is_answered: false }.reply().await,
+                Err(refusal) => refusal.into_reply(),
+            }
+        }
+        (Method::POST, ["_internal", "executions", id, "cancel"]) => {
+            let job = lock(&node.jobs).by_id.get(*id).filter(|job| job.outcome.borrow().is_none()).cloned();
+            let cancelled = job.inspect(|job| job.cancel.notify_one()).is_some();
+            server::json(StatusCode::OK, &json!({ "cancelled": cancelled, "execution_id": id }))
+        }
+        _ => Refusal::not_found("function").into_reply(),
+    }
+}
+
+fn admit(execution: &Execution, function: &Arc<Function>, input: Bytes) -> Result<Arc<Job>, Refusal> {
+    let node = &execution.0.node;
+    let mut jobs = lock(&node.jobs);
+    if let Some(job) = jobs.by_id.get(execution.id()) {
+        return Ok(job.clone());
+    } else if jobs.is_draining {
+        return Err(
+            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the node is shutting down").category("node_unavailable")
+        );
+    }
+    let job = Arc::new(Job { outcome: watch::Sender::new(None), cancel: Notify::new() });
+    jobs.by_id.insert(execution.0.id.clone(), job.clone());
+    let (execution, function, own, mut stopping) =
+        (execution.clone(), function.clone(), job.clone(), node.stopping.subscribe());
+    // A task, so that the work outlives a connection to a plane that dies.
+    tokio::spawn(async move {
+        let outcome = match str::from_utf8(&input) {
+            Ok(input) => tokio::select! {
+                biased;
+                outcome = function.run(execution.clone(), input) => outcome,
+                () = own.cancel.notified() => Err(MeshError::Cancelled),
+                _ = stopping.wait_for(|stop| *stop) => Err(MeshError::Remote("the node shut down".into())),
+            },
+            Err(mistake) => Err(MeshError::InvalidInput(mistake.to_string())),
+        };
+        let bytes = outcome.as_ref().map_or_else(|error| error.to_string().len(), |result| result.get().len());
+        own.outcome.send_replace(Some(outcome));
+        lock(&execution.0.node.jobs).retire(execution.0.id.clone(), BYTES_PER_JOB + bytes);
+    });
+    Ok(job)
+}
+
+impl Jobs {
+    fn retire(&mut self, id: String, bytes: usize) {
+        self.ended.push_back((id, bytes));
+        self.ended_bytes += bytes;
+        while self.ended_bytes > KEPT_OUTCOME_BYTES
+            && let Some((oldest, bytes)) = self.ended.pop_front()
+        {
+            self.by_id.remove(&oldest);
+            self.ended_bytes -= bytes;
+        }
+    }
+}
+
+/// One request for a job. If it does not carry the outcome back, a callback does.
+struct Waiter {
+    execution: Execution,
+    job: Arc<Job>,
+    is_answered: bool,
+}
+
+impl Waiter {
+    async fn reply(mut self) -> Reply {
+        let mut outcome = self.job.outcome.subscribe();
+        let ended = tokio::time::timeout(LONGEST_REPLY, outcome.wait_for(Option::is_some)).await;
+        let Ok(Ok(Some(outcome))) = ended.as_ref().map(|ended| ended.as_deref()) else {
+            return server::json(
+                StatusCode::ACCEPTED,
+                &json!({ "status": "processing", "execution_id": self.execution.id() }),
+            );
+        };
+        self.is_answered = true;
+        match (outcome, Standing::of(outcome)) {
+            (Ok(result), _) => server::bytes("application/json", result.get().to_owned()),
+            (Err(_), failure) => server::json(
+                failure.error_status_code.and_then(|code| code.try_into().ok()).unwrap_or_default(),
+                &failure,
+            ),
+        }
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| !self.is_answered) else { return };
+        let (execution, mut outcome) = (self.execution.clone(), self.job.outcome.subscribe());
+        let keeps_node_up = execution.0.node.stopping.subscribe();
+        runtime.spawn(async move {
+            let body = outcome
+                .wait_for(Option::is_some)
+                .await
+                .ok()
+                .and_then(|ended| serde_json::to_vec(&Standing::of(ended.as_ref()?)).ok());
+            let callback = Message::post(format!("executions/{}/status", execution.id()), body.unwrap_or_default());
+            if let Err(error) = execution.0.node.planes.ask(&callback).await {
+                tracing::debug!(%error, "an outcome did not reach the control plane");
+            }
+            drop(keeps_node_up);
+        });
+    }
+}
