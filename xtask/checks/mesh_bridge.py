@@ -4,6 +4,7 @@ python mesh_bridge.py PORT CONTROL_PLANE_URL
 """
 
 import sys
+from typing import Any
 
 from mesh_nodes import HOST, confine
 
@@ -13,7 +14,7 @@ def main() -> None:
     url = confine(int(port))
     from agentfield import Agent
 
-    app = Agent(node_id="python", agentfield_server=server, callback_url=url)
+    app: Any = Agent(node_id="python", agentfield_server=server, callback_url=url)
 
     @app.reasoner()
     async def relay(text: str) -> dict:

@@ -11,6 +11,9 @@ use serde_json::value::RawValue;
 use crate::function::Outcome;
 use crate::{Execution, Function, MeshError, lock, new_key};
 
+/// A local call's input and result have no limit. Larger ones than this are left out of its entry.
+const MAX_REPORTED_BYTES: usize = crate::MAX_BODY_BYTES / 8;
+
 /// An open entry of the graph. Dropping it reports it as cancelled.
 pub(crate) struct Entry {
     execution: Execution,
@@ -103,7 +106,10 @@ impl Entry {
         self.report(standing, None);
     }
 
-    fn report(&self, standing: Standing<'_>, input_data: Option<&RawValue>) {
+    fn report(&self, mut standing: Standing<'_>, input_data: Option<&RawValue>) {
+        let fits = |json: &&RawValue| json.get().len() <= MAX_REPORTED_BYTES;
+        let input_data = input_data.filter(fits);
+        standing.result = standing.result.filter(fits);
         let context = &*self.execution.0;
         context.node.reporter.event(&Report {
             execution_id: &self.id,

@@ -67,6 +67,10 @@ impl Planes {
         is_repeatable: bool,
         only_first: Option<&'static str>,
     ) -> Result<Response<Bytes>, MeshError> {
+        // The plane would hang up on it half way, which looks like a plane that has died.
+        if message.body.as_ref().is_some_and(|body| body.len() > MAX_BODY_BYTES) {
+            return Err(MeshError::Refused(format!("the request is larger than {} MiB", MAX_BODY_BYTES >> 20)));
+        }
         let (mut failing_since, mut pause, mut mark) = (None, Duration::ZERO, only_first);
         loop {
             let at = self.current.load(Relaxed);

@@ -1,6 +1,8 @@
-use callspec::mesh::Execution;
+use callspec::mesh::{Execution, MeshError};
 use callspec::prelude::*;
 use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use crate::rig::*;
 
@@ -60,10 +62,14 @@ async fn bad_input_is_refused_or_carried_and_the_plane_goes_on() -> Result<()> {
     ] {
         assert_eq!(mesh.api.send(&format!("/api/v1/{path}"), Some(body), &[]).await.0, status, "{path}");
     }
-    assert_eq!(
-        mesh.api.send("/api/v1/execute/a.repeat", Some(String::new()), &[("content-length", "9000000")]).await.0,
-        413
-    );
+    // The refusal comes before the body does.
+    let mut socket = TcpStream::connect(mesh.api.0.trim_start_matches("http://")).await.unwrap();
+    socket.write_all(b"POST /api/v1/execute/a.repeat HTTP/1.1\r\ncontent-length: 9000000\r\n\r\n").await.unwrap();
+    let mut status = [0; 12];
+    socket.read_exact(&mut status).await.unwrap();
+    assert_eq!(&status, b"HTTP/1.1 413");
+    let refused = node.call::<Value>("b.repeat", Words { text: "x".repeat(9 << 20), times: 1 }).await.unwrap_err();
+    assert!(matches!(refused.downcast_ref(), Some(MeshError::Refused(why)) if why.contains("8 MiB")), "{refused}");
     mesh.api.expect_tree(&json!("r"), "n. succeeded").await;
     assert_eq!(mesh.api.send("/api/v1/executions/e", None, &[]).await.0, 200);
     node.shutdown().await;
