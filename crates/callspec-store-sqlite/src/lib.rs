@@ -48,47 +48,47 @@ impl SqliteStore {
 impl SessionStore for SqliteStore {
     fn acquire<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<Option<Session>>> {
         let lease = lease.clone();
-        self.0.run(Access::Lease, |db| Box::pin(sql::acquire(db, lease)))
+        self.0.run(Access::Lease, move |db| sql::acquire(db, lease))
     }
 
     fn renew<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<()>> {
         let lease = lease.clone();
-        self.0.run(Access::Lease, |db| Box::pin(sql::renew(db, lease)))
+        self.0.run(Access::Lease, move |db| sql::renew(db, lease))
     }
 
     fn release<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<()>> {
         let lease = lease.clone();
-        self.0.run(Access::Lease, |db| Box::pin(sql::release(db, lease)))
+        self.0.run(Access::Lease, move |db| sql::release(db, &lease.session, lease.token))
     }
 
     fn write<'a>(&'a self, write: &'a Write) -> BoxFuture<'a, Result<Version>> {
         let write = write.clone();
-        self.0.run(Access::Durable, |db| Box::pin(sql::write(db, write)))
+        self.0.run(Access::Durable, move |db| sql::write(db, write))
     }
 
     fn session<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Option<Session>>> {
         let id = id.to_owned();
-        self.0.run(Access::Read, |db| Box::pin(sql::session(db, id)))
+        self.0.run(Access::Read, move |db| sql::session(db, &id))
     }
 
     fn read<'a>(&'a self, id: &'a str, log: &'a str, select: &'a Select) -> BoxFuture<'a, Result<Vec<Entry>>> {
         let (id, log, select) = (id.to_owned(), log.to_owned(), select.clone());
-        self.0.run(Access::Read, |db| Box::pin(sql::read(db, id, log, select)))
+        self.0.run(Access::Read, move |db| sql::read(db, &id, &log, select))
     }
 
     fn logs<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Vec<String>>> {
         let id = id.to_owned();
-        self.0.run(Access::Read, |db| Box::pin(sql::logs(db, id)))
+        self.0.run(Access::Read, move |db| sql::logs(db, &id))
     }
 
     fn list<'a>(&'a self, query: &'a List) -> BoxFuture<'a, Result<Vec<Session>>> {
         let query = query.clone();
-        self.0.run(Access::Read, |db| Box::pin(sql::list(db, query)))
+        self.0.run(Access::Read, move |db| sql::list(db, query))
     }
 
     fn delete<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<bool>> {
         let id = id.to_owned();
-        self.0.run(Access::Durable, |db| Box::pin(sql::delete(db, id)))
+        self.0.run(Access::Durable, move |db| sql::delete(db, &id))
     }
 
     fn prune(&self, idle: Duration) -> BoxFuture<'_, Result<u64>> {
@@ -96,8 +96,7 @@ impl SessionStore for SqliteStore {
             // In batches, so that turns get the write lock in between.
             let (written_by, mut total, mut after) = (sql::now().saturating_sub(sql::micros(idle)), 0, String::new());
             loop {
-                let mut pruned =
-                    self.0.run(Access::Durable, move |db| Box::pin(sql::prune(db, written_by, after))).await?;
+                let mut pruned = self.0.run(Access::Durable, move |db| sql::prune(db, written_by, &after)).await?;
                 total += pruned.len() as u64;
                 let Some(last) = pruned.pop() else { return Ok(total) };
                 after = last;

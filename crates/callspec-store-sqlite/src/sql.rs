@@ -4,12 +4,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use callspec_core::Error;
 use callspec_core::store::{Change, Entry, Lease, List, Select, Session, Uuid, Version, Write};
-use sqlx::{SqliteConnection, query, query_as, query_scalar};
+use rusqlite::{Connection, Params, Result, Row};
 
 use crate::worker::Outcome;
-
-type Db = SqliteConnection;
-type SessionRow = (String, Option<String>, String, i64, i64, u64);
 
 macro_rules! sessions_where {
     ($($rest:literal),+) => {
@@ -23,9 +20,23 @@ macro_rules! entries_where {
     };
 }
 
-fn to_session((id, owner, metadata, incarnation, writes, updated_at): SessionRow) -> Session {
-    let updated_at = UNIX_EPOCH + Duration::from_micros(updated_at);
-    Session { id, owner, metadata, version: Version { incarnation, writes }, updated_at }
+/// Runs a statement, and says whether it changed any row.
+pub(crate) fn execute(db: &Connection, sql: &str, values: impl Params) -> Result<bool> {
+    Ok(db.prepare_cached(sql)?.execute(values)? > 0)
+}
+
+fn rows<T>(db: &Connection, sql: &str, values: impl Params, read: fn(&Row<'_>) -> Result<T>) -> Result<Vec<T>> {
+    db.prepare_cached(sql)?.query_map(values, read)?.collect()
+}
+
+fn to_session(row: &Row<'_>) -> Result<Session> {
+    let (id, owner, metadata, incarnation, writes, updated_at) = row.try_into()?;
+    let updated_at = UNIX_EPOCH + Duration::from_micros(i64::unsigned_abs(updated_at));
+    Ok(Session { id, owner, metadata, version: Version { incarnation, writes }, updated_at })
+}
+
+fn to_entry(row: &Row<'_>) -> Result<Entry> {
+    row.try_into().map(|(position, key, data)| Entry { position, key, data })
 }
 
 pub(crate) fn micros(duration: Duration) -> i64 {
@@ -37,97 +48,89 @@ pub(crate) fn now() -> i64 {
     micros(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
 }
 
-pub(crate) async fn acquire(db: &mut Db, lease: Lease) -> Outcome<Option<Session>> {
+pub(crate) fn acquire(db: &Connection, Lease { session: id, token, ttl }: Lease) -> Outcome<Option<Session>> {
+    let take = "INSERT INTO callspec_leases VALUES (?1, ?2, ?3)
+                ON CONFLICT DO UPDATE SET token = ?2, expires_at = ?3 WHERE token = ?2 OR expires_at <= ?4";
     let now = now();
-    let take = query(
-        "INSERT INTO callspec_leases VALUES (?1, ?2, ?3)
-         ON CONFLICT DO UPDATE SET token = ?2, expires_at = ?3 WHERE token = ?2 OR expires_at <= ?4",
-    );
-    let take = take.bind(&lease.session).bind(&lease.token.as_bytes()[..]).bind(now.saturating_add(micros(lease.ttl)));
-    match take.bind(now).execute(&mut *db).await?.rows_affected() {
-        0 => Ok(Err(Error::SessionBusy)),
-        _ => session(db, lease.session).await,
+    match execute(db, take, (&id, token.as_bytes(), now.saturating_add(micros(ttl)), now))? {
+        true => session(db, &id),
+        false => Ok(Err(Error::SessionBusy)),
     }
 }
 
-pub(crate) async fn renew(db: &mut Db, lease: Lease) -> Outcome<()> {
-    let renew = query("UPDATE callspec_leases SET expires_at = ? WHERE session = ? AND token = ?");
-    let renew =
-        renew.bind(now().saturating_add(micros(lease.ttl))).bind(lease.session).bind(&lease.token.as_bytes()[..]);
-    Ok((renew.execute(db).await?.rows_affected() > 0).then_some(()).ok_or(Error::LeaseLost))
+pub(crate) fn renew(db: &Connection, Lease { session, token, ttl }: Lease) -> Outcome<()> {
+    let renew = "UPDATE callspec_leases SET expires_at = ? WHERE session = ? AND token = ?";
+    let is_held = execute(db, renew, (now().saturating_add(micros(ttl)), session, token.as_bytes()))?;
+    Ok(is_held.then_some(()).ok_or(Error::LeaseLost))
 }
 
-pub(crate) async fn release(db: &mut Db, lease: Lease) -> Outcome<()> {
-    let release = query("DELETE FROM callspec_leases WHERE session = ? AND token = ?");
-    release.bind(lease.session).bind(&lease.token.as_bytes()[..]).execute(db).await.map(|_| Ok(()))
+pub(crate) fn release(db: &Connection, id: &str, token: Uuid) -> Outcome<()> {
+    execute(db, "DELETE FROM callspec_leases WHERE session = ? AND token = ?", (id, token.as_bytes())).map(|_| Ok(()))
 }
 
-pub(crate) async fn write(db: &mut Db, write: Write) -> Outcome<Version> {
+pub(crate) fn write(db: &Connection, write: Write) -> Outcome<Version> {
     let id = &write.session;
-    let state = query_as(
-        "SELECT (SELECT token FROM callspec_leases WHERE session = ?1), incarnation, writes
-         FROM (SELECT 1) LEFT JOIN callspec_sessions ON id = ?1",
-    );
-    let (holder, incarnation, writes): (Option<Vec<u8>>, Option<i64>, Option<i64>) =
-        state.bind(id).fetch_one(&mut *db).await?;
-    let current = incarnation.zip(writes).map(|(incarnation, writes)| Version { incarnation, writes });
-    let version = match write.admit(holder.and_then(|token| Uuid::from_slice(&token).ok()), current) {
+    let state = "SELECT (SELECT token FROM callspec_leases WHERE session = ?1), incarnation, writes
+                 FROM (SELECT 1) LEFT JOIN callspec_sessions ON id = ?1";
+    let (holder, incarnation, writes) = db.prepare_cached(state)?.query_one([id], |row| row.try_into())?;
+    let current = Option::zip(incarnation, writes).map(|(incarnation, writes)| Version { incarnation, writes });
+    let version = match write.admit(Option::map(holder, Uuid::from_bytes), current) {
         Ok(version) => version,
         refusal => return Ok(refusal),
     };
-    let update = query(
-        "INSERT INTO callspec_sessions VALUES (?1, ?2, coalesce(?3, ''), ?4, ?5, ?6)
-         ON CONFLICT DO UPDATE SET metadata = coalesce(?3, metadata), writes = ?5, updated_at = ?6;
-         DELETE FROM callspec_leases WHERE session = ?1 AND ?7",
-    );
-    let update = update.bind(id).bind(write.owner).bind(write.metadata).bind(version.incarnation).bind(version.writes);
-    update.bind(now()).bind(write.release && write.lease.is_some()).execute(&mut *db).await?;
+    let update = "INSERT INTO callspec_sessions VALUES (?1, ?2, coalesce(?3, ''), ?4, ?5, ?6)
+                  ON CONFLICT DO UPDATE SET metadata = coalesce(?3, metadata), writes = ?5, updated_at = ?6";
+    execute(db, update, (id, write.owner, write.metadata, version.incarnation, version.writes, now()))?;
     for change in write.changes {
-        let statement = match change {
-            Change::Put { log, key, data } => query(
-                "INSERT INTO callspec_entries VALUES (?1, ?2,
-                    (SELECT coalesce(max(position), 0) + 1 FROM callspec_entries WHERE session = ?1 AND log = ?2), ?3, ?4)
-                 ON CONFLICT (session, log, key) DO UPDATE SET data = ?4",
-            )
-            .bind(id)
-            .bind(log)
-            .bind(key)
-            .bind(data),
-            Change::Remove { log, key } => {
-                query("DELETE FROM callspec_entries WHERE session = ? AND log = ? AND key = ?").bind(id).bind(log).bind(key)
-            }
-            Change::Cut { log, after } => {
-                query("DELETE FROM callspec_entries WHERE session = ? AND log = ? AND position > ?").bind(id).bind(log).bind(after)
-            }
-        };
-        statement.execute(&mut *db).await?;
+        apply(db, id, change)?;
     }
-    Ok(Ok(version))
+    match write.lease.filter(|_| write.release) {
+        Some(token) => Ok(release(db, id, token)?.map(|()| version)),
+        None => Ok(Ok(version)),
+    }
 }
 
-pub(crate) async fn session(db: &mut Db, id: String) -> Outcome<Option<Session>> {
-    Ok(Ok(query_as(sessions_where!("id = ?")).bind(id).fetch_optional(db).await?.map(to_session)))
+fn apply(db: &Connection, id: &str, change: Change) -> Result<bool> {
+    match change {
+        Change::Put { log, key, data } => {
+            let put = "INSERT INTO callspec_entries VALUES (?1, ?2,
+                         (SELECT coalesce(max(position), 0) + 1 FROM callspec_entries WHERE session = ?1 AND log = ?2),
+                         ?3, ?4)
+                       ON CONFLICT (session, log, key) DO UPDATE SET data = ?4";
+            execute(db, put, (id, log, key, data))
+        }
+        Change::Remove { log, key } => {
+            execute(db, "DELETE FROM callspec_entries WHERE session = ? AND log = ? AND key = ?", (id, log, key))
+        }
+        Change::Cut { log, after } => {
+            execute(db, "DELETE FROM callspec_entries WHERE session = ? AND log = ? AND position > ?", (id, log, after))
+        }
+    }
 }
 
-pub(crate) async fn read(db: &mut Db, id: String, log: String, select: Select) -> Outcome<Vec<Entry>> {
-    let of_log = |sql| query_as(sql).bind(id).bind(log);
-    let rows = match select {
-        Select::Key(key) => of_log(entries_where!("key = ?")).bind(key),
+pub(crate) fn session(db: &Connection, id: &str) -> Outcome<Option<Session>> {
+    Ok(Ok(rows(db, sessions_where!("id = ?"), [id], to_session)?.pop()))
+}
+
+pub(crate) fn read(db: &Connection, id: &str, log: &str, select: Select) -> Outcome<Vec<Entry>> {
+    let page = |sql, position, limit| rows(db, sql, (id, log, position, limit), to_entry);
+    let entries = match select {
+        Select::Key(key) => rows(db, entries_where!("key = ?"), (id, log, key), to_entry),
         Select::After { position, limit } => {
-            of_log(entries_where!("position > ? ORDER BY position LIMIT ?")).bind(position).bind(limit)
+            page(entries_where!("position > ? ORDER BY position LIMIT ?"), position, limit)
         }
         Select::Before { position, limit } => {
-            of_log(entries_where!("position < ? ORDER BY position DESC LIMIT ?")).bind(position).bind(limit)
+            page(entries_where!("position < ? ORDER BY position DESC LIMIT ?"), position, limit)
         }
     };
-    Ok(Ok(rows.fetch_all(db).await?.into_iter().map(|(position, key, data)| Entry { position, key, data }).collect()))
+    entries.map(Ok)
 }
 
-pub(crate) async fn logs(db: &mut Db, id: String) -> Outcome<Vec<String>> {
-    query_scalar("SELECT DISTINCT log FROM callspec_entries WHERE session = ?").bind(id).fetch_all(db).await.map(Ok)
+pub(crate) fn logs(db: &Connection, id: &str) -> Outcome<Vec<String>> {
+    rows(db, "SELECT DISTINCT log FROM callspec_entries WHERE session = ?", [id], |row| row.get(0)).map(Ok)
 }
 
-pub(crate) async fn list(db: &mut Db, list: List) -> Outcome<Vec<Session>> {
+pub(crate) fn list(db: &Connection, list: List) -> Outcome<Vec<Session>> {
     macro_rules! page {
         ($owner:literal, $order:literal) => {
             sessions_where!(
@@ -145,30 +148,27 @@ pub(crate) async fn list(db: &mut Db, list: List) -> Outcome<Vec<Session>> {
         (false, true) => page!("?1 IS NULL", "DESC"),
     };
     let (low, high) = list.id_range();
-    let rows = query_as(sql).bind(list.owner).bind(low).bind(high).bind(list.limit).fetch_all(db).await?;
-    Ok(Ok(rows.into_iter().map(to_session).collect()))
+    rows(db, sql, (list.owner, low, high, list.limit), to_session).map(Ok)
 }
 
-pub(crate) async fn delete(db: &mut Db, id: String) -> Outcome<bool> {
-    let delete = query(
-        "DELETE FROM callspec_entries WHERE session = ?1;
-         DELETE FROM callspec_leases WHERE session = ?1;
-         DELETE FROM callspec_sessions WHERE id = ?1 RETURNING 1",
-    );
-    Ok(Ok(!delete.bind(id).fetch_all(db).await?.is_empty()))
+pub(crate) fn delete(db: &Connection, id: &str) -> Outcome<bool> {
+    execute(db, "DELETE FROM callspec_entries WHERE session = ?", [id])?;
+    execute(db, "DELETE FROM callspec_leases WHERE session = ?", [id])?;
+    execute(db, "DELETE FROM callspec_sessions WHERE id = ?", [id]).map(Ok)
 }
 
 /// Deletes the next batch of idle sessions, and gives their ids in order.
-pub(crate) async fn prune(db: &mut Db, written_by: i64, from: String) -> Outcome<Vec<String>> {
-    // Also the leases that a crash left on ids with no session.
-    let idle = query_scalar(
-        "DELETE FROM callspec_leases WHERE expires_at <= ?1 AND session NOT IN (SELECT id FROM callspec_sessions);
-         SELECT id FROM callspec_sessions WHERE id >= ?3 AND updated_at <= ?1
-         AND NOT EXISTS (SELECT 1 FROM callspec_leases WHERE session = id AND expires_at > ?2) ORDER BY id LIMIT 200",
-    );
-    let ids: Vec<String> = idle.bind(written_by).bind(now()).bind(from).fetch_all(&mut *db).await?;
+pub(crate) fn prune(db: &Connection, written_by: i64, from: &str) -> Outcome<Vec<String>> {
+    // A crash may have left leases on ids that have no session.
+    let stray =
+        "DELETE FROM callspec_leases WHERE expires_at <= ? AND session NOT IN (SELECT id FROM callspec_sessions)";
+    execute(db, stray, [written_by])?;
+    let idle = "SELECT id FROM callspec_sessions WHERE id >= ? AND updated_at <= ?
+                AND NOT EXISTS (SELECT 1 FROM callspec_leases WHERE session = id AND expires_at > ?)
+                ORDER BY id LIMIT 200";
+    let ids: Vec<String> = rows(db, idle, (from, written_by, now()), |row| row.get(0))?;
     for id in &ids {
-        let _existed = delete(db, id.clone()).await?;
+        let _existed = delete(db, id)?;
     }
     Ok(Ok(ids))
 }

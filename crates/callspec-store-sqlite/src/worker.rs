@@ -7,10 +7,11 @@ use std::thread::JoinHandle;
 
 use callspec_core::error::StoreError;
 use callspec_core::{BoxFuture, Error, Result};
-use sqlx::{Connection, SqliteConnection, query, raw_sql};
+use rusqlite::Connection;
 use tokio::sync::oneshot;
 
 use crate::open::{failure, open};
+use crate::sql::execute;
 
 const MAX_BATCH: usize = 256;
 
@@ -25,10 +26,10 @@ pub(crate) enum Access {
 
 /// The database's failure, which dooms the transaction, around the operation's own result. An operation that refuses
 /// must do so before it changes anything.
-pub(crate) type Outcome<T> = sqlx::Result<Result<T>>;
+pub(crate) type Outcome<T> = rusqlite::Result<Result<T>>;
 
 type Value = Box<dyn Any + Send>;
-type Operation = Box<dyn FnOnce(&mut SqliteConnection) -> BoxFuture<'_, Outcome<Value>> + Send>;
+type Operation = Box<dyn FnOnce(&Connection) -> Outcome<Value> + Send>;
 type Job = (Access, Operation, oneshot::Sender<Result<Value>>);
 
 /// A thread and not a task, so that it serves any runtime and outlives each.
@@ -41,18 +42,15 @@ pub(crate) struct Worker {
 impl Worker {
     pub(crate) async fn start(path: PathBuf) -> Result<Self> {
         let ((jobs, queue), (report, opened)) = (mpsc::channel(), oneshot::channel());
-        let work = async move {
-            match open(&path).await {
-                Ok(db) if report.is_closed() => drop(db),
-                Ok(db) => {
-                    let _ = report.send(Ok(()));
-                    serve(db, &path, queue).await;
-                }
-                Err(error) => _ = report.send(Err(error)),
+        let work = move || match open(&path) {
+            Ok(db) => {
+                let _ = report.send(Ok(()));
+                serve(&db, &path, &queue);
             }
+            Err(error) => _ = report.send(Err(error)),
         };
         let thread = std::thread::Builder::new().name("callspec-sqlite".into());
-        let thread = thread.spawn(|| futures_executor::block_on(work)).map_err(StoreError::permanent)?;
+        let thread = thread.spawn(work).map_err(StoreError::permanent)?;
         opened.await.map_err(|_| gone())??;
         Ok(Self { jobs: Some(jobs), thread: Some(thread) })
     }
@@ -60,12 +58,9 @@ impl Worker {
     pub(crate) fn run<T: Send + 'static>(
         &self,
         access: Access,
-        operation: impl FnOnce(&mut SqliteConnection) -> BoxFuture<'_, Outcome<T>> + Send + 'static,
+        operation: impl FnOnce(&Connection) -> Outcome<T> + Send + 'static,
     ) -> BoxFuture<'_, Result<T>> {
-        let erased: Operation = Box::new(|db| {
-            let running = operation(db);
-            Box::pin(async { Ok(running.await?.map(|value| Box::new(value) as Value)) })
-        });
+        let erased: Operation = Box::new(|db| Ok(operation(db)?.map(|value| Box::new(value) as Value)));
         Box::pin(async move {
             let (reply, result) = oneshot::channel();
             self.jobs.as_ref().and_then(|jobs| jobs.send((access, erased, reply)).ok()).ok_or_else(gone)?;
@@ -86,7 +81,7 @@ fn gone() -> Error {
     StoreError::transient("the SQLite thread has stopped")
 }
 
-async fn serve(mut db: SqliteConnection, path: &Path, queue: mpsc::Receiver<Job>) {
+fn serve(db: &Connection, path: &Path, queue: &mpsc::Receiver<Job>) {
     let mut is_durable = None;
     while let Ok(first) = queue.recv() {
         let (mut access, mut operations, mut replies) = (Access::Read, Vec::new(), Vec::new());
@@ -95,40 +90,34 @@ async fn serve(mut db: SqliteConnection, path: &Path, queue: mpsc::Receiver<Job>
             operations.push(operation);
             replies.push(reply);
         }
-        match transact(&mut db, access, &mut is_durable, operations).await {
+        match transact(db, access, &mut is_durable, operations) {
             Ok(results) => replies.into_iter().zip(results).for_each(|(reply, result)| _ = reply.send(result)),
             Err(error) => {
                 // After some errors SQLite has rolled back already.
-                let _ = raw_sql("ROLLBACK").execute(&mut db).await;
+                let _ = db.execute_batch("ROLLBACK");
                 replies.into_iter().for_each(|reply| _ = reply.send(Err(failure(path, &error))));
             }
         }
     }
-    let _ = db.close().await;
 }
 
-async fn transact(
-    db: &mut SqliteConnection,
+fn transact(
+    db: &Connection,
     access: Access,
     is_durable: &mut Option<bool>,
     operations: Vec<Operation>,
-) -> sqlx::Result<Vec<Result<Value>>> {
+) -> rusqlite::Result<Vec<Result<Value>>> {
     let (writes, durable) = (access != Access::Read, access == Access::Durable);
     if writes {
         if *is_durable != Some(durable) {
-            raw_sql(if durable { "PRAGMA synchronous = FULL" } else { "PRAGMA synchronous = NORMAL" })
-                .execute(&mut *db)
-                .await?;
+            db.execute_batch(if durable { "PRAGMA synchronous = FULL" } else { "PRAGMA synchronous = NORMAL" })?;
             *is_durable = Some(durable);
         }
-        query("BEGIN IMMEDIATE").execute(&mut *db).await?;
+        execute(db, "BEGIN IMMEDIATE", [])?;
     }
-    let mut results = Vec::with_capacity(operations.len());
-    for operation in operations {
-        results.push(operation(db).await?);
-    }
+    let results = operations.into_iter().map(|operation| operation(db)).collect::<rusqlite::Result<_>>()?;
     if writes {
-        query("COMMIT").execute(db).await?;
+        execute(db, "COMMIT", [])?;
     }
     Ok(results)
 }
