@@ -1,50 +1,55 @@
-use std::borrow::Cow;
-use std::fmt;
-
 use callspec_core::engine::{Completion, Deltas, Finish};
 use callspec_core::error::{ProviderError, ProviderErrorKind};
 use callspec_core::{Item, Opaque, Part, Result, Role, ToolCall, Usage};
 use callspec_http::dialect::{Decoder, First, List, Loose, MAX_LIST, broken_off, malformed, parse, reported};
 use serde::Deserialize;
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::Echo;
+use super::content::Content;
+use super::preamble::Preamble;
 use crate::wire::{TokenDetails, arguments_text};
 
 /// A tree of JSON takes many times the size of its text.
 const MAX_DETAIL_BYTES: usize = 4 << 20;
+
+/// A field that most events lack. Each level of the parser copies what it returns, so the size of these types counts.
+type Rare<T> = Option<Box<T>>;
+
+fn filled<'a>(field: &'a Rare<Loose<'_>>) -> Option<&'a str> {
+    field.as_ref()?.non_empty()
+}
 
 /// A whole reply, or one event of a stream: they differ only in `message` and `delta`.
 #[derive(Default, Deserialize)]
 #[serde(default, bound = "'de: 'a")]
 struct Chunk<'a> {
     choices: First<Choice<'a>>,
-    usage: Option<Box<WireUsage<'a>>>,
-    error: Option<&'a RawValue>,
+    usage: Rare<WireUsage<'a>>,
+    error: Rare<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound = "'de: 'a")]
 struct Choice<'a> {
     delta: Option<Message<'a>>,
-    message: Option<Box<Message<'a>>>,
-    finish_reason: Loose<'a>,
-    error: Option<&'a RawValue>,
+    message: Rare<Message<'a>>,
+    finish_reason: Rare<Loose<'a>>,
+    error: Rare<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, bound = "'de: 'a")]
 struct Message<'a> {
     content: Content<'a>,
-    refusal: Loose<'a>,
-    reasoning_content: Loose<'a>,
-    reasoning: Loose<'a>,
-    reasoning_details: List<&'a RawValue>,
-    extra_content: Option<&'a RawValue>,
-    tool_calls: List<WireCall<'a>>,
+    refusal: Rare<Loose<'a>>,
+    reasoning_content: Rare<Loose<'a>>,
+    reasoning: Rare<Loose<'a>>,
+    reasoning_details: Rare<List<&'a RawValue>>,
+    extra_content: Rare<&'a RawValue>,
+    tool_calls: Rare<List<WireCall<'a>>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -72,26 +77,13 @@ struct WireUsage<'a> {
     completion_tokens_details: Option<TokenDetails<'a>>,
 }
 
-/// Text, or at Mistral and a few others a list of parts, in which reasoning is such content again.
-#[derive(Default)]
-struct Content<'a> {
-    text: Cow<'a, str>,
-    thinking: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound = "'de: 'a")]
-struct ContentPart<'a> {
-    text: Loose<'a>,
-    thinking: Content<'a>,
-}
-
 #[derive(Default)]
 pub(super) struct Reply {
     text: String,
     reasoning: String,
     refusal: String,
     echo: Echo,
+    preamble: Preamble,
     calls: Vec<(Option<u64>, ToolCall)>,
     finish_reason: Option<String>,
     usage: Usage,
@@ -107,9 +99,14 @@ impl Decoder for Reply {
     }
 
     fn event(&mut self, data: &str, deltas: &Deltas) -> Result<bool> {
-        let is_done = data == "[DONE]";
-        self.is_complete |= is_done;
-        if is_done { Ok(true) } else { self.read(data, Some(deltas)).map(|()| false) }
+        if data == "[DONE]" {
+            self.is_complete = true;
+            return Ok(true);
+        }
+        let mut preamble = std::mem::take(&mut self.preamble);
+        self.read(preamble.skip(data), Some(deltas))?;
+        self.preamble = preamble;
+        Ok(false)
     }
 
     fn finish(self) -> Result<Completion> {
@@ -151,7 +148,7 @@ impl Reply {
             return Err(reported(json));
         }
         let Chunk { choices: First(choice), usage, error } = &parse(json)?;
-        if let Some(error) = error.or(choice.as_ref().and_then(|choice| choice.error)) {
+        if let Some(error) = error.as_ref().or(choice.as_ref().and_then(|choice| choice.error.as_ref())) {
             return Err(reported(error.get()));
         }
         if let Some(usage) = usage {
@@ -160,7 +157,7 @@ impl Reply {
             TokenDetails::update(&usage.prompt_tokens_details, &usage.completion_tokens_details, &mut self.usage);
         }
         let Some(Choice { delta, message, finish_reason, .. }) = choice else { return Ok(()) };
-        if let Some(reason) = finish_reason.non_empty() {
+        if let Some(reason) = filled(finish_reason) {
             self.finish_reason = Some(reason.to_owned());
         }
         // A stream's `message`, where there is one beside the deltas, repeats them.
@@ -174,21 +171,22 @@ impl Reply {
     }
 
     fn add(&mut self, message: &Message<'_>, deltas: Option<&Deltas>, is_whole: bool) -> Result<()> {
-        let own_field = message.reasoning_content.non_empty();
+        let own_field = filled(&message.reasoning_content);
         self.echo.reasoning_content |= own_field.is_some();
-        let reasoning = own_field.or(message.reasoning.non_empty()).unwrap_or(&message.content.thinking);
+        let reasoning = own_field.or(filled(&message.reasoning)).unwrap_or(message.content.thinking());
         self.reasoning.push_str(reasoning);
-        self.text.push_str(&message.content.text);
-        self.refusal.push_str(message.refusal.as_str());
+        self.text.push_str(message.content.text());
+        self.refusal.push_str(filled(&message.refusal).unwrap_or_default());
         if let Some(deltas) = deltas {
             deltas.reasoning(reasoning);
-            deltas.text(&message.content.text);
+            deltas.text(message.content.text());
         }
-        if let Some(extra) = message.extra_content {
+        if let Some(extra) = message.extra_content.as_deref().copied() {
             self.echo.extra_content = Some(extra.to_owned());
         }
-        message.reasoning_details.0.iter().try_for_each(|detail| self.add_detail(detail.get(), is_whole))?;
-        message.tool_calls.0.iter().try_for_each(|call| self.add_call(call, is_whole))
+        let mut details = message.reasoning_details.iter().flat_map(|details| &details.0);
+        details.try_for_each(|detail| self.add_detail(detail.get(), is_whole))?;
+        message.tool_calls.iter().flat_map(|calls| &calls.0).try_for_each(|call| self.add_call(call, is_whole))
     }
 
     /// Fragments of one detail share its index and type; their text adds up, and the signature comes last.
@@ -258,45 +256,4 @@ impl Reply {
         let is_another = !name.is_empty() && !call.name.is_empty() && by_id.is_none();
         (!(is_another && (!id.is_empty() && !call.id.is_empty() || name != call.name || is_finished()))).then_some(at)
     }
-}
-
-impl<'de: 'a, 'a> Deserialize<'de> for Content<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(ContentVisitor)
-    }
-}
-
-struct ContentVisitor;
-
-impl<'de> Visitor<'de> for ContentVisitor {
-    type Value = Content<'de>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("text or a list of parts")
-    }
-
-    fn visit_unit<E>(self) -> Result<Self::Value, E> {
-        Ok(Content::default())
-    }
-
-    fn visit_borrowed_str<E>(self, text: &'de str) -> Result<Self::Value, E> {
-        Ok(Content { text: text.into(), thinking: String::new() })
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
-        Ok(Content { text: text.to_owned().into(), thinking: String::new() })
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, seq: A) -> Result<Self::Value, A::Error> {
-        List::deserialize(SeqAccessDeserializer::new(seq)).map(|List(parts)| join(&parts))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
-        ContentPart::deserialize(MapAccessDeserializer::new(map)).map(|part| join(&[part]))
-    }
-}
-
-fn join<'a>(parts: &[ContentPart<'_>]) -> Content<'a> {
-    let text = parts.iter().map(|part| part.text.as_str()).collect();
-    Content { text, thinking: parts.iter().map(|part| &*part.thinking.text).collect() }
 }

@@ -1,5 +1,7 @@
+mod content;
 mod decode;
 mod encode;
+mod preamble;
 mod quirks;
 
 use callspec_core::engine::{Completion, Engine, Request, Target};

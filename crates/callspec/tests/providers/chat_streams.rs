@@ -78,3 +78,25 @@ async fn a_call_without_arguments_has_an_empty_object() {
     let call = json!([{ "index": 0, "id": "x", "function": { "name": "add", "arguments": "" } }]);
     assert_eq!(round(call, "tool_calls").await[0], "call: add({})");
 }
+
+#[tokio::test]
+async fn the_fields_before_choices_may_repeat_change_or_hold_an_error() {
+    let after = |fields: &str, words| format!("{{{fields},{}", &text(words)[1..]);
+    let (same, decoy) = (r#""id":"a","model":"m""#, r#""id":"a","x":{"y":1,"choices":[]}"#);
+    let events = [
+        after(same, "1"),
+        after(same, "2"),
+        after(r#""id":"b""#, "3"),
+        after(decoy, "4"),
+        after(decoy, "5"),
+        text("6"),
+    ];
+    assert_eq!(
+        read(MockResponse::events(events.iter().map(String::as_str).chain(["[DONE]"]))).await.unwrap(),
+        "123456"
+    );
+
+    let failed = after(&format!(r#"{same},"error":{{"message":"boom"}}"#), "2");
+    let error = read(MockResponse::events([after(same, "1"), failed, "[DONE]".into()])).await.unwrap_err();
+    assert!(error.to_string().contains("boom"), "{error}");
+}
