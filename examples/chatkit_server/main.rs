@@ -79,5 +79,5 @@ fn runner(Options { model, scripted, refunds, .. }: &Options) -> Result<Runner> 
         return Ok(Runner::agent(&refunds::clerk(base).tool(time_zone).build()?));
     }
     let team = if *scripted { Team::scripted() } else { Team::new(|name| model.agent(name)) }?;
-    Ok(Runner::flow(move |message| respond(team.clone(), message)))
+    Ok(Runner::flow_with(team, respond))
 }

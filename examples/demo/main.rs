@@ -31,7 +31,7 @@ async fn main() -> ExitCode {
 
 async fn demo(Options { model, scripted, db, message }: Options) -> Result<()> {
     let team = if scripted { Team::scripted() } else { Team::new(|name| model.agent(name)) }?;
-    let runner = Runner::flow(move |message| respond(team.clone(), message)).store(open_store(Some(&db)).await?);
+    let runner = Runner::flow_with(team, respond).store(open_store(Some(&db)).await?);
 
     print(&format!("The session has {} earlier messages.\n\n> {message}\n", runner.history(SESSION).await?.len()));
     let reply = until_interrupted(&runner, runner.run(SESSION, message).on_event(show)).await?;

@@ -1,6 +1,5 @@
 //! The demo's flow: classify, research, review and refine, respond.
 
-use callspec::AgentBuilder;
 use callspec::prelude::*;
 use callspec::testkit::{ScriptedEngine, Step};
 

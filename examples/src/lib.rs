@@ -7,7 +7,6 @@ pub mod terminal;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use callspec::AgentBuilder;
 use callspec::prelude::*;
 use callspec::store::IntoStore;
 

@@ -1,6 +1,5 @@
 //! A clerk whose larger refunds wait for a person.
 
-use callspec::AgentBuilder;
 use callspec::prelude::*;
 use callspec::testkit::{ScriptedEngine, Step};
 

@@ -1,5 +1,3 @@
-use std::sync::Arc;
-
 use crate::hook::{HookFn, Hooks};
 use crate::{Guardrail, Hook, ModelSettings, Result};
 
@@ -81,9 +79,9 @@ impl RunConfig {
         self.max_handoffs.unwrap_or(DEFAULT_MAX_HANDOFFS)
     }
 
-    pub(crate) fn over(self, base: Option<&RunConfig>) -> Arc<Self> {
-        let Some(base) = base else { return Arc::new(self) };
-        Arc::new(Self {
+    pub(crate) fn over(self, base: Option<&RunConfig>) -> Self {
+        let Some(base) = base else { return self };
+        Self {
             model: self.model.or_else(|| base.model.clone()),
             settings: match (self.settings, &base.settings) {
                 (Some(own), Some(base)) => Some(own.over(base)),
@@ -93,7 +91,7 @@ impl RunConfig {
             max_handoffs: self.max_handoffs.or(base.max_handoffs),
             guardrails: base.guardrails.iter().cloned().chain(self.guardrails).collect(),
             hooks: base.hooks.iter().cloned().chain(self.hooks).collect(),
-        })
+        }
     }
 
     /// The configuration for calls that guardrails and hooks make, which would otherwise trigger them again.

@@ -12,12 +12,9 @@
 //! let researcher = agent("Researcher").instructions("Find the facts.").model("gpt-5.2").build()?;
 //! let writer = agent("Writer").instructions("Answer kindly.").model("claude-sonnet-4-5").build()?;
 //!
-//! let runner = Runner::flow(move |message| {
-//!     let (researcher, writer) = (researcher.clone(), writer.clone());
-//!     async move {
-//!         let notes = phase("Research", researcher.call(message)).await?;
-//!         phase("Answer", writer.call(notes).stream()).persist().await
-//!     }
+//! let runner = Runner::flow_with((researcher, writer), async |(researcher, writer), message| {
+//!     let notes = phase("Research", researcher.call(message)).await?;
+//!     phase("Answer", writer.call(notes).stream()).persist().await
 //! });
 //! assert_eq!(runner.run("user-123", "When will it arrive?").blocking()?.output, "On Thursday.");
 //! # Ok::<(), Error>(())
@@ -93,9 +90,9 @@ pub mod prelude {
     pub use crate::tool::McpServer;
     pub use crate::tool::{AfterTools, AsTool, FunctionTool, ToolError, ToolOutput};
     pub use crate::{
-        Agent, Budget, Decision, Effort, Error, Event, EventKind, Guardrail, Handoff, HandoffExt, History, Hook, Item,
-        Media, ModelSettings, Need, NewRunner, Outcome, Progress, Reply, Result, RunConfig, Runner, Scope, ToolChoice,
-        Verdict, agent, ask, json, phase, step, try_join,
+        Agent, AgentBuilder, Budget, Decision, Effort, Error, Event, EventKind, Guardrail, Handoff, HandoffExt,
+        History, Hook, Item, Media, ModelSettings, Need, NewRunner, Outcome, Progress, Reply, Result, RunConfig,
+        Runner, Scope, ToolChoice, Verdict, agent, ask, json, phase, step, try_join, try_join_all,
     };
 }
 
@@ -115,6 +112,16 @@ pub trait NewRunner<T> {
     fn flow<F>(flow: impl Fn(String) -> F + Send + Sync + 'static) -> Self
     where
         F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'static>;
+
+    /// A runner for a flow, which is given a clone of `team` with each message: its agents, and whatever else it needs.
+    fn flow_with<S, F>(team: S, flow: impl Fn(S, String) -> F + Send + Sync + 'static) -> Self
+    where
+        Self: Sized,
+        S: Clone + Send + Sync + 'static,
+        F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'static>,
+    {
+        Self::flow(move |message| flow(team.clone(), message))
+    }
 
     /// A runner that starts each session with `agent`. Whoever holds the conversation at the end of a turn answers
     /// the next.

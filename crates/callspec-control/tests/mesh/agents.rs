@@ -33,7 +33,7 @@ async fn a_served_runner_keeps_its_sessions_apart_and_shows_its_phases_tools_and
         .await;
     let told = engine.sent()[2].transcript();
     assert!(told[2].contains("missing field `text`") && told[4] == "result: HI", "{told:?}");
-    assert_eq!(transcript(&runner.history("mesh:chatkit:t").await?), ["user: Hi", "assistant: Done"]);
+    assert_eq!(transcript(&runner.history("mesh:chatkit:t").owner("ana").await?), ["user: Hi", "assistant: Done"]);
 
     let tree = "desk.chat succeeded (desk.Answer succeeded (desk.Clerk succeeded), w.shout failed, w.shout succeeded)";
     mesh.api.expect_tree(&reply["run_id"], tree).await;

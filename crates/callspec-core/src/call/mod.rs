@@ -134,7 +134,7 @@ impl<T> Call<T> {
 
     /// Overrides the runner's configuration, field by field.
     pub fn run_config(mut self, config: RunConfig) -> Self {
-        self.spec.config = Some(Box::new(config));
+        self.spec.config = Some(Box::new(config.over(self.spec.config.as_deref())));
         self
     }
 }

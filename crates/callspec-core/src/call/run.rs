@@ -86,7 +86,7 @@ impl Run {
             position,
             observer: queue.map(|queue| Observer::queue(queue, outer.observer.clone())).or(outer.observer),
             meter: Some(meter.clone()),
-            config: spec.config.map(|config| config.over(outer.config.as_deref())).or(outer.config),
+            config: spec.config.map(|config| Arc::new(config.over(outer.config.as_deref()))).or(outer.config),
             silent,
             depth: outer.depth + 1,
             ..outer

@@ -115,7 +115,7 @@ impl Running {
         (opened, stored_metadata, standing): Opening,
         is_sticky: bool,
     ) -> Self {
-        let TurnSpec { session, message, owner, metadata, context, options, control, .. } = spec;
+        let TurnSpec { session, message, owner, metadata, options, control, .. } = spec;
         let (head, earlier) =
             if let Standing::Unfinished(head, past) = standing { (Some(head), Some(past)) } else { (None, None) };
         let tenure = opened.as_ref().map(|opened| opened.held.0.clone());
@@ -151,7 +151,7 @@ impl Running {
             observer: options.observer,
             meter: Some(meter.clone()),
             config: options.config,
-            context,
+            context: options.context,
             ambient: outer.0.ambient.clone(),
             depth: outer.0.depth,
             ..Frame::default()

@@ -2,6 +2,7 @@ mod closing;
 mod companion;
 mod control;
 mod drive;
+mod lookup;
 mod opening;
 mod record;
 mod resume;
@@ -13,6 +14,7 @@ mod turn;
 mod window;
 mod writer;
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +22,7 @@ use std::time::Duration;
 pub use companion::Companion;
 pub(crate) use control::Control;
 pub use control::TurnHandle;
+pub use lookup::Lookup;
 pub(crate) use record::{Record, check_format};
 use sessions::{SessionOptions, Sessions};
 pub(crate) use state::{Salvage, TurnState};
@@ -28,10 +31,9 @@ pub use turn::Turn;
 use turn::TurnOptions;
 
 use crate::agent::Blueprint;
-use crate::error::StoreError;
 use crate::observe::Observer;
-use crate::store::{HISTORY, IntoStore, SessionStore, SessionStoreExt};
-use crate::{Agent, BoxFuture, Budget, Decision, Event, History, Item, Pause, Result, RunConfig};
+use crate::store::{IntoStore, SessionStore};
+use crate::{Agent, BoxFuture, Budget, Decision, Event, Item, Result, RunConfig};
 
 const MIN_LEASE_TTL: Duration = Duration::from_millis(30);
 const MAX_LEASE_TTL: Duration = Duration::from_secs(24 * 3600);
@@ -127,9 +129,16 @@ impl<T> Runner<T> {
         self
     }
 
-    /// The configuration that each turn's and call's own is merged over.
+    /// Gives every turn a value, as [`Turn::context`] does.
+    pub fn context<C: Any + Send + Sync>(mut self, value: C) -> Self {
+        self.defaults().context.insert(value);
+        self
+    }
+
+    /// Adds to the configuration that each turn's and call's own is merged over.
     pub fn run_config(mut self, config: RunConfig) -> Self {
-        self.defaults().config = Some(Arc::new(config));
+        let earlier = &mut self.defaults().config;
+        *earlier = Some(Arc::new(config.over(earlier.as_deref())));
         self
     }
 
@@ -157,15 +166,6 @@ impl<T> Runner<T> {
         self.run(session, "").intending(resume::Intent::Resume(decisions.into_iter().collect()))
     }
 
-    /// The session's unfinished turn, whoever owns it. If it waits for nothing, it is running or has failed.
-    ///
-    /// # Errors
-    /// If the store fails, or holds a journal that cannot be read.
-    pub async fn paused(&self, session: &str) -> Result<Option<Pause>> {
-        let Some(store) = self.session_store() else { return Ok(None) };
-        resume::paused(&**store, session).await
-    }
-
     /// Waits until turns that were dropped have released their sessions or finished their commits. A program that
     /// exits without this may leave a session locked until its lease expires.
     pub async fn flush(&self) {
@@ -177,19 +177,6 @@ impl<T> Runner<T> {
     /// The store, to list, delete, prune or export sessions.
     pub fn session_store(&self) -> Option<&Arc<dyn SessionStore>> {
         self.shared.sessions.as_ref().map(|sessions| &sessions.store)
-    }
-
-    /// All that a session has stored, whoever owns it.
-    ///
-    /// # Errors
-    /// If the store fails, or holds a turn that cannot be read.
-    pub async fn history(&self, session: &str) -> Result<History> {
-        let mut history = History::new();
-        let Some(store) = self.session_store() else { return Ok(history) };
-        for entry in store.read_all(session, HISTORY).await? {
-            history.append(&Record::decode(&entry.data).map_err(StoreError::permanent)?.items);
-        }
-        Ok(history)
     }
 
     fn defaults(&mut self) -> &mut TurnOptions {

@@ -41,7 +41,6 @@ pub(super) struct TurnSpec {
     pub(super) intent: Intent,
     pub(super) owner: Option<Arc<str>>,
     pub(super) metadata: Metadata,
-    pub(super) context: Values,
     pub(super) stream: bool,
     pub(super) options: TurnOptions,
     pub(super) control: Arc<Control>,
@@ -53,6 +52,7 @@ pub(super) struct TurnOptions {
     pub(super) timeout: Option<Duration>,
     pub(super) wait: Option<Duration>,
     pub(super) budget: Budget,
+    pub(super) context: Values,
     pub(super) max_turns: Option<u32>,
     pub(super) config: Option<Arc<RunConfig>>,
     pub(super) observer: Option<Arc<Observer>>,
@@ -67,7 +67,6 @@ impl<T> Turn<T> {
             intent: Intent::Anonymous,
             owner: None,
             metadata: Metadata::new(),
-            context: Values::default(),
             stream: false,
             options: runner.shared.defaults.clone(),
             control: Arc::default(),
@@ -121,7 +120,7 @@ impl<T> Turn<T> {
 
     /// Gives everything in the turn a value, found by its type with [`Scope::context`](crate::Scope::context).
     pub fn context<C: Any + Send + Sync>(mut self, value: C) -> Self {
-        self.spec.context.insert(value);
+        self.spec.options.context.insert(value);
         self
     }
 
@@ -159,7 +158,7 @@ impl<T> Turn<T> {
 
     /// Overrides the runner's configuration, field by field.
     pub fn run_config(mut self, config: RunConfig) -> Self {
-        self.spec.options.config = Some(config.over(self.spec.options.config.as_deref()));
+        self.spec.options.config = Some(Arc::new(config.over(self.spec.options.config.as_deref())));
         self
     }
 

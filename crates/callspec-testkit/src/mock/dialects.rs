@@ -62,6 +62,11 @@ fn arguments(call: &ToolCall) -> Value {
     serde_json::from_str(&call.arguments).unwrap_or_else(|_| json!({}))
 }
 
+/// A call's arguments as they are streamed.
+fn fragments(call: &ToolCall) -> impl Iterator<Item = &str> {
+    call.arguments.split_inclusive([' ', ',', ':'])
+}
+
 impl Script<'_> {
     fn words(&self) -> impl Iterator<Item = &str> {
         self.text.split_inclusive(' ')
@@ -88,7 +93,12 @@ impl Script<'_> {
         let message = json!({ "role": "assistant", "content": self.text, "reasoning_content": self.thought(), "tool_calls": calls });
         let deltas = self.thought().map(|thought| json!({ "reasoning_content": thought })).into_iter();
         let deltas = deltas.chain(self.words().map(|word| json!({ "content": word })));
-        let deltas = deltas.chain(calls.iter().map(|call| json!({ "tool_calls": [call] })));
+        let pieces = self.calls.iter().enumerate().flat_map(|(index, call)| {
+            let start = json!({ "index": index, "id": call.id, "type": "function", "function": { "name": call.name } });
+            let rest = fragments(call).map(move |json| json!({ "index": index, "function": { "arguments": json } }));
+            [start].into_iter().chain(rest)
+        });
+        let deltas = deltas.chain(pieces.map(|piece| json!({ "tool_calls": [piece] })));
         Forms {
             whole: json!({ "choices": [{ "index": 0, "message": message, "finish_reason": reason }], "usage": usage }),
             content: deltas.map(|delta| json!({ "choices": [{ "index": 0, "delta": delta }] })).collect(),
@@ -130,7 +140,7 @@ impl Script<'_> {
         for call in &self.calls {
             let item =
                 json!({ "type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments });
-            add(item, "function_call_arguments", vec![&call.arguments]);
+            add(item, "function_call_arguments", fragments(call).collect());
         }
         let status = self.reason(["completed", "completed", "incomplete", "incomplete"]);
         let whole = json!({
@@ -172,7 +182,10 @@ impl Script<'_> {
         }
         for call in &self.calls {
             let block = json!({ "type": "tool_use", "id": call.id, "name": call.name, "input": arguments(call) });
-            add(block, vec![json!({ "type": "input_json_delta", "partial_json": call.arguments })]);
+            add(
+                block,
+                fragments(call).map(|json| json!({ "type": "input_json_delta", "partial_json": json })).collect(),
+            );
         }
         let reason = self.reason(["end_turn", "tool_use", "max_tokens", "refusal"]);
         let usage = json!({ "input_tokens": self.tokens.0, "output_tokens": self.tokens.1 });

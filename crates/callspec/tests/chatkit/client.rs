@@ -122,7 +122,7 @@ impl Page {
     }
 
     pub(crate) async fn remembered<T>(&self, runner: &Runner<T>) -> Vec<String> {
-        callspec::testkit::transcript(&runner.history(&self.session()).await.unwrap())
+        crate::common::stored_in(runner, &self.session()).await
     }
 
     fn apply(&mut self, event: Value) {

@@ -36,13 +36,18 @@ where
     S: Clone + Send + Sync + 'static,
     F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'static>,
 {
-    let state = state.clone();
-    Runner::flow(move |message| flow(state.clone(), message))
+    Runner::flow_with(state.clone(), flow)
 }
 
 /// The transcript of the session `s`.
 pub(crate) async fn stored<T>(runner: &Runner<T>) -> Vec<String> {
-    transcript(&runner.history("s").await.unwrap())
+    stored_in(runner, "s").await
+}
+
+/// The transcript of a session, whoever owns it.
+pub(crate) async fn stored_in<T>(runner: &Runner<T>, id: &str) -> Vec<String> {
+    let owner = runner.session_store().unwrap().session(id).await.unwrap().and_then(|session| session.owner);
+    transcript(&owner.into_iter().fold(runner.history(id), callspec::Lookup::owner).await.unwrap())
 }
 
 pub(crate) fn last_sent(engine: &ScriptedEngine) -> Vec<String> {

@@ -18,8 +18,12 @@ async fn a_pause_holds_nothing_and_goes_on_elsewhere_one_decision_at_a_time() ->
     assert!(events.kinds().ends_with(&["call_ended paused".into(), "turn_ended paused".into()]));
 
     let runner = process().await;
-    assert_eq!((runner.paused("s").await?.unwrap().waiting, stored(&runner).await.len()), (asked.clone(), 0));
+    assert_eq!(
+        (runner.paused("s").owner("ana").await?.unwrap().waiting, stored(&runner).await.len()),
+        (asked.clone(), 0)
+    );
     let approve = || Decision::approve(&asked[0].id);
+    assert!(matches!(runner.paused("s").owner("bo").await, Err(Error::NotOwner)));
     assert!(matches!(runner.resume("s", [approve()]).owner("bo").await, Err(Error::NotOwner)));
     refusal(runner.resume("s", [Decision::answer(&asked[0].id, 1)]).owner("ana").await, "approved or rejected");
     assert_eq!(waiting(runner.resume("s", [approve()]).owner("ana")).await, asked[1..]);
@@ -27,7 +31,7 @@ async fn a_pause_holds_nothing_and_goes_on_elsewhere_one_decision_at_a_time() ->
 
     let reply = process().await.resume("s", [Decision::reject(&asked[1].id, "Too much.")]).owner("ana").await?;
     assert_eq!(reply.output, "paid 20, paid 5, The person did not allow this. Too much.");
-    assert_eq!((amounts(&paid), engine.sent().len(), runner.paused("s").await?), (vec![5, 20], 2, None));
+    assert_eq!((amounts(&paid), engine.sent().len(), runner.paused("s").owner("ana").await?), (vec![5, 20], 2, None));
     Ok(())
 }
 

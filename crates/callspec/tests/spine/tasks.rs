@@ -50,3 +50,16 @@ async fn concurrent_calls_are_stored_whole_and_a_failure_cancels_its_sibling() -
     assert_eq!(stored(&runner).await.len(), 4);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn many_at_once_keep_their_order_and_the_first_error_ends_them() -> Result<()> {
+    let after = async |seconds: u64| {
+        tokio::time::sleep(std::time::Duration::from_secs(seconds)).await;
+        if seconds == 0 { Err(Error::other("boom")) } else { Ok(seconds) }
+    };
+    assert_eq!(try_join_all((1..100).rev().map(after)).await?, Vec::from_iter((1..100).rev()));
+    let started = tokio::time::Instant::now();
+    assert_eq!(try_join_all((0..100).rev().map(after)).await.unwrap_err().to_string(), "boom");
+    assert_eq!(started.elapsed().as_secs(), 0);
+    Ok(())
+}

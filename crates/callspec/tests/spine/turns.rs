@@ -109,6 +109,9 @@ async fn a_session_opens_only_for_its_owner_and_bad_ids_are_named() -> Result<()
     let runner = Runner::agent(&echo().0);
     runner.run("s", "Hi").owner("ana").await?;
     assert!(matches!(runner.run("s", "Hi").owner("bo").await, Err(Error::NotOwner)));
+    assert!(matches!(runner.history("s").owner("bo").await, Err(Error::NotOwner)));
+    assert!(matches!(runner.history("s").await, Err(Error::NotOwner)));
+    assert_eq!(runner.history("s").owner("ana").await?.len(), 2);
     assert!(matches!(runner.run("s", "Hi").await, Err(Error::NotOwner)));
     runner.run("s", "Hi").owner("ana").await?;
     refusal(runner.run("", "Hi").await, "session id is empty");
@@ -141,5 +144,14 @@ async fn a_runner_with_no_store_remembers_nothing() -> Result<()> {
     try_join!(runner.run("s", "a"), runner.run("s", "b"))?;
     runner.run("s", "c").await?;
     assert_eq!(last_sent(&engine), ["user: c"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_turn_s_context_wins_over_its_runner_s() -> Result<()> {
+    let read = async |_| Ok((Scope::current().context::<u8>().copied(), Scope::current().context::<char>().copied()));
+    let runner = Runner::flow(read).context(1_u8).context('a');
+    assert_eq!(runner.run("s", "Hi").context(2_u8).await?.output, (Some(2), Some('a')));
+    assert_eq!(runner.run("s", "Hi").await?.output, (Some(1), Some('a')));
     Ok(())
 }

@@ -81,3 +81,18 @@ async fn a_rejected_tool_call_is_not_run_and_the_model_is_told() -> Result<()> {
     assert_eq!(last_sent(&engine)[3], "result: Not run: not allowed");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_second_run_config_keeps_the_guardrails_of_the_first() {
+    let (agent, _) = echo();
+    let strict = || RunConfig::new().guardrail(Guardrail::input("closed", async |_| Ok(Verdict::reject("no"))));
+    let other = || RunConfig::new().max_handoffs(1);
+    let runner = Runner::agent(&agent);
+    for result in [
+        agent.call("Hi").run_config(strict()).run_config(other()).detailed().await,
+        runner.run("s", "Hi").run_config(strict()).run_config(other()).await,
+        runner.clone().run_config(strict()).run_config(other()).run("s", "Hi").await,
+    ] {
+        assert!(matches!(result, Err(Error::Guardrail(_))), "{result:?}");
+    }
+}
