@@ -4,15 +4,16 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use xtask::programs::{CHROMIUM, python};
+use xtask::programs::{CHROMIUM, checks_python};
 use xtask::services::{Postgres, Service, free_port, listener, nginx};
 use xtask::{cargo, root, target};
 
 use crate::test::step;
 
 pub(crate) fn run() -> Result<()> {
-    let python = Python(interpreter()?);
+    let python = Python(checks_python()?);
     step(python.command().args(["-m", "ruff", "check", "."]))?;
+    step(python.command().args(["-m", "ruff", "format", "--check", "."]))?;
     step(python.command().args(["-m", "mypy", "."]))?;
     step(&mut cargo("build --locked --workspace --all-features --all-targets"))?;
 
@@ -35,11 +36,6 @@ pub(crate) fn run() -> Result<()> {
     let server = chat_server(&[])?;
     python.browse("chat", &nginx(&server.url)?.url)?;
     python.browse("refunds", &chat_server(&["--refunds"])?.url)
-}
-
-/// A Python with the clients and tools that the checks need.
-pub(crate) fn interpreter() -> Result<PathBuf> {
-    python("checks", include_str!("../checks/requirements.txt"))
 }
 
 fn serve(program: &str, options: &[&str]) -> Result<Service> {

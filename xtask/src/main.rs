@@ -1,6 +1,7 @@
 //! The project's own commands: `cargo xtask --help`.
 
 mod acceptance;
+mod bench;
 mod demo;
 mod test;
 
@@ -34,8 +35,10 @@ enum Task {
     Replay(Forwarded),
     /// Kill and suspend processes that share a store, then audit it
     Crash(Forwarded),
-    /// Compare the cost of a turn in a short and in a very long session
-    TurnCost(Forwarded),
+    /// Measure callspec: beside its peers, and on each path that users call
+    Bench(Forwarded),
+    /// Install callspec from git and from its archives, as a user would
+    ReleaseCheck,
 }
 
 #[derive(clap::Args)]
@@ -52,7 +55,8 @@ fn main() -> ExitCode {
         Task::Acceptance => acceptance::run().map(|()| ExitCode::SUCCESS),
         Task::Replay(forwarded) => status(harness("dev", "replay").args(forwarded.arguments)),
         Task::Crash(forwarded) => status(harness("dev", "crash").args(forwarded.arguments)),
-        Task::TurnCost(forwarded) => status(harness("release", "turn-cost").args(forwarded.arguments)),
+        Task::Bench(forwarded) => bench::run(&forwarded.arguments),
+        Task::ReleaseCheck => status(&mut harness("dev", "release-check")),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -85,9 +85,9 @@ impl Program {
     }
 }
 
-/// The interpreter of a Python environment with these packages, set up if need be.
-pub fn python(name: &str, requirements: &str) -> Result<PathBuf> {
-    let home = cache()?.join(format!("python-{name}"));
+/// The interpreter of a Python environment with the clients and tools that the checks need, set up if need be.
+pub fn checks_python() -> Result<PathBuf> {
+    let (home, requirements) = (cache()?.join("python-checks"), include_str!("../checks/requirements.txt"));
     let (interpreter, wanted, installed) =
         (home.join("bin/python"), home.join("wanted.txt"), home.join("installed.txt"));
     if std::fs::read_to_string(&installed).ok().as_deref() != Some(requirements) {

@@ -51,6 +51,11 @@ impl Service {
         Ok(())
     }
 
+    /// Its process id.
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
     fn stop(&mut self) {
         if let Ok(None) = self.child.try_wait() {
             let _ = kill_process(Pid::from_child(&self.child), self.stop);
@@ -120,8 +125,13 @@ impl Postgres {
         self.wait()
     }
 
+    /// One of the programs that came with the server.
+    pub fn program(&self, name: &str) -> PathBuf {
+        self.programs.join(name)
+    }
+
     fn wait(&mut self) -> Result<()> {
-        let (probe, url) = (self.programs.join("pg_isready"), self.service.url.clone());
+        let (probe, url) = (self.program("pg_isready"), self.service.url.clone());
         self.service.wait_until(|| output(Command::new(&probe).args(["-d", &url])).is_ok())
     }
 

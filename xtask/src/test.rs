@@ -1,7 +1,7 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use xtask::programs::{DENY, NPM};
+use xtask::programs::{DENY, NPM, checks_python};
 use xtask::services::{Postgres, redis};
 use xtask::{cache, cargo, model, output, root};
 
@@ -65,7 +65,7 @@ fn with_services(test: &mut Command) -> Result<()> {
     let pooler = postgres.pooler()?;
     test.env("DATABASE_URL", std::env::var("DATABASE_URL").as_ref().unwrap_or(&postgres.service.url));
     test.env("CALLSPEC_TEST_PGBOUNCER", &pooler.url).env("CALLSPEC_TEST_REDIS", &redis.url);
-    test.env("CALLSPEC_TEST_PYTHON", crate::acceptance::interpreter()?);
+    test.env("CALLSPEC_TEST_PYTHON", checks_python()?);
     step(test.env("CALLSPEC_TEST_MODEL", &model.url).env("CALLSPEC_TEST_MCP_SERVER", mcp_server()?))
 }
 

@@ -1,9 +1,10 @@
 //! The xtask commands that need callspec itself.
 
+mod bench;
 mod crash;
 mod database;
+mod release;
 mod replay;
-mod turn_cost;
 
 use std::process::ExitCode;
 
@@ -20,27 +21,30 @@ enum Command {
         #[arg(long)]
         resume: bool,
     },
-    TurnCost,
+    ReleaseCheck,
+    Bench(bench::Options),
+    #[command(hide = true)]
+    BenchRole {
+        role: bench::Role,
+        behind: String,
+        port: u16,
+    },
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let tally = match Command::parse() {
-        Command::Replay(options) => replay::run(options).await,
-        Command::Crash(options) => crash::run(options).await,
-        Command::CrashWorker { database, resume } => crash::work(&database, resume).await,
-        Command::TurnCost => turn_cost::run().await,
+    let outcome = match Command::parse() {
+        Command::Replay(options) => replay::run(options).await.map(Tally::report),
+        Command::Crash(options) => crash::run(options).await.map(Tally::report),
+        Command::CrashWorker { database, resume } => crash::work(&database, resume).await.map(Tally::report),
+        Command::ReleaseCheck => release::check().await.map(Tally::report),
+        Command::Bench(options) => bench::run(options).await.map(|()| ExitCode::SUCCESS),
+        Command::BenchRole { role, behind, port } => bench::play(role, behind, port).await.map(|()| ExitCode::SUCCESS),
     };
-    match tally {
-        Ok(Tally { passed, failed }) => {
-            println!("{passed} passed, {failed} failed");
-            u8::from(failed > 0 || passed == 0).into()
-        }
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
 }
 
 #[derive(Default)]
@@ -50,6 +54,11 @@ struct Tally {
 }
 
 impl Tally {
+    fn report(self) -> ExitCode {
+        println!("{} passed, {} failed", self.passed, self.failed);
+        u8::from(self.failed > 0 || self.passed == 0).into()
+    }
+
     fn record(&mut self, name: impl std::fmt::Display, outcome: anyhow::Result<()>) {
         match outcome {
             Ok(()) => self.passed += 1,

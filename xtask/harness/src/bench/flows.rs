@@ -1,0 +1,42 @@
+//! The runtime alone: phases and snapshots on the memory store.
+
+use anyhow::Result;
+use callspec::prelude::*;
+
+use super::instant::{QUESTION, clerk};
+use super::{growth_row, heading, usage};
+
+pub(super) async fn run() -> Result<()> {
+    heading(&["CPU µs for a turn", "usual", "tenfold", "growth"]);
+    growth_row("five phases that see 100 / 1,000 turns", [phases(100).await?, phases(1000).await?]);
+    growth_row("100 / 1,000 snapshot calls at once", [snapshots(100).await?, snapshots(1000).await?]);
+    Ok(())
+}
+
+async fn phases(window: u32) -> Result<f64> {
+    let flow = async |clerk: Agent, mut text| {
+        for label in ["Sort", "Research", "Draft", "Review"] {
+            text = phase(label, clerk.call(text)).await?;
+        }
+        phase("Answer", clerk.call(text)).persist().await
+    };
+    cost(Runner::flow_with(clerk()?, flow), window).await
+}
+
+async fn snapshots(calls: usize) -> Result<f64> {
+    let flow = move |clerk: Agent, message: String| async move {
+        try_join_all((0..calls).map(|_| clerk.call(&message).snapshot())).await?;
+        clerk.call(message).await
+    };
+    cost(Runner::flow_with(clerk()?, flow), 40).await
+}
+
+/// Of a turn whose window is full.
+async fn cost(runner: Runner, window: u32) -> Result<f64> {
+    let runner = runner.history_window(window);
+    let turn = async || Ok(runner.run("session", QUESTION).await.map(drop)?);
+    for _ in 0..window {
+        turn().await?;
+    }
+    usage::thread_micros(turn).await
+}
