@@ -60,7 +60,8 @@ pub enum Error {
     CommitUnknown(Box<Error>),
     /// The turn ran longer than this.
     Timeout(Duration),
-    /// The turn was stopped. The message and the answer so far were saved, unless it was still waiting in line.
+    /// The turn was stopped. The message and the answer so far were saved, unless it was still waiting in line
+    /// or for its input guardrails.
     Stopped,
     /// The turn waits for a person, and its caller did not expect that: see [`Turn::or_pause`](crate::Turn::or_pause).
     /// A flow never sees this of its own turn.

@@ -74,6 +74,10 @@ impl Guardrail {
     {
         Self { name: name.into(), check: Check::ToolCall(Arc::new(move |call| Box::pin(check(call)))) }
     }
+
+    pub(crate) fn is_on_input(&self) -> bool {
+        matches!(self.check, Check::Input(_))
+    }
 }
 
 impl fmt::Debug for Guardrail {

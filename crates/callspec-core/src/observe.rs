@@ -10,7 +10,7 @@ use std::task::{Context, Poll, Waker};
 
 use futures_util::{Stream, StreamExt};
 
-use crate::{BoxFuture, Event, Reply, Result, lock};
+use crate::{BoxFuture, Event, EventKind, Reply, Result, lock};
 
 /// Models are not read while this many events wait for their reader.
 const QUEUE_CAPACITY: usize = 32;
@@ -152,6 +152,20 @@ impl<T> Events<T> {
     /// The next event, or `None` when the work has ended. Cancel safe.
     pub async fn next(&mut self) -> Option<Event> {
         StreamExt::next(self).await
+    }
+
+    /// Runs the work until it has started, losing no event: for a handler that must choose a status before it streams.
+    ///
+    /// # Errors
+    /// Why the work was refused, such as [`Error::SessionBusy`](crate::Error::SessionBusy).
+    pub async fn started(mut self) -> Result<Self> {
+        let first = self.next().await;
+        let is_refused = first.as_ref().is_none_or(|event| matches!(event.kind, EventKind::TurnEnded { .. }));
+        if let Some(Err(error)) = self.result.take_if(|result| is_refused && result.is_err()).map(|result| *result) {
+            return Err(error);
+        }
+        first.into_iter().for_each(|first| lock(&self.queue.state).events.push_front(first));
+        Ok(self)
     }
 
     /// Runs the rest, skipping its events, and gives the result.

@@ -47,20 +47,37 @@ impl Schema {
     /// What is wrong with the text, in words that the model can act on.
     pub fn parse<T: DeserializeOwned>(&self, text: &str) -> Result<T, serde_json::Error> {
         let text = unfence(text);
-        let exact = if self.wrapped {
-            serde_json::from_str(text).map(|Wrapped { response }| response)
-        } else {
-            serde_json::from_str(text)
+        let exact = match self.wrapped {
+            // serde would fill a struct from an array by position, so that two readers could see different fields.
+            _ if !text.starts_with('{') => Err(serde::de::Error::custom("expected a JSON object")),
+            true => serde_json::from_str(text).map(|Wrapped { response }| response),
+            false => serde_json::from_str(text),
         };
-        exact.or_else(|error| {
-            let mut value = serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
-            if let Some(inner) = value.get_mut("response").filter(|_| self.wrapped) {
-                value = inner.take();
-            }
-            drop_null_fields(&mut value);
-            serde_json::from_value(value).map_err(|_| error)
-        })
+        exact
+            .or_else(|error| self.mend(text).and_then(|value| T::deserialize(value).ok()).ok_or_else(|| shorten(error)))
     }
+
+    fn mend(&self, text: &str) -> Option<Value> {
+        // Bare words will do for a string or an enum, but not for a type that takes any JSON.
+        let bare = || (self.json["properties"]["response"] != true).then(|| Value::from(text));
+        let mut value = serde_json::from_str(text).ok().or_else(bare)?;
+        if let Some(inner) = value.get_mut("response").filter(|_| self.wrapped) {
+            value = inner.take();
+        }
+        drop_null_fields(&mut value);
+        (self.wrapped || value.is_object()).then_some(value)
+    }
+}
+
+/// serde quotes a wrong value whole, and says what it expected after that.
+fn shorten(error: serde_json::Error) -> serde_json::Error {
+    const KEPT_BYTES: usize = 500;
+    let text = error.to_string();
+    if text.len() <= 3 * KEPT_BYTES {
+        return error;
+    }
+    let (start, end) = (text.floor_char_boundary(KEPT_BYTES), text.ceil_char_boundary(text.len() - KEPT_BYTES));
+    serde::de::Error::custom(format_args!("{}…{}", &text[..start], &text[end..]))
 }
 
 pub(crate) fn generate<T: JsonSchema>() -> Value {

@@ -8,8 +8,7 @@ use std::time::Duration;
 use crate::error::BoxError;
 use crate::{BoxFuture, Error, Item, Media, Result, Schema, Scope, ToolCall, ToolResult};
 
-/// The default of [`ToolDefinition::max_result_bytes`].
-pub const DEFAULT_MAX_RESULT_BYTES: usize = 256 << 10;
+const DEFAULT_MAX_RESULT_BYTES: usize = 256 << 10;
 const MAX_NAME: usize = 64;
 
 /// Something that a model can ask to have run.
@@ -78,7 +77,7 @@ pub struct ToolDefinition {
     pub run_alone: bool,
     /// Whether a resumed turn may run it again if it began and never ended. Only such a tool may itself pause.
     pub repeatable: bool,
-    /// Text beyond this is cut, and the model is told so.
+    /// Text beyond this is cut, and the model is told so. The default is 256 KiB.
     pub max_result_bytes: usize,
     /// The agent that it hands off to. Of several such calls in one reply, none runs after the first that transfers.
     pub transfers_to: Option<String>,

@@ -103,7 +103,8 @@ impl<T> AgentBuilder<T> {
         self
     }
 
-    /// The server's address. It is sent no key but one given to [`api_key`](AgentBuilder::api_key).
+    /// The server's address. Unless it is the provider's own, or the one in its `*_BASE_URL` variable, it is sent no key
+    /// but one given to [`api_key`](AgentBuilder::api_key).
     pub fn base_url(mut self, url: impl Into<String>) -> Self {
         self.draft.route.base_url = Some(url.into());
         self
@@ -204,7 +205,11 @@ impl<T> AgentBuilder<T> {
 }
 
 impl Draft {
-    fn build(self) -> Result<Arc<Blueprint>> {
+    fn build(mut self) -> Result<Arc<Blueprint>> {
+        // Their encoding may hold the output schema, so it is not shared with the agent that this one derives from.
+        if let InstructionSource::Fixed(fixed) = &mut self.instructions {
+            *fixed = Arc::new(fixed.text.clone().into());
+        }
         if self.name.is_empty() {
             return Err(Error::Config("an agent's name cannot be blank".into()));
         }

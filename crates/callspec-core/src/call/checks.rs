@@ -8,6 +8,7 @@ use super::run::Run;
 use crate::error::Rejection;
 use crate::guardrail::{Check, Pending};
 use crate::hook::HookFn;
+use crate::runner::Vetting;
 use crate::scope::Frame;
 use crate::{Error, Guardrail, Hook, Item, Result, Scope, ToolCall, Verdict};
 
@@ -27,7 +28,11 @@ impl Run {
             Check::Input(check) => Some(check(self.items.iter().next()?.clone())),
             _ => None,
         };
-        self.judge(passed, "input", start).await
+        let turn = self.scope.0.turn.as_ref().filter(|_| self.guardrails().any(Guardrail::is_on_input));
+        turn.inspect(|turn| turn.note_vetting(Vetting::Due));
+        self.judge(passed, "input", start).await?;
+        turn.inspect(|turn| turn.note_vetting(Vetting::Passed));
+        Ok(())
     }
 
     pub(super) async fn check_output(&self, answer: &Item) -> Result<()> {

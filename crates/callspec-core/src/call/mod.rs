@@ -1,3 +1,4 @@
+mod attachments;
 mod checks;
 mod run;
 mod step;

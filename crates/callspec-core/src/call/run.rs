@@ -39,6 +39,8 @@ pub(super) struct Run {
     pub(super) agent: Arc<Blueprint>,
     /// What the model is sent.
     pub(super) view: History,
+    /// False if the call was given its history.
+    pub(super) sees_session: bool,
     /// What the call will write: its prompt, then whole tool rounds, then its answer.
     pub(super) items: History,
     pub(super) transfers: Vec<Transfer>,
@@ -103,6 +105,7 @@ impl Run {
             team,
             agent,
             view,
+            sees_session: !is_given,
             items,
             transfers: Vec::new(),
             deltas: Deltas::new(false, None, false),

@@ -87,7 +87,12 @@ impl Run {
         let completion = match recalled {
             Some(result) => result.inspect(|completion| self.deltas.reasoning(&completion.item.reasoning()))?,
             None => {
-                let result = self.request(stint).await;
+                let result = loop {
+                    match self.request(stint).await {
+                        Err(error) if !self.deltas.shown() && self.shed_attachments(&error) => {}
+                        result => break result,
+                    }
+                };
                 match &operation {
                     Some(operation) => Box::pin(record(operation, result)).await?,
                     None => result?,

@@ -56,10 +56,10 @@ pub struct Pending {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Need {
-    /// Approve or reject a tool call.
+    /// Approve or reject a tool call or step.
     #[non_exhaustive]
     Approval {
-        /// The tool's name.
+        /// The tool's or step's name.
         tool: String,
         /// Exactly what it would be given, as JSON text.
         arguments: String,

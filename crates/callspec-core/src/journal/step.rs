@@ -18,7 +18,13 @@ pub fn step<'a, T, F>(name: impl Into<String>, body: F) -> FlowStep<'a, T>
 where
     F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'a>,
 {
-    FlowStep { name: name.into(), input: Ok("null".into()), repeatable: false, body: Box::pin(body.into_future()) }
+    FlowStep {
+        name: name.into(),
+        input: Ok("null".into()),
+        repeatable: false,
+        needs_approval: false,
+        body: Box::pin(body.into_future()),
+    }
 }
 
 /// A step that has not run. See [`step`].
@@ -27,6 +33,7 @@ pub struct FlowStep<'a, T> {
     name: String,
     input: serde_json::Result<String>,
     repeatable: bool,
+    needs_approval: bool,
     body: BoxFuture<'a, Result<T>>,
 }
 
@@ -34,6 +41,12 @@ impl<T> FlowStep<'_, T> {
     /// Lets it run again if it began and never ended. Without this the turn then pauses, for a person to decide.
     pub fn repeatable(self) -> Self {
         Self { repeatable: true, ..self }
+    }
+
+    /// Pauses the turn until a person has approved the step and its [`input`](FlowStep::input). If they reject it, it
+    /// fails with [`Error::Declined`].
+    pub fn needs_approval(self) -> Self {
+        Self { needs_approval: true, ..self }
     }
 
     /// What the step acts on. If that differs when the turn is resumed, the turn fails as diverged.
@@ -56,10 +69,13 @@ impl<'a, T: Serialize + DeserializeOwned + Send + 'a> IntoFuture for FlowStep<'a
             let (outer, input) = (Scope::current_frame(true)?, self.input.map_err(Error::other)?);
             let scope = Frame { place: Place::Call(outer.place.view()), ..outer }.into_scope();
             let Some(mut operation) = Operation::new(&scope, "step", &self.name, || Input::Text(input.clone())) else {
-                return scope.enter(self.body).await;
+                return if self.needs_approval { Err(Operation::cannot_pause()) } else { scope.enter(self.body).await };
             };
             operation.check_alive().await?;
-            match operation.clear(&input, self.repeatable, false, |given| read::<T>(given).map(drop)).await {
+            match operation
+                .clear(&input, self.repeatable, self.needs_approval, |given| read::<T>(given).map(drop))
+                .await
+            {
                 Clearance::Run => {}
                 Clearance::Rejected(reason) => return Err(Error::Declined(reason)),
                 Clearance::Answered(given) => return read(&given),

@@ -17,14 +17,16 @@ use super::opening::{Opening, open};
 use super::record::Record;
 use super::resume::{Fate, Head, Standing};
 use super::sessions::{Opened, detached};
-use super::state::{Ledger, TurnState};
+use super::state::{Ledger, TurnState, Vetting};
 use super::turn::{Codec, TurnSpec};
 use super::{Companion, Entry, Turn};
 use crate::budget::Meter;
 use crate::journal::Journal;
 use crate::scope::{Frame, Place};
 use crate::store::Change;
-use crate::{BoxFuture, Call, Error, Event, EventKind, Metadata, Outcome, Reply, Result, Scope, lock, trace};
+use crate::{
+    BoxFuture, Call, Error, Event, EventKind, Guardrail, Metadata, Outcome, Reply, Result, Scope, lock, trace,
+};
 
 impl<T: Send + 'static> Turn<T> {
     pub(super) async fn drive(self) -> Result<Reply<T>> {
@@ -122,6 +124,8 @@ impl Running {
         let past = opened.as_ref().map(|opened| opened.window.history.clone()).unwrap_or_default();
         let meter = Meter::new(options.budget, outer.0.meter.clone());
         control.meter.get_or_init(|| meter.clone());
+        let is_guarded = options.config.iter().flat_map(|config| &config.guardrails).any(Guardrail::is_on_input);
+        let vetting = if is_guarded { Vetting::Due } else { Vetting::Unguarded };
         let state = Arc::new(TurnState {
             id,
             session,
@@ -136,6 +140,7 @@ impl Running {
                 past,
                 stored_metadata,
                 metadata_changes: metadata.clone(),
+                vetting,
                 ..Ledger::default()
             }),
             handoffs: Default::default(),

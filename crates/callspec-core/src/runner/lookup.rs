@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::record::Record;
-use super::sessions::check_owner;
+use super::sessions::{bounded, check_owner};
 use super::{Runner, resume};
 use crate::error::StoreError;
 use crate::store::{HISTORY, SessionStore, SessionStoreExt};
@@ -28,7 +28,7 @@ impl<T> Runner<T> {
         self.lookup(session.into(), |store, session| Box::pin(whole_history(store, session)))
     }
 
-    /// The session's unfinished turn. If it waits for nothing, it is running or has failed.
+    /// The session's turn that waits for a person, if it has one.
     pub fn paused(&self, session: impl Into<String>) -> Lookup<Option<Pause>> {
         self.lookup(session.into(), |store, session| Box::pin(resume::paused(store, session)))
     }
@@ -50,7 +50,7 @@ impl<T: Default + Send + 'static> IntoFuture for Lookup<T> {
     type IntoFuture = BoxFuture<'static, Result<T>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move {
+        Box::pin(bounded(async move {
             let Some(store) = self.store else { return Ok(T::default()) };
             let Some(before) = store.session(&self.session).await? else { return Ok(T::default()) };
             check_owner(Some(&before), self.owner.as_deref())?;
@@ -59,7 +59,7 @@ impl<T: Default + Send + 'static> IntoFuture for Lookup<T> {
             let after = store.session(&self.session).await?;
             let is_same = after.is_some_and(|after| after.version.incarnation == before.version.incarnation);
             is_same.then_some(found).ok_or(Error::Conflict)
-        })
+        }))
     }
 }
 

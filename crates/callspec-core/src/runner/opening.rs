@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::Companion;
 use super::record::decode_metadata;
 use super::resume::{self, HAS_JOURNAL, Intent, Standing};
-use super::sessions::{Claim, Opened};
+use super::sessions::{Claim, Opened, bounded};
 use super::state::TurnState;
 use super::turn::TurnSpec;
 use crate::store::check_id;
@@ -32,7 +32,7 @@ pub(super) async fn open<T: 'static>(
         if let Some(companion) = companion {
             let tenure = &opened.held.0;
             let stored = tenure.writer.lock().await.stored.clone();
-            let (changes, metadata) = companion.begin(&*tenure.sessions.store, stored.as_ref()).await?;
+            let (changes, metadata) = bounded(companion.begin(&*tenure.sessions.store, stored.as_ref())).await?;
             Box::pin(tenure.write(changes, &metadata)).await?;
         }
         load(spec, &mut opened).await

@@ -48,12 +48,15 @@ pub(crate) fn check_format<T: DeserializeOwned>(json: &str, known: u32, of: impl
     }
 }
 
-pub(super) fn decode_metadata(stored: &str) -> Result<Metadata> {
+pub(crate) fn parse_metadata(stored: &str) -> Result<Metadata, String> {
     if stored.is_empty() {
         return Ok(Metadata::new());
     }
-    serde_json::from_str(stored)
-        .map_err(|error| StoreError::permanent(format!("the session's metadata is not a JSON object: {error}")))
+    serde_json::from_str(stored).map_err(|error| format!("the session's metadata is not a JSON object: {error}"))
+}
+
+pub(super) fn decode_metadata(stored: &str) -> Result<Metadata> {
+    parse_metadata(stored).map_err(StoreError::permanent)
 }
 
 /// `stored` with `changes` applied, refused if it could not be read back.

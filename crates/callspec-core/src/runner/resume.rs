@@ -174,7 +174,10 @@ pub(super) async fn establish(spec: &mut TurnSpec, opened: &Opened, has_journal:
 
 /// What the session's unfinished turn still waits for.
 pub(super) async fn paused(store: &dyn SessionStore, session: &str) -> Result<Option<Pause>> {
-    let head = load(store, session).await?.map(|(head, _)| head).filter(|head| !head.has_expired());
+    let head = load(store, session)
+        .await?
+        .map(|(head, _)| head)
+        .filter(|head| !head.has_expired() && !head.waiting.is_empty());
     Ok(head.map(|head| Pause { turn: head.id, waiting: head.waiting, usage: Usage::default() }))
 }
 

@@ -41,7 +41,17 @@ pub(super) struct Ledger {
     pub(super) agent: Option<Arc<str>>,
     pub(super) transfers: Vec<Transfer>,
     pub(super) message_recorded: bool,
+    pub(super) vetting: Vetting,
     pub(super) salvaged: Vec<Salvage>,
+}
+
+/// How far the turn's message has got with input guardrails.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Vetting {
+    #[default]
+    Unguarded,
+    Due,
+    Passed,
 }
 
 /// What an answering call or a persisted phase had when the turn was stopped.
@@ -112,6 +122,11 @@ impl TurnState {
         lock(&self.ledger).salvaged.push(salvage);
     }
 
+    pub(crate) fn note_vetting(&self, reached: Vetting) {
+        let vetting = &mut lock(&self.ledger).vetting;
+        *vetting = reached.max(*vetting);
+    }
+
     /// Counts a handoff, and says how many came before it.
     pub(crate) fn count_handoff(&self) -> usize {
         self.handoffs.fetch_add(1, SeqCst)
@@ -165,6 +180,10 @@ impl Ledger {
 
     /// Adds what a stopped turn keeps.
     pub(super) fn keep_salvaged(&mut self, message: &Item) {
+        // Stopping must not be a way to get a message past the guardrails and into the history.
+        if self.vetting == Vetting::Due && self.salvaged.iter().all(|salvage| salvage.items.is_empty()) {
+            return;
+        }
         self.record_message(message);
         let mut salvaged = std::mem::take(&mut self.salvaged);
         salvaged.sort_by_key(|salvage| !salvage.finished);

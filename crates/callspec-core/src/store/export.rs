@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Change, Entry, Expect, HISTORY, Select, SessionStore, Write, check_id};
-use crate::runner::{Record, check_format};
+use crate::runner::{Record, check_format, parse_metadata};
 use crate::{Error, Result};
 
 const FORMAT: u32 = 1;
@@ -90,6 +90,7 @@ fn read_export(json: &str) -> Result<Write> {
     let export: Export = check_format(json, FORMAT, |export: &Export| export.format).map_err(|why| refuse(&why))?;
     check_id("session id", &export.id)?;
     export.owner.iter().try_for_each(|owner| check_id("owner", owner))?;
+    parse_metadata(&export.metadata).map_err(|why| refuse(&why))?;
     let mut changes = Vec::new();
     for (log, entries) in export.logs {
         check_id("name of a log", &log)?;

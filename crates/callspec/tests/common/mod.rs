@@ -128,7 +128,7 @@ pub(crate) async fn eventually(condition: impl Fn() -> bool) {
 }
 
 /// Runs the calling test again in a process whose environment is only `variables`, and says whether this is that one.
-pub(crate) fn in_environment(variables: &[(&str, &str)]) -> bool {
+pub(crate) fn in_environment<V: AsRef<std::ffi::OsStr> + ?Sized>(variables: &[(&str, &V)]) -> bool {
     const MARK: &str = "CALLSPEC_TEST_CHILD";
     if std::env::var_os(MARK).is_some() {
         return true;

@@ -79,3 +79,29 @@ async fn a_redirect_is_not_followed() {
     refusal(impatient(&server).call("Hi").await, "a redirect");
     assert_eq!(elsewhere.connections(), 0);
 }
+
+#[tokio::test]
+async fn a_session_outlives_an_attachment_that_can_no_longer_be_sent() -> Result<()> {
+    let server = MockProvider::from_fn(|request| match request.body.to_string() {
+        body if body.contains("expired") && body.contains("Later") => MockResponse::json("{}").status(400),
+        _ => Step::text("ok").into(),
+    });
+    let (link, file) =
+        (Media::url("image/png", "http://ana:hunter2@127.0.0.1:1/expired"), Media::bytes("image/png", "png"));
+    // The one fetches links itself, and for the other they are downloaded.
+    for provider in ["openai", "gemini"] {
+        let store = MemoryStore::new();
+        let first = Runner::agent(&on(&server, "openai").build()?).store(store.clone());
+        first.run("s", Item::user("First").with(link.clone()).with(file.clone())).await?;
+
+        let later = Runner::agent(&on(&server, provider).build()?).store(store);
+        later.run("s", "Later").await?;
+        let sent = crate::last_body(&server).to_string();
+        assert!(sent.contains("no longer be shown") && sent.contains("cG5n"), "{sent}");
+        assert_eq!(stored(&later).await[1..3], ["media: image/png"; 2]);
+
+        let own = later.run("s", Item::user("Later").with(link.clone())).await.unwrap_err();
+        assert!(!own.to_string().contains("hunter2"), "{own}");
+    }
+    Ok(())
+}

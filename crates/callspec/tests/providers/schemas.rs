@@ -98,3 +98,31 @@ async fn a_root_that_is_no_object_is_wrapped_in_one() {
         assert!(bodies.iter().all(|body| objects(body).last().unwrap()["required"] == json!(["response"])));
     }
 }
+
+#[tokio::test]
+async fn a_derived_agent_is_told_its_own_schema() -> Result<()> {
+    let server = MockProvider::new([Step::text("1"), Step::text("true")]);
+    let counter = on(&server, "deepseek").instructions("Answer.").output::<u8>().build()?;
+    let judge = counter.to_builder().output::<bool>().build()?;
+    assert_eq!((counter.call("Hi").await?, judge.call("Hi").await?), (1, true));
+    assert!(last_body(&server)["messages"][0]["content"].as_str().unwrap().contains("boolean"));
+    Ok(())
+}
+
+#[test]
+fn a_mistake_is_not_mended_into_something_else_and_is_told_briefly() {
+    #[data]
+    #[derive(Debug)]
+    struct Payment {
+        order: u32,
+        euros: u32,
+    }
+    let mistake = |text: &str| callspec::Schema::of::<Payment>().parse::<Payment>(text).unwrap_err().to_string();
+    assert_eq!(mistake("[7,80]"), "expected a JSON object");
+    let long = mistake(&json!({ "order": "ż".repeat(1 << 20) }).to_string());
+    assert!(long.len() < 1100 && long.contains("expected u32"), "{long}");
+
+    let any = |text| callspec::Schema::of::<callspec::Value>().parse::<callspec::Value>(text).ok();
+    assert_eq!([any("[1]"), any("not json {")], [Some(json!([1])), None]);
+    assert_eq!(callspec::Schema::of::<Vec<Vec<u8>>>().parse::<Vec<Vec<u8>>>("[[]]").unwrap(), [[0; 0]]);
+}

@@ -27,3 +27,24 @@ async fn a_nested_turns_pause_is_not_taken_for_the_outer_ones() {
     let outer = flow(&inner, async |inner, message| Ok(inner.run("t", message).await?.output));
     assert!(matches!(outer.run("s", "Hi").or_pause().await, Err(Error::Other(_))));
 }
+
+#[tokio::test]
+async fn a_step_may_need_approval_and_a_failed_turn_is_not_paused() -> Result<()> {
+    let posted = Log::new();
+    let runner = flow(&posted, async |posted, text| {
+        let post = async {
+            posted.push(text.clone());
+            Ok(text.clone())
+        };
+        step("post", post).input(&text).needs_approval().await
+    });
+    let asked = waiting(runner.run("s", "No")).await;
+    assert_eq!(asked[0].need.to_string(), r#"Run post with "No"?"#);
+    assert!(matches!(runner.resume("s", [Decision::reject(&asked[0].id, "")]).await, Err(Error::Declined(_))));
+    assert_eq!(runner.paused("s").await?, None);
+
+    let asked = waiting(runner.run("s", "Yes")).await;
+    runner.resume("s", [Decision::approve(&asked[0].id)]).await?;
+    assert_eq!(posted.all(), ["Yes"]);
+    Ok(())
+}

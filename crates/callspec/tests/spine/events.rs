@@ -87,3 +87,14 @@ async fn a_handler_that_panics_does_not_fail_the_turn() -> Result<()> {
     assert_eq!(runner.run("s", "Hi").await?.output, "re Hi");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_stream_can_tell_a_refusal_before_its_first_event() -> Result<()> {
+    let runner = Runner::agent(&echo().0);
+    let mut first = runner.run("s", "fail").events().started().await?;
+    assert!(matches!(runner.run("s", "Hi").events().started().await, Err(Error::SessionBusy)));
+    refusal(echo().0.call(" ").events().started().await, "the prompt is empty");
+    assert!(matches!(first.next().await.unwrap().kind, EventKind::TurnStarted { .. }));
+    refusal(first.finish().await, "overloaded");
+    Ok(())
+}

@@ -1,5 +1,6 @@
 use callspec::prelude::*;
 use callspec::testkit::Step;
+use futures_util::FutureExt;
 
 use crate::common::*;
 
@@ -54,4 +55,21 @@ async fn stop_in_a_persisted_phase_keeps_its_latest_text() {
         phase("Final", body).persist()
     });
     assert_eq!(stopped(runner).await, ["user: Hi", "assistant: so far"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn stop_keeps_a_guarded_message_only_once_it_has_passed() {
+    let checking = |time| Guardrail::input("slow", move |_| tokio::time::sleep(time).map(|()| Ok(Verdict::Pass)));
+    let guarded = |time| {
+        Runner::agent(&worker([Step::text("").then_hang()]).to_builder().guardrail(checking(time)).build().unwrap())
+    };
+    let idle = Runner::flow(|_| std::future::pending()).run_config(RunConfig::new().guardrail(checking(millis(1))));
+    for (runner, kept) in [(guarded(millis(1)), 1), (guarded(2 * SECOND), 0), (idle, 0)] {
+        let turn = runner.run("s", "Hi");
+        let (handle, running) = (turn.handle(), tokio::spawn(turn.into_future()));
+        tokio::time::sleep(SECOND).await;
+        handle.stop();
+        assert!(matches!(running.await.unwrap(), Err(Error::Stopped)));
+        assert_eq!(stored(&runner).await.len(), kept);
+    }
 }

@@ -20,7 +20,7 @@ async fn a_file_that_is_no_database_is_left_alone() {
 
 #[tokio::test]
 async fn a_read_only_file_is_refused_when_it_is_opened() -> Result<()> {
-    if !in_environment(&[]) {
+    if !in_environment::<str>(&[]) {
         return Ok(());
     }
     // Root may write to any file. The store's threads inherit the user of the thread that starts them.
@@ -39,7 +39,7 @@ async fn a_read_only_file_is_refused_when_it_is_opened() -> Result<()> {
 
 #[tokio::test]
 async fn a_file_that_cannot_grow_fails_the_turn_and_keeps_the_earlier_ones() -> Result<()> {
-    if !in_environment(&[]) {
+    if !in_environment::<str>(&[]) {
         return Ok(());
     }
     let _ignored = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw())).unwrap();

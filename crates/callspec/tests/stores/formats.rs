@@ -63,6 +63,7 @@ async fn a_postgres_database_of_schema_1_opens() -> Result<()> {
 #[tokio::test]
 async fn a_newer_format_is_refused_by_name_and_a_damaged_export_leaves_nothing() -> Result<()> {
     let store = MemoryStore::new();
+    refusal(store.import(r#"{"format":1,"id":"m","metadata":"[]","logs":{}}"#).await, "metadata is not a JSON object");
     refusal(store.import(r#"{"format":7}"#).await, "format version 7");
     for damaged in [&EXPORT[..EXPORT.len() / 2], &"[".repeat(100_000), &EXPORT.replace("items", "things")] {
         refusal(store.import(damaged).await, "not a session that can be imported");

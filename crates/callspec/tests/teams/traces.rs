@@ -11,7 +11,7 @@ use crate::{cast, logging};
 #[tokio::test]
 async fn spans_nest_under_genai_names_and_hold_text_only_if_asked() -> Result<()> {
     // Other tests' threads would race this one for tracing's cache of which spans are wanted.
-    if !in_environment(&[]) {
+    if !in_environment::<str>(&[]) {
         return Ok(());
     }
     let mut file = tempfile::NamedTempFile::new().unwrap();
