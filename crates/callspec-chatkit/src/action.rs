@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::request::{ActionParams, Input, Opinion};
 use crate::service::Visit;
-use crate::threads::{check_depth, put, put_item, session_id};
+use crate::threads::{MAX_DECODED_BYTES, StoredItem, check_depth, decode, put, put_item, session_id};
 use crate::{Answer, refuse, signals, view};
 
 /// The log of feedback, by item id.
@@ -127,8 +127,14 @@ impl<T: Answer> Visit<T> {
             return refuse(Refusal::bad_request(format!("feedback is on 1 to {MAX_ITEMS_PER_FEEDBACK} items")));
         }
         let (threads, session, mut items) = (&self.threads, self.threads.open(&thread).await?.id, Vec::new());
+        let mut bytes = 0;
         for id in &ids {
-            items.push(threads.item(&session, id).await?.1.item);
+            if bytes >= MAX_DECODED_BYTES {
+                return refuse(Refusal::bad_request("those items are too large for one feedback: name fewer"));
+            }
+            let entry = threads.entry(&session, id).await?;
+            bytes += entry.data.len();
+            items.push(decode::<StoredItem>(&entry)?.item);
         }
         let changes = Vec::from_iter(ids.iter().map(|id| put(FEEDBACK, id, &json!({ "kind": kind }))));
         threads.amend(&thread, |_| async { Ok(Write::new("", changes.clone())) }).await?;

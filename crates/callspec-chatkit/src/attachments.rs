@@ -47,6 +47,10 @@ impl File {
         put(FILES, &self.id, self)
     }
 
+    fn bytes(&self) -> usize {
+        self.base64.as_ref().map_or(0, |data| data.trim_end_matches('=').len() * 3 / 4)
+    }
+
     fn kind(&self) -> Option<(&'static str, &'static [u8])> {
         TYPES.into_iter().find(|(known, _)| *known == self.mime_type)
     }
@@ -135,6 +139,18 @@ impl<T: Answer> Visit<T> {
             }
         }
         Ok(files)
+    }
+
+    /// Each turn may load all of a thread's attachments, so it holds no more than one message may.
+    pub(crate) async fn check_room(&self, session: &str, new: &[File]) -> Result<()> {
+        let held = if new.is_empty() { Vec::new() } else { self.threads.store.read_all(session, FILES).await? };
+        let held = held.iter().map(|entry| decode::<File>(entry).map(|file| file.bytes())).sum::<Result<usize>>()?;
+        let limit = self.chat.options.max_attachment_bytes.saturating_mul(MAX_PER_MESSAGE);
+        if held + new.iter().map(File::bytes).sum::<usize>() > limit {
+            let why = format!("a thread holds at most {limit} bytes of attachments: start another");
+            return refuse(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why));
+        }
+        Ok(())
     }
 
     async fn unsent(&self, id: &str) -> Result<(Session, File)> {

@@ -57,6 +57,7 @@ type Identify = dyn Fn(&Parts) -> Option<String> + Send + Sync;
 #[derive(Clone)]
 struct Options {
     identify: Arc<Identify>,
+    is_local: bool,
     origins: Vec<String>,
     public_url: Option<String>,
     max_attachment_bytes: usize,
@@ -70,6 +71,7 @@ impl<T: Answer> ChatKit<T> {
     pub fn new(runner: Runner<T>, identify: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static) -> Self {
         let options = Options {
             identify: Arc::new(identify),
+            is_local: false,
             origins: Vec::new(),
             public_url: None,
             max_attachment_bytes: DEFAULT_MAX_ATTACHMENT_BYTES,
@@ -81,7 +83,9 @@ impl<T: Answer> ChatKit<T> {
 
     /// A backend for the one person at this machine. It answers only requests that are addressed to loopback.
     pub fn single_user(runner: Runner<T>) -> Self {
-        Self::new(runner, |request| server::is_loopback_host(&request.headers).then(|| "local".into()))
+        let mut chat = Self::new(runner, |request| server::is_loopback_host(request).then(|| "local".into()));
+        Arc::make_mut(&mut chat.options).is_local = true;
+        chat
     }
 
     /// Adjusts each turn from its request, such as to give it a [context](Turn::context).
@@ -102,7 +106,7 @@ impl<T: Answer> ChatKit<T> {
         self
     }
 
-    /// The largest attachment; the default is 10 MiB.
+    /// The largest attachment; the default is 10 MiB. A thread holds ten times as much.
     pub fn max_attachment_bytes(mut self, limit: usize) -> Self {
         Arc::make_mut(&mut self.options).max_attachment_bytes = limit;
         self
@@ -129,17 +133,25 @@ impl<T: Answer> ChatKit<T> {
     /// Serves the backend by itself, at every path of `address`, until the future is dropped.
     ///
     /// # Errors
-    /// If the address cannot be listened on.
+    /// If the address cannot be listened on, or is not loopback for a [`single_user`](ChatKit::single_user).
     pub async fn serve(self, address: impl ToSocketAddrs) -> Result<()> {
         let listener =
             TcpListener::bind(address).await.map_err(|why| Error::Config(format!("cannot listen: {why}")))?;
-        self.serve_on(listener).await;
-        Ok(())
+        self.serve_on(listener).await
     }
 
     /// As [`serve`](ChatKit::serve), on a listener of your own.
-    pub async fn serve_on(self, listener: TcpListener) {
+    ///
+    /// # Errors
+    /// If its address is not loopback for a [`single_user`](ChatKit::single_user).
+    pub async fn serve_on(self, listener: TcpListener) -> Result<()> {
+        if self.options.is_local && !listener.local_addr().map_err(Error::other)?.ip().is_loopback() {
+            return Err(Error::Config(
+                "`single_user` listens only on loopback: use `ChatKit::new` to serve others".into(),
+            ));
+        }
         server::serve(listener, move |request| self.clone().answer(request), std::future::pending()).await;
+        Ok(())
     }
 }
 

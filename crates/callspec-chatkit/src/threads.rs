@@ -21,6 +21,8 @@ pub(crate) const ITEMS: &str = "chatkit";
 pub(crate) const TITLE: &str = "title";
 const FORMAT: u32 = 1;
 const MAX_TITLE_CHARS: usize = 500;
+/// Of the items that one request has decoded at once, which takes many times their size.
+pub(crate) const MAX_DECODED_BYTES: usize = 2 << 20;
 const WRITE_ATTEMPTS: usize = 20;
 
 #[derive(Clone)]
@@ -99,13 +101,15 @@ fn metadata(session: &Session) -> Metadata {
     serde_json::from_str(&session.metadata).unwrap_or_default()
 }
 
-/// `rows` has one more than fits if there is another page.
-fn page(mut rows: Vec<Value>, paging: &Paging) -> Value {
-    if rows.len() <= paging.limit() as usize {
-        return json!({ "data": rows, "has_more": false });
+/// The first `count` of `rows`, of which there are more if there is another page.
+fn page<R>(rows: &[R], count: usize, show: impl Fn(&R) -> Result<Value>) -> Result<Value> {
+    let shown = rows.iter().take(count).map(show).collect::<Result<Vec<_>>>()?;
+    let mut page = json!({ "has_more": rows.len() > count });
+    if let Some(last) = shown.last().filter(|_| rows.len() > count) {
+        page["after"] = last["id"].clone();
     }
-    rows.pop();
-    json!({ "after": rows.last().map(|last| &last["id"]), "has_more": true, "data": rows })
+    page["data"] = shown.into();
+    Ok(page)
 }
 
 impl Threads {
@@ -118,8 +122,12 @@ impl Threads {
         found.filter(|session| session.owner.as_ref() == Some(&self.user)).ok_or(Error::NotOwner)
     }
 
+    pub(crate) async fn entry(&self, session: &str, id: &str) -> Result<Entry> {
+        self.store.find(session, ITEMS, id).await?.map_or_else(|| refuse(Refusal::not_found("item")), Ok)
+    }
+
     pub(crate) async fn item(&self, session: &str, id: &str) -> Result<(u32, StoredItem)> {
-        let Some(entry) = self.store.find(session, ITEMS, id).await? else { return refuse(Refusal::not_found("item")) };
+        let entry = self.entry(session, id).await?;
         Ok((entry.position, decode(&entry)?))
     }
 
@@ -142,7 +150,7 @@ impl Threads {
             descending: paging.is_descending(),
             limit: paging.limit() + 1,
         };
-        Ok(page(self.store.list(&query).await?.iter().map(describe).collect(), &paging))
+        page(&self.store.list(&query).await?, paging.limit() as usize, |session| Ok(describe(session)))
     }
 
     pub(crate) async fn items(&self, session: &Session, paging: Paging) -> Result<Value> {
@@ -158,7 +166,9 @@ impl Threads {
             (false, limit) => Select::After { position: cursor.unwrap_or(0), limit },
         };
         let entries = self.store.read(&session.id, ITEMS, &select).await?;
-        Ok(page(entries.iter().map(|entry| Ok(decode::<StoredItem>(entry)?.item)).collect::<Result<_>>()?, &paging))
+        let bytes_before = entries.iter().scan(0, |sum, entry| Some(std::mem::replace(sum, *sum + entry.data.len())));
+        let count = bytes_before.take(paging.limit() as usize).filter(|&bytes| bytes < MAX_DECODED_BYTES).count();
+        page(&entries, count, |entry| Ok(decode::<StoredItem>(entry)?.item))
     }
 
     pub(crate) async fn rename(&self, id: &str, title: &str) -> Result<Value> {

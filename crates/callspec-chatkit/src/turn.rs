@@ -37,6 +37,7 @@ impl<T: Answer> Visit<T> {
         let files = self.uploads(&input.attachments).await?;
         let title = thread.is_none().then(|| title(&input, &files));
         let thread = thread.unwrap_or_else(|| new_id("thr"));
+        self.check_room(&session_id(&thread), &files).await?;
         let mut item = json!(input);
         (item["type"], item["id"], item["created_at"]) = ("user_message".into(), new_id("msg").into(), now().into());
         item["thread_id"] = thread.as_str().into();

@@ -4,18 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use callspec_http::server::{Refusal, header};
+use callspec_mesh::wire::{DEPTH, DID_LABEL, FIRST_ATTEMPT, MAX_DEPTH, MAX_TIMEOUT, TIMEOUT};
 use hashlink::LruCache;
 use http::{HeaderMap, StatusCode};
 
-use crate::dispatch::{DEPTH, DID_LABEL, TIMEOUT};
 use crate::execution::{Execution, Json, Origin, State, Status, check_id};
 use crate::ledger::Live;
 use crate::{Answer, Plane, digest, lock, micros, new_id, now};
 
-const MAX_DEPTH: i64 = 32;
 const SYNC_TIMEOUT: Duration = Duration::from_secs(90);
 pub(crate) const ASYNC_TIMEOUT: Duration = Duration::from_hours(6);
-const MAX_TIMEOUT: Duration = Duration::from_hours(24);
 const QUEUE_UNIT_BYTES: usize = 32 << 10;
 const MAX_LABEL_BYTES: usize = 512;
 
@@ -45,7 +43,7 @@ impl Plane {
     ) -> Answer<Admitted> {
         let key = header(headers, "idempotency-key");
         let id: Arc<str> = key.map_or_else(|| new_id("exec"), |key| id_for(key, target)).into();
-        let may_be_known = key.is_some() && !headers.contains_key("x-first-attempt");
+        let may_be_known = key.is_some() && !headers.contains_key(FIRST_ATTEMPT);
         let known = |known: Execution| match known.target() == target
             && known.input.as_ref().is_some_and(|old| old.get() == input.get())
         {
@@ -160,7 +158,7 @@ impl Plane {
             ));
         }
         let depth = parent.as_ref().map_or(0, |parent| parent.depth + 1).max(number(DEPTH).unwrap_or_default().into());
-        if depth > MAX_DEPTH {
+        if depth > MAX_DEPTH.into() {
             return Err(
                 Refusal::bad_request(format!("calls are nested more than {MAX_DEPTH} deep")).category("limit_exceeded")
             );

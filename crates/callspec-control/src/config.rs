@@ -1,6 +1,7 @@
 use std::fmt;
 
 use callspec_core::{Error, Result};
+use callspec_http::setting::tidy;
 
 /// How a control plane runs. The default is that of the command line, without the environment.
 #[derive(Clone, clap::Parser)]
@@ -60,7 +61,7 @@ impl Default for Config {
 
 impl Config {
     pub(crate) fn checked(mut self) -> Result<Self> {
-        let clean = |text: &str| text.trim_start_matches('\u{feff}').trim().to_owned();
+        let clean = |text: &str| tidy(text).to_owned();
         (self.listen, self.database) = (clean(&self.listen), clean(&self.database));
         self.api_key = self.api_key.as_deref().map(clean);
         self.node_keys.retain(|pair| !pair.trim().is_empty());
@@ -79,7 +80,7 @@ impl Config {
 
     pub(crate) fn keys_of_nodes(&self) -> impl Iterator<Item = (&str, &str)> {
         let pairs = self.node_keys.iter().filter_map(|pair| pair.split_once('='));
-        pairs.map(|(node, key)| (node.trim(), key.trim())).filter(|(node, key)| !node.is_empty() && !key.is_empty())
+        pairs.map(|(node, key)| (tidy(node), tidy(key))).filter(|(node, key)| !node.is_empty() && !key.is_empty())
     }
 }
 

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use callspec_core::error::BoxError;
 use callspec_http::server::read_body;
 use callspec_http::{Body, Delivery};
+use callspec_mesh::wire::{DEPTH, DID_LABEL, MAX_BODY_BYTES, TIMEOUT};
 use http::{HeaderValue, Request, StatusCode, request};
 use serde_json::Value;
 use tokio::sync::OwnedSemaphorePermit;
@@ -16,12 +17,8 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::execution::{Execution, Json, State, Status};
 use crate::ledger::Live;
 use crate::registry::Instance;
-use crate::{MAX_BODY_BYTES, Plane, lock};
+use crate::{Plane, lock};
 
-/// Unlike `X-Caller-DID`, it does not claim that anyone has checked.
-pub(crate) const DID_LABEL: &str = "x-unverified-caller-did";
-pub(crate) const DEPTH: &str = "x-execution-depth";
-pub(crate) const TIMEOUT: &str = "x-timeout-ms";
 /// Python nodes register before their port is open.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(15);
 /// Longer than a Python node keeps trying to report an outcome.
@@ -75,9 +72,7 @@ impl Plane {
             sleep(WATCH_PERIOD).await;
             let Execution { id, origin, state, .. } = live.now();
             let Some(instance) = state.instance else { continue };
-            if let Ok(Some(stored)) = self.database.execution(&id).await
-                && (!stored.is_open() || stored.plane.as_ref() != Some(&self.id))
-            {
+            if let Ok(Some(stored)) = self.database.unless_open_at(&id, &self.id).await {
                 live.move_to(&stored);
                 return None;
             } else if !self.registry.instance(&origin.node, &instance).is_some_and(|instance| instance.is_alive) {

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use callspec_http::server::Refusal;
+use callspec_mesh::wire::{MAX_ID_BYTES, is_id};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::{Answer, now};
 
-/// Also keeps the ids of a batch within what Postgres can announce at once.
-const MAX_ID_BYTES: usize = 120;
+/// Of what the graph shows for every execution.
+pub(crate) const MAX_DETAIL_BYTES: usize = 16 << 10;
 
 pub(crate) type Json = Arc<RawValue>;
 
@@ -106,7 +107,7 @@ impl TryFrom<String> for Status {
 
 impl State {
     pub(crate) fn ended(status: Status, error: impl Into<String>) -> Self {
-        Self { status, error: Some(error.into()), ..Self::default() }
+        Self { status, error: Some(detail(&error.into())), ..Self::default() }
     }
 
     pub(crate) fn unreachable(error: impl Into<String>) -> Self {
@@ -143,10 +144,12 @@ impl Execution {
     }
 }
 
-/// Ids go into URLs and headers, so they are kept to what needs no escaping there.
+pub(crate) fn detail(text: &str) -> String {
+    text[..text.floor_char_boundary(MAX_DETAIL_BYTES)].to_owned()
+}
+
 pub(crate) fn check_id<'a>(what: &str, id: &'a str) -> Answer<&'a str> {
-    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"_-:.@".contains(&byte);
-    if (1..=MAX_ID_BYTES).contains(&id.len()) && id.bytes().all(is_legal) && !id.starts_with('.') {
+    if is_id(id) {
         return Ok(id);
     }
     Err(Refusal::bad_request(format!("{what} must be 1 to {MAX_ID_BYTES} ASCII letters, digits and `_-:.@`")))

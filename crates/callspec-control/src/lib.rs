@@ -38,8 +38,6 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
-/// Of a request's body, and of a node's reply.
-const MAX_BODY_BYTES: usize = 8 << 20;
 
 type Answer<T> = Result<T, Refusal>;
 

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use callspec_core::{Error, Result};
+use callspec_http::setting::tidy;
 use ipnet::IpNet;
 
 /// Cloud metadata services that are outside the link-local ranges.
@@ -18,7 +19,7 @@ pub(crate) struct Policy {
 impl Policy {
     pub(crate) fn new(allowed: &[String]) -> Result<Self> {
         let mut policy = Self::default();
-        for entry in allowed.iter().map(|entry| entry.trim()).filter(|entry| !entry.is_empty()) {
+        for entry in allowed.iter().map(|entry| tidy(entry)).filter(|entry| !entry.is_empty()) {
             match entry.parse().or(entry.parse::<IpAddr>().map(IpNet::from)) {
                 Ok(range) => policy.ranges.push(range),
                 Err(_) if !entry.contains([':', '/']) => policy.names.push(entry.to_ascii_lowercase()),

@@ -3,6 +3,7 @@ use std::fmt;
 use callspec_core::engine::SecretString;
 
 use crate::Client;
+use crate::setting::{tidy, trim};
 
 /// Where a provider is, and how to get in. The engine that is given it checks it.
 #[derive(Clone)]
@@ -18,20 +19,20 @@ pub struct Endpoint {
 impl Endpoint {
     /// A server at `base_url`, with no key. Paths are added after its own.
     pub fn new(base_url: impl AsRef<str>) -> Self {
-        let base_url = base_url.as_ref().trim_matches(is_stray).to_owned();
+        let base_url = tidy(base_url.as_ref()).to_owned();
         Self { base_url, key: None, headers: Vec::new(), client: None, provider: None }
     }
 
     /// The key. An empty one is no key.
     pub fn api_key(self, key: impl AsRef<str>) -> Self {
-        let key = Some(key.as_ref().trim_matches(is_stray)).filter(|key| !key.is_empty());
+        let key = Some(tidy(tidy(key.as_ref()).trim_start_matches("Bearer "))).filter(|key| !key.is_empty());
         Self { key: key.map(SecretString::from), ..self }
     }
 
     /// A header for every request, in place of any that the engine would send under that name. It is treated as a
     /// secret.
     pub fn header(mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
-        self.headers.push((name.as_ref().trim().to_owned(), value.as_ref().trim_matches(is_stray).into()));
+        self.headers.push((name.as_ref().trim().to_owned(), trim(value.as_ref()).into()));
         self
     }
 
@@ -44,11 +45,6 @@ impl Endpoint {
     pub fn provider(self, name: impl Into<String>) -> Self {
         Self { provider: Some(name.into()), ..self }
     }
-}
-
-/// What copying and pasting leaves around a value.
-fn is_stray(c: char) -> bool {
-    c.is_whitespace() || c == '\u{feff}' || c == '\u{200b}'
 }
 
 impl fmt::Debug for Endpoint {

@@ -17,6 +17,7 @@ pub mod dialect;
 mod endpoint;
 #[cfg(feature = "server")]
 pub mod server;
+pub mod setting;
 
 pub use client::{Body, Client, ClientBuilder, Delivery, ResponseBody, Transport};
 pub use endpoint::Endpoint;

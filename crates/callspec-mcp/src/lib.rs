@@ -12,6 +12,7 @@
 //! ```
 
 mod http;
+mod stdio;
 mod tool;
 
 use std::ffi::{OsStr, OsString};
@@ -22,18 +23,36 @@ use std::time::Duration;
 use callspec_core::error::BoxError;
 use callspec_core::{Error, Result};
 use callspec_http::Client;
+use callspec_http::setting::tidy;
 use rmcp::ServiceExt;
 use rmcp::service::{RoleClient, RunningService};
-use rmcp::transport::TokioChildProcess;
 pub use tool::McpTool;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 const DEFAULT_TOOL_TIMEOUT: Duration = Duration::from_secs(300);
+const MAX_TOOLS: usize = 1024;
 /// All that a child process inherits. The rest of the environment holds the application's keys.
 const INHERITED: [&str; 10] =
     ["PATH", "HOME", "USER", "LANG", "TMPDIR", "TEMP", "SYSTEMROOT", "USERPROFILE", "APPDATA", "LOCALAPPDATA"];
 
 type Connection = RunningService<RoleClient, ()>;
+
+/// What the tools of one server share.
+struct Link {
+    server: McpServer,
+    connection: tokio::sync::Mutex<Arc<Connection>>,
+}
+
+impl Link {
+    /// A server that has gone away is started or dialled again.
+    async fn connection(&self) -> Result<Arc<Connection>, BoxError> {
+        let mut connection = self.connection.lock().await;
+        if connection.is_transport_closed() {
+            *connection = Arc::new(self.server.open().await?);
+        }
+        Ok(connection.clone())
+    }
+}
 
 /// Says where an MCP server is, and which of its tools to take.
 #[must_use = "call `.connect()` to get the tools"]
@@ -62,7 +81,7 @@ impl McpServer {
 
     /// A server that speaks streamable HTTP at `url`.
     pub fn http(url: impl AsRef<str>) -> Self {
-        Self::at(Place::Url(url.as_ref().trim().to_owned()))
+        Self::at(Place::Url(tidy(url.as_ref()).to_owned()))
     }
 
     fn at(place: Place) -> Self {
@@ -102,7 +121,8 @@ impl McpServer {
         Self { timeout: limit, ..self }
     }
 
-    /// Connects and lists the tools, which share the connection. It lives on the current runtime.
+    /// Connects and lists the tools, which share the connection. It lives on the current runtime, and is made again
+    /// at the next call if it ends.
     ///
     /// # Errors
     /// If the server cannot be started or reached within a minute, or lacks an allowed tool.
@@ -122,7 +142,10 @@ impl McpServer {
             }
             listed.retain(|tool| allowed.iter().any(|name| *name == tool.name));
         }
-        Ok(tool::adopt(listed, &connection, &self.prefix, self.timeout))
+        if listed.len() > MAX_TOOLS {
+            return Err(Error::Config(format!("{self:?} has more than {MAX_TOOLS} tools: choose some with `allow`")));
+        }
+        Ok(tool::adopt(listed, &Arc::new(Link { server: self, connection: connection.into() })))
     }
 
     async fn open(&self) -> Result<Connection, BoxError> {
@@ -130,8 +153,8 @@ impl McpServer {
             Place::Program(program, arguments) => {
                 let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
                 let mut command = tokio::process::Command::new(program);
-                command.args(arguments).env_clear().envs(inherited).envs(self.env.clone()).kill_on_drop(true);
-                Ok(().serve(TokioChildProcess::new(command)?).await?)
+                command.args(arguments).env_clear().envs(inherited).envs(self.env.clone());
+                Ok(().serve(stdio::transport(&mut command)?).await?)
             }
             Place::Url(url) => {
                 let client = self.client.clone().map_or_else(Client::shared, Ok)?;

@@ -2,14 +2,13 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use callspec_core::tool::{Tool, ToolDefinition, ToolError, ToolOutput, free_name};
 use callspec_core::{BoxFuture, Media, MediaSource, Schema, Scope, ToolCall};
 use rmcp::ServiceError;
 use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock, EmbeddedResource, ErrorCode, ResourceContents};
 
-use crate::Connection;
+use crate::Link;
 
 /// What every provider takes. Anything else would fail the whole request.
 const CARRIED_MEDIA: [&str; 5] = ["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"];
@@ -19,7 +18,7 @@ const CARRIED_MEDIA: [&str; 5] = ["image/png", "image/jpeg", "image/gif", "image
 pub struct McpTool {
     definition: ToolDefinition,
     remote_name: Cow<'static, str>,
-    connection: Arc<Connection>,
+    link: Arc<Link>,
     needs_approval: bool,
 }
 
@@ -38,19 +37,14 @@ impl McpTool {
     }
 }
 
-pub(crate) fn adopt(
-    listed: Vec<rmcp::model::Tool>,
-    connection: &Arc<Connection>,
-    prefix: &str,
-    timeout: Duration,
-) -> Vec<McpTool> {
+pub(crate) fn adopt(listed: Vec<rmcp::model::Tool>, link: &Arc<Link>) -> Vec<McpTool> {
     let mut taken = HashSet::new();
     let adopt = |tool: rmcp::model::Tool| {
-        let name = free_name(&format!("{prefix}{}", tool.name), &mut taken);
+        let name = free_name(&format!("{}{}", link.server.prefix, tool.name), &mut taken);
         let parameters = Schema::from_json(Arc::unwrap_or_clone(tool.input_schema).into());
         let mut definition = ToolDefinition::new(name, tool.description.unwrap_or_default(), parameters);
-        definition.timeout = Some(timeout);
-        McpTool { definition, remote_name: tool.name, connection: connection.clone(), needs_approval: false }
+        definition.timeout = Some(link.server.timeout);
+        McpTool { definition, remote_name: tool.name, link: link.clone(), needs_approval: false }
     };
     listed.into_iter().map(adopt).collect()
 }
@@ -68,7 +62,7 @@ impl Tool for McpTool {
         Box::pin(async move {
             let arguments = serde_json::from_str(&call.arguments).map_err(ToolError::bad_arguments)?;
             let request = CallToolRequestParams::new(self.remote_name.clone()).with_arguments(arguments);
-            match self.connection.call_tool(request).await {
+            match self.link.connection().await?.call_tool(request).await {
                 Err(ServiceError::McpError(error)) if error.code == ErrorCode::INVALID_PARAMS => {
                     Err(ToolError::bad_arguments(error.message))
                 }

@@ -13,18 +13,15 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::time::Instant;
 
-use crate::execution::{Context, Identity, TIMEOUT};
+use crate::execution::{Context, Identity};
 use crate::function::Outcome;
 use crate::graph::Entry;
-use crate::node::{Shared, is_name};
+use crate::node::Shared;
 use crate::plane::Message;
+use crate::wire::{FIRST_ATTEMPT, MAX_DEPTH, MAX_TIMEOUT, REPLAYED, TIMEOUT, is_name};
 use crate::{Execution, MeshError, new_key};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
-const MAX_TIMEOUT: Duration = Duration::from_hours(24);
-const MAX_DEPTH: u32 = 32;
-/// Tells the plane that it need not look the idempotency key up.
-const FIRST_ATTEMPT: &str = "x-first-attempt";
 
 /// A call to `node.function` that has not run. `T` is its result: a type of yours, or JSON.
 ///
@@ -144,12 +141,12 @@ impl Spec {
 
             let mut canceller = Canceller { node: &self.node, key: stable_key.is_none().then_some(key), deadline };
             let first = stable_key.is_none().then_some(FIRST_ATTEMPT);
-            let reply = self.node.planes.send(&message, self.node.plane_is_ours.load(Relaxed), first).await?;
+            let reply =
+                self.node.planes.send(&message, self.node.plane_is_ours.load(Relaxed), first, Duration::MAX).await?;
             canceller.key = None;
             match self.read(&reply) {
                 // That was an earlier run's failure. As with a tool that returned an error, this run tries again.
-                Err(MeshError::Remote(_))
-                    if stable_key.is_some() && reply.headers().contains_key("idempotent-replayed") => {}
+                Err(MeshError::Remote(_)) if stable_key.is_some() && reply.headers().contains_key(REPLAYED) => {}
                 outcome => return outcome,
             }
         }

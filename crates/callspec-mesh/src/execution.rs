@@ -9,12 +9,8 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use crate::node::Shared;
+use crate::wire::{DEPTH, DID_LABEL, TIMEOUT};
 use crate::{MeshCall, new_key};
-
-/// AgentField's plane refuses `X-Caller-DID` without a signature, so a label that is passed on travels in this.
-const DID_LABEL: &str = "x-unverified-caller-did";
-const DEPTH: &str = "x-execution-depth";
-pub(crate) const TIMEOUT: &str = "x-timeout-ms";
 
 /// One run of one function, and where it came from. Cheap to clone.
 ///

@@ -30,6 +30,8 @@ mod node;
 mod plane;
 mod reporter;
 mod serve;
+#[doc(hidden)]
+pub mod wire;
 
 pub use call::MeshCall;
 pub use discovery::MeshTool;
@@ -37,8 +39,6 @@ pub use error::MeshError;
 pub use execution::Execution;
 pub use function::Function;
 pub use node::{Node, NodeBuilder};
-
-const MAX_BODY_BYTES: usize = 8 << 20;
 
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)

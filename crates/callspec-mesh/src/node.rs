@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use callspec_core::engine::{ExposeSecret, SecretString};
 use callspec_core::{Error, Result};
+use callspec_http::setting::{tidy, variable};
 use callspec_http::{Client, server};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -19,6 +20,7 @@ use tokio::time::timeout;
 use crate::plane::{Message, Planes};
 use crate::reporter::{self, Reporter};
 use crate::serve::{self, Jobs};
+use crate::wire::{MAX_ID_BYTES, is_name};
 use crate::{Execution, Function, MeshCall, MeshError, lock, new_key};
 
 const DEFAULT_PLANE: &str = "http://127.0.0.1:8080";
@@ -133,22 +135,22 @@ impl NodeBuilder {
 
     /// The plane's key.
     pub fn api_key(self, key: impl AsRef<str>) -> Self {
-        Self { key: Some(key.as_ref().trim().into()), ..self }
+        Self { key: Some(tidy(key.as_ref()).into()), ..self }
     }
 
     /// The bearer token that calls must carry, for AgentField's own plane. Ours is given a random one.
     pub fn plane_token(self, token: impl AsRef<str>) -> Self {
-        Self { token: Some(token.as_ref().trim().into()), ..self }
+        Self { token: Some(tidy(token.as_ref()).into()), ..self }
     }
 
     /// The address to listen on; the default is a free port on loopback.
     pub fn listen(self, address: impl AsRef<str>) -> Self {
-        Self { listen: address.as_ref().trim().to_owned(), ..self }
+        Self { listen: tidy(address.as_ref()).to_owned(), ..self }
     }
 
     /// The URL at which the plane reaches the node, if that is not the address that it listens on.
     pub fn advertise(self, url: impl AsRef<str>) -> Self {
-        Self { advertise: Some(url.as_ref().trim().to_owned()), ..self }
+        Self { advertise: Some(tidy(url.as_ref()).to_owned()), ..self }
     }
 
     /// The HTTP client, in place of the shared one.
@@ -191,7 +193,7 @@ impl NodeBuilder {
             self.functions.iter().map(|function| &function.name).chain([&self.id]).find(|name| !is_name(name))
         {
             return Err(Error::Config(format!(
-                "{name:?} cannot name a node or function: use up to 100 ASCII letters, digits, `_` and `-`"
+                "{name:?} cannot name a node or function: use up to {MAX_ID_BYTES} ASCII letters, digits and `_-:@`"
             )));
         }
         let unusable = |why| Error::Config(format!("cannot listen on {}: {why}", self.listen));
@@ -231,16 +233,15 @@ impl NodeBuilder {
 
     /// A key from the environment goes only to a plane from there.
     fn planes(&self) -> Result<Planes> {
-        let variable =
-            |name| std::env::var(name).ok().filter(|value| self.planes.is_empty() && !value.trim().is_empty());
+        let variable = |name| variable(name).filter(|_| self.planes.is_empty());
         let configured = variable("CALLSPEC_MESH_URL").unwrap_or(DEFAULT_PLANE.into());
         let urls = if self.planes.is_empty() {
             configured.split(',').map(str::to_owned).collect()
         } else {
             self.planes.clone()
         };
-        let key = self.key.clone().or_else(|| Some(variable("CALLSPEC_MESH_KEY")?.trim().into()));
-        let urls = urls.iter().map(|url| url.trim().trim_end_matches('/').to_owned()).collect();
+        let key = self.key.clone().or_else(|| Some(variable("CALLSPEC_MESH_KEY")?.into()));
+        let urls = urls.iter().map(|url| tidy(url).trim_end_matches('/').to_owned()).collect();
         Planes::new(urls, key.as_ref(), self.client.clone().map_or_else(Client::shared, Ok)?)
     }
 }
@@ -281,10 +282,6 @@ impl Shared {
             result.unwrap_or_else(|error| tracing::warn!(%error, "the control plane has not heard from this node"));
         }
     }
-}
-
-pub(crate) fn is_name(name: &str) -> bool {
-    (1..=100).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
 impl Drop for Running {

@@ -13,10 +13,13 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Uri};
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{MAX_BODY_BYTES, MeshError};
+use crate::MeshError;
+use crate::wire::MAX_BODY_BYTES;
 
 /// How long a plane may be away: enough for a restart.
 const PATIENCE: Duration = Duration::from_secs(15);
+/// How long a quick request waits for a plane before it tries the next. Well under the time in which a node must be heard.
+const SILENCE: Duration = Duration::from_secs(4);
 /// Room for what the plane wraps around a result.
 const MAX_REPLY_BYTES: usize = 2 * MAX_BODY_BYTES;
 
@@ -60,12 +63,13 @@ impl Planes {
     }
 
     /// Sends `message` until some plane answers. If one may have got it already, only if `is_repeatable`, and then
-    /// without the header `only_first`.
+    /// without the header `only_first`. A plane that says nothing for `silence` counts as gone.
     pub(crate) async fn send(
         &self,
         message: &Message,
         is_repeatable: bool,
         only_first: Option<&'static str>,
+        silence: Duration,
     ) -> Result<Response<Bytes>, MeshError> {
         // The plane would hang up on it half way, which looks like a plane that has died.
         if message.body.as_ref().is_some_and(|body| body.len() > MAX_BODY_BYTES) {
@@ -81,7 +85,8 @@ impl Planes {
                 .headers_mut()
                 .extend(mark.map(|name| (HeaderName::from_static(name), HeaderValue::from_static("1"))));
             let started = Instant::now();
-            let (why, delivery) = match self.client.send(request).await.map(Response::into_parts) {
+            let reply = timeout(silence, self.client.send(request)).await.unwrap_or_else(|silent| Err(silent.into()));
+            let (why, delivery) = match reply.map(Response::into_parts) {
                 Ok((head, body)) => match read_body(body, MAX_REPLY_BYTES).await {
                     Ok(body) => return Ok(Response::from_parts(head, body)),
                     Err(refusal) => (refusal.message, Delivery::Unknown),
@@ -105,9 +110,10 @@ impl Planes {
 
     /// A request that is quick and safe to repeat, and its JSON.
     pub(crate) async fn ask(&self, message: &Message) -> Result<Value, MeshError> {
+        let silence = if self.urls.len() > 1 { SILENCE } else { Duration::MAX };
         let attempts = async {
             loop {
-                match self.send(message, true, None).await? {
+                match self.send(message, true, None, silence).await? {
                     reply if reply.status().is_server_error() => sleep(Duration::from_millis(500)).await,
                     reply => return Ok(reply),
                 }

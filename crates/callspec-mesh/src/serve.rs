@@ -15,7 +15,8 @@ use crate::function::Outcome;
 use crate::graph::Standing;
 use crate::node::Shared;
 use crate::plane::Message;
-use crate::{Execution, Function, MAX_BODY_BYTES, MeshError, lock};
+use crate::wire::MAX_BODY_BYTES;
+use crate::{Execution, Function, MeshError, lock};
 
 /// Longer work is answered with 202 and a callback, since planes and proxies drop long requests.
 const LONGEST_REPLY: Duration = Duration::from_secs(20);
@@ -89,11 +90,26 @@ fn admit(execution: &Execution, function: &Arc<Function>, input: Bytes) -> Resul
             },
             Err(mistake) => Err(MeshError::InvalidInput(mistake.to_string())),
         };
+        let outcome = fit_for_plane(outcome);
         let bytes = outcome.as_ref().map_or_else(|error| error.to_string().len(), |result| result.get().len());
         own.outcome.send_replace(Some(outcome));
         lock(&execution.0.node.jobs).retire(execution.0.id.clone(), BYTES_PER_JOB + bytes);
     });
     Ok(job)
+}
+
+/// An outcome that cannot be sent would leave its caller waiting until the deadline.
+fn fit_for_plane(outcome: Outcome) -> Outcome {
+    const ENVELOPE_BYTES: usize = 64;
+    let cut = |text: String| text[..text.floor_char_boundary(MAX_BODY_BYTES / 8)].to_owned();
+    match outcome {
+        Ok(result) if result.get().len() + ENVELOPE_BYTES > MAX_BODY_BYTES => {
+            Err(MeshError::Remote(format!("the result is over the limit of {} MiB", MAX_BODY_BYTES >> 20)))
+        }
+        Err(MeshError::Remote(why)) => Err(MeshError::Remote(cut(why))),
+        Err(MeshError::InvalidInput(why)) => Err(MeshError::InvalidInput(cut(why))),
+        outcome => outcome,
+    }
 }
 
 impl Jobs {
@@ -149,10 +165,14 @@ impl Drop for Waiter {
                 .ok()
                 .and_then(|ended| serde_json::to_vec(&Standing::of(ended.as_ref()?)).ok());
             let callback = Message::post(format!("executions/{}/status", execution.id()), body.unwrap_or_default());
-            if let Err(error) = execution.0.node.planes.ask(&callback).await {
-                tracing::debug!(%error, "an outcome did not reach the control plane");
+            while let Err(error) = execution.0.node.planes.ask(&callback).await {
+                tracing::warn!(%error, "an outcome did not reach the control plane");
+                let is_awaited = execution.time_left().is_some_and(|left| !left.is_zero()) && !*keeps_node_up.borrow();
+                if !(is_awaited && matches!(error, MeshError::Unavailable(_))) {
+                    break;
+                }
+                tokio::time::sleep(Duration::from_secs(1)).await;
             }
-            drop(keeps_node_up);
         });
     }
 }

@@ -37,7 +37,8 @@ impl PostgresStore {
     /// If the server cannot be reached or refuses, or its tables are those of a newer callspec.
     pub async fn connect(url: &str) -> Result<Self> {
         // Neither the URL nor the parser's message is quoted: either may hold the password.
-        let url = Some(url.trim()).filter(|url| url.starts_with("postgres://") || url.starts_with("postgresql://"));
+        let url = Some(url.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '"' | '\'')))
+            .filter(|url| url.starts_with("postgres://") || url.starts_with("postgresql://"));
         let options: PgConnectOptions = url.and_then(|url| url.parse().ok()).ok_or_else(|| {
             Error::Config("the database URL must look like postgres://user:password@host:port/database".into())
         })?;

@@ -45,6 +45,8 @@ struct Call {
     group: Id,
     is_silent: bool,
     is_answering: bool,
+    /// A tool, hook or guardrail made it, so what it says is not for the person.
+    is_inner: bool,
     task: Option<TaskAt>,
     thought: Option<TaskAt>,
     tools: HashMap<String, TaskAt>,
@@ -92,7 +94,17 @@ impl View {
                 self.groups.entry(group).or_insert(Group { title: None, workflow: None });
                 let (task, thought, tools, message) = Default::default();
                 let (agent, is_silent, is_answering) = (agent.clone(), *silent, *answering);
-                let mut call = Call { agent, group, is_silent, is_answering, task, thought, tools, message };
+                let mut call = Call {
+                    agent,
+                    group,
+                    is_silent,
+                    is_answering,
+                    is_inner: parent.is_some(),
+                    task,
+                    thought,
+                    tools,
+                    message,
+                };
                 if !is_silent && !event.replayed && (phase.is_some() || !is_answering) {
                     self.task_of(&mut call);
                 }
@@ -150,6 +162,8 @@ impl View {
             // What it says next is a message of its own.
             EventKind::ToolCall { .. } if call.message.take().is_some() => self.follow_call(id, call, event),
             _ if event.replayed => {}
+            EventKind::TextDelta { .. } | EventKind::ReasoningDelta { .. } | EventKind::AgentResult { .. }
+                if call.is_inner => {}
             EventKind::TextDelta { text, .. } => {
                 let (slot, at) = self.task_of(call);
                 self.board.grow_task(slot, at, text);

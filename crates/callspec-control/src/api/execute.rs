@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use callspec_http::server::{self, Refusal, Reply};
+use callspec_mesh::wire::{MAX_BODY_BYTES, REPLAYED};
 use http::{HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -11,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Call, ok};
 use crate::admission::Admitted;
-use crate::execution::{Execution, Json, State, Status, check_id};
+use crate::execution::{Execution, Json, State, Status, check_id, detail};
 use crate::{Answer, rfc3339};
 
 /// A Python caller that finds a final status in the 202 skips its 100 ms of polling.
@@ -111,7 +112,7 @@ impl Call {
         }
         let mut reply = server::json(verdict(&execution.state).0, &Shown::of(&execution));
         if was_over {
-            reply.headers_mut().insert("idempotent-replayed", HeaderValue::from_static("true"));
+            reply.headers_mut().insert(REPLAYED, HeaderValue::from_static("true"));
         }
         Ok(reply)
     }
@@ -169,7 +170,7 @@ impl Call {
             };
             let state = state.unwrap_or_default();
             bytes += state.get().len();
-            if bytes > 8 * crate::MAX_BODY_BYTES {
+            if bytes > 8 * MAX_BODY_BYTES {
                 return Err(Refusal::bad_request("those results are too large for one reply: ask for fewer"));
             }
             states.insert(id, state);
@@ -183,7 +184,10 @@ impl Call {
             reason: Option<String>,
         }
         let (before, Cancellation { reason }) = (self.plane.expect(id).await?, self.json()?);
-        let state = State { status_reason: reason, ..State::ended(Status::Cancelled, "the execution was cancelled") };
+        let state = State {
+            status_reason: reason.as_deref().map(detail),
+            ..State::ended(Status::Cancelled, "the execution was cancelled")
+        };
         let after = if before.is_open() { self.plane.end(before.moved_to(state, None)).await? } else { before.clone() };
         if !before.is_open() || after.state.status != Status::Cancelled {
             return Err(Refusal::new(StatusCode::CONFLICT, "the execution has already ended"));

@@ -11,13 +11,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use callspec_http::server::{self, Incoming, Refusal, Reply, header};
+use callspec_mesh::wire::MAX_BODY_BYTES;
 use http::header::{CONTENT_SECURITY_POLICY, RETRY_AFTER};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Request, StatusCode};
+use http::{HeaderValue, Request, StatusCode};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::{Answer, MAX_BODY_BYTES, Plane};
+use crate::{Answer, Plane};
 
 const DASHBOARD_POLICY: &str =
     "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; frame-ancestors 'none'";
@@ -37,7 +38,7 @@ pub(crate) async fn answer(plane: Arc<Plane>, request: Request<Incoming>) -> Rep
         if let Some(reply) = open_route(&plane, &head) {
             return Ok(reply);
         }
-        let only_for = authorise(&plane, &head.headers)?;
+        let only_for = authorise(&plane, &head)?;
         Call { body: server::read_body(body, MAX_BODY_BYTES).await?, plane, head, only_for }.route().await
     };
     let mut reply = answered.await.unwrap_or_else(|refusal: Refusal| match refusal.status {
@@ -68,11 +69,12 @@ fn open_route(plane: &Plane, head: &Parts) -> Option<Reply> {
     })
 }
 
-fn authorise(plane: &Plane, headers: &HeaderMap) -> Answer<Option<String>> {
+fn authorise(plane: &Plane, head: &Parts) -> Answer<Option<String>> {
+    let headers = &head.headers;
     let Some(master) = &plane.config.api_key else {
         // With no key, all that keeps a web page out is what its browser says of it.
         let is_own = |origin: &str| origin.split_once("://").map(|(_, host)| host) == header(headers, "host");
-        let is_local = server::is_loopback_host(headers)
+        let is_local = server::is_loopback_host(head)
             && header(headers, "origin").is_none_or(is_own)
             && header(headers, "sec-fetch-site").is_none_or(|site| matches!(site, "same-origin" | "none"));
         return is_local

@@ -10,12 +10,10 @@ use serde_json::json;
 use super::execute::Shown;
 use super::{Call, ok};
 use crate::admission::ASYNC_TIMEOUT;
-use crate::execution::{Execution, Json, Origin, State, Status, check_id};
+use crate::execution::{Execution, Json, MAX_DETAIL_BYTES, Origin, State, Status, check_id, detail};
 use crate::{Answer, micros, now, rfc3339};
 
 const MAX_NOTE_BYTES: usize = 64 << 10;
-/// Of what the graph shows for every execution.
-const MAX_DETAIL_BYTES: usize = 16 << 10;
 
 /// A callback, or an event, which has more.
 #[derive(Deserialize)]
@@ -45,14 +43,11 @@ struct Report {
 
 impl Report {
     fn state(&self) -> State {
-        let cut = |text: &Option<String>| {
-            text.as_ref().map(|text| text[..text.floor_char_boundary(MAX_DETAIL_BYTES)].to_owned())
-        };
         let small = |json: &Option<Json>| json.clone().filter(|json| json.get().len() <= MAX_DETAIL_BYTES);
         State {
             status: self.status,
-            error: cut(&self.error),
-            status_reason: cut(&self.status_reason),
+            error: self.error.as_deref().map(detail),
+            status_reason: self.status_reason.as_deref().map(detail),
             error_details: small(&self.error_details),
             usage: small(&self.usage),
             error_status_code: self.error_status_code,

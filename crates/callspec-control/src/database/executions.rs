@@ -67,6 +67,15 @@ impl Database {
             .pop())
     }
 
+    /// The execution, unless it is still open and with this plane. That is usual, and its input may be large.
+    pub(crate) async fn unless_open_at(&self, id: &str, plane: &str) -> Answer<Option<Execution>> {
+        let select = whole!(
+            "SELECT",
+            "FROM callspec_mesh_executions WHERE id = $1 AND (completed_at IS NOT NULL OR coalesce(plane, '') <> $2)"
+        );
+        Ok(self.executions(query(select).bind(id).bind(plane)).await?.pop())
+    }
+
     /// In outline, earliest first.
     pub(crate) async fn run(&self, run: &str) -> Answer<Vec<Execution>> {
         self.executions(query(outlines_where!("run = $1 ORDER BY started_at, id")).bind(run)).await

@@ -75,3 +75,16 @@ async fn bad_input_is_refused_or_carried_and_the_plane_goes_on() -> Result<()> {
     node.shutdown().await;
     Ok(())
 }
+
+#[tokio::test]
+async fn an_oversized_result_that_would_go_by_callback_fails_its_call() -> Result<()> {
+    let mesh = Mesh::start().await;
+    let slow = async |_, _: Value| {
+        tokio::time::sleep(std::time::Duration::from_secs(21)).await;
+        Ok("x".repeat(9 << 20))
+    };
+    let (caller, _worker) = try_join!(mesh.node("caller").start(), mesh.node("w").skill("slow", slow).start())?;
+    let ended = caller.call("w.slow", ()).timeout(std::time::Duration::from_secs(40)).await;
+    assert_eq!(kind(ended), MeshError::Remote("the result is over the limit of 8 MiB".into()));
+    Ok(())
+}

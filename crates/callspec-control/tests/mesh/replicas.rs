@@ -78,3 +78,12 @@ async fn long_work_comes_back_by_callback() -> Result<()> {
     assert_eq!(caller.call::<Value>("w.slow", ()).await?, json!([1, 2]));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_node_passes_over_a_plane_that_is_frozen() -> Result<()> {
+    let (mesh, frozen) = (Mesh::start().await, std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let node = Node::builder("w").plane(format!("http://{}", frozen.local_addr().unwrap())).plane(&mesh.api.0);
+    let _node = node.start().await?;
+    assert_eq!(mesh.api.get("v1/nodes/w").await["health_status"], "active");
+    Ok(())
+}

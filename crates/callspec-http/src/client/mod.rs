@@ -23,7 +23,7 @@ use rustls::pki_types::pem::PemObject;
 use tower::util::BoxCloneSyncService;
 use tower::{Layer, Service, ServiceExt};
 
-use crate::lock;
+use crate::{lock, setting};
 
 /// The service that a layer given to [`ClientBuilder::layer`] wraps.
 pub type Transport = BoxCloneSyncService<Request<Body>, Response<ResponseBody>, BoxError>;
@@ -193,7 +193,7 @@ impl ClientBuilder {
     /// Sends everything through this `http://` proxy. By default `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and
     /// `NO_PROXY` decide, and loopback is never proxied.
     pub fn proxy(self, url: impl AsRef<str>) -> Self {
-        Self { proxy: Some(url.as_ref().trim().to_owned()), ..self }
+        Self { proxy: Some(setting::tidy(url.as_ref()).to_owned()), ..self }
     }
 
     /// Connects only if `permits` accepts the host's name with each address that it resolves to, and never through a
@@ -251,8 +251,7 @@ impl ClientBuilder {
 }
 
 fn variable(name: &str) -> String {
-    let values = [name.to_owned(), name.to_lowercase()].into_iter().filter_map(|name| std::env::var(name).ok());
-    values.map(|value| value.trim().to_owned()).find(|value| !value.is_empty()).unwrap_or_default()
+    setting::variable(name).or_else(|| setting::variable(&name.to_lowercase())).unwrap_or_default()
 }
 
 impl fmt::Debug for Client {

@@ -44,8 +44,9 @@ impl Downloads {
     pub(super) async fn fetch(&mut self, client: &Client, url: String) -> Result<()> {
         let fetched =
             tokio::time::timeout(DOWNLOAD_TIMEOUT, get(client, &url)).await.unwrap_or_else(|late| Err(late.into()));
-        // The query of a signed URL is a secret.
-        let shown = url.split('?').next().unwrap_or_default();
+        // Its query and its password are secrets.
+        let uri = url.parse::<Uri>().unwrap_or_default();
+        let shown = format!("{}{}", uri.host().unwrap_or("a malformed URL"), uri.path());
         let bytes = fetched.map_err(|why| Error::Input(format!("{shown} cannot be downloaded: {why}")))?;
         let data = self.base64(&Media::bytes("", bytes))?;
         self.fetched.push((url, data));

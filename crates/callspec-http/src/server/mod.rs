@@ -16,7 +16,8 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
-/// Also how long an idle connection is kept, which must outlast the client's pool.
+/// Also how long a client may take none of its reply, and how long an idle connection is kept, which must outlast the
+/// client's pool.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 
 /// Answers HTTP/1 requests until `shutdown`, and then waits for those under way. Dropping it closes every connection.
@@ -42,6 +43,8 @@ pub async fn serve<F>(
             continue;
         };
         let _ = tcp.set_nodelay(true);
+        #[cfg(target_os = "linux")]
+        let _ = socket2::SockRef::from(&tcp).set_tcp_user_timeout(Some(HEAD_TIMEOUT));
         let (answer, mut closing) = (answer.clone(), closing.subscribe());
         let service = hyper::service::service_fn(move |request| {
             let reply = answer(request);

@@ -17,9 +17,11 @@ pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 }
 
 /// Whether the request names this machine as its host. A page whose own name was pointed at loopback does not.
-pub fn is_loopback_host(headers: &HeaderMap) -> bool {
+pub fn is_loopback_host(request: &http::request::Parts) -> bool {
     let is_loopback = |host: Authority| crate::client::is_loopback(host.host().trim_matches(['[', ']']));
-    header(headers, "host").is_none_or(|host| host.parse().is_ok_and(is_loopback))
+    // HTTP/2 has no such header.
+    let host = header(&request.headers, "host").or(request.uri.authority().map(Authority::as_str));
+    host.is_none_or(|host| host.parse().is_ok_and(is_loopback))
 }
 
 /// Reads a body of at most `limit` bytes, within a minute.

@@ -8,6 +8,7 @@ use callspec_core::engine::{Engine, ExposeSecret, Route};
 use callspec_core::{Error, Result};
 use callspec_http::Endpoint;
 use callspec_http::http::Uri;
+use callspec_http::setting::{tidy, variable};
 use presets::{COMPATIBLE, PRESETS, Preset};
 
 const DEFAULT_MODEL: &str = "gemini-2.5-flash";
@@ -110,9 +111,5 @@ impl Preset {
 }
 
 fn filled(text: Option<&str>) -> Option<&str> {
-    text.map(str::trim).filter(|text| !text.is_empty())
-}
-
-fn variable(name: &str) -> Option<String> {
-    filled(std::env::var(name).ok().as_deref()).map(str::to_owned)
+    text.map(tidy).filter(|text| !text.is_empty())
 }

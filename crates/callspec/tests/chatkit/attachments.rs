@@ -64,3 +64,17 @@ async fn type_size_number_and_owner_are_checked() -> Result<()> {
     assert_eq!(runner.session_store().unwrap().list(&callspec::store::List::first(99)).await?.len(), 50);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_thread_holds_ten_of_the_largest() {
+    let mut page = Page::open(backend(&Runner::agent(&echo().0)).max_attachment_bytes(PNG.len())).await;
+    for sent in 0..=10 {
+        let image = announce(&page, "image/png", 8).await.1;
+        upload(&page, &image, PNG).await;
+        match sent {
+            10 => assert_eq!(page.call(page.opener(), message(&[&image])).await.0, 413),
+            _ => page.stream(page.opener(), message(&[&image])).await,
+        }
+    }
+    assert_eq!(page.say("Hi").await.lines().last().unwrap(), "assistant: re Hi");
+}

@@ -1,6 +1,7 @@
 use callspec::chatkit::ChatKit;
 use callspec::http::http::Request;
 use callspec::prelude::*;
+use callspec::testkit::Step;
 
 use crate::client::{Page, backend, input};
 use crate::common::*;
@@ -67,4 +68,42 @@ async fn other_sites_get_in_only_if_they_are_allowed() {
             (status, is_shared)
         );
     }
+}
+
+#[tokio::test]
+async fn a_single_user_is_served_only_on_loopback_also_over_http2() {
+    let chat = ChatKit::single_user(Runner::agent(&echo().0));
+    refusal(chat.clone().serve("0.0.0.0:0").await, "only on loopback");
+    let request = Request::post("http://rebound.example/").header("content-type", "application/json");
+    let reply = tower::ServiceExt::oneshot(chat, request.body(LIST.to_owned()).unwrap()).await.unwrap();
+    assert_eq!(reply.status(), 401);
+}
+
+#[tokio::test]
+async fn what_an_agent_says_as_a_tool_is_not_shown() -> Result<()> {
+    let inner = scripted([Step::text("the margin is 40%").reasoning("margin")]).0;
+    let outer = scripted([Step::call("consult", r#"{"input":"Well?"}"#), Step::text("It costs 9 euros.")]).0;
+    let runner = Runner::agent(&outer.to_builder().tool(inner.as_tool("consult", "")).build()?);
+    let mut page = Page::open(backend(&runner)).await;
+    let shown = json!(page.say("Hi").await.events).to_string();
+    assert!(shown.contains("consult") && !shown.contains("margin"), "{shown}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn large_items_come_a_few_at_a_time() {
+    let mut page = Page::open(backend(&Runner::flow(async |_| Ok("ok".to_owned())))).await;
+    for _ in 0..4 {
+        let params = json!({ "input": input(&"x".repeat(800_000)) });
+        let _ = http_body_util::BodyExt::collect(page.post(page.opener(), params).await).await;
+        page.thread = page.call("threads.list", json!({})).await.1["data"][0]["id"].clone();
+    }
+    let (_, first) = page.call("items.list", json!({ "order": "asc" })).await;
+    let (_, rest) = page.call("items.list", json!({ "order": "asc", "after": first["after"] })).await;
+    assert_eq!(
+        [&first, &rest].map(|page| (page["data"].as_array().unwrap().len(), page["has_more"] == true)),
+        [(5, true), (3, false)]
+    );
+    let feedback = json!({ "item_ids": vec![&first["data"][0]["id"]; 200], "kind": "positive" });
+    assert_eq!(page.call("items.feedback", feedback).await.0, 400);
 }

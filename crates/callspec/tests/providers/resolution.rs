@@ -44,7 +44,7 @@ async fn a_key_from_the_environment_goes_only_where_the_environment_says() -> Re
     // The port has to be known before the process starts.
     let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let url = format!(" http://127.0.0.1:{port}/v1/\r\n");
-    if !in_environment(&[("OPENAI_API_KEY", " from-environment\n"), ("OPENAI_BASE_URL", &url)]) {
+    if !in_environment(&[("OPENAI_API_KEY", " \"from-environment\"\n"), ("OPENAI_BASE_URL", &url)]) {
         return Ok(());
     }
     let (configured, other) = (first_then_ok(Step::text("ok")), first_then_ok(Step::text("ok")));
@@ -63,7 +63,7 @@ async fn a_key_from_the_environment_goes_only_where_the_environment_says() -> Re
     agent("A")
         .model("m")
         .base_url(format!(" {}/\n", other.url()))
-        .api_key("\u{feff}pasted\r\n")
+        .api_key("\u{feff}Bearer pasted\r\n")
         .build()?
         .call("Hi")
         .await?;
@@ -79,4 +79,12 @@ async fn an_engine_comes_before_a_provider_and_that_before_a_models_name() -> Re
     assert_eq!(server.requests()[0].path, "/v1/messages");
     assert_eq!(builder.engine(echo().1).build()?.call("Hi").await?, "re Hi");
     Ok(())
+}
+
+#[test]
+fn a_variable_that_is_not_utf8_does_not_count_as_unset() {
+    let latin1 = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(b"http://127.0.0.1:1\xa0");
+    if in_environment(&[("OPENAI_API_KEY", "key".as_ref()), ("OPENAI_BASE_URL", latin1)]) {
+        refusal(agent("A").model("gpt-5.2").build(), "the base URL");
+    }
 }

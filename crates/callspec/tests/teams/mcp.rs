@@ -88,3 +88,32 @@ async fn every_page_is_listed_names_are_made_legal_and_bad_results_fail_only_the
     refusal(McpServer::stdio("no-such-program", [""]).connect().await, "no-such-program cannot be used");
     Ok(())
 }
+
+/// Answers each request by the name of its tool.
+const FAULTY_SERVER: &str = r#"while read -r line; do
+    id=$(echo "$line" | sed -n 's/.*"id":\([0-9]*\).*/\1/p')
+    case $line in
+        *notifications/*) continue ;;
+        *initialize*) result='{"protocolVersion":"2025-06-18","capabilities":{},"serverInfo":{"name":"s","version":"1"}}' ;;
+        *tools/list*) result='{"tools":[{"name":"act","inputSchema":{}}]}' ;;
+        *latin1*) result=$(printf '{"content":[{"type":"text","text":"\351"}]}') ;;
+        *deep*) result="{\"content\":$(printf '%200s' | tr ' ' '[')$(printf '%200s' | tr ' ' ']')}" ;;
+        *huge*) result="{\"content\":\"$(head -c 17000000 /dev/zero | tr '\0' x)\"}" ;;
+        *crash*) exit ;;
+        *) result='{"content":[{"type":"text","text":"fine"}]}' ;;
+    esac
+    printf 'a line of its log\n{"jsonrpc":"2.0","id":%s,"result":%s}\n' "$id" "$result"
+done"#;
+
+#[tokio::test]
+async fn a_child_s_bad_reply_or_crash_fails_that_call_at_once_and_no_later_one() -> Result<()> {
+    let tools = McpServer::stdio("sh", ["-c", FAULTY_SERVER]).timeout(20 * SECOND).connect().await?;
+    let act = |how| results(tools.clone(), Step::call("act", json!({ "how": how })));
+    for (fault, words) in
+        [("latin1", "cannot be read"), ("deep", "cannot be read"), ("huge", "16777216"), ("crash", "closed")]
+    {
+        refusal(act(fault).await, words);
+        assert_eq!(act("well").await?[0].text, "fine");
+    }
+    Ok(())
+}

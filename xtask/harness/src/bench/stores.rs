@@ -72,7 +72,7 @@ async fn beside_pgbench() -> Result<()> {
     let ours = usage::under_load(CALLERS, Duration::from_secs(LOAD_SECONDS), turn).await?.per_second;
 
     let mut pgbench = Command::new(postgres.program("pgbench"));
-    pgbench.args(format!("-n -M extended -c {CALLERS} -T {LOAD_SECONDS} -f").split(' '));
+    pgbench.args(format!("-n -c {CALLERS} -T {LOAD_SECONDS} -f").split(' '));
     let report = xtask::output(pgbench.arg(xtask::root().join("xtask/bench/turn.sql")).arg(&postgres.service.url))?;
     let rate = report.lines().find_map(|line| line.strip_prefix("tps = ")?.split(' ').next()?.parse::<f64>().ok());
     let theirs = rate.context("pgbench printed no rate")?;
