@@ -103,10 +103,11 @@ impl SessionStore for MemoryStore {
     }
 
     fn read<'a>(&'a self, id: &'a str, log: &'a str, select: &'a Select) -> BoxFuture<'a, Result<Vec<Entry>>> {
-        self.with(|state| {
+        let shared = self.with(|state| {
             let log = state.sessions.get(id.as_bytes()).and_then(|stored| stored.logs.get(log));
             Ok(log.map(|log| log.read(select)).unwrap_or_default())
-        })
+        });
+        Box::pin(async { Ok(shared.await?.into_iter().map(Arc::unwrap_or_clone).collect()) })
     }
 
     fn logs<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Vec<String>>> {

@@ -1,4 +1,5 @@
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use callspec_core::store::{Change, Entry, Select};
 
@@ -11,8 +12,8 @@ pub(crate) fn entry_bytes(key: &str, data: &str) -> usize {
 
 #[derive(Default)]
 pub(crate) struct Log {
-    /// In order of position.
-    entries: Vec<Entry>,
+    /// In order of position. Shared, so that a reader copies them after it has let go of the store's lock.
+    entries: Vec<Arc<Entry>>,
     positions: HashMap<String, u32>,
     bytes: usize,
 }
@@ -34,7 +35,7 @@ impl Log {
         }
     }
 
-    pub(crate) fn read(&self, select: &Select) -> Vec<Entry> {
+    pub(crate) fn read(&self, select: &Select) -> Vec<Arc<Entry>> {
         match *select {
             Select::Key(ref key) => self.index_of(key).map(|at| self.entries[at].clone()).into_iter().collect(),
             Select::After { position, limit } => {
@@ -50,12 +51,13 @@ impl Log {
     fn put(&mut self, key: &str, data: &str) {
         self.bytes += entry_bytes(key, data);
         if let Some(at) = self.index_of(key) {
-            self.bytes -= entry_bytes(key, &std::mem::replace(&mut self.entries[at].data, data.to_owned()));
+            self.bytes -=
+                entry_bytes(key, &std::mem::replace(&mut Arc::make_mut(&mut self.entries[at]).data, data.to_owned()));
             return;
         }
         let position = self.entries.last().map_or(1, |last| last.position + 1);
         self.positions.insert(key.to_owned(), position);
-        self.entries.push(Entry { position, key: key.to_owned(), data: data.to_owned() });
+        self.entries.push(Arc::new(Entry { position, key: key.to_owned(), data: data.to_owned() }));
     }
 
     fn index_of(&self, key: &str) -> Option<usize> {

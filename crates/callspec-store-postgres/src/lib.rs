@@ -20,6 +20,8 @@ pub use sqlx::PgPool;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{ConnectOptions, Connection};
 
+const TRUSTED_IDLE: std::time::Duration = std::time::Duration::from_millis(50);
+
 /// Sessions in Postgres. Clones share the pool.
 ///
 /// Its tables and functions all start with `callspec_`, so the database may be the application's own. Each
@@ -46,7 +48,13 @@ impl PostgresStore {
         let options = options.extra_float_digits(None);
         // A pool would retry a dead server until its timeout, and then report only that.
         options.connect().await.map_err(failure)?.close().await.map_err(failure)?;
-        Self::from_pool(PgPoolOptions::new().connect_lazy_with(options)).await
+        // A connection that has only just been used is not worth a round trip to test.
+        let pool = PgPoolOptions::new().test_before_acquire(false).before_acquire(|db, since| {
+            Box::pin(
+                async move { if since.idle_for < TRUSTED_IDLE { Ok(true) } else { db.ping().await.map(|()| true) } },
+            )
+        });
+        Self::from_pool(pool.connect_lazy_with(options)).await
     }
 
     /// Uses the application's own pool, creating the tables if need be.

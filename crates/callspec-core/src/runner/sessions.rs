@@ -1,7 +1,7 @@
 //! Opening a session for a turn: wait for it, lease it, load it.
 
 use std::pin::pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -45,7 +45,7 @@ pub(super) struct Sessions {
     pub(super) options: SessionOptions,
     pub(super) keepers: Keepers,
     pub(super) seats: Arc<Seats>,
-    cache: Mutex<Cache>,
+    cache: Cache,
 }
 
 /// A turn's request for its session.
@@ -65,7 +65,7 @@ pub(super) struct Opened {
 
 impl Sessions {
     pub(super) fn new(store: Arc<dyn SessionStore>, options: SessionOptions) -> Arc<Self> {
-        Arc::new(Self { store, options, keepers: Keepers::default(), seats: Arc::default(), cache: Mutex::default() })
+        Arc::new(Self { store, options, keepers: Keepers::default(), seats: Arc::default(), cache: Cache::default() })
     }
 
     pub(super) async fn lease(self: &Arc<Self>, claim: Claim) -> Result<Opened> {
@@ -80,7 +80,7 @@ impl Sessions {
             let lease = Lease { session: claim.session.to_string(), token: claim.token, ttl };
             let held = Held::new(sessions.clone(), lease, claim.control.clone(), permit);
             match sessions.take(&held, &claim, asked).await {
-                Ok(()) => Ok(Opened { held, window: lock(&sessions.cache).take(&claim.session) }),
+                Ok(()) => Ok(Opened { held, window: sessions.cache.take(&claim.session) }),
                 Err(refusal @ (Error::SessionBusy | Error::Stopped)) => {
                     held.0.end();
                     Err(refusal)
@@ -134,7 +134,7 @@ impl Sessions {
     }
 
     pub(super) fn keep(&self, id: &str, window: Window) {
-        lock(&self.cache).put(id, window, self.options.cache_bytes);
+        self.cache.put(id, window, self.options.cache_bytes);
     }
 }
 

@@ -1,14 +1,14 @@
 //! The recent turns of a session, and the cache that keeps them between turns.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use hashlink::LinkedHashMap;
 
 use super::record::Record;
 use crate::error::StoreError;
 use crate::store::{Entry, HISTORY, Select, SessionStore, Version};
-use crate::{History, Result};
+use crate::{History, Result, lock};
 
 /// What the model is sent of a session.
 #[derive(Default)]
@@ -94,29 +94,42 @@ impl Window {
 
 /// Windows by session id. The least recently used go first.
 #[derive(Default)]
-pub(super) struct Cache {
+pub(super) struct Cache(Mutex<Kept>);
+
+#[derive(Default)]
+struct Kept {
     windows: LinkedHashMap<String, (Window, usize), std::hash::RandomState>,
     bytes: usize,
 }
 
 impl Cache {
-    pub(super) fn take(&mut self, id: &str) -> Window {
-        let (window, bytes) = self.windows.remove(id).unwrap_or_default();
-        self.bytes -= bytes;
+    pub(super) fn take(&self, id: &str) -> Window {
+        let mut kept = lock(&self.0);
+        let (window, bytes) = kept.windows.remove(id).unwrap_or_default();
+        kept.bytes -= bytes;
         window
     }
 
-    pub(super) fn put(&mut self, id: &str, window: Window, max_bytes: usize) {
-        self.take(id);
+    /// Weighing and freeing a window walk all of it, so neither is done under the lock that every turn needs.
+    pub(super) fn put(&self, id: &str, window: Window, max_bytes: usize) {
         let bytes = 2 * size_of::<Window>() + id.len() + window.history.weight();
-        if window.version.is_some() && bytes <= max_bytes {
-            self.bytes += bytes;
-            self.windows.insert(id.to_owned(), (window, bytes));
+        if window.version.is_none() || bytes > max_bytes {
+            return;
         }
-        while self.bytes > max_bytes
-            && let Some((_, (_, freed))) = self.windows.pop_front()
-        {
-            self.bytes -= freed;
+        let (mut evicted, id) = (Vec::new(), id.to_owned());
+        let mut kept = lock(&self.0);
+        kept.bytes += bytes;
+        let mut next = kept.windows.insert(id, (window, bytes));
+        while let Some((window, freed)) = next.take().or_else(|| kept.oldest_over(max_bytes)) {
+            kept.bytes -= freed;
+            evicted.push(window);
         }
+        drop(kept);
+    }
+}
+
+impl Kept {
+    fn oldest_over(&mut self, max_bytes: usize) -> Option<(Window, usize)> {
+        if self.bytes > max_bytes { self.windows.pop_front().map(|(_, oldest)| oldest) } else { None }
     }
 }

@@ -14,11 +14,13 @@ const SESSIONS: usize = 100_000;
 
 pub(super) fn threads() -> Result<()> {
     heading(&["A second, on the memory store", "one thread", "two", "ratio"]);
-    for (name, is_turn) in [("calls", false), ("turns", true)] {
+    for (name, sessions) in
+        [("calls", 0), ("turns on 100 sessions", 1), ("turns on 1,000, more than the cache holds", 10)]
+    {
         let mut best = [0.0_f64; 2];
         for _ in 0..3 {
             for (threads, best) in (1..).zip(&mut best) {
-                let measured = std::thread::spawn(move || throughput(threads, is_turn)).join();
+                let measured = std::thread::spawn(move || throughput(threads, sessions)).join();
                 *best = best.max(measured.map_err(|_| anyhow!("the load panicked"))??);
             }
         }
@@ -27,15 +29,15 @@ pub(super) fn threads() -> Result<()> {
     Ok(())
 }
 
-fn throughput(threads: usize, is_turn: bool) -> Result<f64> {
+fn throughput(threads: usize, sessions_for_each: usize) -> Result<f64> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let clerk = clerk()?;
     let team = std::sync::Arc::new((Runner::agent(&clerk), clerk));
     let work = move |caller, count| {
         let (runner, clerk) = &*team;
-        let work = match is_turn {
-            true => runner.run(format!("{caller}-{}", count % 10), QUESTION).into_future(),
-            false => clerk.call(QUESTION).detailed(),
+        let work = match usize::checked_rem(count, sessions_for_each) {
+            Some(session) => runner.run(format!("{caller}-{session}"), QUESTION).into_future(),
+            None => clerk.call(QUESTION).detailed(),
         };
         async { Ok(work.await.map(drop)?) }
     };

@@ -24,13 +24,14 @@ pub(crate) struct Options {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
+    // First, while the process holds no memory from other parts.
+    Soak,
     Paths,
     Flows,
     Stores,
     Chatkit,
     Mesh,
     Threads,
-    Soak,
 }
 
 /// A server that runs in a process of its own, so that its cost is known.
