@@ -64,9 +64,10 @@ fn main() -> ExitCode {
     })
 }
 
-/// The commands that need callspec itself are a package of their own, so that xtask builds in seconds.
 fn harness(profile: &str, command: &str) -> Command {
-    let mut harness = cargo(&format!("run --quiet --profile {profile} --package harness -- {command}"));
+    let mut harness = cargo(&format!(
+        "run --quiet --profile {profile} --package xtask --features harness --bin harness -- {command}"
+    ));
     // Paths among the arguments are the user's.
     harness.current_dir(".");
     harness

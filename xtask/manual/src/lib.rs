@@ -1,4 +1,37 @@
 //! The README and the pages under `docs/`, as doctests.
 
-#[cfg(doctest)]
-include!(concat!(env!("OUT_DIR"), "/pages.rs"));
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {
+        $(
+            #[cfg(doctest)]
+            #[doc = include_str!(concat!("../../../", $path))]
+            mod $name {}
+        )*
+
+        #[test]
+        fn no_page_is_left_out() {
+            for page in std::fs::read_dir("../../docs").unwrap() {
+                let path = format!("docs/{}", page.unwrap().file_name().display());
+                assert!(!path.ends_with(".md") || [$($path),*].contains(&path.as_str()), "add {path} to the list");
+            }
+        }
+    };
+}
+
+pages! {
+    readme: "README.md",
+    agents: "docs/agents.md",
+    architecture: "docs/architecture.md",
+    calls: "docs/calls.md",
+    chatkit: "docs/chatkit.md",
+    coming_from: "docs/coming-from.md",
+    engines: "docs/engines.md",
+    mesh: "docs/mesh.md",
+    pausing: "docs/pausing.md",
+    performance: "docs/performance.md",
+    phases: "docs/phases.md",
+    production: "docs/production.md",
+    stores: "docs/stores.md",
+    testing: "docs/testing.md",
+    turns: "docs/turns.md",
+}
