@@ -12,29 +12,29 @@ use crate::{cache, output};
 pub struct Program {
     name: &'static str,
     debian: Option<&'static str>,
-    conda: &'static str,
+    conda: Option<&'static str>,
 }
 
 /// Postgres's `initdb`, beside which its other programs are.
-pub const INITDB: Program = Program { name: "initdb", debian: Some("postgresql"), conda: "postgresql" };
+pub const INITDB: Program = Program { name: "initdb", debian: Some("postgresql"), conda: Some("postgresql") };
 /// PgBouncer.
-pub const PGBOUNCER: Program = Program { name: "pgbouncer", debian: Some("pgbouncer"), conda: "pgbouncer" };
+pub const PGBOUNCER: Program = Program { name: "pgbouncer", debian: Some("pgbouncer"), conda: None };
 /// Redis.
-pub const REDIS: Program = Program { name: "redis-server", debian: Some("redis-server"), conda: "redis-server" };
+pub const REDIS: Program = Program { name: "redis-server", debian: Some("redis-server"), conda: Some("redis-server") };
 /// llama.cpp's server.
-pub const LLAMA: Program = Program { name: "llama-server", debian: None, conda: "llama.cpp" };
+pub const LLAMA: Program = Program { name: "llama-server", debian: None, conda: Some("llama.cpp") };
 /// cargo-deny.
-pub const DENY: Program = Program { name: "cargo-deny", debian: None, conda: "cargo-deny" };
+pub const DENY: Program = Program { name: "cargo-deny", debian: None, conda: Some("cargo-deny") };
 /// nginx.
-pub const NGINX: Program = Program { name: "nginx", debian: Some("nginx-light"), conda: "nginx" };
+pub const NGINX: Program = Program { name: "nginx", debian: Some("nginx-light"), conda: Some("nginx") };
 /// Chromium.
-pub const CHROMIUM: Program = Program { name: "chromium", debian: Some("chromium"), conda: "chromium" };
+pub const CHROMIUM: Program = Program { name: "chromium", debian: Some("chromium"), conda: None };
 /// Python.
-pub const PYTHON: Program = Program { name: "python3", debian: Some("python3-venv"), conda: "python" };
+pub const PYTHON: Program = Program { name: "python3", debian: Some("python3-venv"), conda: Some("python") };
 /// npm.
-pub const NPM: Program = Program { name: "npm", debian: Some("npm"), conda: "nodejs" };
+pub const NPM: Program = Program { name: "npm", debian: Some("npm"), conda: Some("nodejs") };
 /// curl.
-pub const CURL: Program = Program { name: "curl", debian: Some("curl"), conda: "curl" };
+pub const CURL: Program = Program { name: "curl", debian: Some("curl"), conda: Some("curl") };
 
 /// Whether this process runs as root.
 pub fn is_root() -> bool {
@@ -57,7 +57,7 @@ impl Program {
     /// Its path, after installing it if need be.
     pub fn ensure(self) -> Result<PathBuf> {
         let Self { name, debian, conda } = self;
-        let prefix = cache()?.join(conda);
+        let prefix = cache()?.join(conda.unwrap_or(name));
         let cached = prefix.join("bin").join(name);
         if let Some(found) = find(name).or_else(|| cached.is_file().then(|| cached.clone())) {
             return Ok(found);
@@ -72,6 +72,7 @@ impl Program {
             )?;
             return find(name).with_context(|| format!("the package {package} has no {name}"));
         }
+        let conda = conda.with_context(|| format!("{name} is not installed: get it from your system's packages"))?;
         let installer = ["micromamba", "mamba", "conda"].into_iter().find_map(find);
         let installer =
             installer.with_context(|| format!("{name} is not installed, nor micromamba, mamba or conda to get it"))?;

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::Tally;
@@ -52,7 +52,9 @@ pub(crate) async fn run(options: Options) -> Result<Tally> {
     while kills < options.kills {
         std::thread::sleep(Duration::from_millis(random.u64(5..90)));
         for worker in &mut workers {
-            ensure!(worker.process.try_wait()?.is_none(), "a worker exited by itself");
+            if let Some(status) = worker.process.try_wait()? {
+                bail!("a worker exited by itself ({status}), with seed {seed}");
+            }
             if worker.resume_at.take_if(|at| *at <= Instant::now()).is_some() {
                 worker.signal(Signal::CONT)?;
             }
