@@ -1,7 +1,13 @@
 use callspec::prelude::*;
 
 pub(crate) fn all() -> [FunctionTool; 5] {
-    [add(), get_weather(), search_docs(), create_ticket(), convert_currency()]
+    [
+        add(),
+        get_weather(),
+        search_docs(),
+        create_ticket(),
+        convert_currency(),
+    ]
 }
 
 /// Add two integers and return the sum.

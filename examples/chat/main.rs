@@ -29,7 +29,8 @@ struct Options {
 /// Add two integers and return the sum.
 #[tool]
 async fn add(a: i64, b: i64) -> Result<i64, ToolError> {
-    a.checked_add(b).ok_or_else(|| ToolError::for_model("The sum is too large."))
+    a.checked_add(b)
+        .ok_or_else(|| ToolError::for_model("The sum is too large."))
 }
 
 #[tokio::main]
@@ -38,8 +39,15 @@ async fn main() -> ExitCode {
 }
 
 async fn chat(options: Options) -> Result<()> {
-    let assistant = options.model.agent("Assistant").instructions("You are a helpful assistant.").tool(add).build()?;
-    let runner = Runner::agent(&assistant).store(open_store(options.db.as_deref()).await?).on_event(show);
+    let assistant = options
+        .model
+        .agent("Assistant")
+        .instructions("You are a helpful assistant.")
+        .tool(add)
+        .build()?;
+    let runner = Runner::agent(&assistant)
+        .store(open_store(options.db.as_deref()).await?)
+        .on_event(show);
     if let Some(message) = &options.message {
         return answer(&runner, &options, message).await;
     }
@@ -50,9 +58,16 @@ async fn chat(options: Options) -> Result<()> {
             line = lines.recv() => line,
             _ = tokio::signal::ctrl_c() => None,
         };
-        match line.as_deref().map(|line| line.trim_start_matches('\u{feff}').trim()) {
+        match line
+            .as_deref()
+            .map(|line| line.trim_start_matches('\u{feff}').trim())
+        {
             None if failures == 0 => return Ok(()),
-            None => return Err(Error::other(format!("{failures} of the messages got no answer"))),
+            None => {
+                return Err(Error::other(format!(
+                    "{failures} of the messages got no answer"
+                )));
+            }
             Some("") => {}
             Some(message) => {
                 if let Err(error) = answer(&runner, &options, message).await {
@@ -66,8 +81,19 @@ async fn chat(options: Options) -> Result<()> {
 
 async fn answer(runner: &Runner, options: &Options, message: &str) -> Result<()> {
     let turn = runner.run(&options.session, message);
-    let reply = until_interrupted(runner, if options.no_stream { turn } else { turn.stream() }).await?;
-    print(&format!("{}\n", if options.no_stream { &reply.output } else { "" }));
+    let reply = until_interrupted(
+        runner,
+        if options.no_stream {
+            turn
+        } else {
+            turn.stream()
+        },
+    )
+    .await?;
+    print(&format!(
+        "{}\n",
+        if options.no_stream { &reply.output } else { "" }
+    ));
     Ok(())
 }
 
@@ -82,7 +108,10 @@ fn show(event: &Event) {
 fn stdin_lines() -> mpsc::Receiver<String> {
     let (sender, lines) = mpsc::channel(1);
     std::thread::spawn(move || {
-        let mut lines = std::io::stdin().lock().split(b'\n').map_while(std::result::Result::ok);
+        let mut lines = std::io::stdin()
+            .lock()
+            .split(b'\n')
+            .map_while(std::result::Result::ok);
         lines.try_for_each(|line| sender.blocking_send(String::from_utf8_lossy(&line).into_owned()))
     });
     lines

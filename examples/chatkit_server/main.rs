@@ -50,14 +50,24 @@ async fn main() -> ExitCode {
 }
 
 async fn serve(options: Options) -> Result<()> {
-    let runner = runner(&options)?.store(open_store(options.db.as_deref()).await?).on_event(|event| {
-        if let EventKind::TurnEnded { outcome: Outcome::Failed(why), .. } = &event.kind {
-            eprintln!("a turn failed: {why}");
-        }
-    });
+    let runner = runner(&options)?
+        .store(open_store(options.db.as_deref()).await?)
+        .on_event(|event| {
+            if let EventKind::TurnEnded {
+                outcome: Outcome::Failed(why),
+                ..
+            } = &event.kind
+            {
+                eprintln!("a turn failed: {why}");
+            }
+        });
     let chat = match options.user_header {
         Some(name) => ChatKit::new(runner, move |request| {
-            Some(str::from_utf8(request.headers.get(&name)?.as_bytes()).ok()?.into())
+            Some(
+                str::from_utf8(request.headers.get(&name)?.as_bytes())
+                    .ok()?
+                    .into(),
+            )
         }),
         None => ChatKit::single_user(runner),
     };
@@ -67,17 +77,41 @@ async fn serve(options: Options) -> Result<()> {
         .route("/official", get(Html(include_str!("official.html"))));
 
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", options.port)).await;
-    let listener = listener.map_err(|why| Error::other(format!("cannot listen on port {}: {why}", options.port)))?;
-    println!("Open http://{}/", listener.local_addr().map_err(Error::other)?);
-    axum::serve(listener.tap_io(|tcp| drop(tcp.set_nodelay(true))), app).await.map_err(Error::other)
+    let listener = listener
+        .map_err(|why| Error::other(format!("cannot listen on port {}: {why}", options.port)))?;
+    println!(
+        "Open http://{}/",
+        listener.local_addr().map_err(Error::other)?
+    );
+    axum::serve(listener.tap_io(|tcp| drop(tcp.set_nodelay(true))), app)
+        .await
+        .map_err(Error::other)
 }
 
-fn runner(Options { model, scripted, refunds, .. }: &Options) -> Result<Runner> {
+fn runner(
+    Options {
+        model,
+        scripted,
+        refunds,
+        ..
+    }: &Options,
+) -> Result<Runner> {
     if *refunds {
-        let base = if *scripted { agent("Clerk").engine(refunds::script()) } else { model.agent("Clerk") };
-        let time_zone = client_tool::<NoArguments>("get_time_zone", "Get the customer's time zone.");
-        return Ok(Runner::agent(&refunds::clerk(base).tool(time_zone).build()?));
+        let base = if *scripted {
+            agent("Clerk").engine(refunds::script())
+        } else {
+            model.agent("Clerk")
+        };
+        let time_zone =
+            client_tool::<NoArguments>("get_time_zone", "Get the customer's time zone.");
+        return Ok(Runner::agent(
+            &refunds::clerk(base).tool(time_zone).build()?,
+        ));
     }
-    let team = if *scripted { Team::scripted() } else { Team::new(|name| model.agent(name)) }?;
+    let team = if *scripted {
+        Team::scripted()
+    } else {
+        Team::new(|name| model.agent(name))
+    }?;
     Ok(Runner::flow_with(team, respond))
 }

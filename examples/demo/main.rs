@@ -29,14 +29,32 @@ async fn main() -> ExitCode {
     callspec_examples::run(demo(Options::parse())).await
 }
 
-async fn demo(Options { model, scripted, db, message }: Options) -> Result<()> {
-    let team = if scripted { Team::scripted() } else { Team::new(|name| model.agent(name)) }?;
+async fn demo(
+    Options {
+        model,
+        scripted,
+        db,
+        message,
+    }: Options,
+) -> Result<()> {
+    let team = if scripted {
+        Team::scripted()
+    } else {
+        Team::new(|name| model.agent(name))
+    }?;
     let runner = Runner::flow_with(team, respond).store(open_store(Some(&db)).await?);
 
-    print(&format!("The session has {} earlier messages.\n\n> {message}\n", runner.history(SESSION).await?.len()));
+    print(&format!(
+        "The session has {} earlier messages.\n\n> {message}\n",
+        runner.history(SESSION).await?.len()
+    ));
     let reply = until_interrupted(&runner, runner.run(SESSION, message).on_event(show)).await?;
     let usage = reply.usage;
-    print(&format!("\nSaved. {} model requests, {} tokens.\n", usage.requests, usage.total_tokens()));
+    print(&format!(
+        "\nSaved. {} model requests, {} tokens.\n",
+        usage.requests,
+        usage.total_tokens()
+    ));
     Ok(())
 }
 
@@ -45,10 +63,17 @@ fn show(event: &Event) {
         EventKind::PhaseStarted { label, .. } => print(&format!("\n── {label}\n")),
         EventKind::TextDelta { text, .. } => print(text),
         // Typed answers are not streamed.
-        EventKind::AgentResult { agent, text, .. } if matches!(agent.as_str(), "Classifier" | "Reviewer") => {
-            print(&format!("{}\n", text.split_whitespace().collect::<Vec<_>>().join(" ")));
+        EventKind::AgentResult { agent, text, .. }
+            if matches!(agent.as_str(), "Classifier" | "Reviewer") =>
+        {
+            print(&format!(
+                "{}\n",
+                text.split_whitespace().collect::<Vec<_>>().join(" ")
+            ));
         }
         EventKind::AgentResult { .. } => print("\n"),
-        _ => activity(event).into_iter().for_each(|line| print(&format!("{line}\n"))),
+        _ => activity(event)
+            .into_iter()
+            .for_each(|line| print(&format!("{line}\n"))),
     }
 }

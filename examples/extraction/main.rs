@@ -40,9 +40,15 @@ async fn main() -> ExitCode {
 }
 
 async fn extract(Options { model, text }: Options) -> Result<()> {
-    let clerk = model.agent("Clerk").instructions("Write down the order.").output::<Order>().build()?;
+    let clerk = model
+        .agent("Clerk")
+        .instructions("Write down the order.")
+        .output::<Order>()
+        .build()?;
     let Order { lines, delivery } = clerk.call(text).await?;
-    lines.iter().for_each(|Line { product, quantity }| print(&format!("{quantity} × {product}\n")));
+    lines
+        .iter()
+        .for_each(|Line { product, quantity }| print(&format!("{quantity} × {product}\n")));
     match delivery {
         Delivery::Pickup => print("for pickup\n"),
         Delivery::Ship { city } => print(&format!("to {city}\n")),

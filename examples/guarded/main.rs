@@ -26,8 +26,11 @@ async fn main() -> ExitCode {
 }
 
 async fn ask(Options { model, message }: Options) -> Result<()> {
-    let screener =
-        model.agent("Screener").instructions("Judge the message's subject.").output::<Screening>().build()?;
+    let screener = model
+        .agent("Screener")
+        .instructions("Judge the message's subject.")
+        .output::<Screening>()
+        .build()?;
     let on_topic = Guardrail::input("on topic", move |prompt| {
         let screening = screener.call(prompt).silent();
         async {
@@ -39,10 +42,19 @@ async fn ask(Options { model, message }: Options) -> Result<()> {
         }
     });
     let no_links = Guardrail::output("no links", async |answer| {
-        Ok(if answer.contains("://") { Verdict::reject("it has a link") } else { Verdict::Pass })
+        Ok(if answer.contains("://") {
+            Verdict::reject("it has a link")
+        } else {
+            Verdict::Pass
+        })
     });
 
-    let chef = model.agent("Chef").instructions("Answer briefly.").guardrail(on_topic).guardrail(no_links).build()?;
+    let chef = model
+        .agent("Chef")
+        .instructions("Answer briefly.")
+        .guardrail(on_topic)
+        .guardrail(no_links)
+        .build()?;
     print(&format!("{}\n", chef.call(message).await?));
     Ok(())
 }

@@ -26,15 +26,35 @@ async fn main() -> ExitCode {
     callspec_examples::run(ask(Options::parse())).await
 }
 
-async fn ask(Options { model, allow, message, server }: Options) -> Result<()> {
+async fn ask(
+    Options {
+        model,
+        allow,
+        message,
+        server,
+    }: Options,
+) -> Result<()> {
     let server = if server[0].contains("://") {
         McpServer::http(&server[0])
     } else {
         McpServer::stdio(&server[0], &server[1..])
     };
-    let tools = if allow.is_empty() { server } else { server.allow(allow) }.connect().await?;
-    let assistant = model.agent("Assistant").instructions("You are a helpful assistant.").tools(tools).build()?;
-    let reply = Runner::agent(&assistant).on_event(print_activity).run("session", message).await?;
+    let tools = if allow.is_empty() {
+        server
+    } else {
+        server.allow(allow)
+    }
+    .connect()
+    .await?;
+    let assistant = model
+        .agent("Assistant")
+        .instructions("You are a helpful assistant.")
+        .tools(tools)
+        .build()?;
+    let reply = Runner::agent(&assistant)
+        .on_event(print_activity)
+        .run("session", message)
+        .await?;
     print(&format!("{}\n", reply.output));
     Ok(())
 }

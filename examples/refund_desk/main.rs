@@ -35,17 +35,39 @@ async fn main() -> ExitCode {
     callspec_examples::run(desk(Options::parse())).await
 }
 
-async fn desk(Options { model, db, approve, reject, reason, message }: Options) -> Result<()> {
-    let base = if model.model.is_some() { model.agent("Clerk") } else { agent("Clerk").engine(refunds::script()) };
-    let runner =
-        Runner::agent(&refunds::clerk(base).build()?).store(open_store(Some(&db)).await?).on_event(print_activity);
+async fn desk(
+    Options {
+        model,
+        db,
+        approve,
+        reject,
+        reason,
+        message,
+    }: Options,
+) -> Result<()> {
+    let base = if model.model.is_some() {
+        model.agent("Clerk")
+    } else {
+        agent("Clerk").engine(refunds::script())
+    };
+    let runner = Runner::agent(&refunds::clerk(base).build()?)
+        .store(open_store(Some(&db)).await?)
+        .on_event(print_activity);
 
-    let decisions = approve.iter().map(Decision::approve).chain(reject.iter().map(|id| Decision::reject(id, &reason)));
-    let turn = message.map_or_else(|| runner.resume(SESSION, decisions), |message| runner.run(SESSION, message));
+    let decisions = approve
+        .iter()
+        .map(Decision::approve)
+        .chain(reject.iter().map(|id| Decision::reject(id, &reason)));
+    let turn = message.map_or_else(
+        || runner.resume(SESSION, decisions),
+        |message| runner.run(SESSION, message),
+    );
     match turn.or_pause().await? {
         Progress::Done(reply) => print(&format!("{}\n", reply.output)),
         Progress::Paused(pause) => {
-            pause.waiting.iter().for_each(|pending| print(&format!("{}\n  --approve {}\n", pending.need, pending.id)));
+            pause.waiting.iter().for_each(|pending| {
+                print(&format!("{}\n  --approve {}\n", pending.need, pending.id))
+            });
         }
     }
     Ok(())

@@ -37,7 +37,8 @@ struct Review {
 /// # Errors
 /// If any call fails.
 pub async fn respond(team: Team, message: String) -> Result<String> {
-    let Classification { topic } = phase("Classification", team.classifier.call(&message).isolated()).await?;
+    let Classification { topic } =
+        phase("Classification", team.classifier.call(&message).isolated()).await?;
     let brief = match topic {
         Topic::Other => message,
         Topic::Weather => {
@@ -56,7 +57,9 @@ pub async fn respond(team: Team, message: String) -> Result<String> {
             format!("{notes}\n\n{message}")
         }
     };
-    phase("Response", team.responder.call(brief).stream()).persist().await
+    phase("Response", team.responder.call(brief).stream())
+        .persist()
+        .await
 }
 
 /// Get the current weather in a city.
@@ -64,7 +67,11 @@ pub async fn respond(team: Team, message: String) -> Result<String> {
 async fn get_weather(city: String) -> String {
     // Made up from the name, so that the demo needs no weather service.
     let seed: usize = city.to_lowercase().bytes().map(usize::from).sum();
-    format!("{} and {} degrees Celsius in {city}", ["sunny", "cloudy", "rainy"][seed % 3], 8 + seed % 17)
+    format!(
+        "{} and {} degrees Celsius in {city}",
+        ["sunny", "cloudy", "rainy"][seed % 3],
+        8 + seed % 17
+    )
 }
 
 impl Team {
@@ -84,7 +91,10 @@ impl Team {
                 )
                 .output()
                 .build()?,
-            researcher: agent("Researcher").instructions("You are a helpful assistant.").tool(get_weather).build()?,
+            researcher: agent("Researcher")
+                .instructions("You are a helpful assistant.")
+                .tool(get_weather)
+                .build()?,
             reviewer: agent("Reviewer")
                 .instructions("Approve the notes if they answer the question.")
                 .output()
@@ -92,7 +102,9 @@ impl Team {
             editor: agent("Editor")
                 .instructions("Rewrite the notes as one sentence that answers the question.")
                 .build()?,
-            responder: agent("Responder").instructions("You are a friendly assistant. Answer briefly.").build()?,
+            responder: agent("Responder")
+                .instructions("You are a friendly assistant. Answer briefly.")
+                .build()?,
         })
     }
 
@@ -111,18 +123,30 @@ impl Team {
                     }
                     ("Classifier", _) => Step::text(json!({ "topic": "other" })),
                     ("Researcher", None) => {
-                        let city = prompt.rsplit(" in ").next().unwrap_or_default().trim_end_matches(['?', '.']);
+                        let city = prompt
+                            .rsplit(" in ")
+                            .next()
+                            .unwrap_or_default()
+                            .trim_end_matches(['?', '.']);
                         Step::call("get_weather", json!({ "city": city }))
                     }
                     ("Researcher", Some(weather)) => Step::text(format!("It is {weather}.")),
                     ("Reviewer", _) => Step::text(json!({ "approved": true })),
-                    _ => Step::text(match (prompt.split_once("\n\n"), sent.history.iter().rev().nth(2)) {
-                        (Some((notes, _)), _) => notes.to_owned(),
-                        (None, Some(earlier)) => {
-                            format!("A script cannot answer that. Before, you said: {}", earlier.text())
-                        }
-                        (None, None) => "A script cannot answer that. Ask it about the weather in a city.".to_owned(),
-                    }),
+                    _ => Step::text(
+                        match (prompt.split_once("\n\n"), sent.history.iter().rev().nth(2)) {
+                            (Some((notes, _)), _) => notes.to_owned(),
+                            (None, Some(earlier)) => {
+                                format!(
+                                    "A script cannot answer that. Before, you said: {}",
+                                    earlier.text()
+                                )
+                            }
+                            (None, None) => {
+                                "A script cannot answer that. Ask it about the weather in a city."
+                                    .to_owned()
+                            }
+                        },
+                    ),
                 };
                 step.paced(std::time::Duration::from_millis(30))
             }))

@@ -47,16 +47,22 @@ pub async fn open_store(location: Option<&str>) -> Result<Arc<dyn SessionStore>>
         Some(url) if url.starts_with("postgres:") || url.starts_with("postgresql:") => {
             PostgresStore::connect(url).await?.into_store()
         }
-        Some(url) => {
-            SqliteStore::open(url.trim_start_matches("sqlite://").trim_start_matches("sqlite:")).await?.into_store()
-        }
+        Some(url) => SqliteStore::open(
+            url.trim_start_matches("sqlite://")
+                .trim_start_matches("sqlite:"),
+        )
+        .await?
+        .into_store(),
     })
 }
 
 /// Runs an example with logs as `RUST_LOG` asks, and turns its error into one line and an exit status.
 pub async fn run(example: impl Future<Output = Result<()>>) -> ExitCode {
     let filter = tracing_subscriber::EnvFilter::from_default_env();
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .init();
     example.await.map_or_else(
         |error| {
             eprintln!("error: {error}");

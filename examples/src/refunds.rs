@@ -21,7 +21,8 @@ async fn refund(order: u32, euros: u32, scope: &Scope) -> String {
 /// Gives `base` the clerk's instructions and tool.
 pub fn clerk(base: AgentBuilder) -> AgentBuilder {
     let guarded = refund().needs_approval_if(|Amount { euros }| euros > MOST_EUROS_UNASKED);
-    base.instructions("You refund orders when customers ask.").tool(guarded)
+    base.instructions("You refund orders when customers ask.")
+        .tool(guarded)
 }
 
 /// Stands in for a model: it refunds the first two numbers in a message as euros and order, and looks up the time
@@ -29,11 +30,16 @@ pub fn clerk(base: AgentBuilder) -> AgentBuilder {
 pub fn script() -> ScriptedEngine {
     ScriptedEngine::from_fn(|sent| {
         let prompt = sent.prompt();
-        let numbers =
-            Vec::from_iter(prompt.split(|c: char| !c.is_ascii_digit()).filter_map(|word| word.parse::<u32>().ok()));
+        let numbers = Vec::from_iter(
+            prompt
+                .split(|c: char| !c.is_ascii_digit())
+                .filter_map(|word| word.parse::<u32>().ok()),
+        );
         match (sent.tool_result(), &numbers[..]) {
             (Some(result), _) => Step::text(result),
-            (None, [euros, order, ..]) => Step::call("refund", json!({ "order": order, "euros": euros })),
+            (None, [euros, order, ..]) => {
+                Step::call("refund", json!({ "order": order, "euros": euros }))
+            }
             _ if prompt.contains("time zone") => Step::call("get_time_zone", "{}"),
             _ => Step::text("A script understands only this: Refund 80 euros for order 7."),
         }

@@ -23,13 +23,17 @@ pub fn print(text: &str) {
     let mut stdout = std::io::stdout();
     let text = text.replace(|c: char| c.is_control() && !c.is_whitespace(), "");
     // A reader that has gone away is no reason to lose the turn.
-    let _ = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
+    let _ = stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush());
 }
 
 /// One line on what a tool or handoff did, if the event is one of those.
 pub fn activity(event: &Event) -> Option<String> {
     let line = match &event.kind {
-        EventKind::ToolCall { name, arguments, .. } => format!("[{name} {arguments}]"),
+        EventKind::ToolCall {
+            name, arguments, ..
+        } => format!("[{name} {arguments}]"),
         EventKind::ToolResult { name, text, .. } => format!("[{name} -> {text}]"),
         EventKind::Handoff { from, to, .. } => format!("[{from} hands off to {to}]"),
         _ => return None,
@@ -39,5 +43,7 @@ pub fn activity(event: &Event) -> Option<String> {
 
 /// An event handler that prints [`activity`] on stderr.
 pub fn print_activity(event: &Event) {
-    activity(event).into_iter().for_each(|line| eprintln!("{line}"));
+    activity(event)
+        .into_iter()
+        .for_each(|line| eprintln!("{line}"));
 }

@@ -19,7 +19,9 @@ struct Options {
 /// Look up an invoice.
 #[tool]
 async fn invoice(number: u32) -> String {
-    format!("Invoice {number}: 30 euros for the line and 19 for a technician's visit, due in 14 days.")
+    format!(
+        "Invoice {number}: 30 euros for the line and 19 for a technician's visit, due in 14 days."
+    )
 }
 
 #[tokio::main]
@@ -29,18 +31,28 @@ async fn main() -> ExitCode {
 
 async fn desk(Options { model, messages }: Options) -> Result<()> {
     let specialist = |name, job| {
-        let back = Handoff::to_name("Triage").description("Hand back whatever is not your subject.");
+        let back =
+            Handoff::to_name("Triage").description("Hand back whatever is not your subject.");
         model.agent(name).instructions(job).handoff(back)
     };
-    let billing = specialist("Billing", "Answer questions about invoices and payments.").tool(invoice).build()?;
+    let billing = specialist("Billing", "Answer questions about invoices and payments.")
+        .tool(invoice)
+        .build()?;
     let technical = specialist("Technical", "Help with faulty devices and lines.").build()?;
-    let triage = model.agent("Triage").instructions("Hand the customer to the right team.");
+    let triage = model
+        .agent("Triage")
+        .instructions("Hand the customer to the right team.");
 
-    let runner = Runner::agent(&triage.handoff(&billing).handoff(&technical).build()?).on_event(print_activity);
+    let runner = Runner::agent(&triage.handoff(&billing).handoff(&technical).build()?)
+        .on_event(print_activity);
     for message in messages {
         print(&format!("> {message}\n"));
         let reply = runner.run("customer", message).await?;
-        print(&format!("{}: {}\n", reply.agent.as_deref().unwrap_or_default(), reply.output));
+        print(&format!(
+            "{}: {}\n",
+            reply.agent.as_deref().unwrap_or_default(),
+            reply.output
+        ));
     }
     Ok(())
 }

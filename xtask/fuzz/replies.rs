@@ -10,23 +10,52 @@ use callspec::prelude::*;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Some((&choice, reply)) = input.split_first() {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .build()
+            .unwrap();
         let outcome = runtime.block_on(read(choice, reply));
-        assert!(!matches!(outcome, Err(Error::Panicked(_) | Error::Config(_) | Error::Store(_))), "{outcome:?}");
+        assert!(
+            !matches!(
+                outcome,
+                Err(Error::Panicked(_) | Error::Config(_) | Error::Store(_))
+            ),
+            "{outcome:?}"
+        );
     }
 });
 
 async fn read(choice: u8, reply: &[u8]) -> Result<()> {
     let pieces = Vec::from_iter(reply.chunks(1 << (choice >> 4)).map(Bytes::copy_from_slice));
-    let content_type = if choice & 4 == 0 { "text/event-stream" } else { "application/json" };
+    let content_type = if choice & 4 == 0 {
+        "text/event-stream"
+    } else {
+        "application/json"
+    };
     let status = if choice & 8 == 0 { 200 } else { 429 };
     let server = tower::service_fn(move |_| {
-        let frames = pieces.clone().into_iter().map(|piece| Ok::<_, Infallible>(http_body::Frame::data(piece)));
-        let body = ResponseBody::new(http_body_util::StreamBody::new(futures_util::stream::iter(frames)));
-        std::future::ready(http::Response::builder().status(status).header("content-type", content_type).body(body))
+        let frames = pieces
+            .clone()
+            .into_iter()
+            .map(|piece| Ok::<_, Infallible>(http_body::Frame::data(piece)));
+        let body = ResponseBody::new(http_body_util::StreamBody::new(futures_util::stream::iter(
+            frames,
+        )));
+        std::future::ready(
+            http::Response::builder()
+                .status(status)
+                .header("content-type", content_type)
+                .body(body),
+        )
     });
-    let client = Client::builder().retries(0).layer(tower::layer::layer_fn(move |_| server.clone())).build()?;
-    let (endpoint, builder) = (Endpoint::new("http://localhost").client(client), agent("A").model("m"));
+    let client = Client::builder()
+        .retries(0)
+        .layer(tower::layer::layer_fn(move |_| server.clone()))
+        .build()?;
+    let (endpoint, builder) = (
+        Endpoint::new("http://localhost").client(client),
+        agent("A").model("m"),
+    );
     let builder = match choice & 3 {
         0 => builder.engine(ChatEngine::new(endpoint, Quirks::COMPATIBLE)?),
         1 => builder.engine(ResponsesEngine::new(endpoint)?),

@@ -36,10 +36,14 @@ async fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Replay(options) => replay::run(options).await.map(Tally::report),
         Command::Crash(options) => crash::run(options).await.map(Tally::report),
-        Command::CrashWorker { database, resume } => crash::work(&database, resume).await.map(Tally::report),
+        Command::CrashWorker { database, resume } => {
+            crash::work(&database, resume).await.map(Tally::report)
+        }
         Command::ReleaseCheck => release::check().await.map(Tally::report),
         Command::Bench(options) => bench::run(options).await.map(|()| ExitCode::SUCCESS),
-        Command::BenchRole { role, behind, port } => bench::play(role, behind, port).await.map(|()| ExitCode::SUCCESS),
+        Command::BenchRole { role, behind, port } => bench::play(role, behind, port)
+            .await
+            .map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -28,24 +28,51 @@ pub(crate) async fn check() -> Result<Tally> {
     let mock = MockProvider::new([steps(), steps()].concat());
     let url = mock.url();
     let mut tally = tokio::task::spawn_blocking(move || install_both_ways(&url)).await??;
-    let results = mock.requests().iter().filter(|request| request.body.to_string().contains("Order 7 left")).count();
-    tally.record("the example's tool ran both times", (results == 2).then_some(()).context("its result was not sent"));
+    let results = mock
+        .requests()
+        .iter()
+        .filter(|request| request.body.to_string().contains("Order 7 left"))
+        .count();
+    tally.record(
+        "the example's tool ran both times",
+        (results == 2)
+            .then_some(())
+            .context("its result was not sent"),
+    );
     Ok(tally)
 }
 
 fn install_both_ways(provider: &str) -> Result<Tally> {
     let (mut tally, folder) = (Tally::default(), TempDir::new()?);
     ensure!(
-        output(Command::new("git").current_dir(root()).args(["status", "--porcelain"]))?.is_empty(),
+        output(
+            Command::new("git")
+                .current_dir(root())
+                .args(["status", "--porcelain"])
+        )?
+        .is_empty(),
         "commit your changes first: git serves only what is committed"
     );
 
-    let metadata: Value = serde_json::from_str(&output(&mut cargo("metadata --no-deps --format-version 1"))?)?;
+    let metadata: Value = serde_json::from_str(&output(&mut cargo(
+        "metadata --no-deps --format-version 1",
+    ))?)?;
     let published = Vec::from_iter(
-        metadata["packages"].as_array().into_iter().flatten().filter(|package| package["publish"].is_null()),
+        metadata["packages"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|package| package["publish"].is_null()),
     );
-    let facade = published.iter().find(|package| package["name"] == "callspec").context("there is no facade")?;
-    for feature in facade["features"].as_object().into_iter().flat_map(|features| features.keys()) {
+    let facade = published
+        .iter()
+        .find(|package| package["name"] == "callspec")
+        .context("there is no facade")?;
+    for feature in facade["features"]
+        .as_object()
+        .into_iter()
+        .flat_map(|features| features.keys())
+    {
         let mut check = cargo(&format!(
             "clippy --quiet --package callspec --no-default-features --features {feature} -- --deny warnings"
         ));
@@ -54,33 +81,66 @@ fn install_both_ways(provider: &str) -> Result<Tally> {
 
     let git = format!("file://{}", root().display());
     let source = ["--git", &git];
-    tally.record("the README's example from git", try_example(&folder.path().join("git"), &source, &[], provider));
+    tally.record(
+        "the README's example from git",
+        try_example(&folder.path().join("git"), &source, &[], provider),
+    );
     tally.record(
         "the plane from git",
-        try_plane(&folder.path().join("git"), &[&source[..], &["callspec-control"]].concat()),
+        try_plane(
+            &folder.path().join("git"),
+            &[&source[..], &["callspec-control"]].concat(),
+        ),
     );
 
     // Each is built below, from its archive and beside the others.
-    run(&mut cargo("package --quiet --workspace --no-verify --locked"))?;
-    let (unpacked, mut patches) = (folder.path().join("archives"), "[patch.crates-io]\n".to_owned());
+    run(&mut cargo(
+        "package --quiet --workspace --no-verify --locked",
+    ))?;
+    let (unpacked, mut patches) = (
+        folder.path().join("archives"),
+        "[patch.crates-io]\n".to_owned(),
+    );
     fs::create_dir(&unpacked)?;
-    let home = |package: &str| unpacked.join(format!("{package}-{}", facade["version"].as_str().unwrap_or_default()));
+    let home = |package: &str| {
+        unpacked.join(format!(
+            "{package}-{}",
+            facade["version"].as_str().unwrap_or_default()
+        ))
+    };
     for package in &published {
         let name = package["name"].as_str().unwrap_or_default();
-        let archive =
-            target().join("package").join(format!("{}.crate", home(name).file_name().unwrap_or_default().display()));
-        run(Command::new("tar").current_dir(&unpacked).arg("-xzf").arg(archive))?;
-        tally.record(format!("the archive of {name}"), is_complete(package, &home(name)));
+        let archive = target().join("package").join(format!(
+            "{}.crate",
+            home(name).file_name().unwrap_or_default().display()
+        ));
+        run(Command::new("tar")
+            .current_dir(&unpacked)
+            .arg("-xzf")
+            .arg(archive))?;
+        tally.record(
+            format!("the archive of {name}"),
+            is_complete(package, &home(name)),
+        );
         patches += &format!("{name}.path = {:?}\n", home(name));
     }
     let config = unpacked.join("patches.toml").display().to_string();
     fs::write(&config, patches)?;
-    let [facade, plane] = ["callspec", "callspec-control"].map(|name| home(name).display().to_string());
+    let [facade, plane] =
+        ["callspec", "callspec-control"].map(|name| home(name).display().to_string());
     tally.record(
         "the README's example from the archives",
-        try_example(&unpacked, &["--path", &facade], &["--config", &config], provider),
+        try_example(
+            &unpacked,
+            &["--path", &facade],
+            &["--config", &config],
+            provider,
+        ),
     );
-    tally.record("the plane from the archives", try_plane(&unpacked, &["--path", &plane, "--config", &config]));
+    tally.record(
+        "the plane from the archives",
+        try_plane(&unpacked, &["--path", &plane, "--config", &config]),
+    );
     Ok(tally)
 }
 
@@ -89,7 +149,10 @@ fn is_complete(package: &Value, home: &Path) -> Result<()> {
         ensure!(package[field].is_string(), "its manifest has no {field}");
     }
     for file in ["README.md", "LICENSE-MIT", "LICENSE-APACHE"] {
-        ensure!(fs::metadata(home.join(file)).is_ok_and(|file| file.len() > 100), "it has no {file}");
+        ensure!(
+            fs::metadata(home.join(file)).is_ok_and(|file| file.len() > 100),
+            "it has no {file}"
+        );
     }
     Ok(())
 }
@@ -97,7 +160,9 @@ fn is_complete(package: &Value, home: &Path) -> Result<()> {
 /// Cargo in a user's folder. The builds share a target folder, for speed.
 fn users_cargo(arguments: &str, folder: &Path) -> Command {
     let mut command = cargo(arguments);
-    command.current_dir(folder).env("CARGO_TARGET_DIR", target().join("release-check"));
+    command
+        .current_dir(folder)
+        .env("CARGO_TARGET_DIR", target().join("release-check"));
     command
 }
 
@@ -105,11 +170,22 @@ fn try_example(folder: &Path, source: &[&str], config: &[&str], provider: &str) 
     let project = folder.join("shop");
     fs::create_dir_all(&project)?;
     run(&mut users_cargo("init --quiet --vcs none", &project))?;
-    run(users_cargo("add --quiet callspec --features sqlite", &project).args(source).args(config))?;
-    run(users_cargo("add --quiet tokio --features macros,rt-multi-thread", &project).args(config))?;
+    run(
+        users_cargo("add --quiet callspec --features sqlite", &project)
+            .args(source)
+            .args(config),
+    )?;
+    run(users_cargo(
+        "add --quiet tokio --features macros,rt-multi-thread",
+        &project,
+    )
+    .args(config))?;
     let readme = fs::read_to_string(root().join("README.md"))?;
-    let block =
-        readme.split("```").nth(1).and_then(|block| block.split_once('\n')).context("the README has no example")?;
+    let block = readme
+        .split("```")
+        .nth(1)
+        .and_then(|block| block.split_once('\n'))
+        .context("the README has no example")?;
     fs::write(project.join("src/main.rs"), block.1)?;
     let printed = output(
         users_cargo("run --quiet", &project)
@@ -123,7 +199,10 @@ fn try_example(folder: &Path, source: &[&str], config: &[&str], provider: &str) 
 
 fn try_plane(folder: &Path, source: &[&str]) -> Result<()> {
     run(users_cargo("install --quiet --debug --root .", folder).args(source))?;
-    let (mut plane, port) = (Command::new(folder.join("bin/callspec-control")), free_port()?);
+    let (mut plane, port) = (
+        Command::new(folder.join("bin/callspec-control")),
+        free_port()?,
+    );
     plane.args(["--listen", &format!("127.0.0.1:{port}")]);
     listener(plane, port).map(drop)
 }

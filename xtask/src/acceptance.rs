@@ -13,9 +13,15 @@ use crate::test::step;
 pub(crate) fn run() -> Result<()> {
     let python = Python(checks_python()?);
     step(python.command().args(["-m", "ruff", "check", "."]))?;
-    step(python.command().args(["-m", "ruff", "format", "--check", "."]))?;
+    step(
+        python
+            .command()
+            .args(["-m", "ruff", "format", "--check", "."]),
+    )?;
     step(python.command().args(["-m", "mypy", "."]))?;
-    step(&mut cargo("build --locked --workspace --all-features --all-targets"))?;
+    step(&mut cargo(
+        "build --locked --workspace --all-features --all-targets",
+    ))?;
 
     let postgres = Postgres::start()?;
     for database in ["checks.db", &postgres.service.url] {
@@ -27,7 +33,10 @@ pub(crate) fn run() -> Result<()> {
             "--other-header=x-user: bo",
         ])?;
         for key in [&[][..], &["--api-key", "a-key-for-the-checks"]] {
-            let plane = serve("callspec-control", &[&["--database", database], key].concat())?;
+            let plane = serve(
+                "callspec-control",
+                &[&["--database", database], key].concat(),
+            )?;
             python.check(&[&["checks/mesh_check.py", &plane.url], key].concat())?;
         }
     }
@@ -39,14 +48,24 @@ pub(crate) fn run() -> Result<()> {
 }
 
 fn serve(program: &str, options: &[&str]) -> Result<Service> {
-    let (mut command, port) = (Command::new(target().join("debug").join(program)), free_port()?);
-    command.args(["--listen", &format!("127.0.0.1:{port}")]).args(options);
+    let (mut command, port) = (
+        Command::new(target().join("debug").join(program)),
+        free_port()?,
+    );
+    command
+        .args(["--listen", &format!("127.0.0.1:{port}")])
+        .args(options);
     listener(command, port)
 }
 
 fn chat_server(options: &[&str]) -> Result<Service> {
-    let (mut command, port) = (Command::new(target().join("debug/examples/chatkit_server")), free_port()?);
-    command.args(["--scripted", "--port", &port.to_string()]).args(options);
+    let (mut command, port) = (
+        Command::new(target().join("debug/examples/chatkit_server")),
+        free_port()?,
+    );
+    command
+        .args(["--scripted", "--port", &port.to_string()])
+        .args(options);
     listener(command, port)
 }
 
@@ -61,16 +80,24 @@ impl Python {
 
     fn check(&self, arguments: &[&str]) -> Result<()> {
         eprintln!("\n== {}", arguments.join(" "));
-        let output = self.command().args(arguments).stderr(std::process::Stdio::inherit()).output()?;
+        let output = self
+            .command()
+            .args(arguments)
+            .stderr(std::process::Stdio::inherit())
+            .output()?;
         let printed = String::from_utf8_lossy(&output.stdout);
         print!("{printed}");
-        ensure!(output.status.success() && !printed.contains("SKIP"), "{} failed or skipped a check", arguments[0]);
+        ensure!(
+            output.status.success() && !printed.contains("SKIP"),
+            "{} failed or skipped a check",
+            arguments[0]
+        );
         Ok(())
     }
 
     fn browse(&self, scenario: &str, url: &str) -> Result<()> {
-        let [chromium, screenshots] =
-            [CHROMIUM.ensure()?, target().join("screenshots")].map(|path| path.display().to_string());
+        let [chromium, screenshots] = [CHROMIUM.ensure()?, target().join("screenshots")]
+            .map(|path| path.display().to_string());
         self.check(&["checks/browser.py", &chromium, &screenshots, scenario, url])
     }
 }

@@ -9,7 +9,13 @@ use xtask::{cache, cargo, root, target};
 pub(crate) fn run(arguments: &[String]) -> Result<ExitCode> {
     // Thousands of streams are open at once.
     let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    )?;
     match arguments {
         [part, options @ ..] if part == "peers" => return crate::status(peers()?.args(options)),
         [] => xtask::run(&mut peers()?)?,
@@ -19,9 +25,16 @@ pub(crate) fn run(arguments: &[String]) -> Result<ExitCode> {
 }
 
 fn peers() -> Result<Command> {
-    xtask::run(&mut cargo("build --quiet --release --package callspec-examples --example bench_driver"))?;
+    xtask::run(&mut cargo(
+        "build --quiet --release --package callspec-examples --example bench_driver",
+    ))?;
     let mut python = Command::new(PYTHON.ensure()?);
-    python.arg(root().join("xtask/bench/run.py")).arg("--cache").arg(cache()?.join("bench"));
-    python.arg("--driver").arg(target().join("release/examples/bench_driver"));
+    python
+        .arg(root().join("xtask/bench/run.py"))
+        .arg("--cache")
+        .arg(cache()?.join("bench"));
+    python
+        .arg("--driver")
+        .arg(target().join("release/examples/bench_driver"));
     Ok(python)
 }

@@ -23,14 +23,21 @@ pub(crate) fn run(message: Option<String>, web: bool) -> Result<ExitCode> {
         if web { "chatkit_server" } else { "demo" }
     ));
     let mut _server = None;
-    match PROVIDERS.iter().find(|(variable, _)| has_key(variable)).ok_or_else(model::start) {
+    match PROVIDERS
+        .iter()
+        .find(|(variable, _)| has_key(variable))
+        .ok_or_else(model::start)
+    {
         Ok((variable, model)) => {
             println!("Using {model}, since {variable} is set.");
             demo.args(["--model", model]);
         }
         Err(Ok(server)) => {
-            println!("No provider key is set, so this runs on SmolLM2-360M, a very small local model.");
-            demo.args(["--model", "llama.cpp/local"]).env("LLAMA_CPP_BASE_URL", &server.url);
+            println!(
+                "No provider key is set, so this runs on SmolLM2-360M, a very small local model."
+            );
+            demo.args(["--model", "llama.cpp/local"])
+                .env("LLAMA_CPP_BASE_URL", &server.url);
             _server = Some(server);
         }
         Err(Err(why)) => {

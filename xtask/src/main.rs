@@ -75,5 +75,9 @@ fn harness(profile: &str, command: &str) -> Command {
 
 /// Runs a program that reports its own errors.
 fn status(command: &mut Command) -> Result<ExitCode> {
-    Ok(if command.status()?.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if command.status()?.success() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }

@@ -16,25 +16,65 @@ pub struct Program {
 }
 
 /// Postgres's `initdb`, beside which its other programs are.
-pub const INITDB: Program = Program { name: "initdb", debian: Some("postgresql"), conda: Some("postgresql") };
+pub const INITDB: Program = Program {
+    name: "initdb",
+    debian: Some("postgresql"),
+    conda: Some("postgresql"),
+};
 /// PgBouncer.
-pub const PGBOUNCER: Program = Program { name: "pgbouncer", debian: Some("pgbouncer"), conda: None };
+pub const PGBOUNCER: Program = Program {
+    name: "pgbouncer",
+    debian: Some("pgbouncer"),
+    conda: None,
+};
 /// Redis.
-pub const REDIS: Program = Program { name: "redis-server", debian: Some("redis-server"), conda: Some("redis-server") };
+pub const REDIS: Program = Program {
+    name: "redis-server",
+    debian: Some("redis-server"),
+    conda: Some("redis-server"),
+};
 /// llama.cpp's server.
-pub const LLAMA: Program = Program { name: "llama-server", debian: None, conda: Some("llama.cpp") };
+pub const LLAMA: Program = Program {
+    name: "llama-server",
+    debian: None,
+    conda: Some("llama.cpp"),
+};
 /// cargo-deny.
-pub const DENY: Program = Program { name: "cargo-deny", debian: None, conda: Some("cargo-deny") };
+pub const DENY: Program = Program {
+    name: "cargo-deny",
+    debian: None,
+    conda: Some("cargo-deny"),
+};
 /// nginx.
-pub const NGINX: Program = Program { name: "nginx", debian: Some("nginx-light"), conda: Some("nginx") };
+pub const NGINX: Program = Program {
+    name: "nginx",
+    debian: Some("nginx-light"),
+    conda: Some("nginx"),
+};
 /// Chromium.
-pub const CHROMIUM: Program = Program { name: "chromium", debian: Some("chromium"), conda: None };
+pub const CHROMIUM: Program = Program {
+    name: "chromium",
+    debian: Some("chromium"),
+    conda: None,
+};
 /// Python.
-pub const PYTHON: Program = Program { name: "python3", debian: Some("python3-venv"), conda: Some("python") };
+pub const PYTHON: Program = Program {
+    name: "python3",
+    debian: Some("python3-venv"),
+    conda: Some("python"),
+};
 /// npm.
-pub const NPM: Program = Program { name: "npm", debian: Some("npm"), conda: Some("nodejs") };
+pub const NPM: Program = Program {
+    name: "npm",
+    debian: Some("npm"),
+    conda: Some("nodejs"),
+};
 /// curl.
-pub const CURL: Program = Program { name: "curl", debian: Some("curl"), conda: Some("curl") };
+pub const CURL: Program = Program {
+    name: "curl",
+    debian: Some("curl"),
+    conda: Some("curl"),
+};
 
 /// Whether this process runs as root.
 pub fn is_root() -> bool {
@@ -49,14 +89,22 @@ pub fn find(name: &str) -> Option<PathBuf> {
         .flatten()
         .map(|version| version.path().join("bin"));
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders = postgres.chain(std::env::split_paths(&path)).chain(["/usr/sbin".into()]);
-    folders.map(|folder| folder.join(name)).find(|path| path.is_file())
+    let folders = postgres
+        .chain(std::env::split_paths(&path))
+        .chain(["/usr/sbin".into()]);
+    folders
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_file())
 }
 
 impl Program {
     /// Its path, after installing it if need be.
     pub fn ensure(self) -> Result<PathBuf> {
-        let Self { name, debian, conda } = self;
+        let Self {
+            name,
+            debian,
+            conda,
+        } = self;
         let prefix = cache()?.join(conda.unwrap_or(name));
         let cached = prefix.join("bin").join(name);
         if let Some(found) = find(name).or_else(|| cached.is_file().then(|| cached.clone())) {
@@ -72,14 +120,29 @@ impl Program {
             )?;
             return find(name).with_context(|| format!("the package {package} has no {name}"));
         }
-        let conda = conda.with_context(|| format!("{name} is not installed: get it from your system's packages"))?;
+        let conda = conda.with_context(|| {
+            format!("{name} is not installed: get it from your system's packages")
+        })?;
         let installer = ["micromamba", "mamba", "conda"].into_iter().find_map(find);
-        let installer =
-            installer.with_context(|| format!("{name} is not installed, nor micromamba, mamba or conda to get it"))?;
-        eprintln!("Installing {conda} from conda-forge into {}…", prefix.display());
+        let installer = installer.with_context(|| {
+            format!("{name} is not installed, nor micromamba, mamba or conda to get it")
+        })?;
+        eprintln!(
+            "Installing {conda} from conda-forge into {}…",
+            prefix.display()
+        );
         output(
             Command::new(installer)
-                .args(["create", "-q", "-y", "--override-channels", "-c", "conda-forge", conda, "-p"])
+                .args([
+                    "create",
+                    "-q",
+                    "-y",
+                    "--override-channels",
+                    "-c",
+                    "conda-forge",
+                    conda,
+                    "-p",
+                ])
                 .arg(prefix),
         )?;
         Ok(cached)
@@ -88,14 +151,28 @@ impl Program {
 
 /// The interpreter of a Python environment with the clients and tools that the checks need, set up if need be.
 pub fn checks_python() -> Result<PathBuf> {
-    let (home, requirements) = (cache()?.join("python-checks"), include_str!("../checks/requirements.txt"));
-    let (interpreter, wanted, installed) =
-        (home.join("bin/python"), home.join("wanted.txt"), home.join("installed.txt"));
+    let (home, requirements) = (
+        cache()?.join("python-checks"),
+        include_str!("../checks/requirements.txt"),
+    );
+    let (interpreter, wanted, installed) = (
+        home.join("bin/python"),
+        home.join("wanted.txt"),
+        home.join("installed.txt"),
+    );
     if std::fs::read_to_string(&installed).ok().as_deref() != Some(requirements) {
         eprintln!("Installing Python packages into {}…", home.display());
-        output(Command::new(PYTHON.ensure()?).args(["-m", "venv"]).arg(&home))?;
+        output(
+            Command::new(PYTHON.ensure()?)
+                .args(["-m", "venv"])
+                .arg(&home),
+        )?;
         std::fs::write(&wanted, requirements)?;
-        output(Command::new(&interpreter).args(["-m", "pip", "install", "--requirement"]).arg(&wanted))?;
+        output(
+            Command::new(&interpreter)
+                .args(["-m", "pip", "install", "--requirement"])
+                .arg(&wanted),
+        )?;
         std::fs::rename(wanted, installed)?;
     }
     Ok(interpreter)

@@ -32,9 +32,21 @@ impl Service {
     /// Starts `command`, with its output in `folder`. `stop` is the signal that ends it and its children.
     pub fn start(mut command: Command, folder: TempDir, url: String, stop: Signal) -> Result<Self> {
         let log = File::create(folder.path().join("log"))?;
-        let child = command.current_dir(&folder).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn();
-        let child = child.with_context(|| format!("cannot start {}", command.get_program().display()))?;
-        Ok(Self { url, command, child, stop, folder })
+        let child = command
+            .current_dir(&folder)
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .spawn();
+        let child =
+            child.with_context(|| format!("cannot start {}", command.get_program().display()))?;
+        Ok(Self {
+            url,
+            command,
+            child,
+            stop,
+            folder,
+        })
     }
 
     /// Waits until `is_ready`, and fails with the server's log if it exits or takes too long.
@@ -44,7 +56,10 @@ impl Service {
             if self.child.try_wait()?.is_some() || started.elapsed() > START_TIMEOUT {
                 let log = fs::read_to_string(self.folder.path().join("log")).unwrap_or_default();
                 let tail = &log[log.floor_char_boundary(log.len().saturating_sub(2000))..];
-                bail!("{} did not start:\n{tail}", self.command.get_program().display());
+                bail!(
+                    "{} did not start:\n{tail}",
+                    self.command.get_program().display()
+                );
             }
             std::thread::sleep(Duration::from_millis(25));
         }
@@ -103,18 +118,41 @@ pub struct Postgres {
 impl Postgres {
     /// Creates and starts one.
     pub fn start() -> Result<Self> {
-        let (initdb, folder, port) = (INITDB.ensure()?.canonicalize()?, TempDir::new()?, free_port()?);
+        let (initdb, folder, port) = (
+            INITDB.ensure()?.canonicalize()?,
+            TempDir::new()?,
+            free_port()?,
+        );
         let programs = initdb.with_file_name("");
         output(
             unprivileged(&initdb, &folder)?
                 .args("-D data -U callspec -A trust -E UTF8 --no-locale --no-sync".split(' ')),
         )?;
         let mut command = unprivileged(&programs.join("postgres"), &folder)?;
-        command.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-N", "300", "-p", &port.to_string()]);
+        command.args([
+            "-D",
+            "data",
+            "-h",
+            "127.0.0.1",
+            "-k",
+            "",
+            "-N",
+            "300",
+            "-p",
+            &port.to_string(),
+        ]);
         // SIGQUIT is a crash as far as the data goes: the next start recovers from the log.
-        let service =
-            Service::start(command, folder, format!("postgres://callspec@127.0.0.1:{port}/postgres"), Signal::QUIT)?;
-        let mut postgres = Self { service, programs, port };
+        let service = Service::start(
+            command,
+            folder,
+            format!("postgres://callspec@127.0.0.1:{port}/postgres"),
+            Signal::QUIT,
+        )?;
+        let mut postgres = Self {
+            service,
+            programs,
+            port,
+        };
         postgres.wait().map(|()| postgres)
     }
 
@@ -132,7 +170,8 @@ impl Postgres {
 
     fn wait(&mut self) -> Result<()> {
         let (probe, url) = (self.program("pg_isready"), self.service.url.clone());
-        self.service.wait_until(|| output(Command::new(&probe).args(["-d", &url])).is_ok())
+        self.service
+            .wait_until(|| output(Command::new(&probe).args(["-d", &url])).is_ok())
     }
 
     /// Starts PgBouncer in front of it, in transaction mode with few server connections.
@@ -147,8 +186,12 @@ impl Postgres {
         fs::write(folder.path().join("pgbouncer.ini"), config)?;
         let mut command = unprivileged(&PGBOUNCER.ensure()?, &folder)?;
         command.arg("pgbouncer.ini");
-        let mut service =
-            Service::start(command, folder, format!("postgres://callspec@127.0.0.1:{port}/postgres"), Signal::KILL)?;
+        let mut service = Service::start(
+            command,
+            folder,
+            format!("postgres://callspec@127.0.0.1:{port}/postgres"),
+            Signal::KILL,
+        )?;
         service.wait_until(|| listens(port)).map(|()| service)
     }
 }
@@ -156,22 +199,40 @@ impl Postgres {
 /// Starts a Redis server.
 pub fn redis() -> Result<Service> {
     let (mut command, port) = (Command::new(REDIS.ensure()?), free_port()?);
-    command.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
-    let mut service = Service::start(command, TempDir::new()?, format!("redis://127.0.0.1:{port}"), Signal::KILL)?;
+    command.args([
+        "--bind",
+        "127.0.0.1",
+        "--save",
+        "",
+        "--port",
+        &port.to_string(),
+    ]);
+    let mut service = Service::start(
+        command,
+        TempDir::new()?,
+        format!("redis://127.0.0.1:{port}"),
+        Signal::KILL,
+    )?;
     service.wait_until(|| listens(port)).map(|()| service)
 }
 
 /// Starts a program of ours that listens on `port`.
 pub fn listener(command: Command, port: u16) -> Result<Service> {
-    let mut service = Service::start(command, TempDir::new()?, format!("http://127.0.0.1:{port}"), Signal::KILL)?;
+    let mut service = Service::start(
+        command,
+        TempDir::new()?,
+        format!("http://127.0.0.1:{port}"),
+        Signal::KILL,
+    )?;
     service.wait_until(|| listens(port)).map(|()| service)
 }
 
 /// Starts nginx, with one worker and its default buffering, in front of the server at `url`.
 pub fn nginx(url: &str) -> Result<Service> {
     let (folder, port) = (TempDir::new()?, free_port()?);
-    let temporary =
-        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};")).concat();
+    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        .map(|kind| format!("{kind}_temp_path {kind};"))
+        .concat();
     let config = format!(
         "daemon off; master_process off; pid pid; error_log stderr; events {{ worker_connections 4096; }}
          http {{ access_log off; keepalive_requests 1000000; {temporary}
@@ -182,7 +243,14 @@ pub fn nginx(url: &str) -> Result<Service> {
     );
     fs::write(folder.path().join("nginx.conf"), config)?;
     let mut command = Command::new(NGINX.ensure()?);
-    command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path());
-    let mut service = Service::start(command, folder, format!("http://127.0.0.1:{port}"), Signal::KILL)?;
+    command
+        .args(["-e", "stderr", "-c", "nginx.conf", "-p"])
+        .arg(folder.path());
+    let mut service = Service::start(
+        command,
+        folder,
+        format!("http://127.0.0.1:{port}"),
+        Signal::KILL,
+    )?;
     service.wait_until(|| listens(port)).map(|()| service)
 }

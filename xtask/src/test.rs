@@ -12,8 +12,13 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
         return with_services(cargo("test").args(arguments));
     }
     step(&mut cargo("fmt --all --check"))?;
-    step(&mut cargo("clippy --locked --workspace --all-targets --all-features -- --deny warnings"))?;
-    step(cargo("doc --locked --workspace --all-features --no-deps").env("RUSTDOCFLAGS", "--deny warnings"))?;
+    step(&mut cargo(
+        "clippy --locked --workspace --all-targets --all-features -- --deny warnings",
+    ))?;
+    step(
+        cargo("doc --locked --workspace --all-features --no-deps")
+            .env("RUSTDOCFLAGS", "--deny warnings"),
+    )?;
     step(Command::new(DENY.ensure()?).current_dir(root()).args([
         "--log-level",
         "error",
@@ -23,18 +28,33 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
         "sources",
     ]))?;
     check_small_build()?;
-    with_services(&mut cargo("test --locked --workspace --all-features --no-fail-fast"))?;
+    with_services(&mut cargo(
+        "test --locked --workspace --all-features --no-fail-fast",
+    ))?;
     crate::acceptance::run()?;
     for store in ["sqlite", "postgres"] {
-        step(crate::harness("dev", "crash").args(["--resume", "--store", store, "--kills", "40", "--seed", "1"]))?;
-        step(crate::harness("dev", "crash").args(["--store", store, "--kills", "60", "--seed", "1"]))?;
+        step(
+            crate::harness("dev", "crash")
+                .args(["--resume", "--store", store, "--kills", "40", "--seed", "1"]),
+        )?;
+        step(
+            crate::harness("dev", "crash").args(["--store", store, "--kills", "60", "--seed", "1"]),
+        )?;
     }
     eprintln!("\nAll checks and tests passed.");
     Ok(())
 }
 
 pub(crate) fn step(command: &mut Command) -> Result<()> {
-    eprintln!("\n== {}", Vec::from_iter(command.get_args().map(|argument| argument.to_string_lossy())).join(" "));
+    eprintln!(
+        "\n== {}",
+        Vec::from_iter(
+            command
+                .get_args()
+                .map(|argument| argument.to_string_lossy())
+        )
+        .join(" ")
+    );
     xtask::run(command)
 }
 
@@ -47,15 +67,27 @@ fn check_small_build() -> Result<()> {
                 .args([features, "--", "--deny", "warnings"]),
         )?;
     }
-    let mut tree =
-        cargo("tree --package callspec --no-default-features --features openai --edges normal --prefix none");
+    let mut tree = cargo(
+        "tree --package callspec --no-default-features --features openai --edges normal --prefix none",
+    );
     let tree = output(tree.args(["--format", "{p} {f}"]))?;
-    let crates =
-        std::collections::BTreeSet::from_iter(tree.lines().map(|line| Vec::from_iter(line.split(' ').take(2))));
-    let heavy =
-        tree.lines().find(|line| line.starts_with("sqlx") || line.starts_with("hyper") && line.contains("server"));
-    ensure!(heavy.is_none(), "one engine alone pulls in {}", heavy.unwrap_or_default());
-    ensure!(crates.len() <= MAX_CRATES, "one engine alone needs {} crates; the limit is {MAX_CRATES}", crates.len());
+    let crates = std::collections::BTreeSet::from_iter(
+        tree.lines()
+            .map(|line| Vec::from_iter(line.split(' ').take(2))),
+    );
+    let heavy = tree.lines().find(|line| {
+        line.starts_with("sqlx") || line.starts_with("hyper") && line.contains("server")
+    });
+    ensure!(
+        heavy.is_none(),
+        "one engine alone pulls in {}",
+        heavy.unwrap_or_default()
+    );
+    ensure!(
+        crates.len() <= MAX_CRATES,
+        "one engine alone needs {} crates; the limit is {MAX_CRATES}",
+        crates.len()
+    );
     eprintln!("One engine and the memory store: {} crates.", crates.len());
     Ok(())
 }
@@ -63,10 +95,19 @@ fn check_small_build() -> Result<()> {
 fn with_services(test: &mut Command) -> Result<()> {
     let (postgres, redis, model) = (Postgres::start()?, redis()?, model::start()?);
     let pooler = postgres.pooler()?;
-    test.env("DATABASE_URL", std::env::var("DATABASE_URL").as_ref().unwrap_or(&postgres.service.url));
-    test.env("CALLSPEC_TEST_PGBOUNCER", &pooler.url).env("CALLSPEC_TEST_REDIS", &redis.url);
+    test.env(
+        "DATABASE_URL",
+        std::env::var("DATABASE_URL")
+            .as_ref()
+            .unwrap_or(&postgres.service.url),
+    );
+    test.env("CALLSPEC_TEST_PGBOUNCER", &pooler.url)
+        .env("CALLSPEC_TEST_REDIS", &redis.url);
     test.env("CALLSPEC_TEST_PYTHON", checks_python()?);
-    step(test.env("CALLSPEC_TEST_MODEL", &model.url).env("CALLSPEC_TEST_MCP_SERVER", mcp_server()?))
+    step(
+        test.env("CALLSPEC_TEST_MODEL", &model.url)
+            .env("CALLSPEC_TEST_MCP_SERVER", mcp_server()?),
+    )
 }
 
 /// The path of the protocol's reference server.
@@ -78,7 +119,12 @@ fn mcp_server() -> Result<std::path::PathBuf> {
         eprintln!("Installing {package} with npm…");
         output(
             Command::new(NPM.ensure()?)
-                .args(["install", "--ignore-scripts", &format!("{package}@{version}"), "--prefix"])
+                .args([
+                    "install",
+                    "--ignore-scripts",
+                    &format!("{package}@{version}"),
+                    "--prefix",
+                ])
                 .arg(prefix),
         )?;
     }

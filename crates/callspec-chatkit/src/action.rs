@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 
 use crate::request::{ActionParams, Input, Opinion};
 use crate::service::Visit;
-use crate::threads::{MAX_DECODED_BYTES, StoredItem, check_depth, decode, put, put_item, session_id};
+use crate::threads::{
+    MAX_DECODED_BYTES, StoredItem, check_depth, decode, put, put_item, session_id,
+};
 use crate::{Answer, refuse, signals, view};
 
 /// The log of feedback, by item id.
@@ -62,12 +64,18 @@ impl Reaction {
 
     /// Replaces the widget that sent the action.
     pub fn widget(self, widget: Value) -> Self {
-        Self { widget: Some(widget), ..self }
+        Self {
+            widget: Some(widget),
+            ..self
+        }
     }
 
     /// Runs a turn as if the person had typed `message`. Not for an action with `streaming: false`.
     pub fn say(self, message: impl Into<String>) -> Self {
-        Self { message: Some(message.into()), ..self }
+        Self {
+            message: Some(message.into()),
+            ..self
+        }
     }
 
     /// Calls the page's `onEffect`. Not for an action with `streaming: false`.
@@ -80,7 +88,11 @@ impl Reaction {
 impl<T: Answer> Visit<T> {
     pub(crate) async fn act(
         self,
-        ActionParams { thread_id, item_id, action }: ActionParams,
+        ActionParams {
+            thread_id,
+            item_id,
+            action,
+        }: ActionParams,
         streams: bool,
     ) -> Result<Reply> {
         let (threads, session) = (&self.threads, self.threads.open(&thread_id).await?.id);
@@ -94,11 +106,28 @@ impl<T: Answer> Visit<T> {
         if sender.as_ref().is_some_and(|item| item["type"] != "widget") {
             return refuse(Refusal::bad_request("`item_id` is not that of a widget"));
         }
-        let (user, widget) = (threads.user.clone(), sender.as_ref().map(|item| item["widget"].clone()));
-        let handled = handle(Action { user, session, kind: action.r#type, payload: action.payload, widget });
-        let Reaction { widget, message, mut effects } = callspec_core::standalone(handled).await.map_err(internal)?;
-        if widget.is_some() && sender.is_none() || !streams && (message.is_some() || !effects.is_empty()) {
-            return Err(Error::Config("the reaction needs a widget or a stream that this action does not have".into()));
+        let (user, widget) = (
+            threads.user.clone(),
+            sender.as_ref().map(|item| item["widget"].clone()),
+        );
+        let handled = handle(Action {
+            user,
+            session,
+            kind: action.r#type,
+            payload: action.payload,
+            widget,
+        });
+        let Reaction {
+            widget,
+            message,
+            mut effects,
+        } = callspec_core::standalone(handled).await.map_err(internal)?;
+        if widget.is_some() && sender.is_none()
+            || !streams && (message.is_some() || !effects.is_empty())
+        {
+            return Err(Error::Config(
+                "the reaction needs a widget or a stream that this action does not have".into(),
+            ));
         }
 
         let mut reply = json!({});
@@ -106,46 +135,76 @@ impl<T: Answer> Visit<T> {
             check_depth(&widget)?;
             item["widget"] = widget;
             let replace = async |session: Session| {
-                threads.item(&session.id, id).await.map(|_| Write::new("", vec![put_item(item.clone(), None)]))
+                threads
+                    .item(&session.id, id)
+                    .await
+                    .map(|_| Write::new("", vec![put_item(item.clone(), None)]))
             };
             threads.amend(&thread_id, replace).await?;
             effects.insert(0, json!({ "type": "thread.item.replaced", "item": item }));
             reply["updated_item"] = item;
         }
         if let Some(message) = message {
-            return self.say(Some(thread_id), Input::of_text(message), effects).await;
+            return self
+                .say(Some(thread_id), Input::of_text(message), effects)
+                .await;
         } else if !streams {
             return Ok(server::json(StatusCode::OK, &reply));
         }
         let mut events = Vec::new();
-        [view::stream_options()].iter().chain(&effects).for_each(|event| server::write_event(&mut events, event));
+        [view::stream_options()]
+            .iter()
+            .chain(&effects)
+            .for_each(|event| server::write_event(&mut events, event));
         Ok(server::bytes("text/event-stream", events))
     }
 
-    pub(crate) async fn note_feedback(&self, thread: String, ids: Vec<String>, kind: Opinion) -> Result<()> {
+    pub(crate) async fn note_feedback(
+        &self,
+        thread: String,
+        ids: Vec<String>,
+        kind: Opinion,
+    ) -> Result<()> {
         if !(1..=MAX_ITEMS_PER_FEEDBACK).contains(&ids.len()) {
-            return refuse(Refusal::bad_request(format!("feedback is on 1 to {MAX_ITEMS_PER_FEEDBACK} items")));
+            return refuse(Refusal::bad_request(format!(
+                "feedback is on 1 to {MAX_ITEMS_PER_FEEDBACK} items"
+            )));
         }
-        let (threads, session, mut items) = (&self.threads, self.threads.open(&thread).await?.id, Vec::new());
+        let (threads, session, mut items) = (
+            &self.threads,
+            self.threads.open(&thread).await?.id,
+            Vec::new(),
+        );
         let mut bytes = 0;
         for id in &ids {
             if bytes >= MAX_DECODED_BYTES {
-                return refuse(Refusal::bad_request("those items are too large for one feedback: name fewer"));
+                return refuse(Refusal::bad_request(
+                    "those items are too large for one feedback: name fewer",
+                ));
             }
             let entry = threads.entry(&session, id).await?;
             bytes += entry.data.len();
             items.push(decode::<StoredItem>(&entry)?.item);
         }
-        let changes = Vec::from_iter(ids.iter().map(|id| put(FEEDBACK, id, &json!({ "kind": kind }))));
-        threads.amend(&thread, |_| async { Ok(Write::new("", changes.clone())) }).await?;
-        let Some(hear) = &self.chat.options.on_feedback else { return Ok(()) };
+        let changes = Vec::from_iter(
+            ids.iter()
+                .map(|id| put(FEEDBACK, id, &json!({ "kind": kind }))),
+        );
+        threads
+            .amend(&thread, |_| async { Ok(Write::new("", changes.clone())) })
+            .await?;
+        let Some(hear) = &self.chat.options.on_feedback else {
+            return Ok(());
+        };
         let feedback = Feedback {
             user: threads.user.clone(),
             session: session_id(&thread),
             items,
             is_positive: kind == Opinion::Positive,
         };
-        callspec_core::standalone(hear(feedback)).await.map_err(internal)
+        callspec_core::standalone(hear(feedback))
+            .await
+            .map_err(internal)
     }
 }
 

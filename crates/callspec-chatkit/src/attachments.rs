@@ -40,7 +40,11 @@ pub(crate) struct File {
 
 impl File {
     pub(crate) fn media(&self) -> Media {
-        Media::new(&self.mime_type, MediaSource::Base64(self.base64.clone().unwrap_or_default())).named(&self.name)
+        Media::new(
+            &self.mime_type,
+            MediaSource::Base64(self.base64.clone().unwrap_or_default()),
+        )
+        .named(&self.name)
     }
 
     pub(crate) fn put(&self) -> Change {
@@ -48,11 +52,15 @@ impl File {
     }
 
     fn bytes(&self) -> usize {
-        self.base64.as_ref().map_or(0, |data| data.trim_end_matches('=').len() * 3 / 4)
+        self.base64
+            .as_ref()
+            .map_or(0, |data| data.trim_end_matches('=').len() * 3 / 4)
     }
 
     fn kind(&self) -> Option<(&'static str, &'static [u8])> {
-        TYPES.into_iter().find(|(known, _)| *known == self.mime_type)
+        TYPES
+            .into_iter()
+            .find(|(known, _)| *known == self.mime_type)
     }
 }
 
@@ -63,11 +71,18 @@ pub(crate) fn upload_session(id: &str) -> String {
 impl<T: Answer> Visit<T> {
     pub(crate) async fn announce(&self, name: String, size: u64, mime_type: &str) -> Result<Value> {
         let mime_type = Media::bytes(mime_type, []).mime_type;
-        let file =
-            File { id: new_id("atc"), name: name.chars().take(MAX_NAME_CHARS).collect(), mime_type, base64: None };
+        let file = File {
+            id: new_id("atc"),
+            name: name.chars().take(MAX_NAME_CHARS).collect(),
+            mime_type,
+            base64: None,
+        };
         let limit = self.chat.options.max_attachment_bytes;
         if file.kind().is_none() {
-            let why = format!("attachments may be {}", TYPES.map(|(known, _)| known).join(", "));
+            let why = format!(
+                "attachments may be {}",
+                TYPES.map(|(known, _)| known).join(", ")
+            );
             return refuse(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, why));
         } else if size > limit as u64 {
             return refuse(Refusal::new(
@@ -76,30 +91,52 @@ impl<T: Answer> Visit<T> {
             ));
         }
         let (store, owner) = (&self.threads.store, Some(self.threads.user.clone()));
-        let unsent =
-            List { owner: owner.clone(), prefix: PREFIX.into(), descending: true, ..List::first(2 * MAX_UNSENT) };
-        for stale in store.list(&unsent).await?.iter().skip(MAX_UNSENT as usize - 1) {
+        let unsent = List {
+            owner: owner.clone(),
+            prefix: PREFIX.into(),
+            descending: true,
+            ..List::first(2 * MAX_UNSENT)
+        };
+        for stale in store
+            .list(&unsent)
+            .await?
+            .iter()
+            .skip(MAX_UNSENT as usize - 1)
+        {
             store.delete(&stale.id).await?;
         }
         store
-            .write(&Write { owner, expect: Expect::Absent, ..Write::new(upload_session(&file.id), vec![file.put()]) })
+            .write(&Write {
+                owner,
+                expect: Expect::Absent,
+                ..Write::new(upload_session(&file.id), vec![file.put()])
+            })
             .await?;
         let mut attachment = self.describe(&file, None);
-        attachment["upload_descriptor"] = json!({ "url": self.url_of(&file, None), "method": "PUT", "headers": {} });
+        attachment["upload_descriptor"] =
+            json!({ "url": self.url_of(&file, None), "method": "PUT", "headers": {} });
         Ok(attachment)
     }
 
     pub(crate) async fn upload(&self, bytes: Bytes) -> Result<Reply> {
-        let (session, mut file) = self.unsent(self.parameter("attachment").unwrap_or_default()).await?;
+        let (session, mut file) = self
+            .unsent(self.parameter("attachment").unwrap_or_default())
+            .await?;
         // A provider that refused it would refuse every later turn of the thread too.
-        if !file.kind().is_some_and(|(_, start)| bytes.starts_with(start)) {
+        if !file
+            .kind()
+            .is_some_and(|(_, start)| bytes.starts_with(start))
+        {
             return refuse(Refusal::new(
                 StatusCode::UNSUPPORTED_MEDIA_TYPE,
                 format!("the file is not {}", file.mime_type),
             ));
         }
         file.base64 = Some(base64::prelude::BASE64_STANDARD.encode(bytes).into());
-        let write = Write { expect: Expect::Version(session.version), ..Write::new(session.id, vec![file.put()]) };
+        let write = Write {
+            expect: Expect::Version(session.version),
+            ..Write::new(session.id, vec![file.put()])
+        };
         self.threads.store.write(&write).await?;
         Ok(server::json(StatusCode::OK, &self.describe(&file, None)))
     }
@@ -113,21 +150,36 @@ impl<T: Answer> Visit<T> {
         let Some(((mime_type, _), data)) = file.kind().zip(file.base64) else {
             return refuse(Refusal::not_found("attachment"));
         };
-        let mut reply =
-            server::bytes(mime_type, base64::prelude::BASE64_STANDARD.decode(&*data).map_err(Error::other)?);
-        reply.headers_mut().insert("content-security-policy", HeaderValue::from_static("sandbox"));
-        reply.headers_mut().insert("cache-control", HeaderValue::from_static("no-store"));
+        let mut reply = server::bytes(
+            mime_type,
+            base64::prelude::BASE64_STANDARD
+                .decode(&*data)
+                .map_err(Error::other)?,
+        );
+        reply.headers_mut().insert(
+            "content-security-policy",
+            HeaderValue::from_static("sandbox"),
+        );
+        reply
+            .headers_mut()
+            .insert("cache-control", HeaderValue::from_static("no-store"));
         Ok(reply)
     }
 
     pub(crate) async fn discard(&self, id: &str) -> Result<()> {
-        self.threads.store.delete(&self.unsent(id).await?.0.id).await.map(drop)
+        self.threads
+            .store
+            .delete(&self.unsent(id).await?.0.id)
+            .await
+            .map(drop)
     }
 
     /// The uploads that a new message names.
     pub(crate) async fn uploads(&self, ids: &[String]) -> Result<Vec<File>> {
         if ids.len() > MAX_PER_MESSAGE {
-            return refuse(Refusal::bad_request(format!("a message has at most {MAX_PER_MESSAGE} attachments")));
+            return refuse(Refusal::bad_request(format!(
+                "a message has at most {MAX_PER_MESSAGE} attachments"
+            )));
         }
         let mut files = Vec::new();
         for id in ids {
@@ -143,9 +195,20 @@ impl<T: Answer> Visit<T> {
 
     /// Each turn may load all of a thread's attachments, so it holds no more than one message may.
     pub(crate) async fn check_room(&self, session: &str, new: &[File]) -> Result<()> {
-        let held = if new.is_empty() { Vec::new() } else { self.threads.store.read_all(session, FILES).await? };
-        let held = held.iter().map(|entry| decode::<File>(entry).map(|file| file.bytes())).sum::<Result<usize>>()?;
-        let limit = self.chat.options.max_attachment_bytes.saturating_mul(MAX_PER_MESSAGE);
+        let held = if new.is_empty() {
+            Vec::new()
+        } else {
+            self.threads.store.read_all(session, FILES).await?
+        };
+        let held = held
+            .iter()
+            .map(|entry| decode::<File>(entry).map(|file| file.bytes()))
+            .sum::<Result<usize>>()?;
+        let limit = self
+            .chat
+            .options
+            .max_attachment_bytes
+            .saturating_mul(MAX_PER_MESSAGE);
         if held + new.iter().map(File::bytes).sum::<usize>() > limit {
             let why = format!("a thread holds at most {limit} bytes of attachments: start another");
             return refuse(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why));
@@ -158,7 +221,9 @@ impl<T: Answer> Visit<T> {
             Some(_) => self.threads.store.session(&upload_session(id)).await?,
             None => None,
         };
-        let Some(session) = found.filter(|session| session.owner.as_ref() == Some(&self.threads.user)) else {
+        let Some(session) =
+            found.filter(|session| session.owner.as_ref() == Some(&self.threads.user))
+        else {
             return refuse(Refusal::not_found("attachment"));
         };
         self.file(&session.id, id).await.map(|file| (session, file))
@@ -166,26 +231,41 @@ impl<T: Answer> Visit<T> {
 
     pub(crate) async fn file(&self, session: &str, id: &str) -> Result<File> {
         let found = self.threads.store.find(session, FILES, id).await?;
-        found.map_or_else(|| refuse(Refusal::not_found("attachment")), |entry| decode(&entry))
+        found.map_or_else(
+            || refuse(Refusal::not_found("attachment")),
+            |entry| decode(&entry),
+        )
     }
 
     pub(crate) fn describe(&self, file: &File, thread: Option<&str>) -> Value {
         let mut attachment = json!({ "type": "file", "id": file.id, "name": file.name, "mime_type": file.mime_type });
         if file.mime_type.starts_with("image/") {
-            (attachment["type"], attachment["preview_url"]) = ("image".into(), self.url_of(file, thread).into());
+            (attachment["type"], attachment["preview_url"]) =
+                ("image".into(), self.url_of(file, thread).into());
         }
-        thread.into_iter().for_each(|thread| attachment["thread_id"] = thread.into());
+        thread
+            .into_iter()
+            .for_each(|thread| attachment["thread_id"] = thread.into());
         attachment
     }
 
     fn url_of(&self, file: &File, thread: Option<&str>) -> String {
         let (headers, uri) = (&self.head.headers, &self.head.uri);
         let base = self.chat.options.public_url.clone().unwrap_or_else(|| {
-            let scheme = header(headers, "x-forwarded-proto").filter(|scheme| *scheme == "https").unwrap_or("http");
-            let host =
-                header(headers, "x-forwarded-host").or(header(headers, "host")).or(uri.authority().map(|a| a.as_str()));
+            let scheme = header(headers, "x-forwarded-proto")
+                .filter(|scheme| *scheme == "https")
+                .unwrap_or("http");
+            let host = header(headers, "x-forwarded-host")
+                .or(header(headers, "host"))
+                .or(uri.authority().map(|a| a.as_str()));
             format!("{scheme}://{}{}", host.unwrap_or("localhost"), uri.path())
         });
-        format!("{base}?attachment={}{}", file.id, thread.map(|thread| format!("&thread={thread}")).unwrap_or_default())
+        format!(
+            "{base}?attachment={}{}",
+            file.id,
+            thread
+                .map(|thread| format!("&thread={thread}"))
+                .unwrap_or_default()
+        )
     }
 }

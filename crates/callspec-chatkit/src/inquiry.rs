@@ -35,7 +35,10 @@ pub fn client_tool<A: DeserializeOwned + JsonSchema>(
 ) -> impl Tool {
     let mut definition = ToolDefinition::new(name, description, Schema::of::<A>());
     definition.repeatable = true;
-    ClientTool { definition, check: |schema, arguments| schema.parse::<A>(arguments).map(drop) }
+    ClientTool {
+        definition,
+        check: |schema, arguments| schema.parse::<A>(arguments).map(drop),
+    }
 }
 
 struct ClientTool {
@@ -48,15 +51,24 @@ impl Tool for ClientTool {
         self.definition.clone()
     }
 
-    fn run<'a>(&'a self, call: &'a ToolCall, _: &'a Scope) -> BoxFuture<'a, Result<ToolOutput, ToolError>> {
+    fn run<'a>(
+        &'a self,
+        call: &'a ToolCall,
+        _: &'a Scope,
+    ) -> BoxFuture<'a, Result<ToolOutput, ToolError>> {
         Box::pin(async move {
-            (self.check)(&self.definition.parameters, &call.arguments).map_err(ToolError::bad_arguments)?;
+            (self.check)(&self.definition.parameters, &call.arguments)
+                .map_err(ToolError::bad_arguments)?;
             let arguments: Map<String, Value> =
                 serde_json::from_str(&call.arguments).map_err(ToolError::bad_arguments)?;
             check_depth(&arguments).map_err(ToolError::bad_arguments)?;
             let asked = json!({ "client_tool": { "call_id": call.id, "name": call.name, "arguments": arguments } });
             let result = ask::<Value>(&call.name).data(asked).await?;
-            Ok(ToolOutput::text(result.as_str().map_or_else(|| result.to_string(), str::to_owned)))
+            Ok(ToolOutput::text(
+                result
+                    .as_str()
+                    .map_or_else(|| result.to_string(), str::to_owned),
+            ))
         })
     }
 }
@@ -65,19 +77,26 @@ impl Tool for ClientTool {
 pub(crate) fn present(need: &Need) -> Value {
     let inputs = match need {
         Need::Question { data, .. } if let Some(call) = data.get("client_tool") => {
-            let [call_id, name, arguments] = ["call_id", "name", "arguments"].map(|field| &call[field]);
+            let [call_id, name, arguments] =
+                ["call_id", "name", "arguments"].map(|field| &call[field]);
             return json!({ "type": "client_tool_call", "status": "pending", "call_id": call_id, "name": name, "arguments": arguments });
         }
         Need::Question { text, schema, .. } => {
-            let label =
-                |(at, (id, field)): (usize, (&str, &Value))| match (at, field["description"].as_str().unwrap_or(id)) {
-                    _ if std::ptr::eq(field, schema) => input(id, text, field),
-                    (0, label) => input(id, &format!("{text}\n{label}"), field),
-                    (_, label) => input(id, label, field),
-                };
+            let label = |(at, (id, field)): (usize, (&str, &Value))| match (
+                at,
+                field["description"].as_str().unwrap_or(id),
+            ) {
+                _ if std::ptr::eq(field, schema) => input(id, text, field),
+                (0, label) => input(id, &format!("{text}\n{label}"), field),
+                (_, label) => input(id, label, field),
+            };
             fields(schema).into_iter().enumerate().map(label).collect()
         }
-        _ => vec![input(WHOLE, &need.to_string(), &json!({ "enum": [APPROVE, "Reject"] }))],
+        _ => vec![input(
+            WHOLE,
+            &need.to_string(),
+            &json!({ "enum": [APPROVE, "Reject"] }),
+        )],
     };
     json!({ "type": "structured_input", "status": "pending", "inputs": inputs })
 }
@@ -85,27 +104,48 @@ pub(crate) fn present(need: &Need) -> Value {
 /// One input for each field of a struct, or one for the whole of anything else.
 fn fields(schema: &Value) -> Vec<(&str, &Value)> {
     match schema["properties"].as_object() {
-        Some(properties) => properties.iter().map(|(name, field)| (name.as_str(), field)).collect(),
+        Some(properties) => properties
+            .iter()
+            .map(|(name, field)| (name.as_str(), field))
+            .collect(),
         None => vec![(WHOLE, schema)],
     }
 }
 
 fn has_type(schema: &Value, name: &str) -> bool {
-    schema["type"] == name || schema["type"].as_array().is_some_and(|types| types.contains(&name.into()))
+    schema["type"] == name
+        || schema["type"]
+            .as_array()
+            .is_some_and(|types| types.contains(&name.into()))
 }
 
 fn choices(schema: &Value) -> Vec<&str> {
     let list = |key| schema[key].as_array().into_iter().flatten();
-    let own = list("enum").chain(schema.get("const")).filter_map(Value::as_str);
-    let yes_or_no = ["Yes", "No"].into_iter().filter(|_| has_type(schema, "boolean"));
+    let own = list("enum")
+        .chain(schema.get("const"))
+        .filter_map(Value::as_str);
+    let yes_or_no = ["Yes", "No"]
+        .into_iter()
+        .filter(|_| has_type(schema, "boolean"));
     own.chain(yes_or_no)
-        .chain(list("oneOf").chain(list("anyOf")).chain(schema.get("items")).flat_map(choices))
+        .chain(
+            list("oneOf")
+                .chain(list("anyOf"))
+                .chain(schema.get("items"))
+                .flat_map(choices),
+        )
         .collect()
 }
 
 fn input(id: &str, question: &str, schema: &Value) -> Value {
-    match Vec::from_iter(choices(schema).into_iter().map(|value| json!({ "value": value }))) {
-        options if options.is_empty() => json!({ "type": "freeform", "id": id, "question": question }),
+    match Vec::from_iter(
+        choices(schema)
+            .into_iter()
+            .map(|value| json!({ "value": value })),
+    ) {
+        options if options.is_empty() => {
+            json!({ "type": "freeform", "id": id, "question": question })
+        }
         options => {
             json!({ "type": "multiple_choice", "id": id, "question": question, "options": options, "multiple": has_type(schema, "array") })
         }
@@ -115,10 +155,18 @@ fn input(id: &str, question: &str, schema: &Value) -> Value {
 /// What the person typed or chose, as the JSON that `schema` describes. What does not fit is refused later.
 fn read(values: &[String], schema: &Value) -> Value {
     if has_type(schema, "array") {
-        return values.iter().map(|value| read(std::slice::from_ref(value), &schema["items"])).collect();
+        return values
+            .iter()
+            .map(|value| read(std::slice::from_ref(value), &schema["items"]))
+            .collect();
     }
-    let Some(text) = values.first().map(|text| text.trim()) else { return Value::Null };
-    match choices(schema).into_iter().find(|choice| choice.to_lowercase() == text.to_lowercase()) {
+    let Some(text) = values.first().map(|text| text.trim()) else {
+        return Value::Null;
+    };
+    match choices(schema)
+        .into_iter()
+        .find(|choice| choice.to_lowercase() == text.to_lowercase())
+    {
         Some(choice) if has_type(schema, "boolean") => (choice == "Yes").into(),
         Some(choice) => choice.into(),
         None if has_type(schema, "string") => text.into(),
@@ -127,7 +175,10 @@ fn read(values: &[String], schema: &Value) -> Value {
 }
 
 pub(crate) fn not_waiting<T>() -> Result<T> {
-    refuse(Refusal::new(StatusCode::CONFLICT, "the thread does not wait for that"))
+    refuse(Refusal::new(
+        StatusCode::CONFLICT,
+        "the thread does not wait for that",
+    ))
 }
 
 impl Inquiry {
@@ -146,7 +197,10 @@ impl Inquiry {
     pub(crate) fn take_answers(
         &mut self,
         item_id: &str,
-        Submission { status, mut answers }: Submission,
+        Submission {
+            status,
+            mut answers,
+        }: Submission,
     ) -> Result<Decision> {
         if self.item["id"] != item_id || self.item["type"] != "structured_input" {
             return not_waiting();
@@ -159,14 +213,26 @@ impl Inquiry {
         for input in self.item["inputs"].as_array_mut().into_iter().flatten() {
             let given = answers.get_mut(input["id"].as_str().unwrap_or_default());
             is_answered |= given.is_some();
-            input["answer"] = given.map_or(json!(Given { values: Vec::new(), skipped: true }), |given| {
-                given.values.truncate(if input["multiple"] == true { usize::MAX } else { 1 });
-                json!(given)
-            });
+            input["answer"] = given.map_or(
+                json!(Given {
+                    values: Vec::new(),
+                    skipped: true
+                }),
+                |given| {
+                    given.values.truncate(if input["multiple"] == true {
+                        usize::MAX
+                    } else {
+                        1
+                    });
+                    json!(given)
+                },
+            );
         }
         self.item["status"] = if is_answered { "answered" } else { "skipped" }.into();
 
-        let (id, values) = (&self.pending.id, |field: &str| answers.get(field).map_or(&[][..], |given| &given.values));
+        let (id, values) = (&self.pending.id, |field: &str| {
+            answers.get(field).map_or(&[][..], |given| &given.values)
+        });
         Ok(match (&self.pending.need, values(WHOLE)) {
             _ if !is_answered => Decision::reject(id, "The question was skipped."),
             (Need::Question { schema, .. }, _) if schema["properties"].is_object() => {
@@ -175,7 +241,9 @@ impl Inquiry {
                     .filter(|(name, field)| !values(name).is_empty() || has_type(field, "array"));
                 Decision::answer(
                     id,
-                    Map::from_iter(given.map(|(name, field)| (name.to_owned(), read(values(name), field)))),
+                    Map::from_iter(
+                        given.map(|(name, field)| (name.to_owned(), read(values(name), field))),
+                    ),
                 )
             }
             (Need::Question { schema, .. }, values) => Decision::answer(id, read(values, schema)),

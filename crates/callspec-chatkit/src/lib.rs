@@ -68,7 +68,10 @@ struct Options {
 impl<T: Answer> ChatKit<T> {
     /// A backend for many users. `identify` gives the id of the user that a request is from, or `None` for 401. If
     /// finding that out is async, do it in a layer and leave the user in the request's extensions.
-    pub fn new(runner: Runner<T>, identify: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static) -> Self {
+    pub fn new(
+        runner: Runner<T>,
+        identify: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
         let options = Options {
             identify: Arc::new(identify),
             is_local: false,
@@ -78,24 +81,38 @@ impl<T: Answer> ChatKit<T> {
             on_action: None,
             on_feedback: None,
         };
-        Self { runner, prepare: Arc::new(|turn, _| turn), options: Arc::new(options) }
+        Self {
+            runner,
+            prepare: Arc::new(|turn, _| turn),
+            options: Arc::new(options),
+        }
     }
 
     /// A backend for the one person at this machine. It answers only requests that are addressed to loopback.
     pub fn single_user(runner: Runner<T>) -> Self {
-        let mut chat = Self::new(runner, |request| server::is_loopback_host(request).then(|| "local".into()));
+        let mut chat = Self::new(runner, |request| {
+            server::is_loopback_host(request).then(|| "local".into())
+        });
         Arc::make_mut(&mut chat.options).is_local = true;
         chat
     }
 
     /// Adjusts each turn from its request, such as to give it a [context](Turn::context).
-    pub fn prepare(self, prepare: impl Fn(Turn<T>, &Parts) -> Turn<T> + Send + Sync + 'static) -> Self {
-        Self { prepare: Arc::new(prepare), ..self }
+    pub fn prepare(
+        self,
+        prepare: impl Fn(Turn<T>, &Parts) -> Turn<T> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            prepare: Arc::new(prepare),
+            ..self
+        }
     }
 
     /// Lets pages at this origin, such as `https://app.example.com`, call the backend with their credentials.
     pub fn allow_origin(mut self, origin: &str) -> Self {
-        Arc::make_mut(&mut self.options).origins.push(origin.trim().trim_end_matches('/').to_ascii_lowercase());
+        Arc::make_mut(&mut self.options)
+            .origins
+            .push(origin.trim().trim_end_matches('/').to_ascii_lowercase());
         self
     }
 
@@ -117,7 +134,8 @@ impl<T: Answer> ChatKit<T> {
     where
         F: Future<Output = Result<Reaction>> + Send + 'static,
     {
-        Arc::make_mut(&mut self.options).on_action = Some(Arc::new(move |action| Box::pin(handle(action))));
+        Arc::make_mut(&mut self.options).on_action =
+            Some(Arc::new(move |action| Box::pin(handle(action))));
         self
     }
 
@@ -126,7 +144,8 @@ impl<T: Answer> ChatKit<T> {
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        Arc::make_mut(&mut self.options).on_feedback = Some(Arc::new(move |feedback| Box::pin(handle(feedback))));
+        Arc::make_mut(&mut self.options).on_feedback =
+            Some(Arc::new(move |feedback| Box::pin(handle(feedback))));
         self
     }
 
@@ -135,8 +154,9 @@ impl<T: Answer> ChatKit<T> {
     /// # Errors
     /// If the address cannot be listened on, or is not loopback for a [`single_user`](ChatKit::single_user).
     pub async fn serve(self, address: impl ToSocketAddrs) -> Result<()> {
-        let listener =
-            TcpListener::bind(address).await.map_err(|why| Error::Config(format!("cannot listen: {why}")))?;
+        let listener = TcpListener::bind(address)
+            .await
+            .map_err(|why| Error::Config(format!("cannot listen: {why}")))?;
         self.serve_on(listener).await
     }
 
@@ -145,12 +165,23 @@ impl<T: Answer> ChatKit<T> {
     /// # Errors
     /// If its address is not loopback for a [`single_user`](ChatKit::single_user).
     pub async fn serve_on(self, listener: TcpListener) -> Result<()> {
-        if self.options.is_local && !listener.local_addr().map_err(Error::other)?.ip().is_loopback() {
+        if self.options.is_local
+            && !listener
+                .local_addr()
+                .map_err(Error::other)?
+                .ip()
+                .is_loopback()
+        {
             return Err(Error::Config(
                 "`single_user` listens only on loopback: use `ChatKit::new` to serve others".into(),
             ));
         }
-        server::serve(listener, move |request| self.clone().answer(request), std::future::pending()).await;
+        server::serve(
+            listener,
+            move |request| self.clone().answer(request),
+            std::future::pending(),
+        )
+        .await;
         Ok(())
     }
 }
@@ -164,29 +195,43 @@ where
     type Error = std::convert::Infallible;
     type Future = BoxFuture<'static, Result<server::Reply, Self::Error>>;
 
-    fn poll_ready(&mut self, _: &mut std::task::Context<'_>) -> std::task::Poll<Result<(), Self::Error>> {
+    fn poll_ready(
+        &mut self,
+        _: &mut std::task::Context<'_>,
+    ) -> std::task::Poll<Result<(), Self::Error>> {
         Ok(()).into()
     }
 
     fn call(&mut self, request: http::Request<B>) -> Self::Future {
-        Box::pin(futures_util::FutureExt::map(self.clone().answer(request), Ok))
+        Box::pin(futures_util::FutureExt::map(
+            self.clone().answer(request),
+            Ok,
+        ))
     }
 }
 
 impl<T> Clone for ChatKit<T> {
     fn clone(&self) -> Self {
-        Self { runner: self.runner.clone(), prepare: self.prepare.clone(), options: self.options.clone() }
+        Self {
+            runner: self.runner.clone(),
+            prepare: self.prepare.clone(),
+            options: self.options.clone(),
+        }
     }
 }
 
 impl<T> fmt::Debug for ChatKit<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ChatKit").field("origins", &self.options.origins).finish_non_exhaustive()
+        f.debug_struct("ChatKit")
+            .field("origins", &self.options.origins)
+            .finish_non_exhaustive()
     }
 }
 
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 /// Ends a request with a status of its own, where other errors give 500.

@@ -24,7 +24,11 @@ pub(crate) enum Request {
         result: Value,
     },
     #[serde(rename = "threads.add_structured_input")]
-    AddAnswers { thread_id: String, item_id: String, input: Submission },
+    AddAnswers {
+        thread_id: String,
+        item_id: String,
+        input: Submission,
+    },
     #[serde(rename = "threads.custom_action")]
     Action(ActionParams),
     #[serde(rename = "threads.sync_custom_action")]
@@ -44,9 +48,17 @@ pub(crate) enum Request {
     #[serde(rename = "threads.delete")]
     Delete { thread_id: String },
     #[serde(rename = "items.feedback")]
-    Feedback { thread_id: String, item_ids: Vec<String>, kind: Opinion },
+    Feedback {
+        thread_id: String,
+        item_ids: Vec<String>,
+        kind: Opinion,
+    },
     #[serde(rename = "attachments.create")]
-    CreateAttachment { name: String, size: u64, mime_type: String },
+    CreateAttachment {
+        name: String,
+        size: u64,
+        mime_type: String,
+    },
     #[serde(rename = "attachments.delete")]
     DeleteAttachment { attachment_id: String },
     #[serde(rename = "input.transcribe")]
@@ -146,11 +158,17 @@ enum Order {
 
 impl Paging {
     pub(crate) fn oldest_first() -> Self {
-        Self { order: Some(Order::Asc), ..Self::default() }
+        Self {
+            order: Some(Order::Asc),
+            ..Self::default()
+        }
     }
 
     pub(crate) fn limit(&self) -> u32 {
-        self.limit.filter(|&limit| limit > 0).unwrap_or(DEFAULT_PAGE).min(MAX_PAGE)
+        self.limit
+            .filter(|&limit| limit > 0)
+            .unwrap_or(DEFAULT_PAGE)
+            .min(MAX_PAGE)
     }
 
     pub(crate) fn is_descending(&self) -> bool {
@@ -161,17 +179,33 @@ impl Paging {
 impl Input {
     pub(crate) fn of_text(text: String) -> Self {
         let content = vec![Piece::InputText { text }];
-        Self { content, attachments: Vec::new(), quoted_text: None, inference_options: Wishes::default() }
+        Self {
+            content,
+            attachments: Vec::new(),
+            quoted_text: None,
+            inference_options: Wishes::default(),
+        }
     }
 
     pub(crate) fn text(&self) -> String {
-        self.content.iter().map(|(Piece::InputText { text } | Piece::InputTag { text, .. })| text.as_str()).collect()
+        self.content
+            .iter()
+            .map(|(Piece::InputText { text } | Piece::InputTag { text, .. })| text.as_str())
+            .collect()
     }
 
     /// The message as the model gets it, with what it quotes.
     pub(crate) fn prompt(&self) -> String {
-        let quote: String =
-            self.quoted_text.iter().flat_map(|quote| quote.lines()).map(|line| format!("> {line}\n")).collect();
-        if quote.is_empty() { self.text() } else { format!("{quote}\n{}", self.text()) }
+        let quote: String = self
+            .quoted_text
+            .iter()
+            .flat_map(|quote| quote.lines())
+            .map(|line| format!("> {line}\n"))
+            .collect();
+        if quote.is_empty() {
+            self.text()
+        } else {
+            format!("{quote}\n{}", self.text())
+        }
     }
 }

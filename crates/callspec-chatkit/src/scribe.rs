@@ -39,7 +39,13 @@ pub(crate) struct Scribe {
 
 impl Scribe {
     pub(crate) fn new(threads: Threads, view: Arc<Mutex<View>>, opening: Opening) -> Self {
-        Self { threads, view, opening: Mutex::new(Some(opening)), taken: Mutex::default(), answered: Mutex::default() }
+        Self {
+            threads,
+            view,
+            opening: Mutex::new(Some(opening)),
+            taken: Mutex::default(),
+            answered: Mutex::default(),
+        }
     }
 
     pub(crate) async fn drop_uploads(&self) {
@@ -55,17 +61,35 @@ impl Scribe {
     }
 
     fn withdraw(&self, ids: &[String]) -> Vec<Change> {
-        ids.iter().for_each(|id| self.send(&json!({ "type": "thread.item.removed", "item_id": id })));
-        ids.iter().map(|id| Change::Remove { log: ITEMS.into(), key: id.clone() }).chain([end_inquiry()]).collect()
+        ids.iter()
+            .for_each(|id| self.send(&json!({ "type": "thread.item.removed", "item_id": id })));
+        ids.iter()
+            .map(|id| Change::Remove {
+                log: ITEMS.into(),
+                key: id.clone(),
+            })
+            .chain([end_inquiry()])
+            .collect()
     }
 
     async fn inquiry(&self, session: &str) -> Result<Option<Inquiry>> {
-        self.threads.store.find(session, INQUIRY, INQUIRY).await?.as_ref().map(decode).transpose()
+        self.threads
+            .store
+            .find(session, INQUIRY, INQUIRY)
+            .await?
+            .as_ref()
+            .map(decode)
+            .transpose()
     }
 
     /// What a new message does to a turn that waits: its question lapses, and its messages never reach the history.
     async fn cancel_pause(&self, session: &str) -> Result<Vec<Change>> {
-        let Some(Inquiry { mut item, mut provisional, .. }) = self.inquiry(session).await? else {
+        let Some(Inquiry {
+            mut item,
+            mut provisional,
+            ..
+        }) = self.inquiry(session).await?
+        else {
             return Ok(Vec::new());
         };
         if item["type"] == "client_tool_call" {
@@ -80,11 +104,33 @@ impl Scribe {
     async fn rewind(&self, session: &str, item_id: &str) -> Result<Vec<Change>> {
         let (position, StoredItem { after_turn, .. }) = self.threads.item(session, item_id).await?;
         let cuts = [(ITEMS, position), (HISTORY, after_turn.unwrap_or(u32::MAX))];
-        let mut changes = Vec::from(cuts.map(|(log, after)| Change::Cut { log: log.into(), after }));
-        for entry in self.threads.store.read(session, ITEMS, &Select::After { position, limit: u32::MAX }).await? {
+        let mut changes = Vec::from(cuts.map(|(log, after)| Change::Cut {
+            log: log.into(),
+            after,
+        }));
+        for entry in self
+            .threads
+            .store
+            .read(
+                session,
+                ITEMS,
+                &Select::After {
+                    position,
+                    limit: u32::MAX,
+                },
+            )
+            .await?
+        {
             let later = decode::<StoredItem>(&entry)?.item;
-            let files = later["attachments"].as_array().into_iter().flatten().filter_map(|file| file["id"].as_str());
-            changes.extend(files.map(|id| Change::Remove { log: FILES.into(), key: id.into() }));
+            let files = later["attachments"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(|file| file["id"].as_str());
+            changes.extend(files.map(|id| Change::Remove {
+                log: FILES.into(),
+                key: id.into(),
+            }));
         }
         changes.push(end_inquiry());
         Ok(changes)
@@ -98,35 +144,67 @@ impl<T: Answer> Companion<T> for Scribe {
         session: Option<&'a Session>,
     ) -> BoxFuture<'a, Result<(Vec<Change>, Metadata)>> {
         Box::pin(async move {
-            let (mut changes, mut metadata, opening) = (Vec::new(), Metadata::new(), lock(&self.opening).take());
+            let (mut changes, mut metadata, opening) =
+                (Vec::new(), Metadata::new(), lock(&self.opening).take());
             match (opening, session.map(|session| session.id.as_str())) {
-                (Some(Opening::Message { item, files, title, lead }), session)
-                    if session.is_none() == title.is_some() =>
-                {
+                (
+                    Some(Opening::Message {
+                        item,
+                        files,
+                        title,
+                        lead,
+                    }),
+                    session,
+                ) if session.is_none() == title.is_some() => {
                     let mut after_turn = 0;
                     if let Some(session) = session {
-                        let newest =
-                            store.read(session, HISTORY, &Select::Before { position: u32::MAX, limit: 1 }).await?;
+                        let newest = store
+                            .read(
+                                session,
+                                HISTORY,
+                                &Select::Before {
+                                    position: u32::MAX,
+                                    limit: 1,
+                                },
+                            )
+                            .await?;
                         after_turn = newest.first().map_or(0, |entry| entry.position);
                         changes = self.cancel_pause(session).await?;
                     }
                     if let Some(title) = title {
-                        let thread = threads::thread(item["thread_id"].as_str().unwrap_or_default(), &title);
+                        let thread =
+                            threads::thread(item["thread_id"].as_str().unwrap_or_default(), &title);
                         self.send(&json!({ "type": "thread.created", "thread": thread }));
                         metadata.insert(TITLE.into(), title.into());
                     }
                     lead.iter().for_each(|event| self.send(event));
                     self.send(&json!({ "type": "thread.item.done", "item": item }));
                     self.send(&stream_options());
-                    changes.extend(files.iter().map(File::put).chain([put_item(item, Some(after_turn))]));
+                    changes.extend(
+                        files
+                            .iter()
+                            .map(File::put)
+                            .chain([put_item(item, Some(after_turn))]),
+                    );
                     *lock(&self.taken) = files.into_iter().map(|file| file.id).collect();
                 }
                 (Some(Opening::Retry { item_id }), Some(session)) => {
                     changes = self.rewind(session, &item_id).await?;
                     self.send(&stream_options());
                 }
-                (Some(Opening::Resume(Inquiry { pending, item, provisional })), Some(session)) => {
-                    if self.inquiry(session).await?.is_none_or(|asked| asked.item["id"] != item["id"]) {
+                (
+                    Some(Opening::Resume(Inquiry {
+                        pending,
+                        item,
+                        provisional,
+                    })),
+                    Some(session),
+                ) => {
+                    if self
+                        .inquiry(session)
+                        .await?
+                        .is_none_or(|asked| asked.item["id"] != item["id"])
+                    {
                         return not_waiting();
                     }
                     self.send(&stream_options());
@@ -134,8 +212,10 @@ impl<T: Answer> Companion<T> for Scribe {
                         self.send(&json!({ "type": "thread.item.replaced", "item": item }));
                     }
                     // The replay shows those messages again, below the answer.
-                    *lock(&self.answered) =
-                        Some((pending, [self.withdraw(&provisional), vec![put_item(item, None)]].concat()));
+                    *lock(&self.answered) = Some((
+                        pending,
+                        [self.withdraw(&provisional), vec![put_item(item, None)]].concat(),
+                    ));
                 }
                 // It was deleted just now.
                 _ => return Err(Error::NotOwner),
@@ -149,7 +229,9 @@ impl<T: Answer> Companion<T> for Scribe {
         let ending = match (result, answered) {
             (Ok(answer), _) => Ending::Answer(serde_json::to_value(answer).unwrap_or_default()),
             (Err(Error::Stopped), _) => Ending::Stopped,
-            (Err(Error::Paused(pause)), _) if let Some(first) = pause.waiting.first() => Ending::Paused(first.clone()),
+            (Err(Error::Paused(pause)), _) if let Some(first) = pause.waiting.first() => {
+                Ending::Paused(first.clone())
+            }
             (Err(Error::BadDecision(mistake)), Some(pending)) => {
                 self.send(&json!({ "type": "notice", "level": "warning", "message": mistake }));
                 Ending::Paused(pending)
@@ -173,5 +255,8 @@ impl<T: Answer> Companion<T> for Scribe {
 }
 
 fn end_inquiry() -> Change {
-    Change::Remove { log: INQUIRY.into(), key: INQUIRY.into() }
+    Change::Remove {
+        log: INQUIRY.into(),
+        key: INQUIRY.into(),
+    }
 }

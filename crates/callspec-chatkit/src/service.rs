@@ -24,37 +24,78 @@ pub(crate) struct Visit<T> {
 }
 
 impl<T: Answer> ChatKit<T> {
-    pub(crate) async fn answer(self, request: http::Request<impl http_body::Body<Error: Into<BoxError>>>) -> Reply {
+    pub(crate) async fn answer(
+        self,
+        request: http::Request<impl http_body::Body<Error: Into<BoxError>>>,
+    ) -> Reply {
         let (head, body) = request.into_parts();
-        let origin =
-            head.headers.get(ORIGIN).filter(|origin| self.options.origins.iter().any(|known| *origin == known));
-        let (origin, wanted_headers) = (origin.cloned(), head.headers.get(ACCESS_CONTROL_REQUEST_HEADERS).cloned());
+        let origin = head
+            .headers
+            .get(ORIGIN)
+            .filter(|origin| self.options.origins.iter().any(|known| *origin == known));
+        let (origin, wanted_headers) = (
+            origin.cloned(),
+            head.headers.get(ACCESS_CONTROL_REQUEST_HEADERS).cloned(),
+        );
         let mut reply = match head.method {
             Method::OPTIONS if origin.is_some() => server::bytes("text/plain", ""),
-            _ if origin.is_none() && header(&head.headers, "sec-fetch-site") == Some("cross-site") => {
-                Refusal::new(StatusCode::FORBIDDEN, "this origin is not allowed: see `allow_origin`").into_reply()
+            _ if origin.is_none()
+                && header(&head.headers, "sec-fetch-site") == Some("cross-site") =>
+            {
+                Refusal::new(
+                    StatusCode::FORBIDDEN,
+                    "this origin is not allowed: see `allow_origin`",
+                )
+                .into_reply()
             }
-            _ => self.admit(head, body).await.unwrap_or_else(|error| explain(&error).into_reply()),
+            _ => self
+                .admit(head, body)
+                .await
+                .unwrap_or_else(|error| explain(&error).into_reply()),
         };
         let headers = reply.headers_mut();
         headers.insert(VARY, ORIGIN.into());
         if let Some(origin) = origin {
             headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-            headers.insert(ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
-            headers.insert(ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static("GET, POST, PUT"));
+            headers.insert(
+                ACCESS_CONTROL_ALLOW_CREDENTIALS,
+                HeaderValue::from_static("true"),
+            );
+            headers.insert(
+                ACCESS_CONTROL_ALLOW_METHODS,
+                HeaderValue::from_static("GET, POST, PUT"),
+            );
             headers.extend(wanted_headers.map(|wanted| (ACCESS_CONTROL_ALLOW_HEADERS, wanted)));
         }
         reply
     }
 
-    async fn admit(self, head: Parts, body: impl http_body::Body<Error: Into<BoxError>>) -> Result<Reply> {
-        let Some(user) = (self.options.identify)(&head).filter(|user| !user.trim().is_empty()) else {
-            return refuse(Refusal::new(StatusCode::UNAUTHORIZED, "the request does not say who it is from"));
+    async fn admit(
+        self,
+        head: Parts,
+        body: impl http_body::Body<Error: Into<BoxError>>,
+    ) -> Result<Reply> {
+        let Some(user) = (self.options.identify)(&head).filter(|user| !user.trim().is_empty())
+        else {
+            return refuse(Refusal::new(
+                StatusCode::UNAUTHORIZED,
+                "the request does not say who it is from",
+            ));
         };
-        let store =
-            self.runner.session_store().ok_or_else(|| Error::Config("ChatKit needs a runner with a store".into()))?;
-        let visit = Visit { threads: Threads { store: store.clone(), user }, chat: self, head };
-        let media_type = header(&visit.head.headers, "content-type").and_then(|given| given.split(';').next());
+        let store = self
+            .runner
+            .session_store()
+            .ok_or_else(|| Error::Config("ChatKit needs a runner with a store".into()))?;
+        let visit = Visit {
+            threads: Threads {
+                store: store.clone(),
+                user,
+            },
+            chat: self,
+            head,
+        };
+        let media_type =
+            header(&visit.head.headers, "content-type").and_then(|given| given.split(';').next());
         match visit.head.method {
             Method::GET if visit.parameter("attachment").is_some() => visit.download().await,
             Method::PUT => {
@@ -62,15 +103,23 @@ impl<T: Answer> ChatKit<T> {
                 visit.upload(bytes.map_err(Error::other)?).await
             }
             // No form can send this type, and a script on another site can only if it is allowed.
-            Method::POST if media_type.is_some_and(|given| given.trim().eq_ignore_ascii_case("application/json")) => {
-                let request =
-                    server::read_body(body, MAX_REQUEST_BYTES).await.and_then(|body| server::parse_json(&body));
+            Method::POST
+                if media_type
+                    .is_some_and(|given| given.trim().eq_ignore_ascii_case("application/json")) =>
+            {
+                let request = server::read_body(body, MAX_REQUEST_BYTES)
+                    .await
+                    .and_then(|body| server::parse_json(&body));
                 Box::pin(visit.route(request.map_err(Error::other)?)).await
             }
-            Method::POST => {
-                refuse(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send Content-Type: application/json"))
-            }
-            _ => refuse(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "ChatKit requests are POSTed")),
+            Method::POST => refuse(Refusal::new(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                "send Content-Type: application/json",
+            )),
+            _ => refuse(Refusal::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "ChatKit requests are POSTed",
+            )),
         }
     }
 }
@@ -80,34 +129,67 @@ impl<T: Answer> Visit<T> {
         let (threads, done) = (&self.threads, |()| json!({}));
         let body = match request {
             Request::Create { input } => return self.say(None, input, Vec::new()).await,
-            Request::AddMessage { thread_id, input } => return self.say(Some(thread_id), input, Vec::new()).await,
+            Request::AddMessage { thread_id, input } => {
+                return self.say(Some(thread_id), input, Vec::new()).await;
+            }
             Request::Retry { thread_id, item_id } => return self.retry(thread_id, item_id).await,
             Request::AddToolOutput { thread_id, result } => {
-                return self.resume(thread_id, |asked| asked.take_output(result)).await;
+                return self
+                    .resume(thread_id, |asked| asked.take_output(result))
+                    .await;
             }
-            Request::AddAnswers { thread_id, item_id, input } => {
-                return self.resume(thread_id, |asked| asked.take_answers(&item_id, input)).await;
+            Request::AddAnswers {
+                thread_id,
+                item_id,
+                input,
+            } => {
+                return self
+                    .resume(thread_id, |asked| asked.take_answers(&item_id, input))
+                    .await;
             }
             Request::Action(params) => return self.act(params, true).await,
             Request::SyncAction(params) => return self.act(params, false).await,
             Request::Get { thread_id } => threads.get(&thread_id).await?,
             Request::ListThreads(paging) => threads.list(paging).await?,
-            Request::ListItems { thread_id, paging } => threads.items(&threads.open(&thread_id).await?, paging).await?,
+            Request::ListItems { thread_id, paging } => {
+                threads
+                    .items(&threads.open(&thread_id).await?, paging)
+                    .await?
+            }
             Request::Rename { thread_id, title } => threads.rename(&thread_id, &title).await?,
             Request::Delete { thread_id } => threads.delete(&thread_id).await.map(done)?,
-            Request::Feedback { thread_id, item_ids, kind } => {
-                self.note_feedback(thread_id, item_ids, kind).await.map(done)?
+            Request::Feedback {
+                thread_id,
+                item_ids,
+                kind,
+            } => self
+                .note_feedback(thread_id, item_ids, kind)
+                .await
+                .map(done)?,
+            Request::CreateAttachment {
+                name,
+                size,
+                mime_type,
+            } => self.announce(name, size, &mime_type).await?,
+            Request::DeleteAttachment { attachment_id } => {
+                self.discard(&attachment_id).await.map(done)?
             }
-            Request::CreateAttachment { name, size, mime_type } => self.announce(name, size, &mime_type).await?,
-            Request::DeleteAttachment { attachment_id } => self.discard(&attachment_id).await.map(done)?,
-            Request::Transcribe {} => return refuse(Refusal::bad_request("this server does not transcribe audio")),
+            Request::Transcribe {} => {
+                return refuse(Refusal::bad_request(
+                    "this server does not transcribe audio",
+                ));
+            }
         };
         Ok(server::json(StatusCode::OK, &body))
     }
 
     /// A parameter of the URL. Ours need no decoding.
     pub(crate) fn parameter(&self, name: &str) -> Option<&str> {
-        self.head.uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+        self.head
+            .uri
+            .query()?
+            .split('&')
+            .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
     }
 }
 
@@ -119,13 +201,19 @@ fn explain(error: &Error) -> Refusal {
         Error::SessionBusy | Error::Conflict => {
             Refusal::new(StatusCode::CONFLICT, "the thread is busy with another turn")
         }
-        Error::NotResumable(_) | Error::BadDecision(_) => Refusal::new(StatusCode::CONFLICT, error.to_string()),
+        Error::NotResumable(_) | Error::BadDecision(_) => {
+            Refusal::new(StatusCode::CONFLICT, error.to_string())
+        }
         Error::Input(message) => Refusal::bad_request(message),
         _ => {
-            let cause = matches!(error, Error::Config(_) | Error::Store(_)).then(|| error.to_string());
+            let cause =
+                matches!(error, Error::Config(_) | Error::Store(_)).then(|| error.to_string());
             tracing::error!(code = error.code(), cause, "a ChatKit request failed");
-            let status =
-                if error.is_retryable() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::INTERNAL_SERVER_ERROR };
+            let status = if error.is_retryable() {
+                StatusCode::SERVICE_UNAVAILABLE
+            } else {
+                StatusCode::INTERNAL_SERVER_ERROR
+            };
             Refusal::new(status, "the server could not do that")
         }
     }

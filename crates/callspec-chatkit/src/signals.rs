@@ -7,7 +7,10 @@ pub(crate) const SIGNAL: &str = "chatkit";
 
 /// Shows a passing status line.
 pub fn progress(text: impl Into<String>) {
-    Scope::current().emit(SIGNAL, json!({ "type": "progress_update", "text": text.into() }));
+    Scope::current().emit(
+        SIGNAL,
+        json!({ "type": "progress_update", "text": text.into() }),
+    );
 }
 
 /// Calls the page's `onEffect`. `data` that is no object goes in the field `value` of one.

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use callspec_core::error::StoreError;
-use callspec_core::store::{Change, Entry, Expect, List, Select, Session, SessionStore, SessionStoreExt, Uuid, Write};
+use callspec_core::store::{
+    Change, Entry, Expect, List, Select, Session, SessionStore, SessionStoreExt, Uuid, Write,
+};
 use callspec_core::{Error, Metadata, Result};
 use callspec_http::server::Refusal;
 use serde::de::DeserializeOwned;
@@ -48,26 +50,52 @@ struct Versioned<T> {
 }
 
 pub(crate) fn put(log: &str, key: &str, content: &impl Serialize) -> Change {
-    Change::put(log, key, json!(Versioned { format: FORMAT, content }).to_string())
+    Change::put(
+        log,
+        key,
+        json!(Versioned {
+            format: FORMAT,
+            content
+        })
+        .to_string(),
+    )
 }
 
 pub(crate) fn put_item(item: Value, after_turn: Option<u32>) -> Change {
     let stored = StoredItem { item, after_turn };
-    put(ITEMS, stored.item["id"].as_str().unwrap_or_default(), &stored)
+    put(
+        ITEMS,
+        stored.item["id"].as_str().unwrap_or_default(),
+        &stored,
+    )
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T> {
-    let unreadable = |why| StoreError::permanent(format!("the ChatKit entry {} cannot be read: {why}", entry.key));
-    match serde_json::from_str::<Versioned<Value>>(&entry.data).map_err(|why| unreadable(why.to_string()))? {
-        Versioned { format: ..=FORMAT, content } => T::deserialize(content).map_err(|why| unreadable(why.to_string())),
-        Versioned { format, .. } => Err(unreadable(format!("it has format version {format}: upgrade callspec"))),
+    let unreadable = |why| {
+        StoreError::permanent(format!(
+            "the ChatKit entry {} cannot be read: {why}",
+            entry.key
+        ))
+    };
+    match serde_json::from_str::<Versioned<Value>>(&entry.data)
+        .map_err(|why| unreadable(why.to_string()))?
+    {
+        Versioned {
+            format: ..=FORMAT,
+            content,
+        } => T::deserialize(content).map_err(|why| unreadable(why.to_string())),
+        Versioned { format, .. } => Err(unreadable(format!(
+            "it has format version {format}: upgrade callspec"
+        ))),
     }
 }
 
 /// Refuses JSON that could be stored but not read again inside an item.
 pub(crate) fn check_depth(value: &impl Serialize) -> Result<()> {
     let wrapped = json!([[[[[[[[value]]]]]]]]).to_string();
-    serde_json::from_str::<Value>(&wrapped).map(drop).map_err(|_| Error::Input("the JSON is nested too deeply".into()))
+    serde_json::from_str::<Value>(&wrapped)
+        .map(drop)
+        .map_err(|_| Error::Input("the JSON is nested too deeply".into()))
 }
 
 pub(crate) fn session_id(thread: &str) -> String {
@@ -94,7 +122,13 @@ pub(crate) fn thread(id: &str, title: &str) -> Value {
 }
 
 fn describe(session: &Session) -> Value {
-    thread(&session.id[PREFIX.len()..], metadata(session).get(TITLE).and_then(Value::as_str).unwrap_or_default())
+    thread(
+        &session.id[PREFIX.len()..],
+        metadata(session)
+            .get(TITLE)
+            .and_then(Value::as_str)
+            .unwrap_or_default(),
+    )
 }
 
 fn metadata(session: &Session) -> Metadata {
@@ -103,7 +137,11 @@ fn metadata(session: &Session) -> Metadata {
 
 /// The first `count` of `rows`, of which there are more if there is another page.
 fn page<R>(rows: &[R], count: usize, show: impl Fn(&R) -> Result<Value>) -> Result<Value> {
-    let shown = rows.iter().take(count).map(show).collect::<Result<Vec<_>>>()?;
+    let shown = rows
+        .iter()
+        .take(count)
+        .map(show)
+        .collect::<Result<Vec<_>>>()?;
     let mut page = json!({ "has_more": rows.len() > count });
     if let Some(last) = shown.last().filter(|_| rows.len() > count) {
         page["after"] = last["id"].clone();
@@ -119,11 +157,16 @@ impl Threads {
             Some(_) => self.store.session(&session_id(thread)).await?,
             None => None,
         };
-        found.filter(|session| session.owner.as_ref() == Some(&self.user)).ok_or(Error::NotOwner)
+        found
+            .filter(|session| session.owner.as_ref() == Some(&self.user))
+            .ok_or(Error::NotOwner)
     }
 
     pub(crate) async fn entry(&self, session: &str, id: &str) -> Result<Entry> {
-        self.store.find(session, ITEMS, id).await?.map_or_else(|| refuse(Refusal::not_found("item")), Ok)
+        self.store
+            .find(session, ITEMS, id)
+            .await?
+            .map_or_else(|| refuse(Refusal::not_found("item")), Ok)
     }
 
     pub(crate) async fn item(&self, session: &str, id: &str) -> Result<(u32, StoredItem)> {
@@ -140,7 +183,11 @@ impl Threads {
 
     pub(crate) async fn list(&self, paging: Paging) -> Result<Value> {
         // A thread that was deleted since the last page is still a good cursor.
-        if paging.after.as_ref().is_some_and(|after| created_at(after, "thr").is_none()) {
+        if paging
+            .after
+            .as_ref()
+            .is_some_and(|after| created_at(after, "thr").is_none())
+        {
             return refuse(Refusal::bad_request("`after` is not the id of a thread"));
         }
         let query = List {
@@ -150,41 +197,70 @@ impl Threads {
             descending: paging.is_descending(),
             limit: paging.limit() + 1,
         };
-        page(&self.store.list(&query).await?, paging.limit() as usize, |session| Ok(describe(session)))
+        page(
+            &self.store.list(&query).await?,
+            paging.limit() as usize,
+            |session| Ok(describe(session)),
+        )
     }
 
     pub(crate) async fn items(&self, session: &Session, paging: Paging) -> Result<Value> {
         let cursor = match &paging.after {
             Some(after) => match self.store.find(&session.id, ITEMS, after).await? {
                 Some(entry) => Some(entry.position),
-                None => return refuse(Refusal::bad_request("`after` is not the id of an item of this thread")),
+                None => {
+                    return refuse(Refusal::bad_request(
+                        "`after` is not the id of an item of this thread",
+                    ));
+                }
             },
             None => None,
         };
         let select = match (paging.is_descending(), paging.limit() + 1) {
-            (true, limit) => Select::Before { position: cursor.unwrap_or(u32::MAX), limit },
-            (false, limit) => Select::After { position: cursor.unwrap_or(0), limit },
+            (true, limit) => Select::Before {
+                position: cursor.unwrap_or(u32::MAX),
+                limit,
+            },
+            (false, limit) => Select::After {
+                position: cursor.unwrap_or(0),
+                limit,
+            },
         };
         let entries = self.store.read(&session.id, ITEMS, &select).await?;
-        let bytes_before = entries.iter().scan(0, |sum, entry| Some(std::mem::replace(sum, *sum + entry.data.len())));
-        let count = bytes_before.take(paging.limit() as usize).filter(|&bytes| bytes < MAX_DECODED_BYTES).count();
-        page(&entries, count, |entry| Ok(decode::<StoredItem>(entry)?.item))
+        let bytes_before = entries.iter().scan(0, |sum, entry| {
+            Some(std::mem::replace(sum, *sum + entry.data.len()))
+        });
+        let count = bytes_before
+            .take(paging.limit() as usize)
+            .filter(|&bytes| bytes < MAX_DECODED_BYTES)
+            .count();
+        page(&entries, count, |entry| {
+            Ok(decode::<StoredItem>(entry)?.item)
+        })
     }
 
     pub(crate) async fn rename(&self, id: &str, title: &str) -> Result<Value> {
         if title.chars().count() > MAX_TITLE_CHARS {
-            return refuse(Refusal::bad_request(format!("a title has at most {MAX_TITLE_CHARS} characters")));
+            return refuse(Refusal::bad_request(format!(
+                "a title has at most {MAX_TITLE_CHARS} characters"
+            )));
         }
         let retitle = async |session: Session| {
             let mut metadata = metadata(&session);
             metadata.insert(TITLE.into(), title.into());
-            Ok(Write { metadata: Some(json!(metadata).to_string()), ..Write::default() })
+            Ok(Write {
+                metadata: Some(json!(metadata).to_string()),
+                ..Write::default()
+            })
         };
         self.amend(id, retitle).await.map(|()| thread(id, title))
     }
 
     pub(crate) async fn delete(&self, thread: &str) -> Result<()> {
-        self.store.delete(&self.open(thread).await?.id).await.map(drop)
+        self.store
+            .delete(&self.open(thread).await?.id)
+            .await
+            .map(drop)
     }
 
     /// Changes a thread without its lease, so also while a turn runs, and only if it is as `change` saw it.
@@ -195,7 +271,15 @@ impl Threads {
         for _ in 0..WRITE_ATTEMPTS {
             let session = self.open(thread).await?;
             let (id, expect) = (session.id.clone(), Expect::Version(session.version));
-            match self.store.write(&Write { session: id, expect, ..change(session).await? }).await {
+            match self
+                .store
+                .write(&Write {
+                    session: id,
+                    expect,
+                    ..change(session).await?
+                })
+                .await
+            {
                 Err(Error::Conflict) => {}
                 written => return written.map(drop),
             }

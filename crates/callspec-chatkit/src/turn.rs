@@ -29,7 +29,12 @@ const TITLE_CHARS: usize = 60;
 
 impl<T: Answer> Visit<T> {
     /// Adds a message to a thread, or starts one with it. `lead` is sent first.
-    pub(crate) async fn say(self, thread: Option<String>, input: Input, lead: Vec<Value>) -> Result<Reply> {
+    pub(crate) async fn say(
+        self,
+        thread: Option<String>,
+        input: Input,
+        lead: Vec<Value>,
+    ) -> Result<Reply> {
         if let Some(thread) = &thread {
             self.threads.open(thread).await?;
         }
@@ -39,24 +44,53 @@ impl<T: Answer> Visit<T> {
         let thread = thread.unwrap_or_else(|| new_id("thr"));
         self.check_room(&session_id(&thread), &files).await?;
         let mut item = json!(input);
-        (item["type"], item["id"], item["created_at"]) = ("user_message".into(), new_id("msg").into(), now().into());
+        (item["type"], item["id"], item["created_at"]) =
+            ("user_message".into(), new_id("msg").into(), now().into());
         item["thread_id"] = thread.as_str().into();
-        item["attachments"] = files.iter().map(|file| self.describe(file, Some(&thread))).collect();
-        let turn = self.chat.runner.run(session_id(&thread), prompt(&input, &files));
-        self.stream(turn, thread, Opening::Message { item, files, title, lead }).await
+        item["attachments"] = files
+            .iter()
+            .map(|file| self.describe(file, Some(&thread)))
+            .collect();
+        let turn = self
+            .chat
+            .runner
+            .run(session_id(&thread), prompt(&input, &files));
+        self.stream(
+            turn,
+            thread,
+            Opening::Message {
+                item,
+                files,
+                title,
+                lead,
+            },
+        )
+        .await
     }
 
     pub(crate) async fn retry(self, thread: String, item_id: String) -> Result<Reply> {
         let session = self.threads.open(&thread).await?.id;
         let mut item = self.threads.item(&session, &item_id).await?.1.item;
         if item["type"] != "user_message" {
-            return refuse(Refusal::bad_request("`item_id` is not that of a user's message"));
+            return refuse(Refusal::bad_request(
+                "`item_id` is not that of a user's message",
+            ));
         }
         let mut files = Vec::new();
-        for attachment in item["attachments"].as_array_mut().map(std::mem::take).unwrap_or_default() {
-            files.push(self.file(&session, attachment["id"].as_str().unwrap_or_default()).await?);
+        for attachment in item["attachments"]
+            .as_array_mut()
+            .map(std::mem::take)
+            .unwrap_or_default()
+        {
+            files.push(
+                self.file(&session, attachment["id"].as_str().unwrap_or_default())
+                    .await?,
+            );
         }
-        let turn = self.chat.runner.run(session, prompt(&Input::deserialize(item).map_err(Error::other)?, &files));
+        let turn = self.chat.runner.run(
+            session,
+            prompt(&Input::deserialize(item).map_err(Error::other)?, &files),
+        );
         self.stream(turn, thread, Opening::Retry { item_id }).await
     }
 
@@ -66,7 +100,9 @@ impl<T: Answer> Visit<T> {
         decide: impl FnOnce(&mut Inquiry) -> Result<Decision>,
     ) -> Result<Reply> {
         let session = self.threads.open(&thread).await?.id;
-        let Some(entry) = self.threads.store.find(&session, INQUIRY, INQUIRY).await? else { return not_waiting() };
+        let Some(entry) = self.threads.store.find(&session, INQUIRY, INQUIRY).await? else {
+            return not_waiting();
+        };
         let mut answered = decode(&entry)?;
         let turn = self.chat.runner.resume(session, [decide(&mut answered)?]);
         self.stream(turn, thread, Opening::Resume(answered)).await
@@ -76,12 +112,21 @@ impl<T: Answer> Visit<T> {
     async fn stream(self, turn: Turn<T>, thread: String, opening: Opening) -> Result<Reply> {
         let view = Arc::new(Mutex::new(View::new(thread)));
         let turn = (self.chat.prepare)(turn, &self.head).owner(&self.threads.user);
-        let (scribe, shown) = (Arc::new(Scribe::new(self.threads, view.clone(), opening)), view.clone());
-        let turn = turn.companion(scribe.clone()).on_event(move |event| lock(&shown).apply(event));
-        let (handle, mut events, (report, started)) = (turn.handle(), turn.events(), oneshot::channel());
+        let (scribe, shown) = (
+            Arc::new(Scribe::new(self.threads, view.clone(), opening)),
+            view.clone(),
+        );
+        let turn = turn
+            .companion(scribe.clone())
+            .on_event(move |event| lock(&shown).apply(event));
+        let (handle, mut events, (report, started)) =
+            (turn.handle(), turn.events(), oneshot::channel());
         // A task, since what a disconnect leaves has to be saved after the response is gone.
         let carry = async move {
-            if !matches!(events.next().await.map(|event| event.kind), Some(EventKind::TurnStarted { .. })) {
+            if !matches!(
+                events.next().await.map(|event| event.kind),
+                Some(EventKind::TurnStarted { .. })
+            ) {
                 return drop(report.send(events.finish().await.and(Err(Error::Conflict))));
             }
             let (pieces, body) = mpsc::channel(1);
@@ -94,10 +139,19 @@ impl<T: Answer> Visit<T> {
     }
 }
 
-async fn carry<T>(mut events: Events<T>, handle: TurnHandle, view: &Mutex<View>, pieces: &mpsc::Sender<Bytes>) {
+async fn carry<T>(
+    mut events: Events<T>,
+    handle: TurnHandle,
+    view: &Mutex<View>,
+    pieces: &mpsc::Sender<Bytes>,
+) {
     let flush = async || {
         let piece = lock(view).take_output();
-        piece.is_empty() || pieces.send_timeout(piece.into(), STALL_TIMEOUT).await.is_ok()
+        piece.is_empty()
+            || pieces
+                .send_timeout(piece.into(), STALL_TIMEOUT)
+                .await
+                .is_ok()
     };
     let is_read = loop {
         if !flush().await {
@@ -108,7 +162,9 @@ async fn carry<T>(mut events: Events<T>, handle: TurnHandle, view: &Mutex<View>,
             event = events.next() => if event.is_none() { break true },
             () = pieces.closed() => break false,
         }
-        while lock(view).output_len() < BATCH_BYTES && events.next().now_or_never().flatten().is_some() {}
+        while lock(view).output_len() < BATCH_BYTES
+            && events.next().now_or_never().flatten().is_some()
+        {}
     };
     handle.stop();
     let error = events.finish().await.err();
@@ -119,13 +175,22 @@ async fn carry<T>(mut events: Events<T>, handle: TurnHandle, view: &Mutex<View>,
 }
 
 fn prompt(input: &Input, files: &[File]) -> Item {
-    files.iter().map(File::media).fold(Item::user(input.prompt()), Item::with)
+    files
+        .iter()
+        .map(File::media)
+        .fold(Item::user(input.prompt()), Item::with)
 }
 
 /// The start of the first message.
 fn title(input: &Input, files: &[File]) -> String {
     let text = Some(input.text()).filter(|text| !text.trim().is_empty());
-    let text = text.or(files.first().map(|file| file.name.clone())).unwrap_or_else(|| input.prompt());
+    let text = text
+        .or(files.first().map(|file| file.name.clone()))
+        .unwrap_or_else(|| input.prompt());
     let line = Vec::from_iter(text.split_whitespace().take(TITLE_CHARS)).join(" ");
-    line.char_indices().nth(TITLE_CHARS).map_or(line.clone(), |(end, _)| format!("{}…", line[..end].trim_end()))
+    line.char_indices()
+        .nth(TITLE_CHARS)
+        .map_or(line.clone(), |(end, _)| {
+            format!("{}…", line[..end].trim_end())
+        })
 }

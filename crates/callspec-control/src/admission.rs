@@ -42,13 +42,21 @@ impl Plane {
         is_async: bool,
     ) -> Answer<Admitted> {
         let key = header(headers, "idempotency-key");
-        let id: Arc<str> = key.map_or_else(|| new_id("exec"), |key| id_for(key, target)).into();
+        let id: Arc<str> = key
+            .map_or_else(|| new_id("exec"), |key| id_for(key, target))
+            .into();
         let may_be_known = key.is_some() && !headers.contains_key(FIRST_ATTEMPT);
         let known = |known: Execution| match known.target() == target
-            && known.input.as_ref().is_some_and(|old| old.get() == input.get())
+            && known
+                .input
+                .as_ref()
+                .is_some_and(|old| old.get() == input.get())
         {
             true => Ok(Admitted::Known(known.into())),
-            false => Err(Refusal::new(StatusCode::CONFLICT, "the idempotency key was used for another call")),
+            false => Err(Refusal::new(
+                StatusCode::CONFLICT,
+                "the idempotency key was used for another call",
+            )),
         };
         if may_be_known && let Some(earlier) = self.find(&id).await? {
             return known(earlier);
@@ -56,24 +64,50 @@ impl Plane {
 
         let (node, function) = target.split_once('.').unwrap_or_default();
         let instance = self.route(node, function, &id).await?;
-        let weight = (1 + input.get().len() / QUEUE_UNIT_BYTES).try_into().unwrap_or(u32::MAX);
+        let weight = (1 + input.get().len() / QUEUE_UNIT_BYTES)
+            .try_into()
+            .unwrap_or(u32::MAX);
         let place = self.queue.clone().try_acquire_many_owned(weight);
         let place = place.map_err(|_| {
-            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the queue is full").category("concurrency_limit")
+            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the queue is full")
+                .category("concurrency_limit")
         })?;
         if self.database.is_behind() {
             self.database.settled().await?;
         }
-        let kind = instance.registration.kind_of(function).unwrap_or_default().to_owned();
-        let origin = Origin { node: node.to_owned(), function: function.to_owned(), kind, ..labels(headers)? };
-        let mut execution =
-            self.place_in_run(id, origin, headers, if is_async { ASYNC_TIMEOUT } else { SYNC_TIMEOUT }).await?;
+        let kind = instance
+            .registration
+            .kind_of(function)
+            .unwrap_or_default()
+            .to_owned();
+        let origin = Origin {
+            node: node.to_owned(),
+            function: function.to_owned(),
+            kind,
+            ..labels(headers)?
+        };
+        let mut execution = self
+            .place_in_run(
+                id,
+                origin,
+                headers,
+                if is_async {
+                    ASYNC_TIMEOUT
+                } else {
+                    SYNC_TIMEOUT
+                },
+            )
+            .await?;
         execution.input = Some(input.clone());
 
-        let slot = (is_async && execution.depth == 0).then(|| self.slots.clone().try_acquire_owned().ok());
+        let slot =
+            (is_async && execution.depth == 0).then(|| self.slots.clone().try_acquire_owned().ok());
         if !matches!(slot, Some(None)) {
-            execution.state =
-                State { status: Status::Running, instance: Some(instance.sighting.instance), ..State::default() };
+            execution.state = State {
+                status: Status::Running,
+                instance: Some(instance.sighting.instance),
+                ..State::default()
+            };
         }
         let is_durable = is_async || may_be_known;
         let live = match self.enlist(execution.clone(), is_durable) {
@@ -81,9 +115,14 @@ impl Plane {
             Err(twin) => return known(twin.now()),
         };
         // From here on the execution does not depend on its caller.
-        let ((report, accepted), plane, own) = (tokio::sync::oneshot::channel(), self.clone(), live.clone());
+        let ((report, accepted), plane, own) =
+            (tokio::sync::oneshot::channel(), self.clone(), live.clone());
         self.spawn(async move {
-            let saved = if is_durable { plane.database.save(execution.clone()).await } else { Ok(true) };
+            let saved = if is_durable {
+                plane.database.save(execution.clone()).await
+            } else {
+                Ok(true)
+            };
             if !matches!(saved, Ok(true)) {
                 lock(&plane.ledger.live).remove(&execution.id);
                 return drop(report.send(saved));
@@ -95,14 +134,22 @@ impl Plane {
             plane.see_through(&own, slot.flatten(), false).await;
             drop(place);
         });
-        match if is_durable { accepted.await.unwrap_or(Ok(true))? } else { true } {
+        match if is_durable {
+            accepted.await.unwrap_or(Ok(true))?
+        } else {
+            true
+        } {
             true => Ok(Admitted::New(live)),
             false => known(self.expect(&live.now().id).await?),
         }
     }
 
     /// Makes it live, or gives the one of its id that already is.
-    pub(crate) fn enlist(&self, execution: Execution, is_durable: bool) -> Result<Arc<Live>, Arc<Live>> {
+    pub(crate) fn enlist(
+        &self,
+        execution: Execution,
+        is_durable: bool,
+    ) -> Result<Arc<Live>, Arc<Live>> {
         match lock(&self.ledger.live).entry(execution.id.clone()) {
             std::collections::hash_map::Entry::Occupied(twin) => Err(twin.get().clone()),
             free => Ok(free
@@ -114,7 +161,12 @@ impl Plane {
         }
     }
 
-    async fn route(&self, node: &str, function: &str, id: &str) -> Answer<crate::registry::Instance> {
+    async fn route(
+        &self,
+        node: &str,
+        function: &str,
+        id: &str,
+    ) -> Answer<crate::registry::Instance> {
         if let Some(instance) = self.registry.pick(node, function, id, &[]) {
             return Ok(instance);
         }
@@ -129,10 +181,15 @@ impl Plane {
                 .flatten()
                 .any(|known| known.registration.kind_of(function).is_some())
             {
-                true => Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("the node {node} is down"))
-                    .category("node_unavailable"),
-                false => Refusal::bad_request(format!("no node serves {node:.120}.{function:.120}"))
-                    .category("target_not_found"),
+                true => Refusal::new(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    format!("the node {node} is down"),
+                )
+                .category("node_unavailable"),
+                false => {
+                    Refusal::bad_request(format!("no node serves {node:.120}.{function:.120}"))
+                        .category("target_not_found")
+                }
             }
         })
     }
@@ -149,28 +206,44 @@ impl Plane {
         // Our own nodes say how deep they are, which spares a read.
         let parent = match (&origin.parent, number(DEPTH)) {
             (Some(parent), None) => self.find(parent).await?,
-            (parent, _) => parent.as_ref().and_then(|parent| self.ledger.live(parent)).map(|live| live.now()),
+            (parent, _) => parent
+                .as_ref()
+                .and_then(|parent| self.ledger.live(parent))
+                .map(|live| live.now()),
         };
-        if parent.as_ref().is_some_and(|parent| matches!(parent.state.status, Status::Cancelled | Status::Timeout)) {
+        if parent.as_ref().is_some_and(|parent| {
+            matches!(parent.state.status, Status::Cancelled | Status::Timeout)
+        }) {
             return Err(Refusal::new(
                 StatusCode::CONFLICT,
                 "the calling execution has been cancelled or has timed out",
             ));
         }
-        let depth = parent.as_ref().map_or(0, |parent| parent.depth + 1).max(number(DEPTH).unwrap_or_default().into());
+        let depth = parent
+            .as_ref()
+            .map_or(0, |parent| parent.depth + 1)
+            .max(number(DEPTH).unwrap_or_default().into());
         if depth > MAX_DEPTH.into() {
-            return Err(
-                Refusal::bad_request(format!("calls are nested more than {MAX_DEPTH} deep")).category("limit_exceeded")
-            );
+            return Err(Refusal::bad_request(format!(
+                "calls are nested more than {MAX_DEPTH} deep"
+            ))
+            .category("limit_exceeded"));
         }
         let run = match header(headers, "x-run-id") {
-            Some(run) => self.count_in(check_id("X-Run-ID", run)?, parent.as_ref()).await?,
+            Some(run) => {
+                self.count_in(check_id("X-Run-ID", run)?, parent.as_ref())
+                    .await?
+            }
             None => new_id("run").into(),
         };
-        let timeout =
-            number(TIMEOUT).map_or(default_timeout, |millis| Duration::from_millis(millis.into())).min(MAX_TIMEOUT);
+        let timeout = number(TIMEOUT)
+            .map_or(default_timeout, |millis| {
+                Duration::from_millis(millis.into())
+            })
+            .min(MAX_TIMEOUT);
         let (started_at, (completed_at, state, input, result)) = (now(), Default::default());
-        let deadline = (started_at + micros(timeout)).min(parent.map_or(i64::MAX, |parent| parent.deadline));
+        let deadline =
+            (started_at + micros(timeout)).min(parent.map_or(i64::MAX, |parent| parent.deadline));
         Ok(Execution {
             id,
             run,
@@ -188,14 +261,24 @@ impl Plane {
 
     /// Counts one more execution in a run.
     pub(crate) async fn count_in(&self, run: &str, parent: Option<&Execution>) -> Answer<Arc<str>> {
-        let is_new = parent.is_some_and(|parent| parent.depth == 0 && parent.plane.as_ref() == Some(&self.id));
-        let stored =
-            if is_new || lock(&self.runs).0.contains_key(run) { 1 } else { self.database.run_size(run).await? };
-        let (run, limit, mut sizes) = (Arc::<str>::from(run), self.config.max_run_size, lock(&self.runs));
+        let is_new = parent
+            .is_some_and(|parent| parent.depth == 0 && parent.plane.as_ref() == Some(&self.id));
+        let stored = if is_new || lock(&self.runs).0.contains_key(run) {
+            1
+        } else {
+            self.database.run_size(run).await?
+        };
+        let (run, limit, mut sizes) = (
+            Arc::<str>::from(run),
+            self.config.max_run_size,
+            lock(&self.runs),
+        );
         let size = sizes.0.get(&run).copied().unwrap_or(stored);
         if size >= limit.into() {
-            return Err(Refusal::bad_request(format!("the run has reached the limit of {limit} executions"))
-                .category("limit_exceeded"));
+            return Err(Refusal::bad_request(format!(
+                "the run has reached the limit of {limit} executions"
+            ))
+            .category("limit_exceeded"));
         }
         sizes.0.insert(run.clone(), size + 1);
         Ok(run)
@@ -204,17 +287,36 @@ impl Plane {
 
 /// A key that looks random is the id itself, so that the caller can cancel before it has an answer.
 fn id_for(key: &str, target: &str) -> String {
-    let is_random = (32..=64).contains(&key.len()) && key.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
-    format!("exec_{}", if is_random { key.to_owned() } else { digest(&format!("{target} {key}")) })
+    let is_random = (32..=64).contains(&key.len())
+        && key
+            .bytes()
+            .all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
+    format!(
+        "exec_{}",
+        if is_random {
+            key.to_owned()
+        } else {
+            digest(&format!("{target} {key}"))
+        }
+    )
 }
 
 fn labels(headers: &HeaderMap) -> Answer<Origin> {
     let label = |name| match header(headers, name) {
-        Some(long) if long.len() > MAX_LABEL_BYTES => {
-            Err(Refusal::bad_request(format!("{name} is over {MAX_LABEL_BYTES} bytes")))
-        }
+        Some(long) if long.len() > MAX_LABEL_BYTES => Err(Refusal::bad_request(format!(
+            "{name} is over {MAX_LABEL_BYTES} bytes"
+        ))),
         label => Ok(label.map(str::to_owned)),
     };
-    let (parent, did) = (label("x-parent-execution-id")?, label(DID_LABEL)?.or(label("x-caller-did")?));
-    Ok(Origin { parent, session: label("x-session-id")?, actor: label("x-actor-id")?, did, ..Origin::default() })
+    let (parent, did) = (
+        label("x-parent-execution-id")?,
+        label(DID_LABEL)?.or(label("x-caller-did")?),
+    );
+    Ok(Origin {
+        parent,
+        session: label("x-session-id")?,
+        actor: label("x-actor-id")?,
+        did,
+        ..Origin::default()
+    })
 }

@@ -15,7 +15,12 @@ pub struct Config {
     #[arg(long, env = "CALLSPEC_CONTROL_DATABASE", value_name = "PATH_OR_URL", hide_env_values = true, default_value_t = Self::default().database)]
     pub database: String,
     /// The key that every request must carry
-    #[arg(long, env = "CALLSPEC_MESH_KEY", value_name = "KEY", hide_env_values = true)]
+    #[arg(
+        long,
+        env = "CALLSPEC_MESH_KEY",
+        value_name = "KEY",
+        hide_env_values = true
+    )]
     pub api_key: Option<String>,
     /// A key that may call and read anything, but speak only for one node
     #[arg(
@@ -27,7 +32,12 @@ pub struct Config {
     )]
     pub node_keys: Vec<String>,
     /// With any, nodes may be only at these names, *.suffixes, addresses and CIDR ranges
-    #[arg(long = "allow-host", env = "CALLSPEC_CONTROL_ALLOW_HOSTS", value_name = "HOST", value_delimiter = ',')]
+    #[arg(
+        long = "allow-host",
+        env = "CALLSPEC_CONTROL_ALLOW_HOSTS",
+        value_name = "HOST",
+        value_delimiter = ','
+    )]
     pub allow_hosts: Vec<String>,
     /// The most executions in one run
     #[arg(long, env = "CALLSPEC_CONTROL_MAX_RUN_SIZE", default_value_t = Self::default().max_run_size)]
@@ -67,25 +77,42 @@ impl Config {
         self.node_keys.retain(|pair| !pair.trim().is_empty());
         let mistake = match &self {
             // An unset shell variable must not open the plane.
-            Self { api_key: Some(key), .. } if key.is_empty() => "the API key is empty",
-            Self { api_key: None, node_keys, .. } if !node_keys.is_empty() => "node keys need an API key as well",
-            _ if self.keys_of_nodes().count() < self.node_keys.len() => "a node key must look like NODE=KEY",
-            Self { max_running: 0, .. } | Self { max_queue: 0, .. } | Self { max_run_size: 0, .. } => {
-                "a limit cannot be 0"
+            Self {
+                api_key: Some(key), ..
+            } if key.is_empty() => "the API key is empty",
+            Self {
+                api_key: None,
+                node_keys,
+                ..
+            } if !node_keys.is_empty() => "node keys need an API key as well",
+            _ if self.keys_of_nodes().count() < self.node_keys.len() => {
+                "a node key must look like NODE=KEY"
             }
+            Self { max_running: 0, .. }
+            | Self { max_queue: 0, .. }
+            | Self {
+                max_run_size: 0, ..
+            } => "a limit cannot be 0",
             _ => return Ok(self),
         };
         Err(Error::Config(mistake.into()))
     }
 
     pub(crate) fn keys_of_nodes(&self) -> impl Iterator<Item = (&str, &str)> {
-        let pairs = self.node_keys.iter().filter_map(|pair| pair.split_once('='));
-        pairs.map(|(node, key)| (tidy(node), tidy(key))).filter(|(node, key)| !node.is_empty() && !key.is_empty())
+        let pairs = self
+            .node_keys
+            .iter()
+            .filter_map(|pair| pair.split_once('='));
+        pairs
+            .map(|(node, key)| (tidy(node), tidy(key)))
+            .filter(|(node, key)| !node.is_empty() && !key.is_empty())
     }
 }
 
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Config").field("listen", &self.listen).finish_non_exhaustive()
+        f.debug_struct("Config")
+            .field("listen", &self.listen)
+            .finish_non_exhaustive()
     }
 }

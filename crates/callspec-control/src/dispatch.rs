@@ -47,7 +47,11 @@ impl Plane {
         let execution = live.now();
         let delivery = async {
             let is_queued = execution.state.instance.is_none();
-            let _slot = if is_queued { self.slots.clone().acquire_owned().await.ok() } else { slot };
+            let _slot = if is_queued {
+                self.slots.clone().acquire_owned().await.ok()
+            } else {
+                slot
+            };
             self.deliver(live, is_adopted && !is_queued).await
         };
         let ending = tokio::select! {
@@ -70,33 +74,56 @@ impl Plane {
     async fn watch(&self, live: &Live) -> Option<Ending> {
         loop {
             sleep(WATCH_PERIOD).await;
-            let Execution { id, origin, state, .. } = live.now();
-            let Some(instance) = state.instance else { continue };
+            let Execution {
+                id, origin, state, ..
+            } = live.now();
+            let Some(instance) = state.instance else {
+                continue;
+            };
             if let Ok(Some(stored)) = self.database.unless_open_at(&id, &self.id).await {
                 live.move_to(&stored);
                 return None;
-            } else if !self.registry.instance(&origin.node, &instance).is_some_and(|instance| instance.is_alive) {
-                return Some((State::unreachable(format!("the node {} went away", origin.node)), None));
+            } else if !self
+                .registry
+                .instance(&origin.node, &instance)
+                .is_some_and(|instance| instance.is_alive)
+            {
+                return Some((
+                    State::unreachable(format!("the node {} went away", origin.node)),
+                    None,
+                ));
             }
         }
     }
 
     /// `may_have_it` is whether the replica that the execution names may be running it.
     async fn deliver(&self, live: &Live, mut may_have_it: bool) -> Ending {
-        let (mut passed_over, mut why, mut since) = (Vec::new(), "it is down".to_owned(), Instant::now());
+        let (mut passed_over, mut why, mut since) =
+            (Vec::new(), "it is down".to_owned(), Instant::now());
         while since.elapsed() < CONNECT_PATIENCE {
             let execution = live.now();
             let (node, function) = (&execution.origin.node, &execution.origin.function);
-            let named = execution.state.instance.as_ref().and_then(|id| self.registry.instance(node, id));
+            let named = execution
+                .state
+                .instance
+                .as_ref()
+                .and_then(|id| self.registry.instance(node, id));
             let instance = match named {
                 Some(instance) if may_have_it && instance.registration.callspec_token.is_none() => {
                     let is_accepted = execution.state.status_reason.as_deref() == Some(ACCEPTED);
-                    sleep(if is_accepted { Duration::MAX } else { DOUBT_PATIENCE }).await;
+                    sleep(if is_accepted {
+                        Duration::MAX
+                    } else {
+                        DOUBT_PATIENCE
+                    })
+                    .await;
                     why = "it may or may not have run the call".into();
                     break;
                 }
                 named if may_have_it => named,
-                _ => self.registry.pick(node, function, &execution.id, &passed_over),
+                _ => self
+                    .registry
+                    .pick(node, function, &execution.id, &passed_over),
             };
             let Some(instance) = instance else {
                 sleep(WATCH_PERIOD / 4).await;
@@ -125,14 +152,29 @@ impl Plane {
                     }
                     // A port that is closed after a connection broke means that the process is gone.
                     if may_have_it && delivery == Delivery::Unreachable {
-                        return (State::unreachable(format!("the node {node} went away during the call")), None);
+                        return (
+                            State::unreachable(format!(
+                                "the node {node} went away during the call"
+                            )),
+                            None,
+                        );
                     }
-                    since = if began.elapsed() > CONNECT_PATIENCE { Instant::now() } else { since };
+                    since = if began.elapsed() > CONNECT_PATIENCE {
+                        Instant::now()
+                    } else {
+                        since
+                    };
                     (may_have_it, why) = (delivery == Delivery::Unknown, cause);
                 }
             }
         }
-        (State::unreachable(format!("the node {} cannot be reached: {why}", live.now().origin.node)), None)
+        (
+            State::unreachable(format!(
+                "the node {} cannot be reached: {why}",
+                live.now().origin.node
+            )),
+            None,
+        )
     }
 
     /// Notes which replica has the execution, and says whether this plane may go on with it.
@@ -155,28 +197,43 @@ impl Plane {
 
     async fn send(&self, execution: &Execution, instance: &Instance) -> Sent {
         let origin = &*execution.origin;
-        let kind = instance.registration.kind_of(&origin.function).unwrap_or("reasoner");
+        let kind = instance
+            .registration
+            .kind_of(&origin.function)
+            .unwrap_or("reasoner");
         let millis = execution.time_left().as_millis() as u64 + 1;
         let mut head = post(instance, format_args!("{kind}s/{}", origin.function))
             .header(DEPTH, execution.depth)
             .header(TIMEOUT, millis);
-        let ids = [("x-execution-id", &execution.id), ("x-run-id", &execution.run), ("x-workflow-id", &execution.run)];
+        let ids = [
+            ("x-execution-id", &execution.id),
+            ("x-run-id", &execution.run),
+            ("x-workflow-id", &execution.run),
+        ];
         let labels = [
             ("x-parent-execution-id", &origin.parent),
             ("x-session-id", &origin.session),
             ("x-actor-id", &origin.actor),
             (DID_LABEL, &origin.did),
         ];
-        for (name, value) in ids
-            .map(|(name, id)| (name, &**id))
-            .into_iter()
-            .chain(labels.iter().filter_map(|(name, label)| Some((*name, label.as_deref()?))))
-        {
+        for (name, value) in ids.map(|(name, id)| (name, &**id)).into_iter().chain(
+            labels
+                .iter()
+                .filter_map(|(name, label)| Some((*name, label.as_deref()?))),
+        ) {
             head = head.header(name, value.as_bytes());
         }
-        let input = execution.input.as_ref().map_or("{}", |input| input.get()).to_owned();
+        let input = execution
+            .input
+            .as_ref()
+            .map_or("{}", |input| input.get())
+            .to_owned();
         let exchange = async {
-            let (head, body) = self.client.send(head.body(input.into())?).await?.into_parts();
+            let (head, body) = self
+                .client
+                .send(head.body(input.into())?)
+                .await?
+                .into_parts();
             Ok::<_, BoxError>((head.status, read_body(body, MAX_BODY_BYTES).await))
         };
         match exchange.await {
@@ -185,22 +242,29 @@ impl Plane {
             Ok((_, Err(refusal))) if refusal.status == StatusCode::BAD_REQUEST => {
                 Sent::Failed(Delivery::Unknown, refusal.message)
             }
-            Ok((_, Err(refusal))) => {
-                Sent::Ended(Box::new((State::ended(Status::Failed, format!("the node's reply: {refusal}")), None)))
-            }
+            Ok((_, Err(refusal))) => Sent::Ended(Box::new((
+                State::ended(Status::Failed, format!("the node's reply: {refusal}")),
+                None,
+            ))),
             Err(error) if Delivery::of(&error) == Delivery::Forbidden => {
                 Sent::Ended(Box::new((State::unreachable(error.to_string()), None)))
             }
-            Err(error) => {
-                Sent::Failed(Delivery::of(&error), error.source().map_or(error.to_string(), ToString::to_string))
-            }
+            Err(error) => Sent::Failed(
+                Delivery::of(&error),
+                error
+                    .source()
+                    .map_or(error.to_string(), ToString::to_string),
+            ),
         }
     }
 
     /// Tells a node to stop an execution, trying for a while.
     pub(crate) fn call_off(self: &Arc<Self>, execution: &Execution) {
-        let Some(instance) =
-            execution.state.instance.as_ref().and_then(|id| self.registry.instance(&execution.origin.node, id))
+        let Some(instance) = execution
+            .state
+            .instance
+            .as_ref()
+            .and_then(|id| self.registry.instance(&execution.origin.node, id))
         else {
             return;
         };
@@ -209,14 +273,22 @@ impl Plane {
             // It is told more than once, since the call itself may still be on its way.
             for pause in [0, 200, 1000, 4000] {
                 sleep(Duration::from_millis(pause)).await;
-                let Ok(request) =
-                    post(&instance, format_args!("_internal/executions/{id}/cancel")).body(Body::from("{}"))
+                let Ok(request) = post(&instance, format_args!("_internal/executions/{id}/cancel"))
+                    .body(Body::from("{}"))
                 else {
                     return;
                 };
-                let Ok(Ok(reply)) = timeout(CONNECT_PATIENCE, plane.client.send(request)).await else { continue };
-                let reply = read_body(reply.into_body(), MAX_ERROR_BYTES).await.unwrap_or_default();
-                if pause > 0 || serde_json::from_slice::<Value>(&reply).is_ok_and(|reply| reply["cancelled"] == true) {
+                let Ok(Ok(reply)) = timeout(CONNECT_PATIENCE, plane.client.send(request)).await
+                else {
+                    continue;
+                };
+                let reply = read_body(reply.into_body(), MAX_ERROR_BYTES)
+                    .await
+                    .unwrap_or_default();
+                if pause > 0
+                    || serde_json::from_slice::<Value>(&reply)
+                        .is_ok_and(|reply| reply["cancelled"] == true)
+                {
                     return;
                 }
             }
@@ -228,29 +300,55 @@ fn post(instance: &Instance, path: std::fmt::Arguments<'_>) -> request::Builder 
     let registration = &instance.registration;
     let head = Request::post(format!("{}/{path}", registration.base_url))
         .header("content-type", HeaderValue::from_static("application/json"));
-    registration.callspec_token.iter().fold(head, |head, token| head.header("authorization", format!("Bearer {token}")))
+    registration
+        .callspec_token
+        .iter()
+        .fold(head, |head, token| {
+            head.header("authorization", format!("Bearer {token}"))
+        })
 }
 
 fn read(status: StatusCode, body: &Bytes) -> Sent {
     let ending = match serde_json::from_slice::<Json>(body) {
-        Ok(result) if status.is_success() => (State { status: Status::Succeeded, ..State::default() }, Some(result)),
-        Err(_) if status.is_success() => (State::ended(Status::Failed, "the node's reply is not JSON"), None),
-        _ if status.is_redirection() => {
-            (State::ended(Status::Failed, "the node redirects, which is not followed"), None)
-        }
+        Ok(result) if status.is_success() => (
+            State {
+                status: Status::Succeeded,
+                ..State::default()
+            },
+            Some(result),
+        ),
+        Err(_) if status.is_success() => (
+            State::ended(Status::Failed, "the node's reply is not JSON"),
+            None,
+        ),
+        _ if status.is_redirection() => (
+            State::ended(Status::Failed, "the node redirects, which is not followed"),
+            None,
+        ),
         _ => {
             let start = String::from_utf8_lossy(&body[..body.len().min(MAX_ERROR_BYTES)]);
             let json = serde_json::from_slice::<Value>(body).unwrap_or_default();
             if json["error_category"] == "node_unavailable" {
                 return Sent::Failed(Delivery::Unreachable, "it is shutting down".into());
             }
-            let stated = Status::try_from(json["status"].as_str().unwrap_or_default().to_owned()).ok();
-            let stated = stated.filter(|stated| matches!(stated, Status::Cancelled | Status::Timeout));
+            let stated =
+                Status::try_from(json["status"].as_str().unwrap_or_default().to_owned()).ok();
+            let stated =
+                stated.filter(|stated| matches!(stated, Status::Cancelled | Status::Timeout));
             let state = State::ended(
                 stated.unwrap_or(Status::Failed),
-                json["error"].as_str().or(json["detail"].as_str()).unwrap_or(&start),
+                json["error"]
+                    .as_str()
+                    .or(json["detail"].as_str())
+                    .unwrap_or(&start),
             );
-            (State { error_status_code: Some(status.as_u16()), ..state }, None)
+            (
+                State {
+                    error_status_code: Some(status.as_u16()),
+                    ..state
+                },
+                None,
+            )
         }
     };
     Sent::Ended(Box::new(ending))

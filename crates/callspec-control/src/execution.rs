@@ -81,7 +81,12 @@ pub(crate) enum Status {
 }
 
 impl Status {
-    pub(crate) const FINAL: [Status; 4] = [Status::Succeeded, Status::Failed, Status::Cancelled, Status::Timeout];
+    pub(crate) const FINAL: [Status; 4] = [
+        Status::Succeeded,
+        Status::Failed,
+        Status::Cancelled,
+        Status::Timeout,
+    ];
 
     pub(crate) fn is_final(self) -> bool {
         Self::FINAL.contains(&self)
@@ -95,8 +100,12 @@ impl TryFrom<String> for Status {
         Ok(match &*word.trim().to_ascii_lowercase() {
             "pending" | "queued" | "wait" => Self::Queued,
             "running" | "processing" | "in_progress" | "paused" => Self::Running,
-            "waiting" | "awaiting_approval" | "awaiting_human" | "approval_pending" => Self::Running,
-            "succeeded" | "completed" | "complete" | "success" | "successful" | "done" | "ok" => Self::Succeeded,
+            "waiting" | "awaiting_approval" | "awaiting_human" | "approval_pending" => {
+                Self::Running
+            }
+            "succeeded" | "completed" | "complete" | "success" | "successful" | "done" | "ok" => {
+                Self::Succeeded
+            }
             "failed" | "error" | "errored" | "failure" => Self::Failed,
             "cancelled" | "canceled" | "cancel" => Self::Cancelled,
             "timeout" | "timed_out" => Self::Timeout,
@@ -107,11 +116,18 @@ impl TryFrom<String> for Status {
 
 impl State {
     pub(crate) fn ended(status: Status, error: impl Into<String>) -> Self {
-        Self { status, error: Some(detail(&error.into())), ..Self::default() }
+        Self {
+            status,
+            error: Some(detail(&error.into())),
+            ..Self::default()
+        }
     }
 
     pub(crate) fn unreachable(error: impl Into<String>) -> Self {
-        Self { is_unreachable: true, ..Self::ended(Status::Failed, error) }
+        Self {
+            is_unreachable: true,
+            ..Self::ended(Status::Failed, error)
+        }
     }
 
     pub(crate) fn timed_out() -> Self {
@@ -127,16 +143,30 @@ impl Execution {
     /// The same execution in another state.
     pub(crate) fn moved_to(&self, state: State, result: Option<Json>) -> Self {
         let completed_at = state.status.is_final().then(|| now().max(self.started_at));
-        let state = State { instance: state.instance.or_else(|| self.state.instance.clone()), ..state };
-        Self { completed_at, state, result, ..self.clone() }
+        let state = State {
+            instance: state.instance.or_else(|| self.state.instance.clone()),
+            ..state
+        };
+        Self {
+            completed_at,
+            state,
+            result,
+            ..self.clone()
+        }
     }
 
     pub(crate) fn time_left(&self) -> Duration {
-        Duration::from_micros(self.deadline.saturating_sub(now()).try_into().unwrap_or_default())
+        Duration::from_micros(
+            self.deadline
+                .saturating_sub(now())
+                .try_into()
+                .unwrap_or_default(),
+        )
     }
 
     pub(crate) fn duration_ms(&self) -> Option<i64> {
-        self.completed_at.map(|end| end.saturating_sub(self.started_at) / 1000)
+        self.completed_at
+            .map(|end| end.saturating_sub(self.started_at) / 1000)
     }
 
     pub(crate) fn target(&self) -> String {
@@ -152,5 +182,7 @@ pub(crate) fn check_id<'a>(what: &str, id: &'a str) -> Answer<&'a str> {
     if is_id(id) {
         return Ok(id);
     }
-    Err(Refusal::bad_request(format!("{what} must be 1 to {MAX_ID_BYTES} ASCII letters, digits and `_-:.@`")))
+    Err(Refusal::bad_request(format!(
+        "{what} must be 1 to {MAX_ID_BYTES} ASCII letters, digits and `_-:.@`"
+    )))
 }

@@ -33,7 +33,10 @@ impl Plane {
         if !orphans.is_empty() {
             self.refresh_registry().await.unwrap_or_default();
         }
-        for live in orphans.into_iter().filter_map(|orphan| self.enlist(orphan, true).ok()) {
+        for live in orphans
+            .into_iter()
+            .filter_map(|orphan| self.enlist(orphan, true).ok())
+        {
             let plane = self.clone();
             self.spawn(async move { plane.see_through(&live, None, true).await });
         }
@@ -45,7 +48,9 @@ impl Plane {
     }
 
     async fn sweep(&self) -> Answer<()> {
-        let cutoff = now().saturating_sub(micros(Duration::from_hours(self.config.retention_hours.into())));
+        let cutoff = now().saturating_sub(micros(Duration::from_hours(
+            self.config.retention_hours.into(),
+        )));
         while self.database.forget_runs(cutoff).await? {
             sleep(TICK / 100).await;
         }
@@ -68,7 +73,10 @@ impl Plane {
     }
 
     async fn hear_of(&self, id: &str) {
-        let live = self.ledger.live(id).filter(|live| live.execution.borrow().is_open());
+        let live = self
+            .ledger
+            .live(id)
+            .filter(|live| live.execution.borrow().is_open());
         if (live.is_some() || self.ledger.events.receiver_count() > 0)
             && let Ok(Some(ended)) = self.database.execution(id).await
         {

@@ -36,7 +36,12 @@ pub(crate) struct Live {
 impl Default for Ledger {
     fn default() -> Self {
         let (live, ended, total_millis) = Default::default();
-        Self { live, events: broadcast::Sender::new(EVENT_BACKLOG), ended, total_millis }
+        Self {
+            live,
+            events: broadcast::Sender::new(EVENT_BACKLOG),
+            ended,
+            total_millis,
+        }
     }
 }
 
@@ -47,11 +52,17 @@ impl Live {
 
     /// Says whether it was still open.
     pub(crate) fn move_to(&self, next: &Execution) -> bool {
-        self.execution.send_if_modified(|current| current.is_open().then(|| *current = next.clone()).is_some())
+        self.execution.send_if_modified(|current| {
+            current.is_open().then(|| *current = next.clone()).is_some()
+        })
     }
 
     pub(crate) async fn ended(&self) {
-        let _ = self.execution.subscribe().wait_for(|execution| !execution.is_open()).await;
+        let _ = self
+            .execution
+            .subscribe()
+            .wait_for(|execution| !execution.is_open())
+            .await;
     }
 }
 
@@ -70,7 +81,16 @@ impl Ledger {
             Status::Succeeded => "execution_completed",
             _ => "execution_failed",
         };
-        let (mut frame, Execution { id, run, origin, state, .. }) = (Vec::new(), execution);
+        let (
+            mut frame,
+            Execution {
+                id,
+                run,
+                origin,
+                state,
+                ..
+            },
+        ) = (Vec::new(), execution);
         let event = json!({
             "type": kind, "execution_id": id, "workflow_id": run, "agent_node_id": origin.node, "status": state.status,
             "timestamp": rfc3339(now()),
@@ -80,9 +100,15 @@ impl Ledger {
     }
 
     fn count(&self, ended: &Execution) {
-        let counters = Status::FINAL.iter().zip(&self.ended).filter(|(status, _)| **status == ended.state.status);
+        let counters = Status::FINAL
+            .iter()
+            .zip(&self.ended)
+            .filter(|(status, _)| **status == ended.state.status);
         counters.for_each(|(_, counter)| _ = counter.fetch_add(1, Relaxed));
-        self.total_millis.fetch_add(ended.duration_ms().unwrap_or_default().unsigned_abs(), Relaxed);
+        self.total_millis.fetch_add(
+            ended.duration_ms().unwrap_or_default().unsigned_abs(),
+            Relaxed,
+        );
     }
 }
 
@@ -103,14 +129,16 @@ impl Plane {
             }
             tokio::time::sleep(Duration::from_millis(pause)).await;
         }
-        self.find(id).await?.ok_or_else(|| Refusal::not_found("execution"))
+        self.find(id)
+            .await?
+            .ok_or_else(|| Refusal::not_found("execution"))
     }
 
     /// Ends an execution, unless it has ended otherwise, and gives it as it then stands.
     pub(crate) async fn end(self: &Arc<Self>, ended: Execution) -> Answer<Execution> {
         let (standing, is_ours) = self.record_end(ended).await?;
-        let is_cut_short =
-            matches!(standing.state.status, Status::Cancelled | Status::Timeout) || standing.state.is_unreachable;
+        let is_cut_short = matches!(standing.state.status, Status::Cancelled | Status::Timeout)
+            || standing.state.is_unreachable;
         if is_ours && is_cut_short {
             self.call_off(&standing);
             let (plane, run, root) = (self.clone(), standing.run.clone(), standing.id.clone());
@@ -134,7 +162,10 @@ impl Plane {
                 (live.now(), is_ours)
             }
             _ if self.database.save(ended.clone()).await? => (ended, true),
-            _ => (self.database.execution(&ended.id).await?.unwrap_or(ended), false),
+            _ => (
+                self.database.execution(&ended.id).await?.unwrap_or(ended),
+                false,
+            ),
         };
         live.inspect(|live| _ = live.move_to(&standing));
         if is_ours {
@@ -145,25 +176,51 @@ impl Plane {
     }
 
     /// Cancels the open descendants of `root`, or all of a run, and counts them.
-    pub(crate) async fn cancel_below(self: &Arc<Self>, run: &str, root: Option<&str>) -> Answer<usize> {
+    pub(crate) async fn cancel_below(
+        self: &Arc<Self>,
+        run: &str,
+        root: Option<&str>,
+    ) -> Answer<usize> {
         let executions = self.database.run(run).await?;
         let mut children = HashMap::<_, Vec<_>>::new();
         for execution in &executions {
-            children.entry(root.and(execution.origin.parent.as_deref())).or_default().push(execution);
+            children
+                .entry(root.and(execution.origin.parent.as_deref()))
+                .or_default()
+                .push(execution);
         }
-        let (mut pending, mut seen, mut cancelling) = (vec![root], HashSet::new(), tokio::task::JoinSet::new());
+        let (mut pending, mut seen, mut cancelling) =
+            (vec![root], HashSet::new(), tokio::task::JoinSet::new());
         while let Some(parent) = pending.pop() {
-            for child in children.get(&parent).into_iter().flatten().filter(|child| seen.insert(&child.id)) {
+            for child in children
+                .get(&parent)
+                .into_iter()
+                .flatten()
+                .filter(|child| seen.insert(&child.id))
+            {
                 pending.push(Some(&child.id));
                 if child.is_open() {
-                    let (plane, cancelled) =
-                        (self.clone(), child.moved_to(State::ended(Status::Cancelled, "its caller has ended"), None));
+                    let (plane, cancelled) = (
+                        self.clone(),
+                        child.moved_to(
+                            State::ended(Status::Cancelled, "its caller has ended"),
+                            None,
+                        ),
+                    );
                     cancelling.spawn(async move {
-                        plane.record_end(cancelled).await.map(|(standing, _)| plane.call_off(&standing))
+                        plane
+                            .record_end(cancelled)
+                            .await
+                            .map(|(standing, _)| plane.call_off(&standing))
                     });
                 }
             }
         }
-        cancelling.join_all().await.into_iter().collect::<Answer<Vec<()>>>().map(|cancelled| cancelled.len())
+        cancelling
+            .join_all()
+            .await
+            .into_iter()
+            .collect::<Answer<Vec<()>>>()
+            .map(|cancelled| cancelled.len())
     }
 }

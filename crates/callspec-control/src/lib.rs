@@ -74,9 +74,16 @@ impl ControlPlane {
     pub async fn start(config: Config) -> Result<Self> {
         let config = config.checked()?;
         let unusable = |why| Error::Config(format!("cannot listen on {}: {why}", config.listen));
-        let addresses = Vec::from_iter(tokio::net::lookup_host(&config.listen).await.map_err(unusable)?);
+        let addresses = Vec::from_iter(
+            tokio::net::lookup_host(&config.listen)
+                .await
+                .map_err(unusable)?,
+        );
         if config.api_key.is_none() && addresses.iter().any(|address| !address.ip().is_loopback()) {
-            return Err(Error::Config(format!("{} is not loopback, so it needs an API key", config.listen)));
+            return Err(Error::Config(format!(
+                "{} is not loopback, so it needs an API key",
+                config.listen
+            )));
         }
         let listener = TcpListener::bind(&*addresses).await.map_err(unusable)?;
         let url = format!("http://{}", listener.local_addr().map_err(unusable)?);
@@ -100,14 +107,23 @@ impl ControlPlane {
         });
         plane.check_in().await.map_err(Error::other)?;
 
-        let ((closing, mut closed), mut server, mut background) = (watch::channel(()), JoinSet::new(), JoinSet::new());
+        let ((closing, mut closed), mut server, mut background) =
+            (watch::channel(()), JoinSet::new(), JoinSet::new());
         let [serving, writing] = [plane.clone(), plane.clone()];
         let answer = move |request| api::answer(serving.clone(), request);
-        server.spawn(server::serve(listener, answer, async move { drop(closed.changed().await) }));
+        server.spawn(server::serve(listener, answer, async move {
+            drop(closed.changed().await)
+        }));
         background.spawn(async move { writing.database.write_behind().await });
         background.spawn(plane.clone().keep_house());
         background.spawn(plane.clone().hear_other_planes());
-        Ok(Self { plane, url, server, closing, _background: background })
+        Ok(Self {
+            plane,
+            url,
+            server,
+            closing,
+            _background: background,
+        })
     }
 
     /// Where nodes and browsers reach it.
@@ -120,7 +136,8 @@ impl ControlPlane {
         self.closing.send_replace(());
         let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, self.server.join_next()).await;
         self.plane.stopped.send_replace(true);
-        let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, self.plane.database.retire(&self.plane.id)).await;
+        let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, self.plane.database.retire(&self.plane.id))
+            .await;
     }
 }
 
@@ -150,7 +167,9 @@ impl std::fmt::Debug for ControlPlane {
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 /// Sorts by the time at which it was made, which keeps the indexes compact.
@@ -172,5 +191,7 @@ fn micros(duration: Duration) -> i64 {
 }
 
 fn rfc3339(micros: i64) -> String {
-    jiff::Timestamp::from_microsecond(micros).unwrap_or_default().to_string()
+    jiff::Timestamp::from_microsecond(micros)
+        .unwrap_or_default()
+        .to_string()
 }

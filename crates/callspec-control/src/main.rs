@@ -9,8 +9,13 @@ use tracing_subscriber::filter::LevelFilter;
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::WARN.into()).from_env_lossy();
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
+    let filter = EnvFilter::builder()
+        .with_default_directive(LevelFilter::WARN.into())
+        .from_env_lossy();
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .init();
     let plane = match ControlPlane::start(Config::parse()).await {
         Ok(plane) => plane,
         Err(error) => {
@@ -29,7 +34,10 @@ async fn main() -> ExitCode {
 
 async fn terminated() -> Option<()> {
     #[cfg(unix)]
-    return tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()).ok()?.recv().await;
+    return tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())
+        .ok()?
+        .recv()
+        .await;
     #[cfg(not(unix))]
     None
 }

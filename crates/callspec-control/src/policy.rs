@@ -7,8 +7,10 @@ use callspec_http::setting::tidy;
 use ipnet::IpNet;
 
 /// Cloud metadata services that are outside the link-local ranges.
-const METADATA: [IpAddr; 2] =
-    [IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)), IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254))];
+const METADATA: [IpAddr; 2] = [
+    IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)),
+    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
+];
 
 #[derive(Default)]
 pub(crate) struct Policy {
@@ -19,29 +21,48 @@ pub(crate) struct Policy {
 impl Policy {
     pub(crate) fn new(allowed: &[String]) -> Result<Self> {
         let mut policy = Self::default();
-        for entry in allowed.iter().map(|entry| tidy(entry)).filter(|entry| !entry.is_empty()) {
+        for entry in allowed
+            .iter()
+            .map(|entry| tidy(entry))
+            .filter(|entry| !entry.is_empty())
+        {
             match entry.parse().or(entry.parse::<IpAddr>().map(IpNet::from)) {
                 Ok(range) => policy.ranges.push(range),
-                Err(_) if !entry.contains([':', '/']) => policy.names.push(entry.to_ascii_lowercase()),
-                Err(_) => return Err(Error::Config(format!("{entry:?} is no host name, address or CIDR range"))),
+                Err(_) if !entry.contains([':', '/']) => {
+                    policy.names.push(entry.to_ascii_lowercase())
+                }
+                Err(_) => {
+                    return Err(Error::Config(format!(
+                        "{entry:?} is no host name, address or CIDR range"
+                    )));
+                }
             }
         }
         Ok(policy)
     }
 
     pub(crate) fn permits(&self, host: &str, ip: IpAddr) -> bool {
-        let (host, ip) = (host.trim_end_matches('.').to_ascii_lowercase(), ip.to_canonical());
+        let (host, ip) = (
+            host.trim_end_matches('.').to_ascii_lowercase(),
+            ip.to_canonical(),
+        );
         let is_link_local = match ip {
             IpAddr::V4(ip) => ip.is_link_local(),
             // The second is 169.254/16 behind a NAT64 gateway.
-            IpAddr::V6(ip) => ip.is_unicast_link_local() || matches!(ip.segments(), [0x64, 0xff9b, .., 0xa9fe, _]),
+            IpAddr::V6(ip) => {
+                ip.is_unicast_link_local() || matches!(ip.segments(), [0x64, 0xff9b, .., 0xa9fe, _])
+            }
         };
         let is_named = |name: &String| {
-            name.strip_prefix('*').filter(|s| s.starts_with('.')).map_or(*name == host, |s| host.ends_with(s))
+            name.strip_prefix('*')
+                .filter(|s| s.starts_with('.'))
+                .map_or(*name == host, |s| host.ends_with(s))
         };
-        let is_listed = self.names.iter().any(is_named) || self.ranges.iter().any(|range| range.contains(&ip));
+        let is_listed =
+            self.names.iter().any(is_named) || self.ranges.iter().any(|range| range.contains(&ip));
         let is_open = self.names.is_empty() && self.ranges.is_empty();
-        !(is_link_local || ip.is_unspecified() || ip.is_multicast() || METADATA.contains(&ip)) && (is_open || is_listed)
+        !(is_link_local || ip.is_unspecified() || ip.is_multicast() || METADATA.contains(&ip))
+            && (is_open || is_listed)
     }
 }
 
@@ -51,8 +72,10 @@ mod tests {
 
     #[test]
     fn link_local_is_never_permitted_and_a_list_narrows_the_rest() {
-        let listed =
-            Policy::new(&[" *.Mesh.internal", "node.example", "10.1.0.0/16", "::1", ""].map(String::from)).unwrap();
+        let listed = Policy::new(
+            &[" *.Mesh.internal", "node.example", "10.1.0.0/16", "::1", ""].map(String::from),
+        )
+        .unwrap();
         for (host, ip, by_default, if_listed) in [
             ("a.mesh.internal", "192.0.2.1", true, true),
             ("NODE.example.", "192.0.2.1", true, true),
@@ -67,7 +90,11 @@ mod tests {
             ("node.example", "0.0.0.0", false, false),
         ] {
             let permits = |policy: &Policy| policy.permits(host, ip.parse().unwrap());
-            assert_eq!([permits(&Policy::default()), permits(&listed)], [by_default, if_listed], "{host} {ip}");
+            assert_eq!(
+                [permits(&Policy::default()), permits(&listed)],
+                [by_default, if_listed],
+                "{host} {ip}"
+            );
         }
         assert!(Policy::new(&["http://host".into()]).is_err());
     }

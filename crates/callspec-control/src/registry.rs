@@ -58,13 +58,19 @@ pub(crate) struct Registry {
 
 impl Registration {
     pub(crate) fn functions(&self) -> impl Iterator<Item = (&'static str, &Function)> {
-        let of = |kind, list| Option::iter(list).flatten().map(move |function| (kind, function));
+        let of = |kind, list| {
+            Option::iter(list)
+                .flatten()
+                .map(move |function| (kind, function))
+        };
         of("reasoner", &self.reasoners).chain(of("skill", &self.skills))
     }
 
     /// A reasoner wins over a skill of its name.
     pub(crate) fn kind_of(&self, function: &str) -> Option<&'static str> {
-        self.functions().find(|(_, known)| known.id == function).map(|(kind, _)| kind)
+        self.functions()
+            .find(|(_, known)| known.id == function)
+            .map(|(kind, _)| kind)
     }
 }
 
@@ -83,7 +89,13 @@ impl Instance {
 
     /// All but its functions and its token.
     pub(crate) fn summary(&self) -> Value {
-        let Registration { id, base_url, team_id, version, .. } = &*self.registration;
+        let Registration {
+            id,
+            base_url,
+            team_id,
+            version,
+            ..
+        } = &*self.registration;
         serde_json::json!({
             "id": id,
             "instance_id": self.sighting.instance,
@@ -99,7 +111,10 @@ impl Instance {
 
 /// The process that speaks for a node: its newest that takes calls, or else its newest.
 pub(crate) fn spokesman(instances: &[Instance]) -> Option<&Instance> {
-    instances.iter().find(|instance| instance.takes_calls()).or(instances.first())
+    instances
+        .iter()
+        .find(|instance| instance.takes_calls())
+        .or(instances.first())
 }
 
 impl Registry {
@@ -108,7 +123,11 @@ impl Registry {
     }
 
     pub(crate) fn instance(&self, node: &str, id: &str) -> Option<Instance> {
-        self.nodes().get(node)?.iter().find(|instance| &*instance.sighting.instance == id).cloned()
+        self.nodes()
+            .get(node)?
+            .iter()
+            .find(|instance| &*instance.sighting.instance == id)
+            .cloned()
     }
 
     /// The replica for an execution. Every plane picks the same, so a repeat reaches the one that may have run it.
@@ -122,13 +141,15 @@ impl Registry {
         let rank = |instance: &&Instance| {
             let mut hasher = DefaultHasher::new();
             (execution, &instance.sighting.instance).hash(&mut hasher);
-            (!passed_over.contains(&instance.sighting.instance), hasher.finish())
+            (
+                !passed_over.contains(&instance.sighting.instance),
+                hasher.finish(),
+            )
         };
         let nodes = self.nodes();
-        let able = nodes
-            .get(node)?
-            .iter()
-            .filter(|instance| instance.takes_calls() && instance.registration.kind_of(function).is_some());
+        let able = nodes.get(node)?.iter().filter(|instance| {
+            instance.takes_calls() && instance.registration.kind_of(function).is_some()
+        });
         able.max_by_key(rank).cloned()
     }
 }
@@ -142,22 +163,45 @@ impl Plane {
             return Ok(());
         }
         let (began, known, mut nodes) = (Instant::now(), self.registry.nodes(), Nodes::new());
-        let unbroken_since =
-            refreshed.filter(|(last, _)| last.elapsed() < HEARTBEAT_TTL / 2).map_or(began, |(_, since)| since);
+        let unbroken_since = refreshed
+            .filter(|(last, _)| last.elapsed() < HEARTBEAT_TTL / 2)
+            .map_or(began, |(_, since)| since);
         // While the plane or its database was away nobody could be heard, so the recently silent get time to speak.
-        let grace = if unbroken_since.elapsed() < HEARTBEAT_TTL { micros(Duration::from_hours(1)) } else { 0 };
+        let grace = if unbroken_since.elapsed() < HEARTBEAT_TTL {
+            micros(Duration::from_hours(1))
+        } else {
+            0
+        };
         for sighting in self.database.sightings().await? {
             let is_same = |old: &&Instance| {
-                (&old.sighting.instance, old.sighting.registered_at) == (&sighting.instance, sighting.registered_at)
+                (&old.sighting.instance, old.sighting.registered_at)
+                    == (&sighting.instance, sighting.registered_at)
             };
-            let registration = match known.get(&sighting.node).into_iter().flatten().find(is_same) {
+            let registration = match known
+                .get(&sighting.node)
+                .into_iter()
+                .flatten()
+                .find(is_same)
+            {
                 Some(old) => Some(old.registration.clone()),
-                None => self.database.registration(&sighting.node, &sighting.instance).await?.map(Arc::new),
+                None => self
+                    .database
+                    .registration(&sighting.node, &sighting.instance)
+                    .await?
+                    .map(Arc::new),
             };
-            let (node, is_alive) = (nodes.entry(sighting.node.clone()).or_default(), sighting.overdue_by < grace);
-            node.extend(registration.map(|registration| Instance { registration, sighting, is_alive }));
+            let (node, is_alive) = (
+                nodes.entry(sighting.node.clone()).or_default(),
+                sighting.overdue_by < grace,
+            );
+            node.extend(registration.map(|registration| Instance {
+                registration,
+                sighting,
+                is_alive,
+            }));
         }
-        (*lock(&self.registry.nodes), *refreshed) = (Arc::new(nodes), Some((began, unbroken_since)));
+        (*lock(&self.registry.nodes), *refreshed) =
+            (Arc::new(nodes), Some((began, unbroken_since)));
         Ok(())
     }
 }

@@ -20,12 +20,18 @@ where
 {
     let runtime = background_runtime()?;
     if std::thread::current().name() == Some(THREAD_NAME) {
-        return Err(Error::Config("a blocking call inside async code would wait for ever: await it instead".into()));
+        return Err(Error::Config(
+            "a blocking call inside async code would wait for ever: await it instead".into(),
+        ));
     }
-    let work = AssertUnwindSafe(Scope::current().run(work.into_future()).in_current_span()).catch_unwind();
+    let work =
+        AssertUnwindSafe(Scope::current().run(work.into_future()).in_current_span()).catch_unwind();
     let (sender, result) = mpsc::sync_channel(1);
     runtime.spawn(work.map(move |result| drop(sender.send(result))));
-    result.recv().map_err(Error::other)?.unwrap_or_else(|panic| Err(Error::from_panic(panic)))
+    result
+        .recv()
+        .map_err(Error::other)?
+        .unwrap_or_else(|panic| Err(Error::from_panic(panic)))
 }
 
 const THREAD_NAME: &str = "callspec-blocking";
@@ -36,9 +42,14 @@ fn background_runtime() -> Result<Handle> {
     if let Some(handle) = &*slot {
         return Ok(handle.clone());
     }
-    let runtime = Builder::new_current_thread().enable_all().build().map_err(Error::other)?;
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Error::other)?;
     let handle = runtime.handle().clone();
     let thread = std::thread::Builder::new().name(THREAD_NAME.into());
-    thread.spawn(move || runtime.block_on(std::future::pending::<()>())).map_err(Error::other)?;
+    thread
+        .spawn(move || runtime.block_on(std::future::pending::<()>()))
+        .map_err(Error::other)?;
     Ok(slot.insert(handle).clone())
 }

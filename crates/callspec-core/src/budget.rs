@@ -27,7 +27,11 @@ pub struct Usage {
 impl Usage {
     /// A count of tokens alone.
     pub fn tokens(input: u64, output: u64) -> Self {
-        Self { input_tokens: input, output_tokens: output, ..Self::default() }
+        Self {
+            input_tokens: input,
+            output_tokens: output,
+            ..Self::default()
+        }
     }
 
     /// Input and output tokens together.
@@ -42,7 +46,9 @@ impl AddAssign for Usage {
         self.tool_calls = self.tool_calls.saturating_add(more.tool_calls);
         self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
-        self.cached_input_tokens = self.cached_input_tokens.saturating_add(more.cached_input_tokens);
+        self.cached_input_tokens = self
+            .cached_input_tokens
+            .saturating_add(more.cached_input_tokens);
         self.reasoning_tokens = self.reasoning_tokens.saturating_add(more.reasoning_tokens);
     }
 }
@@ -64,24 +70,42 @@ impl Budget {
 
     /// At most this many model requests.
     pub fn requests(self, limit: u64) -> Self {
-        Self { requests: Some(limit), ..self }
+        Self {
+            requests: Some(limit),
+            ..self
+        }
     }
 
     /// No request or tool starts once this many tokens are used. Tokens are known only after a reply, so the
     /// requests under way can overshoot.
     pub fn tokens(self, limit: u64) -> Self {
-        Self { tokens: Some(limit), ..self }
+        Self {
+            tokens: Some(limit),
+            ..self
+        }
     }
 
     /// At most this many tool calls. A round that would pass the limit runs none of its tools.
     pub fn tool_calls(self, limit: u64) -> Self {
-        Self { tool_calls: Some(limit), ..self }
+        Self {
+            tool_calls: Some(limit),
+            ..self
+        }
     }
 
     fn exceeded_by(&self, used: &Usage) -> Option<Limit> {
-        let requests = self.requests.filter(|&limit| used.requests > limit).map(Limit::Requests);
-        let tool_calls = self.tool_calls.filter(|&limit| used.tool_calls > limit).map(Limit::ToolCalls);
-        requests.or(tool_calls).or(self.tokens.filter(|&limit| used.total_tokens() >= limit).map(Limit::Tokens))
+        let requests = self
+            .requests
+            .filter(|&limit| used.requests > limit)
+            .map(Limit::Requests);
+        let tool_calls = self
+            .tool_calls
+            .filter(|&limit| used.tool_calls > limit)
+            .map(Limit::ToolCalls);
+        requests.or(tool_calls).or(self
+            .tokens
+            .filter(|&limit| used.total_tokens() >= limit)
+            .map(Limit::Tokens))
     }
 }
 
@@ -95,7 +119,11 @@ pub(crate) struct Meter {
 
 impl Meter {
     pub(crate) fn new(budget: Budget, parent: Option<Arc<Meter>>) -> Arc<Self> {
-        Arc::new(Self { used: Mutex::default(), budget, parent })
+        Arc::new(Self {
+            used: Mutex::default(),
+            budget,
+            parent,
+        })
     }
 
     pub(crate) fn usage(&self) -> Usage {
@@ -110,7 +138,9 @@ impl Meter {
         if let Some(limit) = self.budget.exceeded_by(&after) {
             return Err(Error::Budget(limit));
         }
-        self.parent.as_ref().map_or(Ok(()), |parent| parent.reserve(work))?;
+        self.parent
+            .as_ref()
+            .map_or(Ok(()), |parent| parent.reserve(work))?;
         *used = after;
         Ok(())
     }

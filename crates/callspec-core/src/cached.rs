@@ -19,7 +19,11 @@ struct Encoding {
 }
 
 impl Encodings {
-    pub(crate) fn get_or_encode(&self, key: u64, encode: impl FnOnce() -> Result<Vec<u8>>) -> Result<Cow<'_, Bytes>> {
+    pub(crate) fn get_or_encode(
+        &self,
+        key: u64,
+        encode: impl FnOnce() -> Result<Vec<u8>>,
+    ) -> Result<Cow<'_, Bytes>> {
         if let Some(found) = self.iter().find(|encoding| encoding.key == key) {
             return Ok(Cow::Borrowed(&found.bytes));
         }
@@ -27,7 +31,11 @@ impl Encodings {
         let mut slot = self;
         for _ in 0..MAX_ENCODINGS {
             let held = slot.0.get_or_init(|| {
-                Box::new(Encoding { key, bytes: std::mem::take(&mut bytes), next: Encodings::default() })
+                Box::new(Encoding {
+                    key,
+                    bytes: std::mem::take(&mut bytes),
+                    next: Encodings::default(),
+                })
             });
             if held.key == key {
                 return Ok(Cow::Borrowed(&held.bytes));
@@ -38,7 +46,9 @@ impl Encodings {
     }
 
     pub(crate) fn weight(&self) -> usize {
-        self.iter().map(|encoding| size_of::<Encoding>() + encoding.bytes.len()).sum()
+        self.iter()
+            .map(|encoding| size_of::<Encoding>() + encoding.bytes.len())
+            .sum()
     }
 
     fn iter(&self) -> impl Iterator<Item = &Encoding> {

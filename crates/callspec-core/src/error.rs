@@ -101,7 +101,10 @@ pub enum Fault {
 impl Error {
     /// Wraps the application's own error. [`downcast_ref`](Error::downcast_ref) gets it back.
     pub fn other(error: impl Into<BoxError>) -> Self {
-        error.into().downcast::<Error>().map_or_else(Error::Other, |error| *error)
+        error
+            .into()
+            .downcast::<Error>()
+            .map_or_else(Error::Other, |error| *error)
     }
 
     /// The cause, if it is an `E`: one given to [`Error::other`], or a tool's or a store's error.
@@ -117,7 +120,10 @@ impl Error {
     /// What had arrived when the reply was cut off, refused, invalid or over the step limit.
     pub fn partial(&self) -> Option<&Partial> {
         match self {
-            Error::Truncated(p) | Error::Refused(p) | Error::MaxTurns(p) | Error::InvalidOutput(p) => Some(p),
+            Error::Truncated(p)
+            | Error::Refused(p)
+            | Error::MaxTurns(p)
+            | Error::InvalidOutput(p) => Some(p),
             _ => None,
         }
     }
@@ -126,10 +132,11 @@ impl Error {
     pub fn fault(&self) -> Fault {
         use Error::*;
         match self {
-            Config(_) | Tool(_) | ReentrantTurn | Diverged(_) | Panicked(_) | Other(_) => Fault::Application,
-            Input(_) | NotOwner | SessionBusy | Conflict | Stopped | BadDecision(_) | Declined(_) | NotResumable(_) => {
-                Fault::Caller
+            Config(_) | Tool(_) | ReentrantTurn | Diverged(_) | Panicked(_) | Other(_) => {
+                Fault::Application
             }
+            Input(_) | NotOwner | SessionBusy | Conflict | Stopped | BadDecision(_)
+            | Declined(_) | NotResumable(_) => Fault::Caller,
             Truncated(_) | Refused(_) | InvalidOutput(_) => Fault::Model,
             Provider(error) => match error.kind {
                 ProviderErrorKind::Rejected => Fault::Application,
@@ -137,7 +144,9 @@ impl Error {
                 _ => Fault::Provider,
             },
             LeaseLost | Store(_) | CommitUnknown(_) => Fault::Store,
-            MaxTurns(_) | Guardrail(_) | Budget(_) | HandoffLimit(_) | Timeout(_) | Paused(_) => Fault::Limit,
+            MaxTurns(_) | Guardrail(_) | Budget(_) | HandoffLimit(_) | Timeout(_) | Paused(_) => {
+                Fault::Limit
+            }
         }
     }
 
@@ -145,12 +154,17 @@ impl Error {
     pub fn is_retryable(&self) -> bool {
         match self {
             Error::Provider(error) => {
-                matches!(error.kind, ProviderErrorKind::Unavailable | ProviderErrorKind::ModelMistake)
+                matches!(
+                    error.kind,
+                    ProviderErrorKind::Unavailable | ProviderErrorKind::ModelMistake
+                )
             }
             Error::Store(error) => error.transient,
-            Error::SessionBusy | Error::LeaseLost | Error::Conflict | Error::Timeout(_) | Error::InvalidOutput(_) => {
-                true
-            }
+            Error::SessionBusy
+            | Error::LeaseLost
+            | Error::Conflict
+            | Error::Timeout(_)
+            | Error::InvalidOutput(_) => true,
             _ => false,
         }
     }
@@ -189,7 +203,10 @@ impl Error {
     }
 
     pub(crate) fn from_panic(payload: Box<dyn Any + Send>) -> Self {
-        let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+        let text = payload
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(payload.downcast_ref::<&str>().copied());
         Error::Panicked(text.unwrap_or("no message").to_owned())
     }
 }
@@ -197,28 +214,62 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Error::Config(message) | Error::Input(message) | Error::BadDecision(message) => f.write_str(message),
+            Error::Config(message) | Error::Input(message) | Error::BadDecision(message) => {
+                f.write_str(message)
+            }
             Error::Provider(error) => error.fmt(f),
-            Error::Truncated(p) => write!(f, "{}'s reply was cut off ({}); raise max_output_tokens", p.agent, p.reason),
+            Error::Truncated(p) => write!(
+                f,
+                "{}'s reply was cut off ({}); raise max_output_tokens",
+                p.agent, p.reason
+            ),
             Error::Refused(p) => write!(f, "{}'s model declined to answer ({})", p.agent, p.reason),
-            Error::MaxTurns(p) => write!(f, "{} gave no answer within {}; raise max_turns", p.agent, p.reason),
-            Error::InvalidOutput(p) => write!(f, "{}'s answer does not fit its output type: {}", p.agent, p.reason),
-            Error::Tool(failure) => write!(f, "the tool `{}` failed: {}", failure.tool, failure.cause),
-            Error::Guardrail(r) => write!(f, "the guardrail `{}` rejected the {}: {}", r.guardrail, r.stage, r.reason),
-            Error::Budget(Limit::Requests(n)) => write!(f, "the budget of {n} model requests is used up"),
+            Error::MaxTurns(p) => write!(
+                f,
+                "{} gave no answer within {}; raise max_turns",
+                p.agent, p.reason
+            ),
+            Error::InvalidOutput(p) => write!(
+                f,
+                "{}'s answer does not fit its output type: {}",
+                p.agent, p.reason
+            ),
+            Error::Tool(failure) => {
+                write!(f, "the tool `{}` failed: {}", failure.tool, failure.cause)
+            }
+            Error::Guardrail(r) => write!(
+                f,
+                "the guardrail `{}` rejected the {}: {}",
+                r.guardrail, r.stage, r.reason
+            ),
+            Error::Budget(Limit::Requests(n)) => {
+                write!(f, "the budget of {n} model requests is used up")
+            }
             Error::Budget(Limit::Tokens(n)) => write!(f, "the budget of {n} tokens is used up"),
-            Error::Budget(Limit::ToolCalls(n)) => write!(f, "the budget of {n} tool calls is used up"),
-            Error::HandoffLimit(n) => write!(f, "more than {n} handoffs in one turn; raise max_handoffs"),
+            Error::Budget(Limit::ToolCalls(n)) => {
+                write!(f, "the budget of {n} tool calls is used up")
+            }
+            Error::HandoffLimit(n) => {
+                write!(f, "more than {n} handoffs in one turn; raise max_handoffs")
+            }
             Error::SessionBusy => f.write_str("the session is busy with another turn"),
-            Error::ReentrantTurn => f.write_str("a turn cannot start another turn on its own session"),
+            Error::ReentrantTurn => {
+                f.write_str("a turn cannot start another turn on its own session")
+            }
             Error::NotOwner => f.write_str("the session belongs to another owner"),
-            Error::LeaseLost => f.write_str("the turn no longer holds its session, so nothing was saved"),
+            Error::LeaseLost => {
+                f.write_str("the turn no longer holds its session, so nothing was saved")
+            }
             Error::Conflict => f.write_str("the session has changed since it was read"),
             Error::Store(error) => write!(f, "session store: {}", error.cause),
-            Error::CommitUnknown(cause) => write!(f, "the turn may or may not have been saved: {cause}"),
+            Error::CommitUnknown(cause) => {
+                write!(f, "the turn may or may not have been saved: {cause}")
+            }
             Error::Timeout(limit) => write!(f, "the turn did not finish within {limit:?}"),
             Error::Stopped => f.write_str("the turn was stopped"),
-            Error::Paused(_) => f.write_str("the turn is paused until a person decides: see `Runner::resume`"),
+            Error::Paused(_) => {
+                f.write_str("the turn is paused until a person decides: see `Runner::resume`")
+            }
             Error::Declined(reason) => write!(f, "the person declined: {reason}"),
             Error::Diverged(place) => write!(f, "the flow has diverged from its journal: {place}"),
             Error::NotResumable(why) => write!(f, "the turn cannot be resumed: {why}"),
@@ -293,7 +344,15 @@ impl ProviderError {
     /// An error with no further detail.
     pub fn new(kind: ProviderErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { kind, message, host: None, status: None, code: None, request_id: None, retry_after: None }
+        Self {
+            kind,
+            message,
+            host: None,
+            status: None,
+            code: None,
+            request_id: None,
+            retry_after: None,
+        }
     }
 }
 
@@ -307,7 +366,9 @@ impl fmt::Display for ProviderError {
             write!(f, " ({code})")?;
         }
         write!(f, ": {}", self.message)?;
-        self.request_id.iter().try_for_each(|id| write!(f, " [request {id}]"))
+        self.request_id
+            .iter()
+            .try_for_each(|id| write!(f, " [request {id}]"))
     }
 }
 
@@ -363,11 +424,17 @@ pub struct StoreError {
 impl StoreError {
     /// A failure that retrying cannot help, and after which nothing was written.
     pub fn permanent(cause: impl Into<BoxError>) -> Error {
-        Error::Store(Box::new(Self { cause: cause.into(), transient: false }))
+        Error::Store(Box::new(Self {
+            cause: cause.into(),
+            transient: false,
+        }))
     }
 
     /// A failure that may pass, such as a lost connection. The operation may or may not have taken effect.
     pub fn transient(cause: impl Into<BoxError>) -> Error {
-        Error::Store(Box::new(Self { cause: cause.into(), transient: true }))
+        Error::Store(Box::new(Self {
+            cause: cause.into(),
+            transient: true,
+        }))
     }
 }

@@ -54,7 +54,10 @@ impl Guardrail {
     where
         F: Future<Output = Result<Verdict>> + Send + 'static,
     {
-        Self { name: name.into(), check: Check::Input(Arc::new(move |prompt| Box::pin(check(prompt)))) }
+        Self {
+            name: name.into(),
+            check: Check::Input(Arc::new(move |prompt| Box::pin(check(prompt)))),
+        }
     }
 
     /// Checks the answer (JSON, for a typed one) before anyone sees it: a streamed call sends its text in one piece
@@ -63,7 +66,10 @@ impl Guardrail {
     where
         F: Future<Output = Result<Verdict>> + Send + 'static,
     {
-        Self { name: name.into(), check: Check::Output(Arc::new(move |text| Box::pin(check(text)))) }
+        Self {
+            name: name.into(),
+            check: Check::Output(Arc::new(move |text| Box::pin(check(text)))),
+        }
     }
 
     /// Checks each tool call, transfers included, before any tool of its round runs. A rejected call is not run,
@@ -72,7 +78,10 @@ impl Guardrail {
     where
         F: Future<Output = Result<Verdict>> + Send + 'static,
     {
-        Self { name: name.into(), check: Check::ToolCall(Arc::new(move |call| Box::pin(check(call)))) }
+        Self {
+            name: name.into(),
+            check: Check::ToolCall(Arc::new(move |call| Box::pin(check(call)))),
+        }
     }
 
     pub(crate) fn is_on_input(&self) -> bool {

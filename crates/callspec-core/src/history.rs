@@ -75,12 +75,18 @@ impl History {
 
     /// The blocks after the first `count`.
     pub(crate) fn after(&self, count: usize) -> History {
-        History { base: None, tail: self.blocks().skip(count).cloned().collect() }
+        History {
+            base: None,
+            tail: self.blocks().skip(count).cloned().collect(),
+        }
     }
 
     /// What was added since the history was last settled: for a session's, what this turn has added.
     pub(crate) fn unsettled(&self) -> History {
-        History { base: None, tail: self.tail.clone() }
+        History {
+            base: None,
+            tail: self.tail.clone(),
+        }
     }
 
     /// Forgets the first `count` blocks and makes a clone of the rest one pointer.
@@ -92,11 +98,17 @@ impl History {
 
     /// Roughly the memory that it holds, encodings included.
     pub(crate) fn weight(&self) -> usize {
-        self.blocks().map(|block| block.weight + block.encodings.weight()).sum()
+        self.blocks()
+            .map(|block| block.weight + block.encodings.weight())
+            .sum()
     }
 
     fn blocks(&self) -> impl DoubleEndedIterator<Item = &Arc<Block>> + Clone {
-        self.base.as_deref().map_or(&[][..], Vec::as_slice).iter().chain(&self.tail)
+        self.base
+            .as_deref()
+            .map_or(&[][..], Vec::as_slice)
+            .iter()
+            .chain(&self.tail)
     }
 
     /// For engines: hands `sink` the wire form of the history, in pieces, calling `encode` only for items that
@@ -112,14 +124,22 @@ impl History {
         mut encode: impl FnMut(&Item, &mut Vec<u8>) -> Result<()>,
         mut sink: impl FnMut(&Bytes),
     ) -> Result<()> {
-        let mut blocks = self.blocks().filter_map(|block| Some((block, block.edges?))).peekable();
+        let mut blocks = self
+            .blocks()
+            .filter_map(|block| Some((block, block.edges?)))
+            .peekable();
         while let Some((block, (_, mut last_role))) = blocks.next() {
             let mut joined = Vec::new();
-            while let Some((next, (_, role))) = blocks.next_if(|(_, (first_role, _))| *first_role == last_role) {
+            while let Some((next, (_, role))) =
+                blocks.next_if(|(_, (first_role, _))| *first_role == last_role)
+            {
                 joined.push(next);
                 last_role = role;
             }
-            let items = block.items.iter().chain(joined.iter().flat_map(|block| &block.items));
+            let items = block
+                .items
+                .iter()
+                .chain(joined.iter().flat_map(|block| &block.items));
             let encode_all = || encode_merged(items, block.weight, &mut encode);
             if joined.is_empty() {
                 sink(&*block.encodings.get_or_encode(target.key(), encode_all)?);
@@ -162,21 +182,34 @@ fn merge(mut earlier: Item, later: &Item) -> Item {
         text.push_str("\n\n");
     }
     // Reasoning has to open a message.
-    let opening = later.parts.iter().take_while(|part| matches!(part, Part::Reasoning { .. })).count();
+    let opening = later
+        .parts
+        .iter()
+        .take_while(|part| matches!(part, Part::Reasoning { .. }))
+        .count();
     let (reasoning, rest) = later.parts.split_at(opening);
     earlier.parts.splice(..0, reasoning.iter().cloned());
     earlier.parts.extend_from_slice(rest);
-    Item { origin: later.origin.clone(), ..earlier }
+    Item {
+        origin: later.origin.clone(),
+        ..earlier
+    }
 }
 
 /// Drops every tool call that is not directly followed by its result, and every result without its call.
 pub(crate) fn drop_unpaired(mut items: Vec<Item>) -> Vec<Item> {
     for at in 0..items.len() {
         let (before, rest) = items.split_at_mut(at);
-        let Some((item, after)) = rest.split_first_mut() else { break };
+        let Some((item, after)) = rest.split_first_mut() else {
+            break;
+        };
         item.parts.retain(|part| match part {
-            Part::ToolCall(call) => after.first().is_some_and(|next| next.tool_results().any(|r| r.call_id == call.id)),
-            Part::ToolResult(r) => before.last().is_some_and(|prior| prior.tool_calls().any(|c| c.id == r.call_id)),
+            Part::ToolCall(call) => after
+                .first()
+                .is_some_and(|next| next.tool_results().any(|r| r.call_id == call.id)),
+            Part::ToolResult(r) => before
+                .last()
+                .is_some_and(|prior| prior.tool_calls().any(|c| c.id == r.call_id)),
             _ => true,
         });
     }
@@ -186,16 +219,29 @@ pub(crate) fn drop_unpaired(mut items: Vec<Item>) -> Vec<Item> {
 
 impl Block {
     fn new(items: Vec<Item>) -> Arc<Self> {
-        let mut roles = items.iter().filter(|item| !item.is_blank()).map(|item| item.role);
-        let edges = roles.next().map(|first| (first, roles.next_back().unwrap_or(first)));
+        let mut roles = items
+            .iter()
+            .filter(|item| !item.is_blank())
+            .map(|item| item.role);
+        let edges = roles
+            .next()
+            .map(|first| (first, roles.next_back().unwrap_or(first)));
         let weight = size_of::<Self>() + items.iter().map(Item::weight).sum::<usize>();
-        Arc::new(Self { items, edges, weight, encodings: Encodings::default() })
+        Arc::new(Self {
+            items,
+            edges,
+            weight,
+            encodings: Encodings::default(),
+        })
     }
 }
 
 impl From<Vec<Item>> for History {
     fn from(items: Vec<Item>) -> Self {
-        Self { base: (!items.is_empty()).then(|| Arc::new(vec![Block::new(items)])), tail: Vec::new() }
+        Self {
+            base: (!items.is_empty()).then(|| Arc::new(vec![Block::new(items)])),
+            tail: Vec::new(),
+        }
     }
 }
 

@@ -61,7 +61,9 @@ pub enum Hook {
 pub(crate) type Hooks = Vec<HookFn>;
 
 #[derive(Clone)]
-pub(crate) struct HookFn(pub(crate) Arc<dyn Fn(Hook) -> BoxFuture<'static, Result<()>> + Send + Sync>);
+pub(crate) struct HookFn(
+    pub(crate) Arc<dyn Fn(Hook) -> BoxFuture<'static, Result<()>> + Send + Sync>,
+);
 
 impl HookFn {
     pub(crate) fn new<F>(hook: impl Fn(Hook) -> F + Send + Sync + 'static) -> Self

@@ -131,7 +131,11 @@ pub struct Opaque(Box<RawValue>);
 impl Item {
     /// An item with no origin.
     pub fn new(role: Role, parts: Vec<Part>) -> Self {
-        Self { role, parts, origin: None }
+        Self {
+            role,
+            parts,
+            origin: None,
+        }
     }
 
     /// A person's message.
@@ -172,17 +176,35 @@ impl Item {
 
     /// Its images and files.
     pub fn media(&self) -> impl Iterator<Item = &Media> + Clone {
-        self.parts.iter().filter_map(|part| if let Part::Media(media) = part { Some(media) } else { None })
+        self.parts.iter().filter_map(|part| {
+            if let Part::Media(media) = part {
+                Some(media)
+            } else {
+                None
+            }
+        })
     }
 
     /// Its tool calls.
     pub fn tool_calls(&self) -> impl Iterator<Item = &ToolCall> + Clone {
-        self.parts.iter().filter_map(|part| if let Part::ToolCall(call) = part { Some(call) } else { None })
+        self.parts.iter().filter_map(|part| {
+            if let Part::ToolCall(call) = part {
+                Some(call)
+            } else {
+                None
+            }
+        })
     }
 
     /// Its tool results.
     pub fn tool_results(&self) -> impl Iterator<Item = &ToolResult> + Clone {
-        self.parts.iter().filter_map(|part| if let Part::ToolResult(result) = part { Some(result) } else { None })
+        self.parts.iter().filter_map(|part| {
+            if let Part::ToolResult(result) = part {
+                Some(result)
+            } else {
+                None
+            }
+        })
     }
 
     /// Whether there is nothing in it that a provider would accept as a message.
@@ -198,9 +220,13 @@ impl Item {
     pub(crate) fn weight(&self) -> usize {
         let opaque = |data: &Option<Opaque>| data.as_ref().map_or(0, |data| data.json().len());
         let parts = self.parts.iter().map(|part| match part {
-            Part::Text { text, opaque: data } | Part::Reasoning { text, opaque: data } => text.len() + opaque(data),
+            Part::Text { text, opaque: data } | Part::Reasoning { text, opaque: data } => {
+                text.len() + opaque(data)
+            }
             Part::Media(media) => media.weight(),
-            Part::ToolCall(call) => call.id.len() + call.name.len() + call.arguments.len() + opaque(&call.opaque),
+            Part::ToolCall(call) => {
+                call.id.len() + call.name.len() + call.arguments.len() + opaque(&call.opaque)
+            }
             Part::ToolResult(result) => result.call_id.len() + result.name.len() + result.weight(),
         });
         size_of::<Self>() + self.parts.capacity() * size_of::<Part>() + parts.sum::<usize>()
@@ -228,20 +254,33 @@ impl From<&String> for Item {
 impl Part {
     /// Plain text with no provider data.
     pub fn text(text: impl Into<String>) -> Self {
-        Part::Text { text: text.into(), opaque: None }
+        Part::Text {
+            text: text.into(),
+            opaque: None,
+        }
     }
 }
 
 impl ToolCall {
     /// A call with no provider data.
-    pub fn new(id: impl Into<String>, name: impl Into<String>, arguments: impl Into<String>) -> Self {
-        Self { id: id.into(), name: name.into(), arguments: arguments.into(), opaque: None }
+    pub fn new(
+        id: impl Into<String>,
+        name: impl Into<String>,
+        arguments: impl Into<String>,
+    ) -> Self {
+        Self {
+            id: id.into(),
+            name: name.into(),
+            arguments: arguments.into(),
+            opaque: None,
+        }
     }
 
     /// The arguments if they are a JSON object, else `{}`: providers refuse to be sent anything else.
     pub fn replayable_arguments(&self) -> &str {
         let text = self.arguments.trim_ascii();
-        let valid = text.starts_with('{') && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+        let valid =
+            text.starts_with('{') && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
         if valid { text } else { "{}" }
     }
 }
@@ -250,7 +289,13 @@ impl ToolResult {
     /// A plain answer to `call`.
     pub fn new(call: &ToolCall, text: impl Into<String>) -> Self {
         let (call_id, name) = (call.id.clone(), call.name.clone());
-        Self { call_id, name, text: text.into(), media: Vec::new(), is_error: false }
+        Self {
+            call_id,
+            name,
+            text: text.into(),
+            media: Vec::new(),
+            is_error: false,
+        }
     }
 
     pub(crate) fn weight(&self) -> usize {
@@ -262,21 +307,37 @@ impl Media {
     /// Media from its type, such as `image/png` or `application/pdf`, and its source.
     pub fn new(mime_type: &str, source: MediaSource) -> Self {
         let essence = mime_type.split(';').next().unwrap_or_default();
-        Self { mime_type: essence.trim().to_ascii_lowercase(), source, name: None }
+        Self {
+            mime_type: essence.trim().to_ascii_lowercase(),
+            source,
+            name: None,
+        }
     }
 
     /// Media that is sent along with the request.
     pub fn bytes(mime_type: &str, bytes: impl AsRef<[u8]>) -> Self {
-        Self::new(mime_type, MediaSource::Base64(base64::engine::general_purpose::STANDARD.encode(bytes).into()))
+        Self::new(
+            mime_type,
+            MediaSource::Base64(
+                base64::engine::general_purpose::STANDARD
+                    .encode(bytes)
+                    .into(),
+            ),
+        )
     }
 
     /// Media that is fetched from an address, or held in a base64 `data:` URL.
     pub fn url(mime_type: &str, url: &str) -> Self {
         let url = url.trim();
-        let inline = url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,"));
+        let inline = url
+            .strip_prefix("data:")
+            .and_then(|rest| rest.split_once(";base64,"));
         Self::new(
             mime_type,
-            inline.map_or_else(|| MediaSource::Url(url.into()), |(_, data)| MediaSource::Base64(data.into())),
+            inline.map_or_else(
+                || MediaSource::Url(url.into()),
+                |(_, data)| MediaSource::Base64(data.into()),
+            ),
         )
     }
 

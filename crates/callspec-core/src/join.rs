@@ -10,9 +10,16 @@ where
     F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'a>,
 {
     // futures' function of this name holds an error back until all the work before it is done.
-    let numbered = work.into_iter().enumerate().map(|(at, work)| work.into_future().map_ok(move |result| (at, result)));
-    Box::pin(FuturesUnordered::from_iter(numbered).try_collect().map_ok(|mut results: Vec<_>| {
-        results.sort_by_key(|(at, _)| *at);
-        results.into_iter().map(|(_, result)| result).collect()
-    }))
+    let numbered = work
+        .into_iter()
+        .enumerate()
+        .map(|(at, work)| work.into_future().map_ok(move |result| (at, result)));
+    Box::pin(
+        FuturesUnordered::from_iter(numbered)
+            .try_collect()
+            .map_ok(|mut results: Vec<_>| {
+                results.sort_by_key(|(at, _)| *at);
+                results.into_iter().map(|(_, result)| result).collect()
+            }),
+    )
 }

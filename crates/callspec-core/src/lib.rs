@@ -76,5 +76,7 @@ pub type Metadata = serde_json::Map<String, serde_json::Value>;
 
 /// Locks past poisoning: no lock in this crate is held across a change that a panic could leave half made.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }

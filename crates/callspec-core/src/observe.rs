@@ -30,11 +30,17 @@ enum Sink {
 
 impl Observer {
     pub(crate) fn handler(handler: Handler, outer: Option<Arc<Observer>>) -> Arc<Self> {
-        Arc::new(Self { sink: Sink::Handler(handler), outer })
+        Arc::new(Self {
+            sink: Sink::Handler(handler),
+            outer,
+        })
     }
 
     pub(crate) fn queue(queue: Arc<Queue>, outer: Option<Arc<Observer>>) -> Arc<Self> {
-        Arc::new(Self { sink: Sink::Queue(queue), outer })
+        Arc::new(Self {
+            sink: Sink::Queue(queue),
+            outer,
+        })
     }
 
     pub(crate) fn emit(&self, event: Event) {
@@ -57,7 +63,9 @@ impl Observer {
         if let Sink::Queue(queue) = &self.sink {
             std::task::ready!(queue.poll_room(cx));
         }
-        self.outer.as_ref().map_or(Poll::Ready(()), |outer| outer.poll_room(cx))
+        self.outer
+            .as_ref()
+            .map_or(Poll::Ready(()), |outer| outer.poll_room(cx))
     }
 }
 
@@ -102,7 +110,11 @@ impl Queue {
         if self.full.load(Ordering::Relaxed) {
             let mut state = lock(&self.state);
             if self.full.load(Ordering::Relaxed) {
-                if !state.writers.last().is_some_and(|known| known.will_wake(cx.waker())) {
+                if !state
+                    .writers
+                    .last()
+                    .is_some_and(|known| known.will_wake(cx.waker()))
+                {
                     state.writers.push(cx.waker().clone());
                 }
                 return Poll::Pending;
@@ -144,9 +156,15 @@ pub struct Events<T = String> {
 }
 
 impl<T> Events<T> {
-    pub(crate) fn new(start: impl FnOnce(Arc<Queue>) -> BoxFuture<'static, Result<Reply<T>>>) -> Self {
+    pub(crate) fn new(
+        start: impl FnOnce(Arc<Queue>) -> BoxFuture<'static, Result<Reply<T>>>,
+    ) -> Self {
         let queue = Arc::<Queue>::default();
-        Self { work: Some(start(queue.clone())), result: None, queue }
+        Self {
+            work: Some(start(queue.clone())),
+            result: None,
+            queue,
+        }
     }
 
     /// The next event, or `None` when the work has ended. Cancel safe.
@@ -160,11 +178,19 @@ impl<T> Events<T> {
     /// Why the work was refused, such as [`Error::SessionBusy`](crate::Error::SessionBusy).
     pub async fn started(mut self) -> Result<Self> {
         let first = self.next().await;
-        let is_refused = first.as_ref().is_none_or(|event| matches!(event.kind, EventKind::TurnEnded { .. }));
-        if let Some(Err(error)) = self.result.take_if(|result| is_refused && result.is_err()).map(|result| *result) {
+        let is_refused = first
+            .as_ref()
+            .is_none_or(|event| matches!(event.kind, EventKind::TurnEnded { .. }));
+        if let Some(Err(error)) = self
+            .result
+            .take_if(|result| is_refused && result.is_err())
+            .map(|result| *result)
+        {
             return Err(error);
         }
-        first.into_iter().for_each(|first| lock(&self.queue.state).events.push_front(first));
+        first
+            .into_iter()
+            .for_each(|first| lock(&self.queue.state).events.push_front(first));
         Ok(self)
     }
 
@@ -189,9 +215,14 @@ impl<T> Stream for Events<T> {
         if let Some(event) = self.queue.pop(None) {
             return Poll::Ready(Some(event));
         }
-        let Some(work) = &mut self.work else { return Poll::Ready(None) };
+        let Some(work) = &mut self.work else {
+            return Poll::Ready(None);
+        };
         let Poll::Ready(result) = work.as_mut().poll(cx) else {
-            return self.queue.pop(Some(cx.waker())).map_or(Poll::Pending, |event| Poll::Ready(Some(event)));
+            return self
+                .queue
+                .pop(Some(cx.waker()))
+                .map_or(Poll::Pending, |event| Poll::Ready(Some(event)));
         };
         self.work = None;
         self.result = Some(Box::new(result));
@@ -207,6 +238,8 @@ impl<T> Drop for Events<T> {
 
 impl<T> fmt::Debug for Events<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Events").field("running", &self.work.is_some()).finish_non_exhaustive()
+        f.debug_struct("Events")
+            .field("running", &self.work.is_some())
+            .finish_non_exhaustive()
     }
 }

@@ -19,7 +19,12 @@ use crate::{Error, EventKind, History, Id, Outcome, Result, Scope, lock, trace};
 ///
 /// `body` is one call, or an `async` block that returns [`Result`].
 pub fn phase<T, F: IntoFuture<Output = Result<T>>>(label: impl Into<String>, body: F) -> Phase<F> {
-    let options = Options { label: label.into(), shares: true, persist: None, data: Values::default() };
+    let options = Options {
+        label: label.into(),
+        shares: true,
+        persist: None,
+        data: Values::default(),
+    };
     Phase { options, body }
 }
 
@@ -76,7 +81,11 @@ impl<T, F: IntoFuture<Output = Result<T>>> IntoFuture for Phase<F> {
     type IntoFuture = PhaseFuture<F::IntoFuture>;
 
     fn into_future(self) -> Self::IntoFuture {
-        PhaseFuture { body: Some(self.body.into_future()), options: Some(self.options), open: None }
+        PhaseFuture {
+            body: Some(self.body.into_future()),
+            options: Some(self.options),
+            open: None,
+        }
     }
 }
 
@@ -101,13 +110,16 @@ impl<T, F: Future<Output = Result<T>>> Future for PhaseFuture<F> {
             *this.open = Some(OpenPhase::start(options)?);
         }
         let (Some(open), Some(body)) = (this.open.as_mut(), this.body.as_mut().as_pin_mut()) else {
-            return Poll::Ready(Err(Error::Config("a phase was polled after it had ended".into())));
+            return Poll::Ready(Err(Error::Config(
+                "a phase was polled after it had ended".into(),
+            )));
         };
         // Stays if the body unwinds.
         open.outcome = Outcome::Panicked;
         let polled = open.span.in_scope(|| open.scope.run_sync(|| body.poll(cx)));
         open.outcome = Outcome::Cancelled;
-        let result = std::task::ready!(polled).and_then(|output| open.state.save().map(|()| output));
+        let result =
+            std::task::ready!(polled).and_then(|output| open.state.save().map(|()| output));
         trace::record_result(&open.span, &result);
         open.outcome = Outcome::of(&result);
         this.body.set(None);
@@ -126,30 +138,74 @@ struct OpenPhase {
 }
 
 impl OpenPhase {
-    fn start(Options { label, shares, persist, data }: Options) -> Result<Self> {
+    fn start(
+        Options {
+            label,
+            shares,
+            persist,
+            data,
+        }: Options,
+    ) -> Result<Self> {
         let outer = Scope::current_frame(true)?;
         let session = outer.place.session().cloned();
-        let inherited = session.as_ref().map(|turn| turn.history()).unwrap_or_default();
-        let work = Mutex::new(Work { items: History::new(), last: None, data });
-        let state = Arc::new(PhaseState { id: Id::next(), label, inherited, session, shares, persist, work });
+        let inherited = session
+            .as_ref()
+            .map(|turn| turn.history())
+            .unwrap_or_default();
+        let work = Mutex::new(Work {
+            items: History::new(),
+            last: None,
+            data,
+        });
+        let state = Arc::new(PhaseState {
+            id: Id::next(),
+            label,
+            inherited,
+            session,
+            shares,
+            persist,
+            work,
+        });
         let parent = outer.phase.as_ref().map(|phase| phase.id);
         let position = outer.next("phase", &state.label, Input::default);
-        let scope =
-            Frame { phase: Some(state.clone()), place: Place::Phase(state.clone()), position, ..outer }.into_scope();
-        scope.report(|| EventKind::PhaseStarted { label: state.label.clone(), parent });
+        let scope = Frame {
+            phase: Some(state.clone()),
+            place: Place::Phase(state.clone()),
+            position,
+            ..outer
+        }
+        .into_scope();
+        scope.report(|| EventKind::PhaseStarted {
+            label: state.label.clone(),
+            parent,
+        });
         let span = trace::phase(&scope, &state.label);
-        Ok(Self { state, scope, span, started: Instant::now(), outcome: Outcome::Cancelled })
+        Ok(Self {
+            state,
+            scope,
+            span,
+            started: Instant::now(),
+            outcome: Outcome::Cancelled,
+        })
     }
 }
 
 impl Drop for OpenPhase {
     fn drop(&mut self) {
         let Self { state, scope, .. } = &*self;
-        let outcome = if self.outcome == Outcome::Cancelled { scope.0.outcome_of_drop() } else { self.outcome.clone() };
+        let outcome = if self.outcome == Outcome::Cancelled {
+            scope.0.outcome_of_drop()
+        } else {
+            self.outcome.clone()
+        };
         if outcome == Outcome::Stopped {
             state.salvage();
         }
-        scope.report(|| EventKind::PhaseEnded { label: state.label.clone(), outcome, elapsed: self.started.elapsed() });
+        scope.report(|| EventKind::PhaseEnded {
+            label: state.label.clone(),
+            outcome,
+            elapsed: self.started.elapsed(),
+        });
     }
 }
 
@@ -202,7 +258,9 @@ impl PhaseState {
     }
 
     fn save(&self) -> Result<()> {
-        let (Some(persist), Some(turn)) = (self.persist, &self.session) else { return Ok(()) };
+        let (Some(persist), Some(turn)) = (self.persist, &self.session) else {
+            return Ok(());
+        };
         let last = lock(&self.work).last.take().ok_or_else(|| {
             Error::Config(format!(
                 "the phase {:?} is persisted but has no answer to save: isolated and snapshot calls, and calls in \
@@ -215,17 +273,28 @@ impl PhaseState {
 
     /// Offers the stopped turn the last answer that this phase had shown.
     fn salvage(&self) {
-        let last = lock(&self.work).last.take().filter(|last| last.shown && self.persists());
+        let last = lock(&self.work)
+            .last
+            .take()
+            .filter(|last| last.shown && self.persists());
         if let (Some(last), Some(turn)) = (last, &self.session) {
             let items = History::from([last.answer()]);
-            turn.salvage(Salvage { phase: Some(self.id), finished: true, has_text: true, items, agent: last.agent });
+            turn.salvage(Salvage {
+                phase: Some(self.id),
+                finished: true,
+                has_text: true,
+                items,
+                agent: last.agent,
+            });
         }
     }
 }
 
 impl<F> fmt::Debug for Phase<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Phase").field("label", &self.options.label).finish_non_exhaustive()
+        f.debug_struct("Phase")
+            .field("label", &self.options.label)
+            .finish_non_exhaustive()
     }
 }
 

@@ -32,6 +32,12 @@ pub struct Transfer {
 
 impl<T> Reply<T> {
     pub(crate) fn with_output<U>(self, output: U) -> Reply<U> {
-        Reply { output, agent: self.agent, transfers: self.transfers, usage: self.usage, items: self.items }
+        Reply {
+            output,
+            agent: self.agent,
+            transfers: self.transfers,
+            usage: self.usage,
+            items: self.items,
+        }
     }
 }

@@ -38,22 +38,34 @@ impl RunConfig {
 
     /// Asks this model in place of each agent's own.
     pub fn model(self, model: impl Into<String>) -> Self {
-        Self { model: Some(model.into()), ..self }
+        Self {
+            model: Some(model.into()),
+            ..self
+        }
     }
 
     /// Merges these settings over each agent's own.
     pub fn settings(self, settings: ModelSettings) -> Self {
-        Self { settings: Some(settings), ..self }
+        Self {
+            settings: Some(settings),
+            ..self
+        }
     }
 
     /// Chooses what goes into spans.
     pub fn tracing(self, tracing: Tracing) -> Self {
-        Self { tracing: Some(tracing), ..self }
+        Self {
+            tracing: Some(tracing),
+            ..self
+        }
     }
 
     /// The most handoffs in one turn, or in one call outside a turn. The default is 5.
     pub fn max_handoffs(self, limit: u32) -> Self {
-        Self { max_handoffs: Some(limit), ..self }
+        Self {
+            max_handoffs: Some(limit),
+            ..self
+        }
     }
 
     /// Adds a guardrail to every call, those made by tools included.
@@ -89,13 +101,22 @@ impl RunConfig {
             },
             tracing: self.tracing.or(base.tracing),
             max_handoffs: self.max_handoffs.or(base.max_handoffs),
-            guardrails: base.guardrails.iter().cloned().chain(self.guardrails).collect(),
+            guardrails: base
+                .guardrails
+                .iter()
+                .cloned()
+                .chain(self.guardrails)
+                .collect(),
             hooks: base.hooks.iter().cloned().chain(self.hooks).collect(),
         }
     }
 
     /// The configuration for calls that guardrails and hooks make, which would otherwise trigger them again.
     pub(crate) fn without_checks(&self) -> Self {
-        Self { guardrails: Vec::new(), hooks: Vec::new(), ..self.clone() }
+        Self {
+            guardrails: Vec::new(),
+            hooks: Vec::new(),
+            ..self.clone()
+        }
     }
 }

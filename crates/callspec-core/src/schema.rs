@@ -20,19 +20,36 @@ impl Schema {
     /// The schema of `T`. A type that is not an object goes in the field `response` of one.
     pub fn of<T: JsonSchema>() -> Self {
         let json = generate::<T>();
-        let is_union = ["anyOf", "oneOf", "allOf"].iter().any(|key| json.get(key).is_some());
+        let is_union = ["anyOf", "oneOf", "allOf"]
+            .iter()
+            .any(|key| json.get(key).is_some());
         let wrapped = json["type"] != "object" || is_union;
-        Self { wrapped, ..Self::from_json(if wrapped { generate::<Wrapped<T>>() } else { json }) }
+        Self {
+            wrapped,
+            ..Self::from_json(if wrapped {
+                generate::<Wrapped<T>>()
+            } else {
+                json
+            })
+        }
     }
 
     /// A schema written by hand or received from elsewhere. It must describe an object.
     pub fn from_json(json: Value) -> Self {
-        let mut root = if let Value::Object(root) = json { root } else { Default::default() };
+        let mut root = if let Value::Object(root) = json {
+            root
+        } else {
+            Default::default()
+        };
         root.shift_remove("$schema");
         root.shift_remove("title");
         root.entry("type").or_insert("object".into());
-        root.entry("properties").or_insert(Value::Object(Default::default()));
-        Self { json: root.into(), wrapped: false }
+        root.entry("properties")
+            .or_insert(Value::Object(Default::default()));
+        Self {
+            json: root.into(),
+            wrapped: false,
+        }
     }
 
     /// The schema as JSON, draft 2020-12.
@@ -53,8 +70,11 @@ impl Schema {
             true => serde_json::from_str(text).map(|Wrapped { response }| response),
             false => serde_json::from_str(text),
         };
-        exact
-            .or_else(|error| self.mend(text).and_then(|value| T::deserialize(value).ok()).ok_or_else(|| shorten(error)))
+        exact.or_else(|error| {
+            self.mend(text)
+                .and_then(|value| T::deserialize(value).ok())
+                .ok_or_else(|| shorten(error))
+        })
     }
 
     fn mend(&self, text: &str) -> Option<Value> {
@@ -76,21 +96,36 @@ fn shorten(error: serde_json::Error) -> serde_json::Error {
     if text.len() <= 3 * KEPT_BYTES {
         return error;
     }
-    let (start, end) = (text.floor_char_boundary(KEPT_BYTES), text.ceil_char_boundary(text.len() - KEPT_BYTES));
+    let (start, end) = (
+        text.floor_char_boundary(KEPT_BYTES),
+        text.ceil_char_boundary(text.len() - KEPT_BYTES),
+    );
     serde::de::Error::custom(format_args!("{}…{}", &text[..start], &text[end..]))
 }
 
 pub(crate) fn generate<T: JsonSchema>() -> Value {
-    let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
-    settings.into_generator().into_root_schema_for::<T>().to_value()
+    let settings =
+        SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+    settings
+        .into_generator()
+        .into_root_schema_for::<T>()
+        .to_value()
 }
 
 fn unfence(text: &str) -> &str {
     let text = text.trim();
-    let after_thought = text.strip_prefix("<think>").and_then(|rest| rest.split_once("</think>"));
+    let after_thought = text
+        .strip_prefix("<think>")
+        .and_then(|rest| rest.split_once("</think>"));
     let text = after_thought.map_or(text, |(_, answer)| answer.trim());
-    let fenced = text.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
-    fenced.map_or(text, |body| body.split_once('\n').map_or(body, |(_language, json)| json).trim())
+    let fenced = text
+        .strip_prefix("```")
+        .and_then(|rest| rest.strip_suffix("```"));
+    fenced.map_or(text, |body| {
+        body.split_once('\n')
+            .map_or(body, |(_language, json)| json)
+            .trim()
+    })
 }
 
 fn drop_null_fields(value: &mut Value) {

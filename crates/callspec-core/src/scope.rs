@@ -81,7 +81,8 @@ impl Place {
 
     /// The turn that keeps the answer of a call made here.
     pub(crate) fn answers_to(&self) -> Option<&Arc<TurnState>> {
-        self.session().filter(|_| !matches!(self, Place::Phase(phase) if !phase.persists()))
+        self.session()
+            .filter(|_| !matches!(self, Place::Phase(phase) if !phase.persists()))
     }
 }
 
@@ -104,7 +105,10 @@ impl Values {
     }
 
     pub(crate) fn share<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
-        self.0.iter().rev().find_map(|held| held.clone().downcast().ok())
+        self.0
+            .iter()
+            .rev()
+            .find_map(|held| held.clone().downcast().ok())
     }
 }
 
@@ -117,9 +121,19 @@ impl Scope {
     /// For adapters: a scope outside any turn, to [`run`](Scope::run) a request in. Unlike those of other scopes, its
     /// context `value` and its `handler` also reach into the turns that start there. The handler is sure to hear only
     /// of starts, ends and usage.
-    pub fn ambient(value: impl Any + Send + Sync, handler: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        let ambient = Ambient { value: Box::new(value), handler: Arc::new(handler) };
-        Frame { ambient: Some(Arc::new(ambient)), ..Frame::default() }.into_scope()
+    pub fn ambient(
+        value: impl Any + Send + Sync,
+        handler: impl Fn(&Event) + Send + Sync + 'static,
+    ) -> Self {
+        let ambient = Ambient {
+            value: Box::new(value),
+            handler: Arc::new(handler),
+        };
+        Frame {
+            ambient: Some(Arc::new(ambient)),
+            ..Frame::default()
+        }
+        .into_scope()
     }
 
     /// The conversation as a plain call would see it here. In a tool, hook or guardrail: as the running call saw it
@@ -148,7 +162,11 @@ impl Scope {
 
     /// The session's metadata, with this turn's changes. Empty outside a turn.
     pub fn metadata(&self) -> Metadata {
-        self.0.turn.as_ref().map(|turn| turn.metadata()).unwrap_or_default()
+        self.0
+            .turn
+            .as_ref()
+            .map(|turn| turn.metadata())
+            .unwrap_or_default()
     }
 
     /// Sets a field of the session's metadata, as part of the turn. `null` removes it.
@@ -156,15 +174,25 @@ impl Scope {
     /// # Errors
     /// Outside a turn, where there is no session to keep it.
     pub fn set_metadata(&self, key: impl Into<String>, value: impl Into<Value>) -> Result<()> {
-        let turn = self.0.turn.as_ref().ok_or_else(|| Error::Config("metadata can be set only in a turn".into()))?;
+        let turn = self
+            .0
+            .turn
+            .as_ref()
+            .ok_or_else(|| Error::Config("metadata can be set only in a turn".into()))?;
         let (key, value) = (key.into(), value.into());
-        self.0.position.iter().for_each(|position| position.note_metadata(&key, &value));
+        self.0
+            .position
+            .iter()
+            .for_each(|position| position.note_metadata(&key, &value));
         turn.set_metadata(key, value)
     }
 
     /// The value of this type that was given to `.context(..)` on the nearest call or turn.
     pub fn context<T: Any>(&self) -> Option<&T> {
-        self.0.context.get().or_else(|| self.0.ambient.as_ref()?.value.downcast_ref())
+        self.0
+            .context
+            .get()
+            .or_else(|| self.0.ambient.as_ref()?.value.downcast_ref())
     }
 
     /// The innermost phase's label.
@@ -174,12 +202,20 @@ impl Scope {
 
     /// The session as of the innermost phase's start.
     pub fn inherited_history(&self) -> History {
-        self.0.phase.as_ref().map(|phase| phase.inherited.clone()).unwrap_or_default()
+        self.0
+            .phase
+            .as_ref()
+            .map(|phase| phase.inherited.clone())
+            .unwrap_or_default()
     }
 
     /// What calls have added to the innermost phase.
     pub fn phase_items(&self) -> History {
-        self.0.phase.as_ref().map(|phase| phase.items()).unwrap_or_default()
+        self.0
+            .phase
+            .as_ref()
+            .map(|phase| phase.items())
+            .unwrap_or_default()
     }
 
     /// The innermost phase's value of this type.
@@ -192,7 +228,11 @@ impl Scope {
     /// # Errors
     /// Outside a phase.
     pub fn set_phase_data<T: Any + Send + Sync>(&self, value: T) -> Result<()> {
-        let phase = self.0.phase.as_ref().ok_or_else(|| Error::Config("phase data can be set only in a phase".into()));
+        let phase = self
+            .0
+            .phase
+            .as_ref()
+            .ok_or_else(|| Error::Config("phase data can be set only in a phase".into()));
         phase.map(|phase| phase.set_data(value))
     }
 
@@ -210,12 +250,17 @@ impl Scope {
     /// Whether a resumed turn is going over what an earlier run of it did. Hooks, guardrails and the flow's own code
     /// run again meanwhile.
     pub fn is_replaying(&self) -> bool {
-        self.journal().zip(self.0.position.as_ref()).is_some_and(|(journal, position)| journal.is_replaying(position))
+        self.journal()
+            .zip(self.0.position.as_ref())
+            .is_some_and(|(journal, position)| journal.is_replaying(position))
     }
 
     /// Sends an [`EventKind::Custom`] to whoever is watching.
     pub fn emit(&self, name: impl Into<String>, data: impl Into<Value>) {
-        self.report(|| EventKind::Custom { name: name.into(), data: data.into() });
+        self.report(|| EventKind::Custom {
+            name: name.into(),
+            data: data.into(),
+        });
     }
 
     /// Runs `work` in this scope, as the whole of a task.
@@ -265,7 +310,10 @@ impl Scope {
     }
 
     pub(crate) fn tracing(&self) -> Tracing {
-        self.0.config.as_ref().map_or_else(Tracing::default, |config| config.tracing_level())
+        self.0
+            .config
+            .as_ref()
+            .map_or_else(Tracing::default, |config| config.tracing_level())
     }
 
     /// Builds and sends an event, only if someone is watching.
@@ -279,14 +327,32 @@ impl Scope {
     }
 
     fn send(&self, content: impl FnOnce() -> (EventKind, bool)) {
-        let Frame { turn, phase, call, observer, ambient, .. } = &*self.0;
+        let Frame {
+            turn,
+            phase,
+            call,
+            observer,
+            ambient,
+            ..
+        } = &*self.0;
         if observer.is_none() && ambient.is_none() {
             return;
         }
-        let (turn, phase) = (turn.as_ref().map(|turn| turn.id), phase.as_ref().map(|phase| phase.id));
+        let (turn, phase) = (
+            turn.as_ref().map(|turn| turn.id),
+            phase.as_ref().map(|phase| phase.id),
+        );
         let (kind, replayed) = content();
-        let event = Event { turn, phase, call: *call, replayed, kind };
-        ambient.iter().for_each(|ambient| call_handler(&ambient.handler, &event));
+        let event = Event {
+            turn,
+            phase,
+            call: *call,
+            replayed,
+            kind,
+        };
+        ambient
+            .iter()
+            .for_each(|ambient| call_handler(&ambient.handler, &event));
         if let Some(observer) = observer {
             observer.emit(event);
         }
@@ -300,19 +366,32 @@ impl Scope {
     }
 
     pub(crate) fn poll_room(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.0.observer.as_ref().map_or(Poll::Ready(()), |observer| observer.poll_room(cx))
+        self.0
+            .observer
+            .as_ref()
+            .map_or(Poll::Ready(()), |observer| observer.poll_room(cx))
     }
 }
 
 impl Frame {
     /// The position of the next thing of this kind and name here.
-    pub(crate) fn next(&self, kind: &'static str, name: &str, input: impl FnOnce() -> Input) -> Option<Arc<Position>> {
-        self.position.as_ref().map(|position| position.child(kind, name, input()))
+    pub(crate) fn next(
+        &self,
+        kind: &'static str,
+        name: &str,
+        input: impl FnOnce() -> Input,
+    ) -> Option<Arc<Position>> {
+        self.position
+            .as_ref()
+            .map(|position| position.child(kind, name, input()))
     }
 
     /// How a call or phase ends if it is dropped now.
     pub(crate) fn outcome_of_drop(&self) -> crate::Outcome {
-        self.turn.as_ref().and_then(|turn| turn.closed.get().cloned()).unwrap_or(crate::Outcome::Cancelled)
+        self.turn
+            .as_ref()
+            .and_then(|turn| turn.closed.get().cloned())
+            .unwrap_or(crate::Outcome::Cancelled)
     }
 
     pub(crate) fn into_scope(self) -> Scope {
@@ -322,6 +401,9 @@ impl Frame {
 
 impl fmt::Debug for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scope").field("session", &self.session_id()).field("phase", &self.phase_label()).finish()
+        f.debug_struct("Scope")
+            .field("session", &self.session_id())
+            .field("phase", &self.phase_label())
+            .finish()
     }
 }

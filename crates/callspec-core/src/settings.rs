@@ -87,27 +87,42 @@ impl ModelSettings {
 
     /// Sets the sampling temperature.
     pub fn temperature(self, temperature: f64) -> Self {
-        Self { temperature: Some(temperature), ..self }
+        Self {
+            temperature: Some(temperature),
+            ..self
+        }
     }
 
     /// Sets the output limit.
     pub fn max_output_tokens(self, tokens: u32) -> Self {
-        Self { max_output_tokens: Some(tokens), ..self }
+        Self {
+            max_output_tokens: Some(tokens),
+            ..self
+        }
     }
 
     /// Sets the tool choice.
     pub fn tool_choice(self, choice: ToolChoice) -> Self {
-        Self { tool_choice: Some(choice), ..self }
+        Self {
+            tool_choice: Some(choice),
+            ..self
+        }
     }
 
     /// Sets the reasoning effort.
     pub fn effort(self, effort: Effort) -> Self {
-        Self { effort: Some(effort), ..self }
+        Self {
+            effort: Some(effort),
+            ..self
+        }
     }
 
     /// Asks for a readable summary of the reasoning, or not.
     pub fn reasoning_summary(self, wanted: bool) -> Self {
-        Self { reasoning_summary: Some(wanted), ..self }
+        Self {
+            reasoning_summary: Some(wanted),
+            ..self
+        }
     }
 
     /// Passes a field of the request body through as it is.
@@ -123,7 +138,10 @@ impl ModelSettings {
         Self {
             temperature: self.temperature.or(base.temperature),
             max_output_tokens: self.max_output_tokens.or(base.max_output_tokens),
-            tool_choice: self.tool_choice.clone().or_else(|| base.tool_choice.clone()),
+            tool_choice: self
+                .tool_choice
+                .clone()
+                .or_else(|| base.tool_choice.clone()),
             effort: self.effort.or(base.effort),
             reasoning_summary: self.reasoning_summary.or(base.reasoning_summary),
             extra,

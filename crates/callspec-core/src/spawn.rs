@@ -23,14 +23,23 @@ where
     F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'static>,
 {
     let scope = match Scope::current_frame(true) {
-        Ok(frame) => Frame { position: frame.next("task", "", Input::default), ..frame }.into_scope(),
+        Ok(frame) => Frame {
+            position: frame.next("task", "", Input::default),
+            ..frame
+        }
+        .into_scope(),
         Err(lost_scope) => return Task(tokio::spawn(async { Err(lost_scope) })),
     };
     let work = scope.run(work.into_future()).in_current_span();
-    let Some(turn) = scope.0.turn.clone() else { return Task(tokio::spawn(work)) };
+    let Some(turn) = scope.0.turn.clone() else {
+        return Task(tokio::spawn(work));
+    };
     let id = Id::next();
     lock(&turn.tasks.running).insert(id, None);
-    let member = Member { turn: turn.clone(), id };
+    let member = Member {
+        turn: turn.clone(),
+        id,
+    };
     let task = tokio::spawn(async move {
         let _member = member;
         work.await
@@ -69,7 +78,11 @@ impl<T> Future for Task<T> {
 }
 
 pub(crate) fn flatten<T>(joined: Result<Result<T>, JoinError>) -> Result<T> {
-    joined.unwrap_or_else(|error| Err(error.try_into_panic().map_or_else(Error::other, Error::from_panic)))
+    joined.unwrap_or_else(|error| {
+        Err(error
+            .try_into_panic()
+            .map_or_else(Error::other, Error::from_panic))
+    })
 }
 
 /// The tasks that a turn has spawned.

@@ -12,13 +12,19 @@ const DEFAULT_MAX_RESULT_BYTES: usize = 256 << 10;
 const MAX_NAME: usize = 64;
 
 /// Something that a model can ask to have run.
-#[diagnostic::on_unimplemented(note = "put `#[tool]` on a function, or wrap a closure in `FunctionTool::new`")]
+#[diagnostic::on_unimplemented(
+    note = "put `#[tool]` on a function, or wrap a closure in `FunctionTool::new`"
+)]
 pub trait Tool: Send + Sync + 'static {
     /// What the model is told about the tool, and how it is run. Read once, when the agent is built.
     fn definition(&self) -> ToolDefinition;
 
     /// Runs one call. The future is dropped if the call is cancelled or a sibling fails.
-    fn run<'a>(&'a self, call: &'a ToolCall, scope: &'a Scope) -> BoxFuture<'a, Result<ToolOutput, ToolError>>;
+    fn run<'a>(
+        &'a self,
+        call: &'a ToolCall,
+        scope: &'a Scope,
+    ) -> BoxFuture<'a, Result<ToolOutput, ToolError>>;
 
     /// Whether the turn must pause until a person has approved this call.
     fn needs_approval(&self, call: &ToolCall) -> bool {
@@ -85,7 +91,11 @@ pub struct ToolDefinition {
 
 impl ToolDefinition {
     /// A definition with the default limits.
-    pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Schema) -> Self {
+    pub fn new(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        parameters: Schema,
+    ) -> Self {
         Self {
             name: name.into(),
             description: description.into(),
@@ -102,7 +112,9 @@ impl ToolDefinition {
         let name = &self.name;
         let legal = name.len() <= MAX_NAME
             && name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
+            && name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
         legal.then_some(()).ok_or_else(|| {
             Error::Config(format!(
                 "providers refuse the tool name {name:?}: use up to 64 ASCII letters, digits, `_` and `-`, \
@@ -119,8 +131,15 @@ pub fn free_name(wanted: &str, taken: &mut HashSet<String>) -> String {
         base.insert(0, '_');
     }
     let suffixes = std::iter::once(String::new()).chain((2..).map(|n: u64| format!("_{n}")));
-    let mut names = suffixes.map(|suffix| format!("{}{suffix}", &base[..base.len().min(MAX_NAME - suffix.len())]));
-    names.find(|name| taken.insert(name.clone())).unwrap_or_default()
+    let mut names = suffixes.map(|suffix| {
+        format!(
+            "{}{suffix}",
+            &base[..base.len().min(MAX_NAME - suffix.len())]
+        )
+    });
+    names
+        .find(|name| taken.insert(name.clone()))
+        .unwrap_or_default()
 }
 
 /// Rewrites the conversation that the target of a handoff sees. Tool calls and results that it leaves without
@@ -139,7 +158,10 @@ pub struct ToolOutput {
 impl ToolOutput {
     /// Text for the model.
     pub fn text(text: impl Into<String>) -> Self {
-        Self { text: text.into(), ..Self::default() }
+        Self {
+            text: text.into(),
+            ..Self::default()
+        }
     }
 
     /// Adds an image or a file.
@@ -157,7 +179,9 @@ impl ToolOutput {
 
 impl fmt::Debug for ToolOutput {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ToolOutput").field("text", &self.text).finish_non_exhaustive()
+        f.debug_struct("ToolOutput")
+            .field("text", &self.text)
+            .finish_non_exhaustive()
     }
 }
 
@@ -222,17 +246,28 @@ impl AfterTools {
     /// Answers with the result of the first of these tools that was called.
     pub fn stop_at<S: Into<String>>(tools: impl IntoIterator<Item = S>) -> Self {
         let tools: Vec<String> = tools.into_iter().map(Into::into).collect();
-        Self::decide(move |results| results.iter().find(|r| tools.contains(&r.name)).map(|r| r.text.clone()))
+        Self::decide(move |results| {
+            results
+                .iter()
+                .find(|r| tools.contains(&r.name))
+                .map(|r| r.text.clone())
+        })
     }
 
     /// Answers with what `decide` makes of the round's good results, or asks the model again on `None`.
-    pub fn decide(decide: impl Fn(&[ToolResult]) -> Option<String> + Send + Sync + 'static) -> Self {
+    pub fn decide(
+        decide: impl Fn(&[ToolResult]) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
         Self(Some(Arc::new(decide)))
     }
 }
 
 impl fmt::Debug for AfterTools {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.0.is_some() { "AfterTools::Decide" } else { "AfterTools::AskAgain" })
+        f.write_str(if self.0.is_some() {
+            "AfterTools::Decide"
+        } else {
+            "AfterTools::AskAgain"
+        })
     }
 }

@@ -63,13 +63,21 @@ pub(crate) fn step(scope: &Scope, agent: &str, provider: &str, request: &Request
         gen_ai.input.messages = Empty,
         gen_ai.output.messages = Empty,
     );
-    record_content(scope, &span, "gen_ai.system_instructions", request.instructions());
+    record_content(
+        scope,
+        &span,
+        "gen_ai.system_instructions",
+        request.instructions(),
+    );
     record_content(scope, &span, "gen_ai.input.messages", request.history());
     span
 }
 
 pub(crate) fn record_completion(scope: &Scope, span: &Span, completion: &Completion) {
-    span.record("gen_ai.response.finish_reasons", completion.finish_reason.as_deref());
+    span.record(
+        "gen_ai.response.finish_reasons",
+        completion.finish_reason.as_deref(),
+    );
     record_usage(span, &completion.usage);
     record_content(scope, span, "gen_ai.output.messages", &[&completion.item]);
 }
@@ -89,7 +97,12 @@ pub(crate) fn tool(scope: &Scope, call: &ToolCall) -> Span {
     span
 }
 
-pub(crate) fn record_content(scope: &Scope, span: &Span, field: &str, content: &(impl Serialize + ?Sized)) {
+pub(crate) fn record_content(
+    scope: &Scope,
+    span: &Span,
+    field: &str,
+    content: &(impl Serialize + ?Sized),
+) {
     if !span.is_disabled() && scope.tracing() == Tracing::WithContent {
         match serde_json::to_value(content).unwrap_or_default() {
             serde_json::Value::String(text) => span.record(field, text),
@@ -100,13 +113,24 @@ pub(crate) fn record_content(scope: &Scope, span: &Span, field: &str, content: &
 
 pub(crate) fn record_usage(span: &Span, usage: &Usage) {
     // OpenTelemetry has no unsigned integers.
-    span.record("gen_ai.usage.input_tokens", i64::try_from(usage.input_tokens).ok());
-    span.record("gen_ai.usage.output_tokens", i64::try_from(usage.output_tokens).ok());
+    span.record(
+        "gen_ai.usage.input_tokens",
+        i64::try_from(usage.input_tokens).ok(),
+    );
+    span.record(
+        "gen_ai.usage.output_tokens",
+        i64::try_from(usage.output_tokens).ok(),
+    );
 }
 
 /// Records an error by its code alone: its message may quote a prompt.
 pub(crate) fn record_result<T>(span: &Span, result: &Result<T>) {
-    if let Some(error) = result.as_ref().err().filter(|error| !matches!(error, crate::Error::Paused(_))) {
-        span.record("otel.status_code", "error").record("error.type", error.code());
+    if let Some(error) = result
+        .as_ref()
+        .err()
+        .filter(|error| !matches!(error, crate::Error::Paused(_)))
+    {
+        span.record("otel.status_code", "error")
+            .record("error.type", error.code());
     }
 }

@@ -3,7 +3,9 @@ use std::collections::BTreeMap;
 use callspec_core::engine::{Completion, Deltas, Finish};
 use callspec_core::error::{ProviderError, ProviderErrorKind};
 use callspec_core::{Item, Opaque, Part, Result, Role, ToolCall, Usage};
-use callspec_http::dialect::{Decoder, List, Loose, MAX_LIST, broken_off, malformed, parse, reported};
+use callspec_http::dialect::{
+    Decoder, List, Loose, MAX_LIST, broken_off, malformed, parse, reported,
+};
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -102,16 +104,21 @@ impl Decoder for Reply {
         let index = event.index.count();
         match (event.r#type.as_str(), &event.delta) {
             (kind, _) if kind == "error" || event.error.is_some() => return Err(reported(data)),
-            ("message_start", _) => {
-                self.read_message(&parse(event.message.map_or("{}", RawValue::get))?, Some(deltas))?
-            }
-            ("content_block_start", _) => {
-                self.open(event.content_block.map_or("{}", RawValue::get), index, Some(deltas))?
-            }
+            ("message_start", _) => self.read_message(
+                &parse(event.message.map_or("{}", RawValue::get))?,
+                Some(deltas),
+            )?,
+            ("content_block_start", _) => self.open(
+                event.content_block.map_or("{}", RawValue::get),
+                index,
+                Some(deltas),
+            )?,
             ("content_block_delta", Some(delta)) => self.grow(delta, index, deltas)?,
             ("message_delta", delta) => {
                 self.note(
-                    delta.as_ref().map_or(&event.stop_reason, |delta| &delta.stop_reason),
+                    delta
+                        .as_ref()
+                        .map_or(&event.stop_reason, |delta| &delta.stop_reason),
                     event.usage.as_deref(),
                 );
             }
@@ -125,19 +132,31 @@ impl Decoder for Reply {
         let finish = match self.stop_reason.as_deref() {
             _ if !self.is_complete => return Err(broken_off()),
             Some("schema_enforcement_failed") => {
-                let mut error = ProviderError::new(ProviderErrorKind::ModelMistake, "the reply did not fit its schema");
+                let mut error = ProviderError::new(
+                    ProviderErrorKind::ModelMistake,
+                    "the reply did not fit its schema",
+                );
                 error.code = self.stop_reason;
                 return Err(error.into());
             }
-            Some("max_tokens" | "model_context_window_exceeded" | "pause_turn") => Finish::Truncated,
+            Some("max_tokens" | "model_context_window_exceeded" | "pause_turn") => {
+                Finish::Truncated
+            }
             Some("refusal") => Finish::Refused,
             _ => Finish::Complete,
         };
         let parts = self.blocks.into_iter().map(Block::into_part).collect();
         let mut completion = Completion::new(Item::new(Role::Assistant, parts));
-        let cached = self.usage.cached_input_tokens.saturating_add(self.cache_writes);
+        let cached = self
+            .usage
+            .cached_input_tokens
+            .saturating_add(self.cache_writes);
         self.usage.input_tokens = self.usage.input_tokens.saturating_add(cached);
-        (completion.finish, completion.finish_reason, completion.usage) = (finish, self.stop_reason, self.usage);
+        (
+            completion.finish,
+            completion.finish_reason,
+            completion.usage,
+        ) = (finish, self.stop_reason, self.usage);
         Ok(completion)
     }
 }
@@ -145,28 +164,46 @@ impl Decoder for Reply {
 impl Reply {
     fn read_message(&mut self, message: &Event<'_>, deltas: Option<&Deltas>) -> Result<()> {
         self.note(&message.stop_reason, message.usage.as_deref());
-        let mut blocks = message.content.iter().flat_map(|List(blocks)| blocks).zip(0..);
+        let mut blocks = message
+            .content
+            .iter()
+            .flat_map(|List(blocks)| blocks)
+            .zip(0..);
         blocks.try_for_each(|(block, index)| self.open(block.get(), Some(index), deltas))
     }
 
     fn note(&mut self, stop_reason: &Loose<'_>, usage: Option<&WireUsage<'_>>) {
-        self.stop_reason = stop_reason.non_empty().map(str::to_owned).or(self.stop_reason.take());
+        self.stop_reason = stop_reason
+            .non_empty()
+            .map(str::to_owned)
+            .or(self.stop_reason.take());
         let Some(usage) = usage else { return };
         usage.input_tokens.update(&mut self.usage.input_tokens);
-        usage.cache_read_input_tokens.update(&mut self.usage.cached_input_tokens);
-        usage.cache_creation_input_tokens.update(&mut self.cache_writes);
+        usage
+            .cache_read_input_tokens
+            .update(&mut self.usage.cached_input_tokens);
+        usage
+            .cache_creation_input_tokens
+            .update(&mut self.cache_writes);
         usage.output_tokens.update(&mut self.usage.output_tokens);
-        usage.output_tokens_details.iter().for_each(|d| d.thinking_tokens.update(&mut self.usage.reasoning_tokens));
+        usage
+            .output_tokens_details
+            .iter()
+            .for_each(|d| d.thinking_tokens.update(&mut self.usage.reasoning_tokens));
     }
 
     fn open(&mut self, json: &str, index: Option<u64>, deltas: Option<&Deltas>) -> Result<()> {
         let block: Delta<'_> = parse(json)?;
         let kind = match block.r#type.as_str() {
             "text" => Kind::Text,
-            "thinking" => Kind::Thinking { signature: String::new() },
-            "tool_use" => {
-                Kind::Call(ToolCall::new(block.id.as_str(), block.name.as_str(), block.input.map_or("", RawValue::get)))
-            }
+            "thinking" => Kind::Thinking {
+                signature: String::new(),
+            },
+            "tool_use" => Kind::Call(ToolCall::new(
+                block.id.as_str(),
+                block.name.as_str(),
+                block.input.map_or("", RawValue::get),
+            )),
             _ => Kind::Other(parse(json)?),
         };
         let at = self.push(kind, index)?;
@@ -178,7 +215,11 @@ impl Reply {
         if self.blocks.len() >= MAX_LIST {
             return Err(malformed("it has too many content blocks"));
         }
-        self.blocks.push(Block { kind, index, text: String::new() });
+        self.blocks.push(Block {
+            kind,
+            index,
+            text: String::new(),
+        });
         Ok(self.blocks.len() - 1)
     }
 
@@ -188,13 +229,24 @@ impl Reply {
             "thinking_delta" | "signature_delta" => matches!(kind, Kind::Thinking { .. }),
             _ => true,
         };
-        let known =
-            self.blocks.iter().rposition(|block| (index.is_none() || block.index == index) && suits(&block.kind));
+        let known = self
+            .blocks
+            .iter()
+            .rposition(|block| (index.is_none() || block.index == index) && suits(&block.kind));
         let at = match (known, delta.r#type.as_str()) {
             (Some(at), _) => at,
             (None, "text_delta") => self.push(Kind::Text, index)?,
-            (None, "thinking_delta") => self.push(Kind::Thinking { signature: String::new() }, index)?,
-            (None, "input_json_delta") => return Err(malformed("it has arguments for a tool call that never began")),
+            (None, "thinking_delta") => self.push(
+                Kind::Thinking {
+                    signature: String::new(),
+                },
+                index,
+            )?,
+            (None, "input_json_delta") => {
+                return Err(malformed(
+                    "it has arguments for a tool call that never began",
+                ));
+            }
             (None, _) => return Ok(()),
         };
         self.append(at, delta, Some(deltas));
@@ -210,11 +262,16 @@ impl Reply {
             }
             Kind::Thinking { signature } => {
                 signature.push_str(delta.signature.as_str());
-                let Some(thinking) = delta.thinking.non_empty() else { return };
-                let follows_another = std::mem::replace(&mut self.has_thought, true) && text.is_empty();
+                let Some(thinking) = delta.thinking.non_empty() else {
+                    return;
+                };
+                let follows_another =
+                    std::mem::replace(&mut self.has_thought, true) && text.is_empty();
                 text.push_str(thinking);
                 deltas.inspect(|deltas| {
-                    [if follows_another { "\n\n" } else { "" }, thinking].iter().for_each(|t| deltas.reasoning(t))
+                    [if follows_another { "\n\n" } else { "" }, thinking]
+                        .iter()
+                        .for_each(|t| deltas.reasoning(t))
                 });
             }
             Kind::Call(_) | Kind::Other(_) => text.push_str(delta.partial_json.as_str()),
@@ -229,16 +286,28 @@ impl Block {
             Kind::Text => Part::text(text),
             Kind::Thinking { signature } => {
                 // Unsigned thinking would be refused.
-                let block = (!signature.is_empty())
-                    .then(|| json!({ "type": "thinking", "thinking": text, "signature": signature }));
-                Part::Reasoning { opaque: block.as_ref().and_then(Opaque::new), text }
+                let block = (!signature.is_empty()).then(
+                    || json!({ "type": "thinking", "thinking": text, "signature": signature }),
+                );
+                Part::Reasoning {
+                    opaque: block.as_ref().and_then(Opaque::new),
+                    text,
+                }
             }
             // The input that a streamed block starts with is a placeholder.
             Kind::Call(call) if text.is_empty() => Part::ToolCall(call),
-            Kind::Call(call) => Part::ToolCall(ToolCall { arguments: text, ..call }),
+            Kind::Call(call) => Part::ToolCall(ToolCall {
+                arguments: text,
+                ..call
+            }),
             Kind::Other(block) => {
-                let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(block.get()).unwrap_or_default();
-                fields.extend(serde_json::from_str(&text).ok().map(|input| ("input".to_owned(), input)));
+                let mut fields: BTreeMap<String, &RawValue> =
+                    serde_json::from_str(block.get()).unwrap_or_default();
+                fields.extend(
+                    serde_json::from_str(&text)
+                        .ok()
+                        .map(|input| ("input".to_owned(), input)),
+                );
                 Part::Reasoning {
                     text: String::new(),
                     opaque: Opaque::new(&fields).filter(|_| fields.contains_key("type")),

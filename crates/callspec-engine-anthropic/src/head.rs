@@ -10,19 +10,33 @@ const DEFAULT_MAX_TOKENS: u32 = 8192;
 const MIN_THINKING_BUDGET: u32 = 1024;
 const FIRST_WITH_JSON_ANSWERS: (u32, u32) = (4, 5);
 const FIRST_WITH_ADAPTIVE_THINKING: (u32, u32) = (4, 6);
-const STRICT: Strict = Strict { all_required: false, recursion: false, constraints: &[] };
+const STRICT: Strict = Strict {
+    all_required: false,
+    recursion: false,
+    constraints: &[],
+};
 
 /// A Claude whose name has no number is taken for the newest, and any other model for the oldest.
 fn generation(model: &str) -> (u32, u32) {
-    let Some((_, name)) = model.split_once("claude") else { return (0, 0) };
+    let Some((_, name)) = model.split_once("claude") else {
+        return (0, 0);
+    };
     // Longer numbers are dates.
-    let mut numbers = name.split(['-', '.', '@']).filter(|word| word.len() <= 2).filter_map(|word| word.parse().ok());
-    (numbers.next().unwrap_or(u32::MAX), numbers.next().unwrap_or(0))
+    let mut numbers = name
+        .split(['-', '.', '@'])
+        .filter(|word| word.len() <= 2)
+        .filter_map(|word| word.parse().ok());
+    (
+        numbers.next().unwrap_or(u32::MAX),
+        numbers.next().unwrap_or(0),
+    )
 }
 
 fn effort(request: &Request<'_>) -> Option<Effort> {
     let settings = request.settings();
-    settings.effort.or((settings.reasoning_summary == Some(true)).then_some(Effort::Medium))
+    settings
+        .effort
+        .or((settings.reasoning_summary == Some(true)).then_some(Effort::Medium))
 }
 
 /// Whether the request asks for the older kind of thinking, which has a budget.
@@ -36,9 +50,16 @@ pub(crate) fn head(request: &Request<'_>, caching: bool, may_think: bool) -> Res
     let is_adaptive = generation >= FIRST_WITH_ADAPTIVE_THINKING;
     let effort = effort(request).filter(|_| may_think);
     let wanted_budget = effort.map_or(0, Effort::token_budget);
-    let max_tokens = settings.max_output_tokens.unwrap_or(DEFAULT_MAX_TOKENS + wanted_budget);
-    let budget = wanted_budget.min(max_tokens / 4 * 3).max(MIN_THINKING_BUDGET);
-    let is_forced = matches!(request.tool_choice(), Some(ToolChoice::Required | ToolChoice::Tool(_)));
+    let max_tokens = settings
+        .max_output_tokens
+        .unwrap_or(DEFAULT_MAX_TOKENS + wanted_budget);
+    let budget = wanted_budget
+        .min(max_tokens / 4 * 3)
+        .max(MIN_THINKING_BUDGET);
+    let is_forced = matches!(
+        request.tool_choice(),
+        Some(ToolChoice::Required | ToolChoice::Tool(_))
+    );
     let thinking = match effort {
         None => Value::Null,
         Some(Effort::None) => json!({ "type": "disabled" }),
@@ -51,11 +72,17 @@ pub(crate) fn head(request: &Request<'_>, caching: bool, may_think: bool) -> Res
     };
     let level = effort.filter(|&effort| is_adaptive && effort != Effort::None);
 
-    let format =
-        request.output().filter(|_| generation >= FIRST_WITH_JSON_ANSWERS).and_then(|s| STRICT.convert(s.json()));
+    let format = request
+        .output()
+        .filter(|_| generation >= FIRST_WITH_JSON_ANSWERS)
+        .and_then(|s| STRICT.convert(s.json()));
     // Some of the newest models refuse a forced tool as well.
     let may_force = !is_adaptive && thinking["type"] != "enabled";
-    let offer = if format.is_some() { Offer::new(request) } else { Offer::with_output_tool(request, may_force)? };
+    let offer = if format.is_some() {
+        Offer::new(request)
+    } else {
+        Offer::with_output_tool(request, may_force)?
+    };
     Ok(json!({
         "model": request.model(),
         "max_tokens": max_tokens,

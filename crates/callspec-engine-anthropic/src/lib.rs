@@ -41,8 +41,17 @@ impl AnthropicEngine {
     /// # Errors
     /// If the endpoint's URL, key or headers cannot be sent.
     pub fn new(endpoint: Endpoint) -> Result<Self> {
-        let api = Api::new(endpoint, DIALECT, Auth::Header("x-api-key"), &[("anthropic-version", "2023-06-01")])?;
-        let uri = api.uri(if api.ends_with("/v1") { "/messages" } else { "/v1/messages" })?;
+        let api = Api::new(
+            endpoint,
+            DIALECT,
+            Auth::Header("x-api-key"),
+            &[("anthropic-version", "2023-06-01")],
+        )?;
+        let uri = api.uri(if api.ends_with("/v1") {
+            "/messages"
+        } else {
+            "/v1/messages"
+        })?;
         Ok(Self::assemble(api, uri, true))
     }
 
@@ -53,8 +62,15 @@ impl AnthropicEngine {
     }
 
     fn assemble(api: Api, uri: Uri, caching: bool) -> Self {
-        let [target, unthinking] = [true, false].map(|thinking| api.target(DIALECT, (caching, thinking)));
-        Self { api, uri, caching, target, unthinking }
+        let [target, unthinking] =
+            [true, false].map(|thinking| api.target(DIALECT, (caching, thinking)));
+        Self {
+            api,
+            uri,
+            caching,
+            target,
+            unthinking,
+        }
     }
 }
 
@@ -62,7 +78,10 @@ impl Engine for AnthropicEngine {
     fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Completion>> {
         Box::pin(async move {
             let encode = |_: &mut _| self.encode(&request);
-            let completion = self.api.exchange::<decode::Reply>(&self.uri, &self.target, request, encode).await?;
+            let completion = self
+                .api
+                .exchange::<decode::Reply>(&self.uri, &self.target, request, encode)
+                .await?;
             Ok(Offer::adopt_answer(&request, completion))
         })
     }

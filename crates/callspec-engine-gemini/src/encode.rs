@@ -9,13 +9,30 @@ use crate::head::head;
 /// What Gemini accepts as the signature of a call that it did not sign.
 const PLACEHOLDER_SIGNATURE: &str = r#""Y29udGV4dF9lbmdpbmVlcmluZ19pc190aGVfd2F5X3RvX2dv""#;
 
-pub(crate) fn body(request: &Request<'_>, target: &Target, downloads: &mut Downloads) -> Result<Body> {
+pub(crate) fn body(
+    request: &Request<'_>,
+    target: &Target,
+    downloads: &mut Downloads,
+) -> Result<Body> {
     let mut body = BodyWriter::new(&*request.head(target, || head(request))?);
-    body.instructions(request, target, r#""systemInstruction":{"parts":[{"text":"#, "}]},")?.raw(r#""contents":["#);
-    body.finish_with(request.history(), target, |item, out| write_content(item, target.owns(item), out, downloads))
+    body.instructions(
+        request,
+        target,
+        r#""systemInstruction":{"parts":[{"text":"#,
+        "}]},",
+    )?
+    .raw(r#""contents":["#);
+    body.finish_with(request.history(), target, |item, out| {
+        write_content(item, target.owns(item), out, downloads)
+    })
 }
 
-fn write_content(item: &Item, is_own: bool, out: &mut Vec<u8>, downloads: &mut Downloads) -> Result<()> {
+fn write_content(
+    item: &Item,
+    is_own: bool,
+    out: &mut Vec<u8>,
+    downloads: &mut Downloads,
+) -> Result<()> {
     // Calls without an id of Gemini's own are paired with their results by order.
     let write_id = |id: &str, out: &mut Vec<u8>| {
         if is_own && !id.starts_with(LOCAL_ID_PREFIX) {
@@ -23,7 +40,11 @@ fn write_content(item: &Item, is_own: bool, out: &mut Vec<u8>, downloads: &mut D
         }
     };
     let mut placeholder = Some(PLACEHOLDER_SIGNATURE);
-    out.raw(if item.role == Role::Assistant { r#"{"role":"model","parts":["# } else { r#"{"role":"user","parts":["# });
+    out.raw(if item.role == Role::Assistant {
+        r#"{"role":"model","parts":["#
+    } else {
+        r#"{"role":"user","parts":["#
+    });
     for part in &item.parts {
         let own = |opaque| Option::as_ref(opaque).filter(|_| is_own).map(Opaque::json);
         let signature = match part {
@@ -37,14 +58,22 @@ fn write_content(item: &Item, is_own: bool, out: &mut Vec<u8>, downloads: &mut D
             }
             Part::ToolCall(call) => {
                 write_id(&call.id, out.raw(r#"{"functionCall":{"#));
-                out.raw(r#""name":"#).json(&call.name).raw(r#","args":"#).raw(call.replayable_arguments()).raw("}");
+                out.raw(r#""name":"#)
+                    .json(&call.name)
+                    .raw(r#","args":"#)
+                    .raw(call.replayable_arguments())
+                    .raw("}");
                 // Only the first call of a reply carries a signature.
                 own(&call.opaque).or(placeholder.take())
             }
             Part::ToolResult(result) => {
                 write_id(&result.call_id, out.raw(r#"{"functionResponse":{"#));
                 out.raw(r#""name":"#).json(&result.name);
-                out.raw(if result.is_error { r#","response":{"error":"# } else { r#","response":{"output":"# });
+                out.raw(if result.is_error {
+                    r#","response":{"error":"#
+                } else {
+                    r#","response":{"output":"#
+                });
                 out.json(&result.text).raw("}}");
                 None
             }
@@ -54,13 +83,18 @@ fn write_content(item: &Item, is_own: bool, out: &mut Vec<u8>, downloads: &mut D
             }
             _ => continue,
         };
-        signature.iter().for_each(|signature| _ = out.raw(r#","thoughtSignature":"#).raw(signature));
+        signature
+            .iter()
+            .for_each(|signature| _ = out.raw(r#","thoughtSignature":"#).raw(signature));
         out.raw("},");
     }
     out.close("]},");
 
     // The content with the results must have exactly one part for each call.
-    let mut media = item.tool_results().flat_map(|result| &result.media).peekable();
+    let mut media = item
+        .tool_results()
+        .flat_map(|result| &result.media)
+        .peekable();
     if media.peek().is_some() {
         out.raw(r#"{"role":"user","parts":["#);
         media.try_for_each(|media| write_media(media, out, downloads))?;
@@ -70,13 +104,19 @@ fn write_content(item: &Item, is_own: bool, out: &mut Vec<u8>, downloads: &mut D
 }
 
 fn write_media(media: &Media, out: &mut Vec<u8>, downloads: &mut Downloads) -> Result<()> {
-    const GOOGLES_OWN: [&str; 4] =
-        ["gs://", "https://generativelanguage.googleapis.com/", "https://www.youtube.com/", "https://youtu.be/"];
+    const GOOGLES_OWN: [&str; 4] = [
+        "gs://",
+        "https://generativelanguage.googleapis.com/",
+        "https://www.youtube.com/",
+        "https://youtu.be/",
+    ];
     match &media.source {
         MediaSource::Url(url) if GOOGLES_OWN.iter().any(|start| url.starts_with(start)) => {
             out.raw(r#"{"fileData":{"fileUri":"#).json(url)
         }
-        _ => out.raw(r#"{"inlineData":{"data":"#).json(&downloads.base64(media)?),
+        _ => out
+            .raw(r#"{"inlineData":{"data":"#)
+            .json(&downloads.base64(media)?),
     };
     out.raw(r#","mimeType":"#).json(&media.mime_type).raw("}},");
     Ok(())

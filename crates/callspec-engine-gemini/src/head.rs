@@ -9,23 +9,42 @@ use serde_json::{Map, Value, json};
 
 pub(crate) fn head(request: &Request<'_>) -> Result<Value> {
     let (settings, model) = (request.settings(), request.model());
-    let major = model.split_once("gemini-").and_then(|(_, rest)| rest.split(['-', '.']).next()?.parse::<u32>().ok());
+    let major = model
+        .split_once("gemini-")
+        .and_then(|(_, rest)| rest.split(['-', '.']).next()?.parse::<u32>().ok());
     // A model of unknown age gets what works on all.
     let is_modern = major.is_some_and(|major| major >= 3);
     let by_tool = !is_modern && !request.tools().is_empty();
-    let offer = if by_tool { Offer::with_output_tool(request, true)? } else { Offer::new(request) };
+    let offer = if by_tool {
+        Offer::with_output_tool(request, true)?
+    } else {
+        Offer::new(request)
+    };
     let output = request.output().filter(|_| !by_tool);
 
     let mut thinking = Map::new();
-    thinking.extend(settings.reasoning_summary.map(|wanted| ("includeThoughts".into(), wanted.into())));
+    thinking.extend(
+        settings
+            .reasoning_summary
+            .map(|wanted| ("includeThoughts".into(), wanted.into())),
+    );
     // Pro models cannot stop thinking.
     let is_pro = model.contains("-pro");
-    thinking.extend(settings.effort.map(|effort| match effort {
-        Effort::None | Effort::Minimal if is_modern => {
-            ("thinkingLevel".into(), json!(if is_pro { "low" } else { "minimal" }))
+    thinking.extend(settings.effort.map(|effort| {
+        match effort {
+            Effort::None | Effort::Minimal if is_modern => (
+                "thinkingLevel".into(),
+                json!(if is_pro { "low" } else { "minimal" }),
+            ),
+            _ if is_modern => ("thinkingLevel".into(), effort.as_str().into()),
+            _ => (
+                "thinkingBudget".into(),
+                effort
+                    .token_budget()
+                    .max(if is_pro { 128 } else { 0 })
+                    .into(),
+            ),
         }
-        _ if is_modern => ("thinkingLevel".into(), effort.as_str().into()),
-        _ => ("thinkingBudget".into(), effort.token_budget().max(if is_pro { 128 } else { 0 }).into()),
     }));
 
     let declarations = offer.tools_as(|tool| {
@@ -52,7 +71,9 @@ pub(crate) fn head(request: &Request<'_>) -> Result<Value> {
 }
 
 fn convert(schema: &Value) -> Value {
-    let Ok(mut converted) = Schema::try_from(schema.clone()) else { return schema.clone() };
+    let Ok(mut converted) = Schema::try_from(schema.clone()) else {
+        return schema.clone();
+    };
     adapt(&mut converted, schema);
     converted.to_value()
 }
@@ -62,16 +83,24 @@ fn adapt(schema: &mut Schema, root: &Value) {
         *schema = Map::new().into();
     }
     transform_subschemas(&mut |inner: &mut Schema| adapt(inner, root), schema);
-    let Some(node) = schema.as_object_mut() else { return };
+    let Some(node) = schema.as_object_mut() else {
+        return;
+    };
     let has_reference = node.contains_key("$ref");
     node.retain(|key, _| key != "$schema" && (!has_reference || key.starts_with('$')));
     if let Some(only) = node.shift_remove("const") {
         node.insert("enum".into(), json!([only]));
     }
     // A cycle may pass only through properties that are not required.
-    let properties = node.get("properties").and_then(Value::as_object).into_iter().flatten();
-    let looping: Vec<_> =
-        properties.filter(|(_, p)| references(p).any(|r| is_cyclic(r, root))).map(|(name, _)| name.clone()).collect();
+    let properties = node
+        .get("properties")
+        .and_then(Value::as_object)
+        .into_iter()
+        .flatten();
+    let looping: Vec<_> = properties
+        .filter(|(_, p)| references(p).any(|r| is_cyclic(r, root)))
+        .map(|(name, _)| name.clone())
+        .collect();
     if let Some(Value::Array(required)) = node.get_mut("required") {
         required.retain(|name| !looping.iter().any(|looping| name == looping));
     }
@@ -79,12 +108,23 @@ fn adapt(schema: &mut Schema, root: &Value) {
 
 /// The references that a value leads to without entering another object's properties.
 fn references(schema: &Value) -> Box<dyn Iterator<Item = &str> + '_> {
-    let variants = ["anyOf", "oneOf", "prefixItems"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
-    Box::new(schema["$ref"].as_str().into_iter().chain(variants.chain(schema.get("items")).flat_map(references)))
+    let variants = ["anyOf", "oneOf", "prefixItems"]
+        .into_iter()
+        .filter_map(|key| schema[key].as_array())
+        .flatten();
+    Box::new(
+        schema["$ref"]
+            .as_str()
+            .into_iter()
+            .chain(variants.chain(schema.get("items")).flat_map(references)),
+    )
 }
 
 fn is_cyclic(reference: &str, root: &Value) -> bool {
-    let (mut pending, mut seen) = (Vec::from_iter(root.pointer(reference.trim_start_matches('#'))), Vec::new());
+    let (mut pending, mut seen) = (
+        Vec::from_iter(root.pointer(reference.trim_start_matches('#'))),
+        Vec::new(),
+    );
     while let Some(value) = pending.pop() {
         match (value, value["$ref"].as_str()) {
             (_, Some(next)) if next == reference => return true,

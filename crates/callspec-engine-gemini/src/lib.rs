@@ -39,20 +39,35 @@ impl GeminiEngine {
     /// If the endpoint's URL, key or headers cannot be sent.
     pub fn new(endpoint: Endpoint) -> Result<Self> {
         let api = Api::new(endpoint, "gemini", Auth::Header("x-goog-api-key"), &[])?;
-        let has_version = ["/v1", "/v1beta", "/v1alpha", "/publishers/google"].iter().any(|end| api.ends_with(end));
+        let has_version = ["/v1", "/v1beta", "/v1alpha", "/publishers/google"]
+            .iter()
+            .any(|end| api.ends_with(end));
         Ok(Self {
             target: api.target("gemini", ()),
-            models: if has_version { "/models" } else { "/v1beta/models" },
+            models: if has_version {
+                "/models"
+            } else {
+                "/v1beta/models"
+            },
             api,
         })
     }
 
     fn uri(&self, request: &Request<'_>) -> Result<Uri> {
         let model = request.model().trim_start_matches("models/");
-        if !model.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._@".contains(&byte)) {
-            return Err(Error::Config(format!("{model:?} cannot be the name of a Gemini model")));
+        if !model
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-._@".contains(&byte))
+        {
+            return Err(Error::Config(format!(
+                "{model:?} cannot be the name of a Gemini model"
+            )));
         }
-        let method = if request.stream() { "streamGenerateContent?alt=sse" } else { "generateContent" };
+        let method = if request.stream() {
+            "streamGenerateContent?alt=sse"
+        } else {
+            "generateContent"
+        };
         self.api.uri(&format!("{}/{model}:{method}", self.models))
     }
 }
@@ -60,9 +75,13 @@ impl GeminiEngine {
 impl Engine for GeminiEngine {
     fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Completion>> {
         Box::pin(async move {
-            let (uri, encode) =
-                (self.uri(&request)?, |downloads: &mut _| encode::body(&request, &self.target, downloads));
-            let completion = self.api.exchange::<decode::Reply>(&uri, &self.target, request, encode).await?;
+            let (uri, encode) = (self.uri(&request)?, |downloads: &mut _| {
+                encode::body(&request, &self.target, downloads)
+            });
+            let completion = self
+                .api
+                .exchange::<decode::Reply>(&uri, &self.target, request, encode)
+                .await?;
             Ok(Offer::adopt_answer(&request, completion))
         })
     }

@@ -11,7 +11,15 @@ use serde_json::{Value, json};
 const STRICT: Strict = Strict {
     all_required: true,
     recursion: true,
-    constraints: &["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems"],
+    constraints: &[
+        "minimum",
+        "maximum",
+        "exclusiveMinimum",
+        "exclusiveMaximum",
+        "multipleOf",
+        "minItems",
+        "maxItems",
+    ],
 };
 
 /// The answer's format. A schema that strict mode cannot express is sent as it is, and only guides the model.
@@ -33,7 +41,14 @@ pub(crate) fn write_data_url(out: &mut Vec<u8>, media: &Media, base64: &str) {
 
 /// OpenAI refuses a file without a name.
 pub(crate) fn file_name(media: &Media) -> &str {
-    media.name.as_deref().unwrap_or(if media.mime_type == "application/pdf" { "document.pdf" } else { "document" })
+    media
+        .name
+        .as_deref()
+        .unwrap_or(if media.mime_type == "application/pdf" {
+            "document.pdf"
+        } else {
+            "document"
+        })
 }
 
 /// Some servers send arguments as JSON text, and some as the JSON itself.
@@ -46,7 +61,11 @@ pub(crate) fn arguments_text(raw: Option<&RawValue>) -> Result<String> {
 
 /// The protocols have no flag for a failed tool, so the text has to say it.
 pub(crate) fn result_text(result: &ToolResult) -> Cow<'_, str> {
-    if result.is_error { format!("Error: {}", result.text).into() } else { result.text.as_str().into() }
+    if result.is_error {
+        format!("Error: {}", result.text).into()
+    } else {
+        result.text.as_str().into()
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -58,7 +77,11 @@ pub(crate) struct TokenDetails<'a> {
 
 impl TokenDetails<'_> {
     pub(crate) fn update(input: &Option<Self>, output: &Option<Self>, usage: &mut Usage) {
-        input.iter().for_each(|details| details.cached_tokens.update(&mut usage.cached_input_tokens));
-        output.iter().for_each(|details| details.reasoning_tokens.update(&mut usage.reasoning_tokens));
+        input
+            .iter()
+            .for_each(|details| details.cached_tokens.update(&mut usage.cached_input_tokens));
+        output
+            .iter()
+            .for_each(|details| details.reasoning_tokens.update(&mut usage.reasoning_tokens));
     }
 }

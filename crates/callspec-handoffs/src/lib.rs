@@ -44,8 +44,9 @@ pub struct Handoff<T = String> {
     transfer: Transfer,
 }
 
-type Receive =
-    dyn Fn(&Schema, &str) -> Result<BoxFuture<'static, Result<(), ToolError>>, serde_json::Error> + Send + Sync;
+type Receive = dyn Fn(&Schema, &str) -> Result<BoxFuture<'static, Result<(), ToolError>>, serde_json::Error>
+    + Send
+    + Sync;
 
 #[derive(Clone)]
 struct Transfer {
@@ -59,16 +60,29 @@ struct Transfer {
 impl<T> Handoff<T> {
     /// A handoff to `agent`.
     pub fn to(agent: &Agent<T>) -> Self {
-        Self { agent: Some(agent.clone()), ..Self::to_name(agent.name()) }
+        Self {
+            agent: Some(agent.clone()),
+            ..Self::to_name(agent.name())
+        }
     }
 
     /// A handoff to the agent of this name: the one that the call starts with, or any that it leads to.
     pub fn to_name(name: &str) -> Self {
         let target = name.trim().to_owned();
-        let description = format!("Hand the conversation to {target}, who will answer from here on.");
-        let mut definition = ToolDefinition::new("", description, Schema::from_json(serde_json::json!({})));
+        let description =
+            format!("Hand the conversation to {target}, who will answer from here on.");
+        let mut definition =
+            ToolDefinition::new("", description, Schema::from_json(serde_json::json!({})));
         (definition.transfers_to, definition.repeatable) = (Some(target.clone()), true);
-        Self { agent: None, transfer: Transfer { target, definition, receive: None, filter: None } }
+        Self {
+            agent: None,
+            transfer: Transfer {
+                target,
+                definition,
+                receive: None,
+                filter: None,
+            },
+        }
     }
 
     /// The tool's name, in place of `transfer_to_<name>`.
@@ -89,14 +103,22 @@ impl<T> Handoff<T> {
         I: DeserializeOwned + JsonSchema,
         F: Future<Output = Result<(), ToolError>> + Send + 'static,
     {
-        (self.transfer.definition.parameters, self.transfer.definition.repeatable) = (Schema::of::<I>(), false);
-        self.transfer.receive = Some(Arc::new(move |schema, text| Ok(Box::pin(receive(schema.parse(text)?)))));
+        (
+            self.transfer.definition.parameters,
+            self.transfer.definition.repeatable,
+        ) = (Schema::of::<I>(), false);
+        self.transfer.receive = Some(Arc::new(move |schema, text| {
+            Ok(Box::pin(receive(schema.parse(text)?)))
+        }));
         self
     }
 
     /// Changes what the target sees for the rest of this call; what is stored stays whole. A tool call or result
     /// that `filter` leaves without its partner is dropped too.
-    pub fn filter(mut self, filter: impl Fn(Vec<Item>) -> Vec<Item> + Send + Sync + 'static) -> Self {
+    pub fn filter(
+        mut self,
+        filter: impl Fn(Vec<Item>) -> Vec<Item> + Send + Sync + 'static,
+    ) -> Self {
         self.transfer.filter = Some(Arc::new(filter));
         self
     }
@@ -133,12 +155,19 @@ impl Tool for Transfer {
         self.definition.clone()
     }
 
-    fn run<'a>(&'a self, call: &'a ToolCall, _: &'a Scope) -> BoxFuture<'a, Result<ToolOutput, ToolError>> {
+    fn run<'a>(
+        &'a self,
+        call: &'a ToolCall,
+        _: &'a Scope,
+    ) -> BoxFuture<'a, Result<ToolOutput, ToolError>> {
         Box::pin(async move {
             if let Some(receive) = &self.receive {
-                receive(&self.definition.parameters, &call.arguments).map_err(ToolError::bad_arguments)?.await?;
+                receive(&self.definition.parameters, &call.arguments)
+                    .map_err(ToolError::bad_arguments)?
+                    .await?;
             }
-            let output = ToolOutput::text(format!("Transferred to {}, who now answers.", self.target));
+            let output =
+                ToolOutput::text(format!("Transferred to {}, who now answers.", self.target));
             Ok(output.transfer_to(&self.target))
         })
     }
@@ -150,6 +179,8 @@ impl Tool for Transfer {
 
 impl<T> fmt::Debug for Handoff<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Handoff").field(&self.transfer.target).finish()
+        f.debug_tuple("Handoff")
+            .field(&self.transfer.target)
+            .finish()
     }
 }

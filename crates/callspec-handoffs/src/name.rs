@@ -10,15 +10,32 @@ pub(crate) fn tool_name(agent: &str, is_taken: impl Fn(&str) -> bool) -> String 
     let base = slug(agent);
     let fit = |suffix: String| {
         let room = MAX_LEN - PREFIX.len() - suffix.len();
-        format!("{PREFIX}{}{suffix}", base[..base.len().min(room)].trim_end_matches('_'))
+        format!(
+            "{PREFIX}{}{suffix}",
+            base[..base.len().min(room)].trim_end_matches('_')
+        )
     };
     let suffixes = std::iter::once(String::new()).chain((2..).map(|n: u64| format!("_{n}")));
-    suffixes.map(fit).find(|name| !is_taken(name)).unwrap_or_default()
+    suffixes
+        .map(fit)
+        .find(|name| !is_taken(name))
+        .unwrap_or_default()
 }
 
 /// The name in lower-case ASCII, or a hash of it if it has no Latin letter or digit.
 fn slug(name: &str) -> String {
-    let plain: String = name.nfkd().filter(|&c| !is_combining_mark(c)).flat_map(char::to_lowercase).collect();
-    let words: Vec<_> = plain.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    if words.is_empty() { format!("u{:.12x}", Sha256::digest(name)) } else { words.join("_") }
+    let plain: String = name
+        .nfkd()
+        .filter(|&c| !is_combining_mark(c))
+        .flat_map(char::to_lowercase)
+        .collect();
+    let words: Vec<_> = plain
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect();
+    if words.is_empty() {
+        format!("u{:.12x}", Sha256::digest(name))
+    } else {
+        words.join("_")
+    }
 }

@@ -20,30 +20,47 @@ impl Endpoint {
     /// A server at `base_url`, with no key. Paths are added after its own.
     pub fn new(base_url: impl AsRef<str>) -> Self {
         let base_url = tidy(base_url.as_ref()).to_owned();
-        Self { base_url, key: None, headers: Vec::new(), client: None, provider: None }
+        Self {
+            base_url,
+            key: None,
+            headers: Vec::new(),
+            client: None,
+            provider: None,
+        }
     }
 
     /// The key. An empty one is no key.
     pub fn api_key(self, key: impl AsRef<str>) -> Self {
-        let key = Some(tidy(tidy(key.as_ref()).trim_start_matches("Bearer "))).filter(|key| !key.is_empty());
-        Self { key: key.map(SecretString::from), ..self }
+        let key = Some(tidy(tidy(key.as_ref()).trim_start_matches("Bearer ")))
+            .filter(|key| !key.is_empty());
+        Self {
+            key: key.map(SecretString::from),
+            ..self
+        }
     }
 
     /// A header for every request, in place of any that the engine would send under that name. It is treated as a
     /// secret.
     pub fn header(mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
-        self.headers.push((name.as_ref().trim().to_owned(), trim(value.as_ref()).into()));
+        self.headers
+            .push((name.as_ref().trim().to_owned(), trim(value.as_ref()).into()));
         self
     }
 
     /// The client, in place of the [shared](Client::shared) one.
     pub fn client(self, client: Client) -> Self {
-        Self { client: Some(client), ..self }
+        Self {
+            client: Some(client),
+            ..self
+        }
     }
 
     /// The provider's name, for spans.
     pub fn provider(self, name: impl Into<String>) -> Self {
-        Self { provider: Some(name.into()), ..self }
+        Self {
+            provider: Some(name.into()),
+            ..self
+        }
     }
 }
 
@@ -51,6 +68,8 @@ impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // The rest of an unchecked URL may hold a secret.
         let uri = self.base_url.parse::<http::Uri>().ok();
-        f.debug_struct("Endpoint").field("host", &uri.as_ref().and_then(http::Uri::host)).finish_non_exhaustive()
+        f.debug_struct("Endpoint")
+            .field("host", &uri.as_ref().and_then(http::Uri::host))
+            .finish_non_exhaustive()
     }
 }

@@ -3,7 +3,10 @@
 /// `text` without the spaces, byte-order mark and quotes that copying or an environment file leaves around it.
 pub fn tidy(text: &str) -> &str {
     let text = trim(text);
-    ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote)).map_or(text, trim)
+    ['"', '\'']
+        .into_iter()
+        .find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote))
+        .map_or(text, trim)
 }
 
 /// An environment variable, [tidied](tidy), unless it is blank.

@@ -41,7 +41,9 @@ pub fn tool(options: TokenStream, function: TokenStream) -> TokenStream {
     let mut parsed = tool::Options::default();
     let parser = syn::meta::parser(|meta| parsed.read(&meta));
     parse_macro_input!(options with parser);
-    tool::expand(parsed, parse_macro_input!(function)).unwrap_or_else(syn::Error::into_compile_error).into()
+    tool::expand(parsed, parse_macro_input!(function))
+        .unwrap_or_else(syn::Error::into_compile_error)
+        .into()
 }
 
 /// Derives `Serialize`, `Deserialize` and `JsonSchema`, for a typed answer or a tool's argument or result, in a crate
@@ -59,7 +61,8 @@ pub fn data(options: TokenStream, item: TokenStream) -> TokenStream {
 }
 
 fn derives(root: &Path) -> proc_macro2::TokenStream {
-    let [serde, schemars] = ["serde", "schemars"].map(|name| format!("{}::__private::{name}", root.to_token_stream()));
+    let [serde, schemars] =
+        ["serde", "schemars"].map(|name| format!("{}::__private::{name}", root.to_token_stream()));
     quote! {
         #[derive(#root::__private::serde::Deserialize, #root::__private::schemars::JsonSchema)]
         #[serde(crate = #serde)]

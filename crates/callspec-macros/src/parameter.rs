@@ -20,50 +20,94 @@ impl Parameter {
     /// Reads the parameter, and removes the attributes that only the macro understands.
     pub(crate) fn take(input: &mut FnArg, private: &TokenStream) -> Result<Self> {
         let FnArg::Typed(input) = input else {
-            return Err(Error::new_spanned(input, "a tool cannot take `self`: use `#[context]`, or a closure"));
+            return Err(Error::new_spanned(
+                input,
+                "a tool cannot take `self`: use `#[context]`, or a closure",
+            ));
         };
-        let is_ours = |a: &syn::Attribute| is_doc(a) || a.path().is_ident("arg") || a.path().is_ident("context");
-        let attributes: Vec<_> = input.attrs.extract_if(.., |attribute| is_ours(attribute)).collect();
+        let is_ours = |a: &syn::Attribute| {
+            is_doc(a) || a.path().is_ident("arg") || a.path().is_ident("context")
+        };
+        let attributes: Vec<_> = input
+            .attrs
+            .extract_if(.., |attribute| is_ours(attribute))
+            .collect();
         let (ty, borrow) = match &*input.ty {
             Type::Reference(reference) => (owned(&reference.elem), Some(quote!(&))),
             ty => (ty.clone(), None),
         };
-        if attributes.iter().any(|attribute| attribute.path().is_ident("context")) {
+        if attributes
+            .iter()
+            .any(|attribute| attribute.path().is_ident("context"))
+        {
             let value = borrow.map(|_| quote!(#private::context::<#ty>(&__scope)?));
-            let value = value.ok_or_else(|| Error::new_spanned(&input.ty, "take the context by reference: `&T`"))?;
-            return Ok(Self { value, ..Self::default() });
+            let value = value.ok_or_else(|| {
+                Error::new_spanned(&input.ty, "take the context by reference: `&T`")
+            })?;
+            return Ok(Self {
+                value,
+                ..Self::default()
+            });
         }
-        if matches!(&ty, Type::Path(ty) if ty.path.segments.last().is_some_and(|last| last.ident == "Scope")) {
-            return Ok(Self { value: quote!(#borrow __scope.clone()), ..Self::default() });
+        if matches!(&ty, Type::Path(ty) if ty.path.segments.last().is_some_and(|last| last.ident == "Scope"))
+        {
+            return Ok(Self {
+                value: quote!(#borrow __scope.clone()),
+                ..Self::default()
+            });
         }
         let Pat::Ident(pattern) = &*input.pat else {
-            return Err(Error::new_spanned(&input.pat, "give this parameter a plain name: the model needs one"));
+            return Err(Error::new_spanned(
+                &input.pat,
+                "give this parameter a plain name: the model needs one",
+            ));
         };
 
         let (ident, mut default) = (&pattern.ident, TokenStream::new());
-        let mut field: Vec<_> = attributes.iter().filter(|a| is_doc(a)).map(|doc| quote!(#doc)).collect();
-        for attribute in attributes.iter().filter(|attribute| attribute.path().is_ident("arg")) {
+        let mut field: Vec<_> = attributes
+            .iter()
+            .filter(|a| is_doc(a))
+            .map(|doc| quote!(#doc))
+            .collect();
+        for attribute in attributes
+            .iter()
+            .filter(|attribute| attribute.path().is_ident("arg"))
+        {
             attribute.parse_nested_meta(|meta| {
                 let text = || meta.value()?.parse::<LitStr>();
-                field.push(match meta.path.get_ident().map(Ident::to_string).as_deref() {
-                    Some("name") => text().map(|name| quote!(#[serde(rename = #name)]))?,
-                    Some("description") => text().map(|text| quote!(#[schemars(description = #text)]))?,
-                    Some("default") if meta.input.peek(syn::Token![=]) => {
-                        let value: Expr = meta.value()?.parse()?;
-                        let into =
-                            matches!(value, Expr::Lit(ExprLit { lit: Lit::Str(_), .. })).then(|| quote!(.into()));
-                        let function = format_ident!("__default_{}", ident.unraw());
-                        default = quote!(fn #function() -> #ty { #value #into });
-                        let path = function.to_string();
-                        quote!(#[serde(default = #path)])
-                    }
-                    Some("default") => quote!(#[serde(default)]),
-                    _ => return Err(meta.error("expected `name`, `description` or `default`")),
-                });
+                field.push(
+                    match meta.path.get_ident().map(Ident::to_string).as_deref() {
+                        Some("name") => text().map(|name| quote!(#[serde(rename = #name)]))?,
+                        Some("description") => {
+                            text().map(|text| quote!(#[schemars(description = #text)]))?
+                        }
+                        Some("default") if meta.input.peek(syn::Token![=]) => {
+                            let value: Expr = meta.value()?.parse()?;
+                            let into = matches!(
+                                value,
+                                Expr::Lit(ExprLit {
+                                    lit: Lit::Str(_),
+                                    ..
+                                })
+                            )
+                            .then(|| quote!(.into()));
+                            let function = format_ident!("__default_{}", ident.unraw());
+                            default = quote!(fn #function() -> #ty { #value #into });
+                            let path = function.to_string();
+                            quote!(#[serde(default = #path)])
+                        }
+                        Some("default") => quote!(#[serde(default)]),
+                        _ => return Err(meta.error("expected `name`, `description` or `default`")),
+                    },
+                );
                 Ok(())
             })?;
         }
-        Ok(Self { field: quote!(#(#field)* #ident: #ty,), default, value: quote!(#borrow __arguments.#ident) })
+        Ok(Self {
+            field: quote!(#(#field)* #ident: #ty,),
+            default,
+            value: quote!(#borrow __arguments.#ident),
+        })
     }
 }
 

@@ -36,10 +36,18 @@ pub(crate) fn expand(options: Options, mut function: ItemFn) -> Result<TokenStre
     let root = options.root.unwrap_or_else(|| parse_quote!(::callspec));
     let private = quote!(#root::__private);
     let ident = std::mem::replace(&mut function.sig.ident, parse_quote!(call));
-    let name = options.name.map_or_else(|| ident.unraw().to_string(), |name| name.value());
-    let description = options.description.map_or_else(|| doc_text(&function.attrs), |text| quote!(#text));
+    let name = options
+        .name
+        .map_or_else(|| ident.unraw().to_string(), |name| name.value());
+    let description = options
+        .description
+        .map_or_else(|| doc_text(&function.attrs), |text| quote!(#text));
 
-    let parameters = function.sig.inputs.iter_mut().map(|input| Parameter::take(input, &private));
+    let parameters = function
+        .sig
+        .inputs
+        .iter_mut()
+        .map(|input| Parameter::take(input, &private));
     let parameters = parameters.collect::<Result<Vec<_>>>()?;
     let fields = parameters.iter().map(|parameter| &parameter.field);
     let defaults = parameters.iter().map(|parameter| &parameter.default);
@@ -54,8 +62,12 @@ pub(crate) fn expand(options: Options, mut function: ItemFn) -> Result<TokenStre
         (&__outcome).kind().settle(__outcome)
     }};
     let tool = match is_async {
-        true => quote!(#private::FunctionTool::new(#name, #description, |__arguments: __Arguments| async move #body)),
-        false => quote!(#private::FunctionTool::blocking(#name, #description, |__arguments: __Arguments| #body)),
+        true => {
+            quote!(#private::FunctionTool::new(#name, #description, |__arguments: __Arguments| async move #body))
+        }
+        false => {
+            quote!(#private::FunctionTool::blocking(#name, #description, |__arguments: __Arguments| #body))
+        }
     };
     let (visibility, derives) = (&function.vis, derives(&root));
     let docs = function.attrs.iter().filter(|attribute| is_doc(attribute));
@@ -81,13 +93,20 @@ pub(crate) fn expand(options: Options, mut function: ItemFn) -> Result<TokenStre
 }
 
 fn doc_text(attributes: &[Attribute]) -> TokenStream {
-    let lines = attributes.iter().filter(|attribute| is_doc(attribute)).filter_map(|attribute| {
-        let Expr::Lit(ExprLit { lit: Lit::Str(line), .. }) = &attribute.meta.require_name_value().ok()?.value else {
-            return None;
-        };
-        let line = line.value();
-        Some(line.strip_prefix(' ').unwrap_or(&line).to_owned())
-    });
+    let lines = attributes
+        .iter()
+        .filter(|attribute| is_doc(attribute))
+        .filter_map(|attribute| {
+            let Expr::Lit(ExprLit {
+                lit: Lit::Str(line),
+                ..
+            }) = &attribute.meta.require_name_value().ok()?.value
+            else {
+                return None;
+            };
+            let line = line.value();
+            Some(line.strip_prefix(' ').unwrap_or(&line).to_owned())
+        });
     let text = lines.collect::<Vec<_>>().join("\n");
     let text = text.trim();
     quote!(#text)

@@ -6,15 +6,17 @@ use std::sync::Arc;
 
 use callspec_core::error::BoxError;
 use callspec_http::http::header::{ACCEPT, CONTENT_TYPE};
-use callspec_http::http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, request};
+use callspec_http::http::{
+    HeaderName, HeaderValue, Method, Request, Response, StatusCode, request,
+};
 use callspec_http::{Body, Client, ResponseBody};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use http_body_util::{BodyExt, Limited};
 use rmcp::model::ClientJsonRpcMessage;
 use rmcp::transport::streamable_http_client::{
-    StreamableHttpClient, StreamableHttpClientTransport, StreamableHttpClientTransportConfig, StreamableHttpError,
-    StreamableHttpPostResponse,
+    StreamableHttpClient, StreamableHttpClientTransport, StreamableHttpClientTransportConfig,
+    StreamableHttpError, StreamableHttpPostResponse,
 };
 use sse_stream::{Sse, SseStream};
 use tower::ServiceExt;
@@ -43,24 +45,47 @@ pub(crate) fn transport(
         value.set_sensitive(true);
         config.custom_headers.insert(name.parse()?, value);
     }
-    Ok(StreamableHttpClientTransport::with_client(Http(client), config))
+    Ok(StreamableHttpClientTransport::with_client(
+        Http(client),
+        config,
+    ))
 }
 
 fn head(method: Method, uri: &str, session: Option<&str>, headers: Headers) -> request::Builder {
-    let head = Request::builder().method(method).uri(uri).header(ACCEPT, "application/json, text/event-stream");
-    let head = session.into_iter().fold(head, |head, id| head.header(SESSION, id));
-    headers.into_iter().fold(head, |head, (name, value)| head.header(name, value))
+    let head = Request::builder()
+        .method(method)
+        .uri(uri)
+        .header(ACCEPT, "application/json, text/event-stream");
+    let head = session
+        .into_iter()
+        .fold(head, |head, id| head.header(SESSION, id));
+    headers
+        .into_iter()
+        .fold(head, |head, (name, value)| head.header(name, value))
 }
 
 impl Http {
-    async fn send(&self, head: request::Builder, body: Body) -> Sent<Response<Limited<ResponseBody>>> {
+    async fn send(
+        &self,
+        head: request::Builder,
+        body: Body,
+    ) -> Sent<Response<Limited<ResponseBody>>> {
         let request = head.body(body).map_err(io::Error::other)?;
         let has_session = request.headers().contains_key(SESSION);
-        let response = self.0.clone().oneshot(request).await.map_err(io::Error::other)?;
+        let response = self
+            .0
+            .clone()
+            .oneshot(request)
+            .await
+            .map_err(io::Error::other)?;
         match response.status() {
-            status if status.is_success() => Ok(response.map(|body| Limited::new(body, MAX_RESPONSE_BYTES))),
+            status if status.is_success() => {
+                Ok(response.map(|body| Limited::new(body, MAX_RESPONSE_BYTES)))
+            }
             StatusCode::NOT_FOUND if has_session => Err(StreamableHttpError::SessionExpired),
-            status => Err(StreamableHttpError::UnexpectedServerResponse(status.to_string().into())),
+            status => Err(StreamableHttpError::UnexpectedServerResponse(
+                status.to_string().into(),
+            )),
         }
     }
 }
@@ -80,22 +105,51 @@ impl StreamableHttpClient for Http {
         _: Option<String>,
         headers: Headers,
     ) -> Sent<StreamableHttpPostResponse> {
-        let head = head(Method::POST, &uri, session.as_deref(), headers).header(CONTENT_TYPE, "application/json");
-        let response = self.send(head, serde_json::to_vec(&message)?.into()).await?;
-        let [session, content_type] =
-            [SESSION, "content-type"].map(|name| response.headers().get(name)?.to_str().ok().map(str::to_owned));
-        if response.status() == StatusCode::ACCEPTED || !matches!(message, ClientJsonRpcMessage::Request(_)) {
+        let head = head(Method::POST, &uri, session.as_deref(), headers)
+            .header(CONTENT_TYPE, "application/json");
+        let response = self
+            .send(head, serde_json::to_vec(&message)?.into())
+            .await?;
+        let [session, content_type] = [SESSION, "content-type"].map(|name| {
+            response
+                .headers()
+                .get(name)?
+                .to_str()
+                .ok()
+                .map(str::to_owned)
+        });
+        if response.status() == StatusCode::ACCEPTED
+            || !matches!(message, ClientJsonRpcMessage::Request(_))
+        {
             Ok(StreamableHttpPostResponse::Accepted)
         } else if content_type.is_some_and(|given| given.starts_with("text/event-stream")) {
             Ok(StreamableHttpPostResponse::Sse(events(response), session))
         } else {
-            let body = response.collect().await.map_err(io::Error::other)?.to_bytes();
-            Ok(StreamableHttpPostResponse::Json(serde_json::from_slice(&body)?, session))
+            let body = response
+                .collect()
+                .await
+                .map_err(io::Error::other)?
+                .to_bytes();
+            Ok(StreamableHttpPostResponse::Json(
+                serde_json::from_slice(&body)?,
+                session,
+            ))
         }
     }
 
-    async fn delete_session(&self, uri: Arc<str>, session: Arc<str>, _: Option<String>, headers: Headers) -> Sent<()> {
-        self.send(head(Method::DELETE, &uri, Some(&session), headers), Body::default()).await.map(drop)
+    async fn delete_session(
+        &self,
+        uri: Arc<str>,
+        session: Arc<str>,
+        _: Option<String>,
+        headers: Headers,
+    ) -> Sent<()> {
+        self.send(
+            head(Method::DELETE, &uri, Some(&session), headers),
+            Body::default(),
+        )
+        .await
+        .map(drop)
     }
 
     /// Only resumes a reply that broke off: tools are listed once, so nothing that a server starts is of use.
@@ -108,7 +162,8 @@ impl StreamableHttpClient for Http {
         headers: Headers,
     ) -> Sent<Events> {
         let last_event = last_event.ok_or(StreamableHttpError::ServerDoesNotSupportSse)?;
-        let head = head(Method::GET, &uri, session.as_deref(), headers).header("last-event-id", last_event);
+        let head = head(Method::GET, &uri, session.as_deref(), headers)
+            .header("last-event-id", last_event);
         self.send(head, Body::default()).await.map(events)
     }
 }

@@ -32,8 +32,18 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 const DEFAULT_TOOL_TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_TOOLS: usize = 1024;
 /// All that a child process inherits. The rest of the environment holds the application's keys.
-const INHERITED: [&str; 10] =
-    ["PATH", "HOME", "USER", "LANG", "TMPDIR", "TEMP", "SYSTEMROOT", "USERPROFILE", "APPDATA", "LOCALAPPDATA"];
+const INHERITED: [&str; 10] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "LANG",
+    "TMPDIR",
+    "TEMP",
+    "SYSTEMROOT",
+    "USERPROFILE",
+    "APPDATA",
+    "LOCALAPPDATA",
+];
 
 type Connection = RunningService<RoleClient, ()>;
 
@@ -74,9 +84,17 @@ enum Place {
 impl McpServer {
     /// A server that runs as a child process, which ends when the last of its tools is dropped. Of the environment
     /// it gets only `PATH`, `HOME` and the like, and what is given to [`env`](McpServer::env).
-    pub fn stdio(program: impl AsRef<OsStr>, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
-        let arguments = arguments.into_iter().map(|argument| argument.as_ref().to_owned());
-        Self::at(Place::Program(program.as_ref().to_owned(), arguments.collect()))
+    pub fn stdio(
+        program: impl AsRef<OsStr>,
+        arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    ) -> Self {
+        let arguments = arguments
+            .into_iter()
+            .map(|argument| argument.as_ref().to_owned());
+        Self::at(Place::Program(
+            program.as_ref().to_owned(),
+            arguments.collect(),
+        ))
     }
 
     /// A server that speaks streamable HTTP at `url`.
@@ -86,7 +104,15 @@ impl McpServer {
 
     fn at(place: Place) -> Self {
         let (env, headers, prefix) = Default::default();
-        Self { place, env, headers, client: None, allowed: None, prefix, timeout: DEFAULT_TOOL_TIMEOUT }
+        Self {
+            place,
+            env,
+            headers,
+            client: None,
+            allowed: None,
+            prefix,
+            timeout: DEFAULT_TOOL_TIMEOUT,
+        }
     }
 
     /// Gives the child process a variable.
@@ -97,28 +123,41 @@ impl McpServer {
 
     /// Adds a header to every HTTP request. It is treated as a secret.
     pub fn header(mut self, name: &str, value: impl AsRef<str>) -> Self {
-        self.headers.push((name.trim().to_owned(), value.as_ref().trim().to_owned()));
+        self.headers
+            .push((name.trim().to_owned(), value.as_ref().trim().to_owned()));
         self
     }
 
     /// The HTTP client, in place of the shared one.
     pub fn client(self, client: Client) -> Self {
-        Self { client: Some(client), ..self }
+        Self {
+            client: Some(client),
+            ..self
+        }
     }
 
     /// Takes only the tools of these names, as the server spells them.
     pub fn allow(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { allowed: Some(names.into_iter().map(Into::into).collect()), ..self }
+        Self {
+            allowed: Some(names.into_iter().map(Into::into).collect()),
+            ..self
+        }
     }
 
     /// Puts `prefix` before each tool's name, so that the tools of two servers do not replace each other.
     pub fn prefix(self, prefix: impl Into<String>) -> Self {
-        Self { prefix: prefix.into(), ..self }
+        Self {
+            prefix: prefix.into(),
+            ..self
+        }
     }
 
     /// Fails a call whose tool runs longer than this; the default is 5 minutes.
     pub fn timeout(self, limit: Duration) -> Self {
-        Self { timeout: limit, ..self }
+        Self {
+            timeout: limit,
+            ..self
+        }
     }
 
     /// Connects and lists the tools, which share the connection. It lives on the current runtime, and is made again
@@ -131,34 +170,59 @@ impl McpServer {
             let connection = self.open().await?;
             Ok::<_, BoxError>((connection.list_all_tools().await?, Arc::new(connection)))
         };
-        let listed = tokio::time::timeout(CONNECT_TIMEOUT, listing).await.unwrap_or_else(|late| Err(late.into()));
+        let listed = tokio::time::timeout(CONNECT_TIMEOUT, listing)
+            .await
+            .unwrap_or_else(|late| Err(late.into()));
         let (mut listed, connection) =
             listed.map_err(|why| Error::Config(format!("{self:?} cannot be used: {why}")))?;
 
         if let Some(allowed) = &self.allowed {
             let offered = Vec::from_iter(listed.iter().map(|tool| &*tool.name));
-            if let Some(missing) = allowed.iter().find(|name| !offered.contains(&name.as_str())) {
-                return Err(Error::Config(format!("{self:?} has no tool {missing:?}; it has {}", offered.join(", "))));
+            if let Some(missing) = allowed
+                .iter()
+                .find(|name| !offered.contains(&name.as_str()))
+            {
+                return Err(Error::Config(format!(
+                    "{self:?} has no tool {missing:?}; it has {}",
+                    offered.join(", ")
+                )));
             }
             listed.retain(|tool| allowed.iter().any(|name| *name == tool.name));
         }
         if listed.len() > MAX_TOOLS {
-            return Err(Error::Config(format!("{self:?} has more than {MAX_TOOLS} tools: choose some with `allow`")));
+            return Err(Error::Config(format!(
+                "{self:?} has more than {MAX_TOOLS} tools: choose some with `allow`"
+            )));
         }
-        Ok(tool::adopt(listed, &Arc::new(Link { server: self, connection: connection.into() })))
+        Ok(tool::adopt(
+            listed,
+            &Arc::new(Link {
+                server: self,
+                connection: connection.into(),
+            }),
+        ))
     }
 
     async fn open(&self) -> Result<Connection, BoxError> {
         match &self.place {
             Place::Program(program, arguments) => {
-                let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+                let inherited = INHERITED
+                    .iter()
+                    .filter_map(|name| Some((name, std::env::var_os(name)?)));
                 let mut command = tokio::process::Command::new(program);
-                command.args(arguments).env_clear().envs(inherited).envs(self.env.clone());
+                command
+                    .args(arguments)
+                    .env_clear()
+                    .envs(inherited)
+                    .envs(self.env.clone());
                 Ok(().serve(stdio::transport(&mut command)?).await?)
             }
             Place::Url(url) => {
                 let client = self.client.clone().map_or_else(Client::shared, Ok)?;
-                Ok(().serve(http::transport(client, url, &self.headers)?).await?)
+                Ok(
+                    ().serve(http::transport(client, url, &self.headers)?)
+                        .await?,
+                )
             }
         }
     }
@@ -171,7 +235,11 @@ impl fmt::Debug for McpServer {
             Place::Program(program, _) => write!(f, "the MCP server {}", program.display()),
             Place::Url(url) => {
                 let uri = url.parse::<callspec_http::http::Uri>().unwrap_or_default();
-                write!(f, "the MCP server at {}", uri.host().unwrap_or("a malformed URL"))
+                write!(
+                    f,
+                    "the MCP server at {}",
+                    uri.host().unwrap_or("a malformed URL")
+                )
             }
         }
     }

@@ -10,15 +10,25 @@ use rmcp::transport::async_rw::DEFAULT_MAX_LINE_LENGTH;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, DuplexStream};
+use tokio::io::{
+    AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, DuplexStream,
+};
 use tokio::process::{ChildStdin, ChildStdout, Command};
 
 /// How long a child has to exit by itself once its input is closed.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) fn transport(command: &mut Command) -> io::Result<(DuplexStream, ChildStdin)> {
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
-    let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()?;
+    let (stdin, stdout) = child
+        .stdin
+        .take()
+        .zip(child.stdout.take())
+        .ok_or(io::ErrorKind::BrokenPipe)?;
     let (ours, theirs) = tokio::io::duplex(64 << 10);
     tokio::spawn(async move {
         let (mut hang_up, lines) = tokio::io::split(ours);
@@ -37,7 +47,12 @@ async fn relay(from: ChildStdout, mut to: impl AsyncWrite + Unpin) -> io::Result
     let mut from = BufReader::new(from);
     loop {
         let mut line = Vec::new();
-        if (&mut from).take(DEFAULT_MAX_LINE_LENGTH as u64).read_until(b'\n', &mut line).await? == 0 {
+        if (&mut from)
+            .take(DEFAULT_MAX_LINE_LENGTH as u64)
+            .read_until(b'\n', &mut line)
+            .await?
+            == 0
+        {
             return Ok(());
         }
         to.write_all(&refusal_of(&line).unwrap_or(line)).await?;
@@ -54,5 +69,11 @@ fn refusal_of(line: &[u8]) -> Option<Vec<u8>> {
     let mistake = serde_json::from_slice::<ServerJsonRpcMessage>(line).err()?;
     let Envelope { id, .. } = serde_json::from_str(&String::from_utf8_lossy(line)).ok()?;
     let error = json!({ "code": ErrorCode::PARSE_ERROR, "message": format!("its reply cannot be read: {mistake}") });
-    Some(format!("{}\n", json!({ "jsonrpc": "2.0", "id": id, "error": error })).into_bytes())
+    Some(
+        format!(
+            "{}\n",
+            json!({ "jsonrpc": "2.0", "id": id, "error": error })
+        )
+        .into_bytes(),
+    )
 }

@@ -6,12 +6,21 @@ use std::sync::Arc;
 use callspec_core::tool::{Tool, ToolDefinition, ToolError, ToolOutput, free_name};
 use callspec_core::{BoxFuture, Media, MediaSource, Schema, Scope, ToolCall};
 use rmcp::ServiceError;
-use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock, EmbeddedResource, ErrorCode, ResourceContents};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResult, ContentBlock, EmbeddedResource, ErrorCode,
+    ResourceContents,
+};
 
 use crate::Link;
 
 /// What every provider takes. Anything else would fail the whole request.
-const CARRIED_MEDIA: [&str; 5] = ["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"];
+const CARRIED_MEDIA: [&str; 5] = [
+    "image/png",
+    "image/jpeg",
+    "image/gif",
+    "image/webp",
+    "application/pdf",
+];
 
 /// One tool of an [`McpServer`](crate::McpServer).
 #[derive(Clone)]
@@ -26,7 +35,10 @@ impl McpTool {
     /// Pauses the turn before each call, until a person has approved its arguments.
     #[must_use]
     pub fn needs_approval(self) -> Self {
-        Self { needs_approval: true, ..self }
+        Self {
+            needs_approval: true,
+            ..self
+        }
     }
 
     /// Lets a resumed turn run it again if it began and never ended.
@@ -42,9 +54,15 @@ pub(crate) fn adopt(listed: Vec<rmcp::model::Tool>, link: &Arc<Link>) -> Vec<Mcp
     let adopt = |tool: rmcp::model::Tool| {
         let name = free_name(&format!("{}{}", link.server.prefix, tool.name), &mut taken);
         let parameters = Schema::from_json(Arc::unwrap_or_clone(tool.input_schema).into());
-        let mut definition = ToolDefinition::new(name, tool.description.unwrap_or_default(), parameters);
+        let mut definition =
+            ToolDefinition::new(name, tool.description.unwrap_or_default(), parameters);
         definition.timeout = Some(link.server.timeout);
-        McpTool { definition, remote_name: tool.name, link: link.clone(), needs_approval: false }
+        McpTool {
+            definition,
+            remote_name: tool.name,
+            link: link.clone(),
+            needs_approval: false,
+        }
     };
     listed.into_iter().map(adopt).collect()
 }
@@ -58,10 +76,16 @@ impl Tool for McpTool {
         self.needs_approval
     }
 
-    fn run<'a>(&'a self, call: &'a ToolCall, _: &'a Scope) -> BoxFuture<'a, Result<ToolOutput, ToolError>> {
+    fn run<'a>(
+        &'a self,
+        call: &'a ToolCall,
+        _: &'a Scope,
+    ) -> BoxFuture<'a, Result<ToolOutput, ToolError>> {
         Box::pin(async move {
-            let arguments = serde_json::from_str(&call.arguments).map_err(ToolError::bad_arguments)?;
-            let request = CallToolRequestParams::new(self.remote_name.clone()).with_arguments(arguments);
+            let arguments =
+                serde_json::from_str(&call.arguments).map_err(ToolError::bad_arguments)?;
+            let request =
+                CallToolRequestParams::new(self.remote_name.clone()).with_arguments(arguments);
             match self.link.connection().await?.call_tool(request).await {
                 Err(ServiceError::McpError(error)) if error.code == ErrorCode::INVALID_PARAMS => {
                     Err(ToolError::bad_arguments(error.message))
@@ -79,7 +103,10 @@ fn output(result: CallToolResult) -> Result<ToolOutput, ToolError> {
             ContentBlock::Image(image) => (image.mime_type, image.data),
             ContentBlock::Audio(audio) => (audio.mime_type, audio.data),
             ContentBlock::Resource(EmbeddedResource {
-                resource: ResourceContents::BlobResourceContents { mime_type, blob, .. },
+                resource:
+                    ResourceContents::BlobResourceContents {
+                        mime_type, blob, ..
+                    },
                 ..
             }) => (mime_type.unwrap_or_default(), blob),
             ContentBlock::Text(text) => {
@@ -97,15 +124,24 @@ fn output(result: CallToolResult) -> Result<ToolOutput, ToolError> {
         }
     }
     // A server should repeat its structured result as text, but need not.
-    texts.extend(result.structured_content.filter(|_| texts.is_empty()).map(|json| json.to_string()));
+    texts.extend(
+        result
+            .structured_content
+            .filter(|_| texts.is_empty())
+            .map(|json| json.to_string()),
+    );
     match result.is_error {
         Some(true) => Err(ToolError::for_model(texts.join("\n"))),
-        _ => Ok(media.into_iter().fold(ToolOutput::text(texts.join("\n")), ToolOutput::with)),
+        _ => Ok(media
+            .into_iter()
+            .fold(ToolOutput::text(texts.join("\n")), ToolOutput::with)),
     }
 }
 
 impl fmt::Debug for McpTool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("McpTool").field(&self.definition.name).finish()
+        f.debug_tuple("McpTool")
+            .field(&self.definition.name)
+            .finish()
     }
 }

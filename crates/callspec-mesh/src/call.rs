@@ -44,9 +44,24 @@ struct Spec {
 }
 
 impl<T> MeshCall<T> {
-    pub(crate) fn new(node: Arc<Shared>, caller: Option<Execution>, target: String, input: &impl Serialize) -> Self {
-        let spec = Spec { node, caller, target, timeout: None, identity: Identity::default() };
-        Self { spec, input: to_raw_value(input), output: PhantomData }
+    pub(crate) fn new(
+        node: Arc<Shared>,
+        caller: Option<Execution>,
+        target: String,
+        input: &impl Serialize,
+    ) -> Self {
+        let spec = Spec {
+            node,
+            caller,
+            target,
+            timeout: None,
+            identity: Identity::default(),
+        };
+        Self {
+            spec,
+            input: to_raw_value(input),
+            output: PhantomData,
+        }
     }
 
     /// Limits the call and its descendants. The default is the time that the caller has left, or else 5 minutes.
@@ -73,20 +88,34 @@ impl<T: DeserializeOwned + 'static> IntoFuture for MeshCall<T> {
     type IntoFuture = BoxFuture<'static, Result<T>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { mut spec, input, .. } = self;
+        let Self {
+            mut spec, input, ..
+        } = self;
         Box::pin(async move {
             let (scope, input) = (Scope::current(), input.map_err(Error::other)?);
-            let input =
-                if input.get() == "null" { RawValue::from_string("{}".into()).map_err(Error::other)? } else { input };
+            let input = if input.get() == "null" {
+                RawValue::from_string("{}".into()).map_err(Error::other)?
+            } else {
+                input
+            };
             if !input.get().starts_with('{') {
-                return Err(Error::Config(format!("the input of {} must be a struct or a JSON object", spec.target)));
+                return Err(Error::Config(format!(
+                    "the input of {} must be a struct or a JSON object",
+                    spec.target
+                )));
             }
             spec.caller = spec.caller.or_else(|| scope.context().cloned());
             let result = match scope.session_id() {
                 None => spec.run(&input).await?,
-                Some(_) => step(&spec.target, async { Ok(spec.run(&input).await?) }).input(&input).repeatable().await?,
+                Some(_) => {
+                    step(&spec.target, async { Ok(spec.run(&input).await?) })
+                        .input(&input)
+                        .repeatable()
+                        .await?
+                }
             };
-            serde_json::from_str(result.get()).map_err(|misfit| MeshError::InvalidOutput(misfit.to_string()).into())
+            serde_json::from_str(result.get())
+                .map_err(|misfit| MeshError::InvalidOutput(misfit.to_string()).into())
         })
     }
 }
@@ -94,12 +123,25 @@ impl<T: DeserializeOwned + 'static> IntoFuture for MeshCall<T> {
 impl Spec {
     async fn run(&self, input: &RawValue) -> Outcome {
         let unknown = || MeshError::UnknownTarget(self.target.clone());
-        let (node, function) =
-            self.target.split_once('.').filter(|(a, b)| is_name(a) && is_name(b)).ok_or_else(unknown)?;
+        let (node, function) = self
+            .target
+            .split_once('.')
+            .filter(|(a, b)| is_name(a) && is_name(b))
+            .ok_or_else(unknown)?;
         let caller = self.caller.as_ref().map(|caller| &*caller.0);
-        let limits = [self.timeout.map(|limit| Instant::now() + limit), caller.and_then(|caller| caller.deadline)];
-        let deadline = limits.into_iter().flatten().min().unwrap_or_else(|| Instant::now() + DEFAULT_TIMEOUT);
-        let identity = self.identity.clone().or(caller.map(|caller| &caller.identity));
+        let limits = [
+            self.timeout.map(|limit| Instant::now() + limit),
+            caller.and_then(|caller| caller.deadline),
+        ];
+        let deadline = limits
+            .into_iter()
+            .flatten()
+            .min()
+            .unwrap_or_else(|| Instant::now() + DEFAULT_TIMEOUT);
+        let identity = self
+            .identity
+            .clone()
+            .or(caller.map(|caller| &caller.identity));
         if node != self.node.id {
             return tokio::time::timeout_at(deadline, self.run_remotely(input, identity, deadline))
                 .await
@@ -109,10 +151,15 @@ impl Spec {
         let function = self.node.functions.get(function).ok_or_else(unknown)?;
         let depth = caller.map_or(0, |caller| caller.depth.saturating_add(1));
         if depth > MAX_DEPTH {
-            return Err(MeshError::Refused(format!("calls are nested more than {MAX_DEPTH} deep")));
+            return Err(MeshError::Refused(format!(
+                "calls are nested more than {MAX_DEPTH} deep"
+            )));
         }
         let run = caller.map_or_else(|| format!("run_{}", new_key()), |caller| caller.run.clone());
-        let (id, parent) = (format!("exec_{}", new_key()), caller.map(|caller| caller.id.clone()));
+        let (id, parent) = (
+            format!("exec_{}", new_key()),
+            caller.map(|caller| caller.id.clone()),
+        );
         let execution = Execution(Arc::new(Context {
             node: self.node.clone(),
             id,
@@ -128,25 +175,56 @@ impl Spec {
         outcome
     }
 
-    async fn run_remotely(&self, input: &RawValue, identity: Identity, deadline: Instant) -> Outcome {
+    async fn run_remotely(
+        &self,
+        input: &RawValue,
+        identity: Identity,
+        deadline: Instant,
+    ) -> Outcome {
         let scope = Scope::current();
         let stable_key = scope.idempotency_key().filter(|_| scope.is_resumable());
         let body = Bytes::from(format!(r#"{{"input":{input}}}"#));
         for generation in 0.. {
-            let key = stable_key.as_ref().map_or_else(new_key, |key| format!("{key}-{generation}"));
+            let key = stable_key
+                .as_ref()
+                .map_or_else(new_key, |key| format!("{key}-{generation}"));
             let mut message = Message::post(format!("execute/{}", self.target), body.clone());
-            let millis = deadline.saturating_duration_since(Instant::now()).as_millis() + 1;
-            message.headers.extend(self.caller.iter().flat_map(Execution::lineage).chain(identity.headers()));
-            message.headers.extend([("idempotency-key", key.clone()), (TIMEOUT, millis.to_string())]);
+            let millis = deadline
+                .saturating_duration_since(Instant::now())
+                .as_millis()
+                + 1;
+            message.headers.extend(
+                self.caller
+                    .iter()
+                    .flat_map(Execution::lineage)
+                    .chain(identity.headers()),
+            );
+            message.headers.extend([
+                ("idempotency-key", key.clone()),
+                (TIMEOUT, millis.to_string()),
+            ]);
 
-            let mut canceller = Canceller { node: &self.node, key: stable_key.is_none().then_some(key), deadline };
+            let mut canceller = Canceller {
+                node: &self.node,
+                key: stable_key.is_none().then_some(key),
+                deadline,
+            };
             let first = stable_key.is_none().then_some(FIRST_ATTEMPT);
-            let reply =
-                self.node.planes.send(&message, self.node.plane_is_ours.load(Relaxed), first, Duration::MAX).await?;
+            let reply = self
+                .node
+                .planes
+                .send(
+                    &message,
+                    self.node.plane_is_ours.load(Relaxed),
+                    first,
+                    Duration::MAX,
+                )
+                .await?;
             canceller.key = None;
             match self.read(&reply) {
                 // That was an earlier run's failure. As with a tool that returned an error, this run tries again.
-                Err(MeshError::Remote(_)) if stable_key.is_some() && reply.headers().contains_key(REPLAYED) => {}
+                Err(MeshError::Remote(_))
+                    if stable_key.is_some() && reply.headers().contains_key(REPLAYED) => {}
                 outcome => return outcome,
             }
         }
@@ -165,21 +243,34 @@ impl Spec {
             error_category: Option<String>,
         }
         let answer: Answer = serde_json::from_slice(reply.body()).unwrap_or_default();
-        let message =
-            || answer.message.or(answer.error_message).or(answer.error).unwrap_or_else(|| reply.status().to_string());
-        Err(match (answer.status.as_deref(), answer.error_category.as_deref(), reply.status().as_u16()) {
-            (Some("succeeded"), ..) => return Ok(answer.result.unwrap_or_default()),
-            (Some("cancelled"), ..) => MeshError::Cancelled,
-            (Some("timeout"), ..) | (_, Some("agent_timeout"), _) => MeshError::Timeout,
-            (_, Some("target_not_found"), _) => MeshError::UnknownTarget(self.target.clone()),
-            (_, Some("node_unavailable" | "agent_unreachable" | "concurrency_limit"), _) => {
-                MeshError::Unavailable(message())
-            }
-            (Some(_), _, 422) | (_, Some("agent_error"), 422) => MeshError::InvalidInput(message()),
-            (Some(_), ..) | (_, Some("agent_error"), _) => MeshError::Remote(message()),
-            (.., 400..500) => MeshError::Refused(message()),
-            _ => MeshError::Unavailable(message()),
-        })
+        let message = || {
+            answer
+                .message
+                .or(answer.error_message)
+                .or(answer.error)
+                .unwrap_or_else(|| reply.status().to_string())
+        };
+        Err(
+            match (
+                answer.status.as_deref(),
+                answer.error_category.as_deref(),
+                reply.status().as_u16(),
+            ) {
+                (Some("succeeded"), ..) => return Ok(answer.result.unwrap_or_default()),
+                (Some("cancelled"), ..) => MeshError::Cancelled,
+                (Some("timeout"), ..) | (_, Some("agent_timeout"), _) => MeshError::Timeout,
+                (_, Some("target_not_found"), _) => MeshError::UnknownTarget(self.target.clone()),
+                (_, Some("node_unavailable" | "agent_unreachable" | "concurrency_limit"), _) => {
+                    MeshError::Unavailable(message())
+                }
+                (Some(_), _, 422) | (_, Some("agent_error"), 422) => {
+                    MeshError::InvalidInput(message())
+                }
+                (Some(_), ..) | (_, Some("agent_error"), _) => MeshError::Remote(message()),
+                (.., 400..500) => MeshError::Refused(message()),
+                _ => MeshError::Unavailable(message()),
+            },
+        )
     }
 }
 
@@ -193,9 +284,10 @@ struct Canceller<'a> {
 impl Drop for Canceller<'_> {
     fn drop(&mut self) {
         if let Some(key) = self.key.take().filter(|_| Instant::now() < self.deadline) {
-            self.node
-                .reporter
-                .post(Message::post(format!("executions/exec_{key}/cancel"), r#"{"reason":"the caller went away"}"#));
+            self.node.reporter.post(Message::post(
+                format!("executions/exec_{key}/cancel"),
+                r#"{"reason":"the caller went away"}"#,
+            ));
         }
     }
 }

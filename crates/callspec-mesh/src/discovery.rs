@@ -29,7 +29,9 @@ impl Node {
     /// # Errors
     /// [`MeshError::UnknownTarget`] if no node has registered it.
     pub async fn tool(&self, target: &str) -> Result<MeshTool> {
-        let found = self.discover("agent", target.split('.').next().unwrap_or_default()).await?;
+        let found = self
+            .discover("agent", target.split('.').next().unwrap_or_default())
+            .await?;
         found
             .into_iter()
             .find(|tool| tool.target == target)
@@ -46,21 +48,48 @@ impl Node {
 
     async fn discover(&self, filter: &str, value: &str) -> Result<Vec<MeshTool>> {
         let (mut tools, mut taken) = (Vec::new(), HashSet::new());
-        let filter = form_urlencoded::Serializer::new(String::new()).append_pair(filter, value).finish();
+        let filter = form_urlencoded::Serializer::new(String::new())
+            .append_pair(filter, value)
+            .finish();
         for offset in (0..).step_by(PAGE) {
-            let path =
-                format!("discovery/capabilities?{filter}&include_input_schema=true&limit={PAGE}&offset={offset}");
-            let page = self.shared().planes.ask(&Message { path, headers: Vec::new(), body: None }).await?;
+            let path = format!(
+                "discovery/capabilities?{filter}&include_input_schema=true&limit={PAGE}&offset={offset}"
+            );
+            let page = self
+                .shared()
+                .planes
+                .ask(&Message {
+                    path,
+                    headers: Vec::new(),
+                    body: None,
+                })
+                .await?;
             for node in page["capabilities"].as_array().into_iter().flatten() {
-                for function in ["reasoners", "skills"].iter().filter_map(|kind| node[kind].as_array()).flatten() {
-                    let [node, name, description] = [&node["agent_id"], &function["id"], &function["description"]]
-                        .map(|text| text.as_str().unwrap_or_default());
-                    let (target, parameters) =
-                        (format!("{node}.{name}"), Schema::from_json(function["input_schema"].clone()));
-                    let mut definition = ToolDefinition::new(free_name(&target, &mut taken), description, parameters);
+                for function in ["reasoners", "skills"]
+                    .iter()
+                    .filter_map(|kind| node[kind].as_array())
+                    .flatten()
+                {
+                    let [node, name, description] =
+                        [&node["agent_id"], &function["id"], &function["description"]]
+                            .map(|text| text.as_str().unwrap_or_default());
+                    let (target, parameters) = (
+                        format!("{node}.{name}"),
+                        Schema::from_json(function["input_schema"].clone()),
+                    );
+                    let mut definition = ToolDefinition::new(
+                        free_name(&target, &mut taken),
+                        description,
+                        parameters,
+                    );
                     // The call inside is journalled, and carries an idempotency key.
                     definition.repeatable = true;
-                    tools.push(MeshTool { node: self.shared().clone(), target, definition, needs_approval: false });
+                    tools.push(MeshTool {
+                        node: self.shared().clone(),
+                        target,
+                        definition,
+                        needs_approval: false,
+                    });
                 }
             }
             if page["pagination"]["has_more"] != true {
@@ -75,7 +104,10 @@ impl MeshTool {
     /// Pauses the turn before each call, until a person has approved its arguments.
     #[must_use]
     pub fn needs_approval(self) -> Self {
-        Self { needs_approval: true, ..self }
+        Self {
+            needs_approval: true,
+            ..self
+        }
     }
 }
 
@@ -88,9 +120,14 @@ impl Tool for MeshTool {
         self.needs_approval
     }
 
-    fn run<'a>(&'a self, call: &'a ToolCall, _: &'a Scope) -> BoxFuture<'a, Result<ToolOutput, ToolError>> {
+    fn run<'a>(
+        &'a self,
+        call: &'a ToolCall,
+        _: &'a Scope,
+    ) -> BoxFuture<'a, Result<ToolOutput, ToolError>> {
         Box::pin(async move {
-            let input: Map<String, Value> = serde_json::from_str(&call.arguments).map_err(ToolError::bad_arguments)?;
+            let input: Map<String, Value> =
+                serde_json::from_str(&call.arguments).map_err(ToolError::bad_arguments)?;
             match MeshCall::new(self.node.clone(), None, self.target.clone(), &input).await {
                 Ok(Value::String(text)) => Ok(ToolOutput::text(text)),
                 Ok(json) => Ok(ToolOutput::text(json.to_string())),

@@ -73,17 +73,28 @@ impl Execution {
 
     /// How long it has before it is cancelled.
     pub fn time_left(&self) -> Option<Duration> {
-        self.0.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))
+        self.0
+            .deadline
+            .map(|deadline| deadline.saturating_duration_since(Instant::now()))
     }
 
     /// Describes a call from this execution. See [`Node::call`](crate::Node::call).
     pub fn call<T>(&self, target: impl Into<String>, input: impl Serialize) -> MeshCall<T> {
-        MeshCall::new(self.0.node.clone(), Some(self.clone()), target.into(), &input)
+        MeshCall::new(
+            self.0.node.clone(),
+            Some(self.clone()),
+            target.into(),
+            &input,
+        )
     }
 
     /// Puts a note on this execution, in the background.
     pub fn note(&self, text: impl Into<String>, tags: impl IntoIterator<Item = impl Into<String>>) {
-        self.0.node.reporter.note(&self.0, text.into(), tags.into_iter().map(Into::into).collect());
+        self.0.node.reporter.note(
+            &self.0,
+            text.into(),
+            tags.into_iter().map(Into::into).collect(),
+        );
     }
 
     pub(crate) fn from_headers(node: Arc<Shared>, headers: &HeaderMap) -> Self {
@@ -92,9 +103,13 @@ impl Execution {
         Self(Arc::new(Context {
             node,
             id: text("x-execution-id").unwrap_or_else(|| format!("exec_{}", new_key())),
-            run: text("x-run-id").or_else(|| text("x-workflow-id")).unwrap_or_else(|| format!("run_{}", new_key())),
+            run: text("x-run-id")
+                .or_else(|| text("x-workflow-id"))
+                .unwrap_or_else(|| format!("run_{}", new_key())),
             parent: text("x-parent-execution-id"),
-            depth: header(headers, DEPTH).and_then(|depth| depth.parse().ok()).unwrap_or_default(),
+            depth: header(headers, DEPTH)
+                .and_then(|depth| depth.parse().ok())
+                .unwrap_or_default(),
             identity: Identity {
                 session: text("x-session-id"),
                 actor: text("x-actor-id"),
@@ -107,26 +122,53 @@ impl Execution {
     /// The headers of a call that this execution makes.
     pub(crate) fn lineage(&self) -> [(&'static str, String); 5] {
         let Context { id, run, depth, .. } = &*self.0;
-        let ids = [("x-run-id", run), ("x-workflow-id", run), ("x-execution-id", id), ("x-parent-execution-id", id)];
+        let ids = [
+            ("x-run-id", run),
+            ("x-workflow-id", run),
+            ("x-execution-id", id),
+            ("x-parent-execution-id", id),
+        ];
         let [run, workflow, own, parent] = ids.map(|(name, value)| (name, value.clone()));
-        [run, workflow, own, parent, (DEPTH, depth.saturating_add(1).to_string())]
+        [
+            run,
+            workflow,
+            own,
+            parent,
+            (DEPTH, depth.saturating_add(1).to_string()),
+        ]
     }
 }
 
 impl Identity {
     pub(crate) fn or(self, inherited: Option<&Self>) -> Self {
-        let Self { session, actor, did } = inherited.cloned().unwrap_or_default();
-        Self { session: self.session.or(session), actor: self.actor.or(actor), did: self.did.or(did) }
+        let Self {
+            session,
+            actor,
+            did,
+        } = inherited.cloned().unwrap_or_default();
+        Self {
+            session: self.session.or(session),
+            actor: self.actor.or(actor),
+            did: self.did.or(did),
+        }
     }
 
     pub(crate) fn headers(&self) -> impl Iterator<Item = (&'static str, String)> {
-        let all = [("x-session-id", &self.session), ("x-actor-id", &self.actor), (DID_LABEL, &self.did)];
-        all.into_iter().filter_map(|(name, value)| Some((name, value.clone()?)))
+        let all = [
+            ("x-session-id", &self.session),
+            ("x-actor-id", &self.actor),
+            (DID_LABEL, &self.did),
+        ];
+        all.into_iter()
+            .filter_map(|(name, value)| Some((name, value.clone()?)))
     }
 }
 
 impl fmt::Debug for Execution {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Execution").field("id", &self.0.id).field("run", &self.0.run).finish_non_exhaustive()
+        f.debug_struct("Execution")
+            .field("id", &self.0.id)
+            .field("run", &self.0.run)
+            .finish_non_exhaustive()
     }
 }

@@ -15,7 +15,9 @@ use crate::graph::Tracer;
 use crate::{Execution, MeshError};
 
 pub(crate) type Outcome = Result<Box<RawValue>, MeshError>;
-type Start = dyn Fn(Execution, &str) -> serde_json::Result<BoxFuture<'static, Result<Box<RawValue>>>> + Send + Sync;
+type Start = dyn Fn(Execution, &str) -> serde_json::Result<BoxFuture<'static, Result<Box<RawValue>>>>
+    + Send
+    + Sync;
 
 /// Something that a node serves. Its schemas come from its types, and its input is a struct or a JSON object.
 #[derive(Clone)]
@@ -50,40 +52,68 @@ impl Function {
         };
         let name = name.into();
         let listing = json!({ "id": name, "input_schema": schema::<I>(), "output_schema": schema::<O>(), "tags": [] });
-        Self { name, is_skill: false, listing, start: Arc::new(start) }
+        Self {
+            name,
+            is_skill: false,
+            listing,
+            start: Arc::new(start),
+        }
     }
 
     /// As [`reasoner`](Function::reasoner), but listed as plain code.
-    pub fn skill<I, O, F>(name: impl Into<String>, function: impl Fn(Execution, I) -> F + Send + Sync + 'static) -> Self
+    pub fn skill<I, O, F>(
+        name: impl Into<String>,
+        function: impl Fn(Execution, I) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         I: DeserializeOwned + JsonSchema,
         O: Serialize + JsonSchema,
         F: Future<Output = Result<O>> + Send + 'static,
     {
-        Self { is_skill: true, ..Self::reasoner(name, function) }
+        Self {
+            is_skill: true,
+            ..Self::reasoner(name, function)
+        }
     }
 
     /// A flow with no session. Its input is `{"message": …}`.
-    pub fn flow<T, F>(name: impl Into<String>, flow: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    pub fn flow<T, F>(
+        name: impl Into<String>,
+        flow: impl Fn(String) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         T: Serialize + JsonSchema,
         F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'static>,
     {
-        Self::reasoner(name, move |_, Message { message }| flow(message).into_future())
+        Self::reasoner(name, move |_, Message { message }| {
+            flow(message).into_future()
+        })
     }
 
     /// One call to an agent. Its input is `{"message": …}`.
-    pub fn agent<T: Serialize + JsonSchema + Send + 'static>(name: impl Into<String>, agent: &Agent<T>) -> Self {
+    pub fn agent<T: Serialize + JsonSchema + Send + 'static>(
+        name: impl Into<String>,
+        agent: &Agent<T>,
+    ) -> Self {
         let agent = agent.clone();
         Self::flow(name, move |message| agent.call(message))
     }
 
     /// One turn of a runner. Its input is `{"message": …}`, and its session is `mesh:` with the caller's session id, or
     /// else the execution's id, and belongs to the caller's actor.
-    pub fn runner<T: Serialize + JsonSchema + Send + 'static>(name: impl Into<String>, runner: Runner<T>) -> Self {
+    pub fn runner<T: Serialize + JsonSchema + Send + 'static>(
+        name: impl Into<String>,
+        runner: Runner<T>,
+    ) -> Self {
         Self::reasoner(name, move |execution: Execution, Message { message }| {
-            let turn = runner.run(format!("mesh:{}", execution.session_id().unwrap_or(execution.id())), message);
-            let turn = execution.actor_id().into_iter().fold(turn, callspec_core::Turn::owner);
+            let turn = runner.run(
+                format!("mesh:{}", execution.session_id().unwrap_or(execution.id())),
+                message,
+            );
+            let turn = execution
+                .actor_id()
+                .into_iter()
+                .fold(turn, callspec_core::Turn::owner);
             async { Ok(turn.await?.output) }
         })
     }
@@ -107,16 +137,19 @@ impl Function {
         let work = async {
             let named = self.name_positional(input);
             let running = (self.start)(execution, named.as_deref().unwrap_or(input));
-            running.map_err(|mistake| MeshError::InvalidInput(mistake.to_string()))?.await.map_err(
-                |error| match error {
+            running
+                .map_err(|mistake| MeshError::InvalidInput(mistake.to_string()))?
+                .await
+                .map_err(|error| match error {
                     Error::Input(why) => MeshError::InvalidInput(why),
                     error => MeshError::Remote(error.to_string()),
-                },
-            )
+                })
         };
         let work = AssertUnwindSafe(scope.run(work)).catch_unwind();
         let ended = match deadline {
-            Some(deadline) => tokio::time::timeout_at(deadline, work).await.map_err(|_| MeshError::Timeout)?,
+            Some(deadline) => tokio::time::timeout_at(deadline, work)
+                .await
+                .map_err(|_| MeshError::Timeout)?,
             None => work.await,
         };
         // A child that shares the deadline fails first, and its error is no more than this.
@@ -128,12 +161,15 @@ impl Function {
 
     /// Python sends positional arguments as `arg_0`, `arg_1` and so on. They go to the fields in order.
     fn name_positional(&self, input: &str) -> Option<String> {
-        let fields =
-            self.listing["input_schema"]["properties"].as_object().filter(|fields| !fields.contains_key("arg_0"));
+        let fields = self.listing["input_schema"]["properties"]
+            .as_object()
+            .filter(|fields| !fields.contains_key("arg_0"));
         let fields = fields.filter(|_| input.contains("\"arg_0\""))?;
         let mut given: Map<String, Value> = serde_json::from_str(input).ok()?;
         for (at, field) in fields.keys().enumerate() {
-            given.shift_remove(&format!("arg_{at}")).map(|value| given.entry(field).or_insert(value));
+            given
+                .shift_remove(&format!("arg_{at}"))
+                .map(|value| given.entry(field).or_insert(value));
         }
         Some(Value::from(given).to_string())
     }
@@ -142,7 +178,10 @@ impl Function {
 fn schema<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft2020_12()
         .with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
-    settings.into_generator().into_root_schema_for::<T>().to_value()
+    settings
+        .into_generator()
+        .into_root_schema_for::<T>()
+        .to_value()
 }
 
 impl fmt::Debug for Function {

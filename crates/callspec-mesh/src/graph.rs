@@ -40,18 +40,30 @@ pub(crate) struct Standing<'a> {
 
 impl<'a> Standing<'a> {
     fn bare(status: &'static str) -> Self {
-        Self { status, ..Self::default() }
+        Self {
+            status,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn of(outcome: &'a Outcome) -> Self {
         let (status, code, message) = match outcome {
-            Ok(result) => return Self { result: Some(result), ..Self::bare("succeeded") },
+            Ok(result) => {
+                return Self {
+                    result: Some(result),
+                    ..Self::bare("succeeded")
+                };
+            }
             Err(MeshError::InvalidInput(why)) => ("failed", 422, why.clone()),
             Err(error @ MeshError::Timeout) => ("timeout", 504, error.to_string()),
             Err(error @ MeshError::Cancelled) => ("cancelled", 409, error.to_string()),
             Err(error) => ("failed", 500, error.to_string()),
         };
-        Self { error: Some(message), error_status_code: Some(code), ..Self::bare(status) }
+        Self {
+            error: Some(message),
+            error_status_code: Some(code),
+            ..Self::bare(status)
+        }
     }
 }
 
@@ -78,9 +90,24 @@ struct Report<'a> {
 }
 
 impl Entry {
-    pub(crate) fn of_function(execution: &Execution, function: &Function, input: &RawValue) -> Self {
-        let kind = if function.is_skill { "skill" } else { "reasoner" };
-        Self::begin(execution, execution.0.id.clone(), execution.0.parent.clone(), kind, &function.name, Some(input))
+    pub(crate) fn of_function(
+        execution: &Execution,
+        function: &Function,
+        input: &RawValue,
+    ) -> Self {
+        let kind = if function.is_skill {
+            "skill"
+        } else {
+            "reasoner"
+        };
+        Self::begin(
+            execution,
+            execution.0.id.clone(),
+            execution.0.parent.clone(),
+            kind,
+            &function.name,
+            Some(input),
+        )
     }
 
     fn begin(
@@ -91,8 +118,21 @@ impl Entry {
         name: &str,
         input: Option<&RawValue>,
     ) -> Self {
-        let (execution, name, started) = (execution.clone(), name.to_owned(), (SystemTime::now(), Instant::now()));
-        let entry = Self { execution, id, parent, kind, name, started, usage: None, has_ended: false };
+        let (execution, name, started) = (
+            execution.clone(),
+            name.to_owned(),
+            (SystemTime::now(), Instant::now()),
+        );
+        let entry = Self {
+            execution,
+            id,
+            parent,
+            kind,
+            name,
+            started,
+            usage: None,
+            has_ended: false,
+        };
         entry.report(Standing::bare("running"), input);
         entry
     }
@@ -124,7 +164,12 @@ impl Entry {
             standing,
             kind: self.kind,
             depth: context.depth.saturating_add((self.id != context.id).into()),
-            started_at_us: self.started.0.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros(),
+            started_at_us: self
+                .started
+                .0
+                .duration_since(SystemTime::UNIX_EPOCH)
+                .unwrap_or_default()
+                .as_micros(),
             session_id: self.execution.session_id(),
             actor_id: self.execution.actor_id(),
             usage: self.usage,
@@ -148,26 +193,37 @@ pub(crate) struct Tracer {
 
 impl Tracer {
     pub(crate) fn new(execution: &Execution) -> Self {
-        Self { execution: execution.clone(), open: Mutex::default() }
+        Self {
+            execution: execution.clone(),
+            open: Mutex::default(),
+        }
     }
 
     pub(crate) fn follow(&self, event: &Event) {
         // Of the phase and the call around something, the one that began later is the inner.
         let innermost = event.phase.max(event.call);
         let (kind, name, outer) = match &event.kind {
-            EventKind::PhaseStarted { label, parent, .. } => ("phase", label, event.call.max(*parent)),
-            EventKind::CallStarted { agent, parent, .. } => ("agent", agent, event.phase.max(*parent)),
+            EventKind::PhaseStarted { label, parent, .. } => {
+                ("phase", label, event.call.max(*parent))
+            }
+            EventKind::CallStarted { agent, parent, .. } => {
+                ("agent", agent, event.phase.max(*parent))
+            }
             EventKind::Usage { usage, .. } => {
                 return innermost
                     .and_then(|id| {
-                        lock(&self.open).get_mut(&id).map(|entry| *entry.usage.get_or_insert_default() += *usage)
+                        lock(&self.open)
+                            .get_mut(&id)
+                            .map(|entry| *entry.usage.get_or_insert_default() += *usage)
                     })
                     .unwrap_or(());
             }
             EventKind::PhaseEnded { outcome, .. } | EventKind::CallEnded { outcome, .. } => {
                 let status = match outcome {
                     callspec_core::Outcome::Ok => "succeeded",
-                    callspec_core::Outcome::Failed(_) | callspec_core::Outcome::Panicked => "failed",
+                    callspec_core::Outcome::Failed(_) | callspec_core::Outcome::Panicked => {
+                        "failed"
+                    }
                     _ => "cancelled",
                 };
                 return innermost
@@ -177,9 +233,22 @@ impl Tracer {
             _ => return,
         };
         let mut open = lock(&self.open);
-        let parent = outer.and_then(|id| open.get(&id)).map_or(self.execution.id(), |entry| &entry.id).to_owned();
+        let parent = outer
+            .and_then(|id| open.get(&id))
+            .map_or(self.execution.id(), |entry| &entry.id)
+            .to_owned();
         open.extend(innermost.map(|id| {
-            (id, Entry::begin(&self.execution, format!("exec_{}", new_key()), Some(parent), kind, name, None))
+            (
+                id,
+                Entry::begin(
+                    &self.execution,
+                    format!("exec_{}", new_key()),
+                    Some(parent),
+                    kind,
+                    name,
+                    None,
+                ),
+            )
         }));
     }
 }

@@ -41,7 +41,9 @@ pub use function::Function;
 pub use node::{Node, NodeBuilder};
 
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 /// Sorts by the time at which it was made, which keeps the plane's indexes compact.

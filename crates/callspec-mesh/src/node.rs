@@ -101,11 +101,16 @@ impl Node {
 
     /// Takes no more calls, gives those under way 30 s to finish, and sends its last reports.
     pub async fn shutdown(&self) {
-        let Running { shared, server, heartbeat, closing, .. } = &*self.0;
+        let Running {
+            shared,
+            server,
+            heartbeat,
+            closing,
+            ..
+        } = &*self.0;
         lock(&shared.jobs).is_draining = true;
         heartbeat.abort();
-        let notice =
-            json!({ "reason": "signal", "instance_id": shared.instance, "timeout_seconds": DRAIN_TIMEOUT.as_secs() });
+        let notice = json!({ "reason": "signal", "instance_id": shared.instance, "timeout_seconds": DRAIN_TIMEOUT.as_secs() });
         let notice = Message::post(format!("nodes/{}/shutdown", shared.id), notice.to_string());
         let _ = tokio::join!(
             timeout(FAREWELL_TIMEOUT, shared.planes.ask(&notice)),
@@ -115,7 +120,11 @@ impl Node {
         closing.send_replace(());
         let server = lock(server).take();
         let farewell = async {
-            tokio::join!(futures_util::future::join_all(server), shared.stopping.closed(), shared.reporter.flush())
+            tokio::join!(
+                futures_util::future::join_all(server),
+                shared.stopping.closed(),
+                shared.reporter.flush()
+            )
         };
         let _ = timeout(FAREWELL_TIMEOUT, farewell).await;
     }
@@ -135,27 +144,42 @@ impl NodeBuilder {
 
     /// The plane's key.
     pub fn api_key(self, key: impl AsRef<str>) -> Self {
-        Self { key: Some(tidy(key.as_ref()).into()), ..self }
+        Self {
+            key: Some(tidy(key.as_ref()).into()),
+            ..self
+        }
     }
 
     /// The bearer token that calls must carry, for AgentField's own plane. Ours is given a random one.
     pub fn plane_token(self, token: impl AsRef<str>) -> Self {
-        Self { token: Some(tidy(token.as_ref()).into()), ..self }
+        Self {
+            token: Some(tidy(token.as_ref()).into()),
+            ..self
+        }
     }
 
     /// The address to listen on; the default is a free port on loopback.
     pub fn listen(self, address: impl AsRef<str>) -> Self {
-        Self { listen: tidy(address.as_ref()).to_owned(), ..self }
+        Self {
+            listen: tidy(address.as_ref()).to_owned(),
+            ..self
+        }
     }
 
     /// The URL at which the plane reaches the node, if that is not the address that it listens on.
     pub fn advertise(self, url: impl AsRef<str>) -> Self {
-        Self { advertise: Some(tidy(url.as_ref()).to_owned()), ..self }
+        Self {
+            advertise: Some(tidy(url.as_ref()).to_owned()),
+            ..self
+        }
     }
 
     /// The HTTP client, in place of the shared one.
     pub fn client(self, client: Client) -> Self {
-        Self { client: Some(client), ..self }
+        Self {
+            client: Some(client),
+            ..self
+        }
     }
 
     /// Serves a function, such as `Function::agent("ask", &agent)`. It replaces an earlier one of its name.
@@ -165,7 +189,11 @@ impl NodeBuilder {
     }
 
     /// Serves a [`Function::reasoner`].
-    pub fn reasoner<I, O, F>(self, name: &str, function: impl Fn(Execution, I) -> F + Send + Sync + 'static) -> Self
+    pub fn reasoner<I, O, F>(
+        self,
+        name: &str,
+        function: impl Fn(Execution, I) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         I: DeserializeOwned + JsonSchema,
         O: Serialize + JsonSchema,
@@ -175,7 +203,11 @@ impl NodeBuilder {
     }
 
     /// Serves a [`Function::skill`].
-    pub fn skill<I, O, F>(self, name: &str, function: impl Fn(Execution, I) -> F + Send + Sync + 'static) -> Self
+    pub fn skill<I, O, F>(
+        self,
+        name: &str,
+        function: impl Fn(Execution, I) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         I: DeserializeOwned + JsonSchema,
         O: Serialize + JsonSchema,
@@ -189,8 +221,12 @@ impl NodeBuilder {
     /// # Errors
     /// For an illegal name or address, or if the plane refuses or stays away for 15 s.
     pub async fn start(self) -> Result<Node> {
-        if let Some(name) =
-            self.functions.iter().map(|function| &function.name).chain([&self.id]).find(|name| !is_name(name))
+        if let Some(name) = self
+            .functions
+            .iter()
+            .map(|function| &function.name)
+            .chain([&self.id])
+            .find(|name| !is_name(name))
         {
             return Err(Error::Config(format!(
                 "{name:?} cannot name a node or function: use up to {MAX_ID_BYTES} ASCII letters, digits and `_-:@`"
@@ -198,18 +234,31 @@ impl NodeBuilder {
         }
         let unusable = |why| Error::Config(format!("cannot listen on {}: {why}", self.listen));
         let listener = TcpListener::bind(&self.listen).await.map_err(unusable)?;
-        let url = match (self.advertise.clone(), listener.local_addr().map_err(unusable)?) {
+        let url = match (
+            self.advertise.clone(),
+            listener.local_addr().map_err(unusable)?,
+        ) {
             (Some(url), _) => url,
             (None, address) if !address.ip().is_unspecified() => format!("http://{address}"),
-            _ => return Err(Error::Config("a node that listens on every address needs `.advertise(url)`".into())),
+            _ => {
+                return Err(Error::Config(
+                    "a node that listens on every address needs `.advertise(url)`".into(),
+                ));
+            }
         };
         let (reporter, reports) = Reporter::new();
         let shared = Arc::new(Shared {
             planes: self.planes()?,
             id: self.id,
             instance: new_key(),
-            token: self.token.unwrap_or_else(|| uuid::Uuid::new_v4().simple().to_string().into()),
-            functions: self.functions.into_iter().map(|function| (function.name.clone(), Arc::new(function))).collect(),
+            token: self
+                .token
+                .unwrap_or_else(|| uuid::Uuid::new_v4().simple().to_string().into()),
+            functions: self
+                .functions
+                .into_iter()
+                .map(|function| (function.name.clone(), Arc::new(function)))
+                .collect(),
             plane_is_ours: AtomicBool::new(false),
             reporter,
             jobs: Mutex::default(),
@@ -218,9 +267,11 @@ impl NodeBuilder {
         shared.register(&url).await?;
 
         let ((closing, mut closed), node) = (watch::channel(()), shared.clone());
-        let serving = server::serve(listener, move |request| serve::answer(node.clone(), request), async move {
-            drop(closed.changed().await)
-        });
+        let serving = server::serve(
+            listener,
+            move |request| serve::answer(node.clone(), request),
+            async move { drop(closed.changed().await) },
+        );
         Ok(Node(Arc::new(Running {
             server: Mutex::new(Some(tokio::spawn(serving))),
             heartbeat: tokio::spawn(shared.clone().beat(url.clone())),
@@ -240,18 +291,35 @@ impl NodeBuilder {
         } else {
             self.planes.clone()
         };
-        let key = self.key.clone().or_else(|| Some(variable("CALLSPEC_MESH_KEY")?.into()));
-        let urls = urls.iter().map(|url| tidy(url).trim_end_matches('/').to_owned()).collect();
-        Planes::new(urls, key.as_ref(), self.client.clone().map_or_else(Client::shared, Ok)?)
+        let key = self
+            .key
+            .clone()
+            .or_else(|| Some(variable("CALLSPEC_MESH_KEY")?.into()));
+        let urls = urls
+            .iter()
+            .map(|url| tidy(url).trim_end_matches('/').to_owned())
+            .collect();
+        Planes::new(
+            urls,
+            key.as_ref(),
+            self.client.clone().map_or_else(Client::shared, Ok)?,
+        )
     }
 }
 
 impl Shared {
     async fn register(&self, url: &str) -> Result<(), MeshError> {
         let listings = |skills: bool| -> Vec<&Value> {
-            let mut chosen = Vec::from_iter(self.functions.values().filter(|function| function.is_skill == skills));
+            let mut chosen = Vec::from_iter(
+                self.functions
+                    .values()
+                    .filter(|function| function.is_skill == skills),
+            );
             chosen.sort_by_key(|function| &function.name);
-            chosen.into_iter().map(|function| &function.listing).collect()
+            chosen
+                .into_iter()
+                .map(|function| &function.listing)
+                .collect()
         };
         let registration = json!({
             "id": self.id,
@@ -265,7 +333,10 @@ impl Shared {
             "communication_config": { "protocols": ["http"], "heartbeat_interval": "2s" },
             "callspec_token": self.token.expose_secret(),
         });
-        let reply = self.planes.ask(&Message::post("nodes/register", registration.to_string())).await?;
+        let reply = self
+            .planes
+            .ask(&Message::post("nodes/register", registration.to_string()))
+            .await?;
         self.plane_is_ours.store(reply["callspec"] == true, Relaxed);
         Ok(())
     }
@@ -279,7 +350,9 @@ impl Shared {
                 Err(MeshError::Refused(_)) => self.register(&url).await,
                 result => result.map(drop),
             };
-            result.unwrap_or_else(|error| tracing::warn!(%error, "the control plane has not heard from this node"));
+            result.unwrap_or_else(
+                |error| tracing::warn!(%error, "the control plane has not heard from this node"),
+            );
         }
     }
 }
@@ -287,12 +360,18 @@ impl Shared {
 impl Drop for Running {
     fn drop(&mut self) {
         self.shared.stopping.send_replace(true);
-        lock(&self.server).iter().chain([&self.heartbeat, &self.reporter]).for_each(JoinHandle::abort);
+        lock(&self.server)
+            .iter()
+            .chain([&self.heartbeat, &self.reporter])
+            .for_each(JoinHandle::abort);
     }
 }
 
 impl fmt::Debug for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Node").field("id", &self.shared().id).field("url", &self.url()).finish()
+        f.debug_struct("Node")
+            .field("id", &self.shared().id)
+            .field("url", &self.url())
+            .finish()
     }
 }

@@ -39,27 +39,45 @@ pub(crate) struct Message {
 
 impl Message {
     pub(crate) fn post(path: impl Into<String>, body: impl Into<Bytes>) -> Self {
-        Self { path: path.into(), headers: Vec::new(), body: Some(body.into()) }
+        Self {
+            path: path.into(),
+            headers: Vec::new(),
+            body: Some(body.into()),
+        }
     }
 }
 
 impl Planes {
-    pub(crate) fn new(urls: Vec<String>, key: Option<&SecretString>, client: Client) -> Result<Self> {
+    pub(crate) fn new(
+        urls: Vec<String>,
+        key: Option<&SecretString>,
+        client: Client,
+    ) -> Result<Self> {
         let is_valid = |url: &String| {
-            url.parse::<Uri>()
-                .is_ok_and(|uri| matches!(uri.scheme_str(), Some("http" | "https")) && !url.contains(['@', '?']))
+            url.parse::<Uri>().is_ok_and(|uri| {
+                matches!(uri.scheme_str(), Some("http" | "https")) && !url.contains(['@', '?'])
+            })
         };
         if !urls.iter().all(is_valid) {
-            return Err(Error::Config("the control plane's URL must look like http://host:port".into()));
+            return Err(Error::Config(
+                "the control plane's URL must look like http://host:port".into(),
+            ));
         }
-        let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        let mut headers =
+            HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
         if let Some(key) = key {
-            let unsendable = |_| Error::Config("the mesh's key has a character that cannot be sent".into());
+            let unsendable =
+                |_| Error::Config("the mesh's key has a character that cannot be sent".into());
             let mut value = HeaderValue::from_str(key.expose_secret()).map_err(unsendable)?;
             value.set_sensitive(true);
             headers.insert("x-api-key", value);
         }
-        Ok(Self { urls, current: AtomicUsize::new(0), headers, client })
+        Ok(Self {
+            urls,
+            current: AtomicUsize::new(0),
+            headers,
+            client,
+        })
     }
 
     /// Sends `message` until some plane answers. If one may have got it already, only if `is_repeatable`, and then
@@ -72,8 +90,15 @@ impl Planes {
         silence: Duration,
     ) -> Result<Response<Bytes>, MeshError> {
         // The plane would hang up on it half way, which looks like a plane that has died.
-        if message.body.as_ref().is_some_and(|body| body.len() > MAX_BODY_BYTES) {
-            return Err(MeshError::Refused(format!("the request is larger than {} MiB", MAX_BODY_BYTES >> 20)));
+        if message
+            .body
+            .as_ref()
+            .is_some_and(|body| body.len() > MAX_BODY_BYTES)
+        {
+            return Err(MeshError::Refused(format!(
+                "the request is larger than {} MiB",
+                MAX_BODY_BYTES >> 20
+            )));
         }
         let (mut failing_since, mut pause, mut mark) = (None, Duration::ZERO, only_first);
         loop {
@@ -81,17 +106,24 @@ impl Planes {
             let mut request = self
                 .request(at, message)
                 .map_err(|why| MeshError::Refused(format!("the request cannot be sent: {why}")))?;
-            request
-                .headers_mut()
-                .extend(mark.map(|name| (HeaderName::from_static(name), HeaderValue::from_static("1"))));
+            request.headers_mut().extend(
+                mark.map(|name| (HeaderName::from_static(name), HeaderValue::from_static("1"))),
+            );
             let started = Instant::now();
-            let reply = timeout(silence, self.client.send(request)).await.unwrap_or_else(|silent| Err(silent.into()));
+            let reply = timeout(silence, self.client.send(request))
+                .await
+                .unwrap_or_else(|silent| Err(silent.into()));
             let (why, delivery) = match reply.map(Response::into_parts) {
                 Ok((head, body)) => match read_body(body, MAX_REPLY_BYTES).await {
                     Ok(body) => return Ok(Response::from_parts(head, body)),
                     Err(refusal) => (refusal.message, Delivery::Unknown),
                 },
-                Err(error) => (error.source().map_or(error.to_string(), ToString::to_string), Delivery::of(&error)),
+                Err(error) => (
+                    error
+                        .source()
+                        .map_or(error.to_string(), ToString::to_string),
+                    Delivery::of(&error),
+                ),
             };
             // A plane that dies during a long call gets the whole of our patience.
             failing_since = failing_since.filter(|_| started.elapsed() < PATIENCE);
@@ -102,7 +134,9 @@ impl Planes {
                 return Err(MeshError::Unavailable(format!("{}: {why}", self.urls[at])));
             }
             mark = mark.filter(|_| delivery != Delivery::Unknown);
-            let _ = self.current.compare_exchange(at, (at + 1) % self.urls.len(), Relaxed, Relaxed);
+            let _ = self
+                .current
+                .compare_exchange(at, (at + 1) % self.urls.len(), Relaxed, Relaxed);
             sleep(pause).await;
             pause = (pause * 2).clamp(Duration::from_millis(10), Duration::from_millis(500));
         }
@@ -110,11 +144,17 @@ impl Planes {
 
     /// A request that is quick and safe to repeat, and its JSON.
     pub(crate) async fn ask(&self, message: &Message) -> Result<Value, MeshError> {
-        let silence = if self.urls.len() > 1 { SILENCE } else { Duration::MAX };
+        let silence = if self.urls.len() > 1 {
+            SILENCE
+        } else {
+            Duration::MAX
+        };
         let attempts = async {
             loop {
                 match self.send(message, true, None, silence).await? {
-                    reply if reply.status().is_server_error() => sleep(Duration::from_millis(500)).await,
+                    reply if reply.status().is_server_error() => {
+                        sleep(Duration::from_millis(500)).await
+                    }
                     reply => return Ok(reply),
                 }
             }
@@ -127,16 +167,24 @@ impl Planes {
             return Ok(json);
         }
         let message = json["message"].as_str().or(json["error"].as_str());
-        Err(MeshError::Refused(message.map_or_else(|| reply.status().to_string(), str::to_owned)))
+        Err(MeshError::Refused(
+            message.map_or_else(|| reply.status().to_string(), str::to_owned),
+        ))
     }
 
     fn request(&self, at: usize, message: &Message) -> http::Result<Request<callspec_http::Body>> {
         let mut request = Request::new(message.body.clone().map(Into::into).unwrap_or_default());
-        *request.method_mut() = if message.body.is_some() { Method::POST } else { Method::GET };
+        *request.method_mut() = if message.body.is_some() {
+            Method::POST
+        } else {
+            Method::GET
+        };
         *request.uri_mut() = format!("{}/api/v1/{}", self.urls[at], message.path).try_into()?;
         *request.headers_mut() = self.headers.clone();
         for (name, value) in &message.headers {
-            request.headers_mut().insert(*name, HeaderValue::from_bytes(value.as_bytes())?);
+            request
+                .headers_mut()
+                .insert(*name, HeaderValue::from_bytes(value.as_bytes())?);
         }
         Ok(request)
     }

@@ -32,7 +32,9 @@ impl Report {
     fn bytes(&self) -> usize {
         match self {
             Report::Event(json) => json.len(),
-            Report::Other(message) => size_of::<Message>() + message.body.as_ref().map_or(0, |body| body.len()),
+            Report::Other(message) => {
+                size_of::<Message>() + message.body.as_ref().map_or(0, |body| body.len())
+            }
             Report::Flushed(_) => 0,
         }
     }
@@ -41,7 +43,13 @@ impl Report {
 impl Reporter {
     pub(crate) fn new() -> (Self, mpsc::UnboundedReceiver<Report>) {
         let (queue, reports) = mpsc::unbounded_channel();
-        (Self { queue, queued_bytes: AtomicUsize::new(0) }, reports)
+        (
+            Self {
+                queue,
+                queued_bytes: AtomicUsize::new(0),
+            },
+            reports,
+        )
     }
 
     pub(crate) fn event(&self, event: &impl Serialize) {
@@ -51,10 +59,16 @@ impl Reporter {
     }
 
     pub(crate) fn note(&self, on: &Context, text: String, tags: Vec<String>) {
-        let timestamp = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+        let timestamp = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_secs_f64();
         let note = json!({ "message": text, "tags": tags, "timestamp": timestamp, "agent_node_id": on.node.id });
         let headers = vec![("x-execution-id", on.id.clone())];
-        self.post(Message { headers, ..Message::post("executions/note", note.to_string()) });
+        self.post(Message {
+            headers,
+            ..Message::post("executions/note", note.to_string())
+        });
     }
 
     pub(crate) fn post(&self, message: Message) {
@@ -78,10 +92,19 @@ impl Reporter {
 }
 
 pub(crate) async fn run(node: Arc<Shared>, mut reports: mpsc::UnboundedReceiver<Report>) {
-    let taken = |report: &Report| _ = node.reporter.queued_bytes.fetch_sub(report.bytes(), Relaxed);
+    let taken = |report: &Report| {
+        _ = node
+            .reporter
+            .queued_bytes
+            .fetch_sub(report.bytes(), Relaxed)
+    };
     let mut next = None;
     loop {
-        let Some(report) = (if next.is_some() { next.take() } else { reports.recv().await.inspect(taken) }) else {
+        let Some(report) = (if next.is_some() {
+            next.take()
+        } else {
+            reports.recv().await.inspect(taken)
+        }) else {
             return;
         };
         let message = match report {
@@ -97,7 +120,9 @@ pub(crate) async fn run(node: Arc<Shared>, mut reports: mpsc::UnboundedReceiver<
                     && let Ok(more) = reports.try_recv().inspect(taken)
                 {
                     match more {
-                        Report::Event(json) if batch.len() + json.len() < BATCH_BYTES => batch.extend(json),
+                        Report::Event(json) if batch.len() + json.len() < BATCH_BYTES => {
+                            batch.extend(json)
+                        }
                         other => next = Some(other),
                     }
                 }

@@ -40,45 +40,91 @@ struct Job {
 
 pub(crate) async fn answer(node: Arc<Shared>, request: Request<Incoming>) -> Reply {
     let (head, body) = request.into_parts();
-    let token = header(&head.headers, "authorization").and_then(|value| value.strip_prefix("Bearer "));
-    let standing =
-        |status| server::json(StatusCode::OK, &json!({ "status": status, "node_id": node.id, "version": "1.0.0" }));
-    match (head.method, &Vec::from_iter(head.uri.path().split('/').skip(1))[..]) {
+    let token =
+        header(&head.headers, "authorization").and_then(|value| value.strip_prefix("Bearer "));
+    let standing = |status| {
+        server::json(
+            StatusCode::OK,
+            &json!({ "status": status, "node_id": node.id, "version": "1.0.0" }),
+        )
+    };
+    match (
+        head.method,
+        &Vec::from_iter(head.uri.path().split('/').skip(1))[..],
+    ) {
         (Method::GET, ["health"]) => standing("healthy"),
         (Method::GET, ["status"]) => standing("running"),
-        _ if !token.is_some_and(|token| server::is_same_secret(token, node.token.expose_secret())) => {
-            Refusal::new(StatusCode::UNAUTHORIZED, "this node takes calls only from its control plane").into_reply()
+        _ if !token
+            .is_some_and(|token| server::is_same_secret(token, node.token.expose_secret())) =>
+        {
+            Refusal::new(
+                StatusCode::UNAUTHORIZED,
+                "this node takes calls only from its control plane",
+            )
+            .into_reply()
         }
-        (Method::POST, ["reasoners" | "skills", name]) if let Some(function) = node.functions.get(*name) => {
+        (Method::POST, ["reasoners" | "skills", name])
+            if let Some(function) = node.functions.get(*name) =>
+        {
             let execution = Execution::from_headers(node.clone(), &head.headers);
-            match server::read_body(body, MAX_BODY_BYTES).await.and_then(|input| admit(&execution, function, input)) {
-                Ok(job) => Waiter { execution, job, is_answered: false }.reply().await,
+            match server::read_body(body, MAX_BODY_BYTES)
+                .await
+                .and_then(|input| admit(&execution, function, input))
+            {
+                Ok(job) => {
+                    Waiter {
+                        execution,
+                        job,
+                        is_answered: false,
+                    }
+                    .reply()
+                    .await
+                }
                 Err(refusal) => refusal.into_reply(),
             }
         }
         (Method::POST, ["_internal", "executions", id, "cancel"]) => {
-            let job = lock(&node.jobs).by_id.get(*id).filter(|job| job.outcome.borrow().is_none()).cloned();
+            let job = lock(&node.jobs)
+                .by_id
+                .get(*id)
+                .filter(|job| job.outcome.borrow().is_none())
+                .cloned();
             let cancelled = job.inspect(|job| job.cancel.notify_one()).is_some();
-            server::json(StatusCode::OK, &json!({ "cancelled": cancelled, "execution_id": id }))
+            server::json(
+                StatusCode::OK,
+                &json!({ "cancelled": cancelled, "execution_id": id }),
+            )
         }
         _ => Refusal::not_found("function").into_reply(),
     }
 }
 
-fn admit(execution: &Execution, function: &Arc<Function>, input: Bytes) -> Result<Arc<Job>, Refusal> {
+fn admit(
+    execution: &Execution,
+    function: &Arc<Function>,
+    input: Bytes,
+) -> Result<Arc<Job>, Refusal> {
     let node = &execution.0.node;
     let mut jobs = lock(&node.jobs);
     if let Some(job) = jobs.by_id.get(execution.id()) {
         return Ok(job.clone());
     } else if jobs.is_draining {
         return Err(
-            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the node is shutting down").category("node_unavailable")
+            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the node is shutting down")
+                .category("node_unavailable"),
         );
     }
-    let job = Arc::new(Job { outcome: watch::Sender::new(None), cancel: Notify::new() });
+    let job = Arc::new(Job {
+        outcome: watch::Sender::new(None),
+        cancel: Notify::new(),
+    });
     jobs.by_id.insert(execution.0.id.clone(), job.clone());
-    let (execution, function, own, mut stopping) =
-        (execution.clone(), function.clone(), job.clone(), node.stopping.subscribe());
+    let (execution, function, own, mut stopping) = (
+        execution.clone(),
+        function.clone(),
+        job.clone(),
+        node.stopping.subscribe(),
+    );
     // A task, so that the work outlives a connection to a plane that dies.
     tokio::spawn(async move {
         let outcome = match str::from_utf8(&input) {
@@ -91,7 +137,9 @@ fn admit(execution: &Execution, function: &Arc<Function>, input: Bytes) -> Resul
             Err(mistake) => Err(MeshError::InvalidInput(mistake.to_string())),
         };
         let outcome = fit_for_plane(outcome);
-        let bytes = outcome.as_ref().map_or_else(|error| error.to_string().len(), |result| result.get().len());
+        let bytes = outcome
+            .as_ref()
+            .map_or_else(|error| error.to_string().len(), |result| result.get().len());
         own.outcome.send_replace(Some(outcome));
         lock(&execution.0.node.jobs).retire(execution.0.id.clone(), BYTES_PER_JOB + bytes);
     });
@@ -104,7 +152,10 @@ fn fit_for_plane(outcome: Outcome) -> Outcome {
     let cut = |text: String| text[..text.floor_char_boundary(MAX_BODY_BYTES / 8)].to_owned();
     match outcome {
         Ok(result) if result.get().len() + ENVELOPE_BYTES > MAX_BODY_BYTES => {
-            Err(MeshError::Remote(format!("the result is over the limit of {} MiB", MAX_BODY_BYTES >> 20)))
+            Err(MeshError::Remote(format!(
+                "the result is over the limit of {} MiB",
+                MAX_BODY_BYTES >> 20
+            )))
         }
         Err(MeshError::Remote(why)) => Err(MeshError::Remote(cut(why))),
         Err(MeshError::InvalidInput(why)) => Err(MeshError::InvalidInput(cut(why))),
@@ -146,7 +197,10 @@ impl Waiter {
         match (outcome, Standing::of(outcome)) {
             (Ok(result), _) => server::bytes("application/json", result.get().to_owned()),
             (Err(_), failure) => server::json(
-                failure.error_status_code.and_then(|code| code.try_into().ok()).unwrap_or_default(),
+                failure
+                    .error_status_code
+                    .and_then(|code| code.try_into().ok())
+                    .unwrap_or_default(),
                 &failure,
             ),
         }
@@ -155,7 +209,12 @@ impl Waiter {
 
 impl Drop for Waiter {
     fn drop(&mut self) {
-        let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| !self.is_answered) else { return };
+        let Some(runtime) = tokio::runtime::Handle::try_current()
+            .ok()
+            .filter(|_| !self.is_answered)
+        else {
+            return;
+        };
         let (execution, mut outcome) = (self.execution.clone(), self.job.outcome.subscribe());
         let keeps_node_up = execution.0.node.stopping.subscribe();
         runtime.spawn(async move {
@@ -164,10 +223,14 @@ impl Drop for Waiter {
                 .await
                 .ok()
                 .and_then(|ended| serde_json::to_vec(&Standing::of(ended.as_ref()?)).ok());
-            let callback = Message::post(format!("executions/{}/status", execution.id()), body.unwrap_or_default());
+            let callback = Message::post(
+                format!("executions/{}/status", execution.id()),
+                body.unwrap_or_default(),
+            );
             while let Err(error) = execution.0.node.planes.ask(&callback).await {
                 tracing::warn!(%error, "an outcome did not reach the control plane");
-                let is_awaited = execution.time_left().is_some_and(|left| !left.is_zero()) && !*keeps_node_up.borrow();
+                let is_awaited = execution.time_left().is_some_and(|left| !left.is_zero())
+                    && !*keeps_node_up.borrow();
                 if !(is_awaited && matches!(error, MeshError::Unavailable(_))) {
                     break;
                 }

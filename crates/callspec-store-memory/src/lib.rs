@@ -17,7 +17,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use callspec_core::error::StoreError;
-use callspec_core::store::{Change, Entry, Lease, List, Select, Session, SessionStore, Uuid, Version, Write};
+use callspec_core::store::{
+    Change, Entry, Lease, List, Select, Session, SessionStore, Uuid, Version, Write,
+};
 use callspec_core::{BoxFuture, Error, Result};
 use log::{Log, OVERHEAD_BYTES};
 use tokio::time::Instant;
@@ -56,32 +58,48 @@ impl MemoryStore {
     /// An empty store that refuses a write that would take it past about `max_bytes`. It never discards anything by
     /// itself: delete or prune to make room.
     pub fn bounded(max_bytes: usize) -> Self {
-        Self { max_bytes: Some(max_bytes), ..Self::default() }
+        Self {
+            max_bytes: Some(max_bytes),
+            ..Self::default()
+        }
     }
 
     fn with<T: Send + 'static>(
         &self,
         operation: impl FnOnce(&mut State) -> Result<T>,
     ) -> BoxFuture<'static, Result<T>> {
-        Box::pin(ready(operation(&mut self.state.lock().unwrap_or_else(PoisonError::into_inner))))
+        Box::pin(ready(operation(
+            &mut self.state.lock().unwrap_or_else(PoisonError::into_inner),
+        )))
     }
 }
 
 impl SessionStore for MemoryStore {
     fn acquire<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<Option<Session>>> {
         self.with(|state| {
-            if state.leases.get(&lease.session).is_some_and(|holder| holder.token != lease.token && holder.is_live()) {
+            if state
+                .leases
+                .get(&lease.session)
+                .is_some_and(|holder| holder.token != lease.token && holder.is_live())
+            {
                 return Err(Error::SessionBusy);
             }
-            state.leases.insert(lease.session.clone(), Holder::of(lease));
+            state
+                .leases
+                .insert(lease.session.clone(), Holder::of(lease));
             Ok(state.session(&lease.session).cloned())
         })
     }
 
     fn renew<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<()>> {
         self.with(|state| {
-            let holder = state.leases.get_mut(&lease.session).filter(|holder| holder.token == lease.token);
-            holder.map(|holder| *holder = Holder::of(lease)).ok_or(Error::LeaseLost)
+            let holder = state
+                .leases
+                .get_mut(&lease.session)
+                .filter(|holder| holder.token == lease.token);
+            holder
+                .map(|holder| *holder = Holder::of(lease))
+                .ok_or(Error::LeaseLost)
         })
     }
 
@@ -102,26 +120,55 @@ impl SessionStore for MemoryStore {
         self.with(|state| Ok(state.session(id).cloned()))
     }
 
-    fn read<'a>(&'a self, id: &'a str, log: &'a str, select: &'a Select) -> BoxFuture<'a, Result<Vec<Entry>>> {
+    fn read<'a>(
+        &'a self,
+        id: &'a str,
+        log: &'a str,
+        select: &'a Select,
+    ) -> BoxFuture<'a, Result<Vec<Entry>>> {
         let shared = self.with(|state| {
-            let log = state.sessions.get(id.as_bytes()).and_then(|stored| stored.logs.get(log));
+            let log = state
+                .sessions
+                .get(id.as_bytes())
+                .and_then(|stored| stored.logs.get(log));
             Ok(log.map(|log| log.read(select)).unwrap_or_default())
         });
-        Box::pin(async { Ok(shared.await?.into_iter().map(Arc::unwrap_or_clone).collect()) })
+        Box::pin(async {
+            Ok(shared
+                .await?
+                .into_iter()
+                .map(Arc::unwrap_or_clone)
+                .collect())
+        })
     }
 
     fn logs<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Vec<String>>> {
         self.with(|state| {
-            Ok(state.sessions.get(id.as_bytes()).into_iter().flat_map(|s| s.logs.keys().cloned()).collect())
+            Ok(state
+                .sessions
+                .get(id.as_bytes())
+                .into_iter()
+                .flat_map(|s| s.logs.keys().cloned())
+                .collect())
         })
     }
 
     fn list<'a>(&'a self, query: &'a List) -> BoxFuture<'a, Result<Vec<Session>>> {
         self.with(|state| {
             let (low, high) = query.id_range();
-            let in_range = state.sessions.range(low.clone()..high.max(low)).map(|(_, stored)| &stored.session);
-            let mut wanted = in_range.filter(|session| query.owner.is_none() || session.owner == query.owner);
-            let ordered = std::iter::from_fn(|| if query.descending { wanted.next_back() } else { wanted.next() });
+            let in_range = state
+                .sessions
+                .range(low.clone()..high.max(low))
+                .map(|(_, stored)| &stored.session);
+            let mut wanted =
+                in_range.filter(|session| query.owner.is_none() || session.owner == query.owner);
+            let ordered = std::iter::from_fn(|| {
+                if query.descending {
+                    wanted.next_back()
+                } else {
+                    wanted.next()
+                }
+            });
             Ok(ordered.take(query.limit as usize).cloned().collect())
         })
     }
@@ -133,8 +180,10 @@ impl SessionStore for MemoryStore {
     fn prune(&self, idle: Duration) -> BoxFuture<'_, Result<u64>> {
         self.with(|state| {
             let sessions = state.sessions.values().map(|stored| &stored.session);
-            let unleased = sessions.filter(|session| !state.leases.get(&session.id).is_some_and(Holder::is_live));
-            let idle = unleased.filter(|session| session.updated_at.elapsed().unwrap_or_default() >= idle);
+            let unleased = sessions
+                .filter(|session| !state.leases.get(&session.id).is_some_and(Holder::is_live));
+            let idle =
+                unleased.filter(|session| session.updated_at.elapsed().unwrap_or_default() >= idle);
             let ids: Vec<_> = idle.map(|session| session.id.clone()).collect();
             Ok(ids.iter().map(|id| u64::from(state.delete(id))).sum())
         })
@@ -143,7 +192,9 @@ impl SessionStore for MemoryStore {
 
 impl State {
     fn session(&self, id: &str) -> Option<&Session> {
-        self.sessions.get(id.as_bytes()).map(|stored| &stored.session)
+        self.sessions
+            .get(id.as_bytes())
+            .map(|stored| &stored.session)
     }
 
     fn holder(&self, id: &str) -> Option<Uuid> {
@@ -152,7 +203,10 @@ impl State {
 
     fn write(&mut self, write: &Write, max_bytes: Option<usize>) -> Result<Version> {
         let id = &write.session;
-        let version = write.admit(self.holder(id), self.session(id).map(|session| session.version))?;
+        let version = write.admit(
+            self.holder(id),
+            self.session(id).map(|session| session.version),
+        )?;
         let added = most_bytes_added(write, version.writes == 1);
         if let Some(limit) = max_bytes.filter(|&limit| added > 0 && self.bytes + added > limit) {
             return Err(StoreError::permanent(format!(
@@ -160,18 +214,33 @@ impl State {
             )));
         }
         let updated_at = SystemTime::now();
-        let stored = self.sessions.entry(id.as_bytes().to_vec()).or_insert_with(|| {
-            let session =
-                Session { id: id.clone(), owner: write.owner.clone(), metadata: String::new(), version, updated_at };
-            let stored = Stored { session, logs: BTreeMap::new() };
-            self.bytes += stored.bytes();
-            stored
-        });
+        let stored = self
+            .sessions
+            .entry(id.as_bytes().to_vec())
+            .or_insert_with(|| {
+                let session = Session {
+                    id: id.clone(),
+                    owner: write.owner.clone(),
+                    metadata: String::new(),
+                    version,
+                    updated_at,
+                };
+                let stored = Stored {
+                    session,
+                    logs: BTreeMap::new(),
+                };
+                self.bytes += stored.bytes();
+                stored
+            });
         self.bytes -= stored.bytes();
         (stored.session.version, stored.session.updated_at) = (version, updated_at);
-        write.metadata.iter().for_each(|metadata| stored.session.metadata.clone_from(metadata));
+        write
+            .metadata
+            .iter()
+            .for_each(|metadata| stored.session.metadata.clone_from(metadata));
         for change in &write.changes {
-            let (Change::Put { log, .. } | Change::Remove { log, .. } | Change::Cut { log, .. }) = change;
+            let (Change::Put { log, .. } | Change::Remove { log, .. } | Change::Cut { log, .. }) =
+                change;
             stored.logs.entry(log.clone()).or_default().apply(change);
         }
         stored.logs.retain(|_, log| log.bytes() > 0);
@@ -184,7 +253,10 @@ impl State {
 
     fn delete(&mut self, id: &str) -> bool {
         self.leases.remove(id);
-        self.sessions.remove(id.as_bytes()).map(|stored| self.bytes -= stored.bytes()).is_some()
+        self.sessions
+            .remove(id.as_bytes())
+            .map(|stored| self.bytes -= stored.bytes())
+            .is_some()
     }
 }
 
@@ -193,20 +265,31 @@ fn most_bytes_added(write: &Write, creates: bool) -> usize {
         Change::Put { key, data, .. } => log::entry_bytes(key, data),
         _ => 0,
     });
-    let session = if creates { OVERHEAD_BYTES + 2 * write.session.len() } else { 0 };
+    let session = if creates {
+        OVERHEAD_BYTES + 2 * write.session.len()
+    } else {
+        0
+    };
     session + write.metadata.as_ref().map_or(0, String::len) + entries.sum::<usize>()
 }
 
 impl Stored {
     fn bytes(&self) -> usize {
         let Session { id, metadata, .. } = &self.session;
-        OVERHEAD_BYTES + 2 * id.len() + metadata.len() + self.logs.values().map(Log::bytes).sum::<usize>()
+        OVERHEAD_BYTES
+            + 2 * id.len()
+            + metadata.len()
+            + self.logs.values().map(Log::bytes).sum::<usize>()
     }
 }
 
 impl Holder {
     fn of(lease: &Lease) -> Self {
-        Self { token: lease.token, since: Instant::now(), ttl: lease.ttl }
+        Self {
+            token: lease.token,
+            since: Instant::now(),
+            ttl: lease.ttl,
+        }
     }
 
     fn is_live(&self) -> bool {
@@ -216,6 +299,8 @@ impl Holder {
 
 impl std::fmt::Debug for MemoryStore {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("MemoryStore").field("max_bytes", &self.max_bytes).finish_non_exhaustive()
+        f.debug_struct("MemoryStore")
+            .field("max_bytes", &self.max_bytes)
+            .finish_non_exhaustive()
     }
 }

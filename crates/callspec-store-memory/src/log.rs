@@ -37,10 +37,16 @@ impl Log {
 
     pub(crate) fn read(&self, select: &Select) -> Vec<Arc<Entry>> {
         match *select {
-            Select::Key(ref key) => self.index_of(key).map(|at| self.entries[at].clone()).into_iter().collect(),
-            Select::After { position, limit } => {
-                self.entries[self.count_up_to(position)..].iter().take(limit as usize).cloned().collect()
-            }
+            Select::Key(ref key) => self
+                .index_of(key)
+                .map(|at| self.entries[at].clone())
+                .into_iter()
+                .collect(),
+            Select::After { position, limit } => self.entries[self.count_up_to(position)..]
+                .iter()
+                .take(limit as usize)
+                .cloned()
+                .collect(),
             Select::Before { position, limit } => {
                 let earlier = &self.entries[..self.count_up_to(position.saturating_sub(1))];
                 earlier.iter().rev().take(limit as usize).cloned().collect()
@@ -51,20 +57,32 @@ impl Log {
     fn put(&mut self, key: &str, data: &str) {
         self.bytes += entry_bytes(key, data);
         if let Some(at) = self.index_of(key) {
-            self.bytes -=
-                entry_bytes(key, &std::mem::replace(&mut Arc::make_mut(&mut self.entries[at]).data, data.to_owned()));
+            self.bytes -= entry_bytes(
+                key,
+                &std::mem::replace(
+                    &mut Arc::make_mut(&mut self.entries[at]).data,
+                    data.to_owned(),
+                ),
+            );
             return;
         }
         let position = self.entries.last().map_or(1, |last| last.position + 1);
         self.positions.insert(key.to_owned(), position);
-        self.entries.push(Arc::new(Entry { position, key: key.to_owned(), data: data.to_owned() }));
+        self.entries.push(Arc::new(Entry {
+            position,
+            key: key.to_owned(),
+            data: data.to_owned(),
+        }));
     }
 
     fn index_of(&self, key: &str) -> Option<usize> {
-        self.positions.get(key).map(|&position| self.count_up_to(position) - 1)
+        self.positions
+            .get(key)
+            .map(|&position| self.count_up_to(position) - 1)
     }
 
     fn count_up_to(&self, position: u32) -> usize {
-        self.entries.partition_point(|entry| entry.position <= position)
+        self.entries
+            .partition_point(|entry| entry.position <= position)
     }
 }

@@ -39,21 +39,38 @@ impl PostgresStore {
     /// If the server cannot be reached or refuses, or its tables are those of a newer callspec.
     pub async fn connect(url: &str) -> Result<Self> {
         // Neither the URL nor the parser's message is quoted: either may hold the password.
-        let url = Some(url.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '"' | '\'')))
-            .filter(|url| url.starts_with("postgres://") || url.starts_with("postgresql://"));
+        let url = Some(
+            url.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '"' | '\'')),
+        )
+        .filter(|url| url.starts_with("postgres://") || url.starts_with("postgresql://"));
         let options: PgConnectOptions = url.and_then(|url| url.parse().ok()).ok_or_else(|| {
-            Error::Config("the database URL must look like postgres://user:password@host:port/database".into())
+            Error::Config(
+                "the database URL must look like postgres://user:password@host:port/database"
+                    .into(),
+            )
         })?;
         // PgBouncer refuses this start-up parameter.
         let options = options.extra_float_digits(None);
         // A pool would retry a dead server until its timeout, and then report only that.
-        options.connect().await.map_err(failure)?.close().await.map_err(failure)?;
+        options
+            .connect()
+            .await
+            .map_err(failure)?
+            .close()
+            .await
+            .map_err(failure)?;
         // A connection that has only just been used is not worth a round trip to test.
-        let pool = PgPoolOptions::new().test_before_acquire(false).before_acquire(|db, since| {
-            Box::pin(
-                async move { if since.idle_for < TRUSTED_IDLE { Ok(true) } else { db.ping().await.map(|()| true) } },
-            )
-        });
+        let pool = PgPoolOptions::new()
+            .test_before_acquire(false)
+            .before_acquire(|db, since| {
+                Box::pin(async move {
+                    if since.idle_for < TRUSTED_IDLE {
+                        Ok(true)
+                    } else {
+                        db.ping().await.map(|()| true)
+                    }
+                })
+            });
         Self::from_pool(pool.connect_lazy_with(options)).await
     }
 
@@ -71,14 +88,18 @@ fn failure(error: sqlx::Error) -> Error {
     /// Connection trouble, a rolled-back transaction, a shutdown, too many connections, a standby or a timeout.
     const PASSING: [&str; 7] = ["08", "40", "57", "53300", "55P03", "25006", "25P03"];
     let is_permanent = match &error {
-        sqlx::Error::Database(error) => {
-            !PASSING.iter().any(|class| error.code().is_some_and(|code| code.starts_with(class)))
-        }
+        sqlx::Error::Database(error) => !PASSING
+            .iter()
+            .any(|class| error.code().is_some_and(|code| code.starts_with(class))),
         sqlx::Error::PoolClosed | sqlx::Error::Configuration(_) | sqlx::Error::Encode(_) => true,
         _ => false,
     };
     let message = format!("Postgres: {error}");
-    if is_permanent { StoreError::permanent(message) } else { StoreError::transient(message) }
+    if is_permanent {
+        StoreError::permanent(message)
+    } else {
+        StoreError::transient(message)
+    }
 }
 
 impl std::fmt::Debug for PostgresStore {

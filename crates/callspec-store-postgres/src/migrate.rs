@@ -8,17 +8,31 @@ const MIGRATIONS: [&str; 1] = [include_str!("../migrations/1.sql")];
 
 pub(crate) async fn migrate(pool: &PgPool) -> sqlx::Result<Result<()>> {
     let mut db = pool.begin_with(crate::store::BEGIN).await?;
-    raw_sql("SELECT pg_advisory_xact_lock(7161124099771426147)").execute(&mut *db).await?;
+    raw_sql("SELECT pg_advisory_xact_lock(7161124099771426147)")
+        .execute(&mut *db)
+        .await?;
     // Asked first, since even CREATE IF NOT EXISTS needs a right that a role for daily use may lack.
-    if raw_sql("SELECT to_regclass('callspec_migrations') IS NULL").fetch_one(&mut *db).await?.try_get(0)? {
-        raw_sql("CREATE TABLE callspec_migrations (version integer PRIMARY KEY)").execute(&mut *db).await?;
+    if raw_sql("SELECT to_regclass('callspec_migrations') IS NULL")
+        .fetch_one(&mut *db)
+        .await?
+        .try_get(0)?
+    {
+        raw_sql("CREATE TABLE callspec_migrations (version integer PRIMARY KEY)")
+            .execute(&mut *db)
+            .await?;
     }
-    let found: i32 =
-        raw_sql("SELECT coalesce(max(version), 0) FROM callspec_migrations").fetch_one(&mut *db).await?.try_get(0)?;
-    let Some(pending) = usize::try_from(found).ok().and_then(|found| MIGRATIONS.get(found..)) else {
+    let found: i32 = raw_sql("SELECT coalesce(max(version), 0) FROM callspec_migrations")
+        .fetch_one(&mut *db)
+        .await?
+        .try_get(0)?;
+    let Some(pending) = usize::try_from(found)
+        .ok()
+        .and_then(|found| MIGRATIONS.get(found..))
+    else {
         let known = MIGRATIONS.len();
-        let why =
-            format!("the database has schema version {found}, and this callspec knows up to {known}: upgrade callspec");
+        let why = format!(
+            "the database has schema version {found}, and this callspec knows up to {known}: upgrade callspec"
+        );
         return Ok(Err(StoreError::permanent(why)));
     };
     for (migration, version) in pending.iter().zip(found + 1..) {

@@ -1,6 +1,8 @@
 use std::time::{Duration, UNIX_EPOCH};
 
-use callspec_core::store::{Change, Entry, Expect, Lease, List, Select, Session, SessionStore, Version, Write};
+use callspec_core::store::{
+    Change, Entry, Expect, Lease, List, Select, Session, SessionStore, Version, Write,
+};
 use callspec_core::{BoxFuture, Error, Result};
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::Query;
@@ -30,7 +32,10 @@ macro_rules! sessions_from {
 
 macro_rules! entries_where {
     ($rest:literal) => {
-        concat!("SELECT position, key, data FROM callspec_entries WHERE session = $1 AND log = $2 AND ", $rest)
+        concat!(
+            "SELECT position, key, data FROM callspec_entries WHERE session = $1 AND log = $2 AND ",
+            $rest
+        )
     };
 }
 
@@ -60,23 +65,34 @@ impl PostgresStore {
         lease: &Lease,
         read: fn(&PgRow) -> sqlx::Result<T>,
     ) -> Result<Option<T>> {
-        let statement =
-            query(sql).bind(lease.session.as_bytes()).bind(&lease.token.as_bytes()[..]).bind(seconds(lease.ttl));
+        let statement = query(sql)
+            .bind(lease.session.as_bytes())
+            .bind(&lease.token.as_bytes()[..])
+            .bind(seconds(lease.ttl));
         Ok(self.rows(BEGIN_FOR_LEASE, statement, read).await?.pop())
     }
 }
 
 impl SessionStore for PostgresStore {
     fn acquire<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<Option<Session>>> {
-        let read = |row: &PgRow| row.try_get::<Option<&[u8]>, _>(0)?.map(|_| session(row)).transpose();
+        let read = |row: &PgRow| {
+            row.try_get::<Option<&[u8]>, _>(0)?
+                .map(|_| session(row))
+                .transpose()
+        };
         let acquire = self.on_lease(sessions_from!("callspec_acquire($1, $2, $3)"), lease, read);
         Box::pin(async { acquire.await?.ok_or(Error::SessionBusy) })
     }
 
     fn renew<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<()>> {
-        let sql = "UPDATE callspec_leases SET expires_at = clock_timestamp() + make_interval(secs => $3)
+        let sql =
+            "UPDATE callspec_leases SET expires_at = clock_timestamp() + make_interval(secs => $3)
                    WHERE session = $1 AND token = $2 RETURNING 1";
-        Box::pin(async { self.on_lease(sql, lease, |_| Ok(())).await?.ok_or(Error::LeaseLost) })
+        Box::pin(async {
+            self.on_lease(sql, lease, |_| Ok(()))
+                .await?
+                .ok_or(Error::LeaseLost)
+        })
     }
 
     fn release<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<()>> {
@@ -86,64 +102,98 @@ impl SessionStore for PostgresStore {
 
     fn write<'a>(&'a self, write: &'a Write) -> BoxFuture<'a, Result<Version>> {
         let (incarnation, writes) = match write.expect {
-            Expect::Version(Version { incarnation, writes }) => (incarnation, Some(writes)),
+            Expect::Version(Version {
+                incarnation,
+                writes,
+            }) => (incarnation, Some(writes)),
             Expect::Absent => (Version::after(None).incarnation, Some(0)),
             Expect::Any => (Version::after(None).incarnation, None),
         };
         let (logs, keys, data, cuts): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = (write.changes.iter())
             .map(|change| match change {
-                Change::Put { log, key, data } => (log.as_bytes(), Some(key.as_bytes()), Some(data.as_bytes()), None),
+                Change::Put { log, key, data } => (
+                    log.as_bytes(),
+                    Some(key.as_bytes()),
+                    Some(data.as_bytes()),
+                    None,
+                ),
                 Change::Remove { log, key } => (log.as_bytes(), Some(key.as_bytes()), None, None),
                 Change::Cut { log, after } => (log.as_bytes(), None, None, Some(i64::from(*after))),
             })
             .collect();
-        let statement = query("SELECT * FROM callspec_write($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)")
-            .bind(write.session.as_bytes())
-            .bind(write.owner.as_deref().map(str::as_bytes))
-            .bind(write.lease.map(|token| token.as_bytes().to_vec()))
-            .bind(write.release)
-            .bind(incarnation)
-            .bind(writes)
-            .bind(write.metadata.as_deref().map(str::as_bytes))
-            .bind(logs)
-            .bind(keys)
-            .bind(data)
-            .bind(cuts);
+        let statement =
+            query("SELECT * FROM callspec_write($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)")
+                .bind(write.session.as_bytes())
+                .bind(write.owner.as_deref().map(str::as_bytes))
+                .bind(write.lease.map(|token| token.as_bytes().to_vec()))
+                .bind(write.release)
+                .bind(incarnation)
+                .bind(writes)
+                .bind(write.metadata.as_deref().map(str::as_bytes))
+                .bind(logs)
+                .bind(keys)
+                .bind(data)
+                .bind(cuts);
         let read = |row: &PgRow| match row.try_get(0)? {
-            None => Ok(Ok(Version { incarnation: row.try_get(1)?, writes: row.try_get(2)? })),
+            None => Ok(Ok(Version {
+                incarnation: row.try_get(1)?,
+                writes: row.try_get(2)?,
+            })),
             Some("lease") => Ok(Err(Error::LeaseLost)),
             Some(_) => Ok(Err(Error::Conflict)),
         };
         Box::pin(async move {
-            self.rows(BEGIN, statement, read).await?.pop().ok_or_else(|| failure(sqlx::Error::RowNotFound))?
+            self.rows(BEGIN, statement, read)
+                .await?
+                .pop()
+                .ok_or_else(|| failure(sqlx::Error::RowNotFound))?
         })
     }
 
     fn session<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Option<Session>>> {
-        let statement = query(sessions_from!("callspec_sessions WHERE id = $1")).bind(id.as_bytes());
+        let statement =
+            query(sessions_from!("callspec_sessions WHERE id = $1")).bind(id.as_bytes());
         Box::pin(async { Ok(self.rows(BEGIN, statement, session).await?.pop()) })
     }
 
-    fn read<'a>(&'a self, id: &'a str, log: &'a str, select: &'a Select) -> BoxFuture<'a, Result<Vec<Entry>>> {
+    fn read<'a>(
+        &'a self,
+        id: &'a str,
+        log: &'a str,
+        select: &'a Select,
+    ) -> BoxFuture<'a, Result<Vec<Entry>>> {
         let of_log = |sql| query(sql).bind(id.as_bytes()).bind(log.as_bytes());
-        let page = |sql, position, limit| of_log(sql).bind(i64::from(position)).bind(i64::from(limit));
+        let page =
+            |sql, position, limit| of_log(sql).bind(i64::from(position)).bind(i64::from(limit));
         let statement = match *select {
             Select::Key(ref key) => of_log(entries_where!("key = $3")).bind(key.as_bytes()),
-            Select::After { position, limit } => {
-                page(entries_where!("position > $3 ORDER BY position LIMIT $4"), position, limit)
-            }
-            Select::Before { position, limit } => {
-                page(entries_where!("position < $3 ORDER BY position DESC LIMIT $4"), position, limit)
-            }
+            Select::After { position, limit } => page(
+                entries_where!("position > $3 ORDER BY position LIMIT $4"),
+                position,
+                limit,
+            ),
+            Select::Before { position, limit } => page(
+                entries_where!("position < $3 ORDER BY position DESC LIMIT $4"),
+                position,
+                limit,
+            ),
         };
         Box::pin(self.rows(BEGIN, statement, |row| {
-            let position = row.try_get::<i64, _>(0)?.try_into().map_err(sqlx::Error::decode)?;
-            Ok(Entry { position, key: text(row.try_get(1)?)?, data: text(row.try_get(2)?)? })
+            let position = row
+                .try_get::<i64, _>(0)?
+                .try_into()
+                .map_err(sqlx::Error::decode)?;
+            Ok(Entry {
+                position,
+                key: text(row.try_get(1)?)?,
+                data: text(row.try_get(2)?)?,
+            })
         }))
     }
 
     fn logs<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Vec<String>>> {
-        let statement = query("SELECT DISTINCT log FROM callspec_entries WHERE session = $1").bind(id.as_bytes());
+        let statement = query("SELECT DISTINCT log FROM callspec_entries WHERE session = $1")
+            .bind(id.as_bytes());
         Box::pin(self.rows(BEGIN, statement, |row| text(row.try_get(0)?)))
     }
 
@@ -159,25 +209,44 @@ impl SessionStore for PostgresStore {
             };
         }
         let (low, high) = list.id_range();
-        let statement = query(if list.descending { page!("DESC") } else { page!("ASC") });
-        let statement = statement.bind(list.owner.as_deref().map(str::as_bytes)).bind(low).bind(high);
+        let statement = query(if list.descending {
+            page!("DESC")
+        } else {
+            page!("ASC")
+        });
+        let statement = statement
+            .bind(list.owner.as_deref().map(str::as_bytes))
+            .bind(low)
+            .bind(high);
         Box::pin(self.rows(BEGIN, statement.bind(i64::from(list.limit)), session))
     }
 
     fn delete<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<bool>> {
         let statement = query("SELECT callspec_delete($1)").bind(id.as_bytes());
-        Box::pin(async { Ok(self.rows(BEGIN, statement, |row| row.try_get::<bool, _>(0)).await? == [true]) })
+        Box::pin(async {
+            Ok(self
+                .rows(BEGIN, statement, |row| row.try_get::<bool, _>(0))
+                .await?
+                == [true])
+        })
     }
 
     fn prune(&self, idle: Duration) -> BoxFuture<'_, Result<u64>> {
         Box::pin(async move {
             let (mut total, mut from) = (0, Vec::new());
             loop {
-                let statement = query("SELECT * FROM callspec_prune($1, $2)").bind(seconds(idle)).bind(from);
-                let mut batch: Vec<(Vec<u8>, bool)> =
-                    self.rows(BEGIN, statement, |row| Ok((row.try_get(0)?, row.try_get(1)?))).await?;
+                let statement = query("SELECT * FROM callspec_prune($1, $2)")
+                    .bind(seconds(idle))
+                    .bind(from);
+                let mut batch: Vec<(Vec<u8>, bool)> = self
+                    .rows(BEGIN, statement, |row| {
+                        Ok((row.try_get(0)?, row.try_get(1)?))
+                    })
+                    .await?;
                 total += batch.iter().filter(|(_, deleted)| *deleted).count() as u64;
-                let Some((last, _)) = batch.pop() else { return Ok(total) };
+                let Some((last, _)) = batch.pop() else {
+                    return Ok(total);
+                };
                 from = [last, vec![0]].concat();
             }
         })
@@ -198,7 +267,10 @@ fn session(row: &PgRow) -> sqlx::Result<Session> {
         id: text(row.try_get(0)?)?,
         owner: row.try_get::<Option<_>, _>(1)?.map(text).transpose()?,
         metadata: text(row.try_get(2)?)?,
-        version: Version { incarnation: row.try_get(3)?, writes: row.try_get(4)? },
+        version: Version {
+            incarnation: row.try_get(3)?,
+            writes: row.try_get(4)?,
+        },
         updated_at: UNIX_EPOCH + Duration::from_micros(row.try_get::<i64, _>(5)?.unsigned_abs()),
     })
 }

@@ -38,9 +38,14 @@ impl SqliteStore {
     pub async fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         // SQLite would take these two for a database that is gone at exit.
-        let absolute = std::path::absolute(path).ok().filter(|_| path != Path::new(":memory:"));
-        let absolute = absolute
-            .ok_or_else(|| Error::Config(format!("{path:?} names no file; to keep nothing, use MemoryStore")))?;
+        let absolute = std::path::absolute(path)
+            .ok()
+            .filter(|_| path != Path::new(":memory:"));
+        let absolute = absolute.ok_or_else(|| {
+            Error::Config(format!(
+                "{path:?} names no file; to keep nothing, use MemoryStore"
+            ))
+        })?;
         Ok(Self(Arc::new(Worker::start(absolute).await?)))
     }
 }
@@ -58,7 +63,9 @@ impl SessionStore for SqliteStore {
 
     fn release<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<()>> {
         let lease = lease.clone();
-        self.0.run(Access::Lease, move |db| sql::release(db, &lease.session, lease.token))
+        self.0.run(Access::Lease, move |db| {
+            sql::release(db, &lease.session, lease.token)
+        })
     }
 
     fn write<'a>(&'a self, write: &'a Write) -> BoxFuture<'a, Result<Version>> {
@@ -71,9 +78,15 @@ impl SessionStore for SqliteStore {
         self.0.run(Access::Read, move |db| sql::session(db, &id))
     }
 
-    fn read<'a>(&'a self, id: &'a str, log: &'a str, select: &'a Select) -> BoxFuture<'a, Result<Vec<Entry>>> {
+    fn read<'a>(
+        &'a self,
+        id: &'a str,
+        log: &'a str,
+        select: &'a Select,
+    ) -> BoxFuture<'a, Result<Vec<Entry>>> {
         let (id, log, select) = (id.to_owned(), log.to_owned(), select.clone());
-        self.0.run(Access::Read, move |db| sql::read(db, &id, &log, select))
+        self.0
+            .run(Access::Read, move |db| sql::read(db, &id, &log, select))
     }
 
     fn logs<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Vec<String>>> {
@@ -94,11 +107,22 @@ impl SessionStore for SqliteStore {
     fn prune(&self, idle: Duration) -> BoxFuture<'_, Result<u64>> {
         Box::pin(async move {
             // In batches, so that turns get the write lock in between.
-            let (written_by, mut total, mut after) = (sql::now().saturating_sub(sql::micros(idle)), 0, String::new());
+            let (written_by, mut total, mut after) = (
+                sql::now().saturating_sub(sql::micros(idle)),
+                0,
+                String::new(),
+            );
             loop {
-                let mut pruned = self.0.run(Access::Durable, move |db| sql::prune(db, written_by, &after)).await?;
+                let mut pruned = self
+                    .0
+                    .run(Access::Durable, move |db| {
+                        sql::prune(db, written_by, &after)
+                    })
+                    .await?;
                 total += pruned.len() as u64;
-                let Some(last) = pruned.pop() else { return Ok(total) };
+                let Some(last) = pruned.pop() else {
+                    return Ok(total);
+                };
                 after = last;
             }
         })

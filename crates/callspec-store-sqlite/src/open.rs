@@ -34,10 +34,16 @@ fn connect(path: &Path) -> Outcome<Connection> {
         "PRAGMA journal_mode = WAL; PRAGMA fullfsync = ON;
          BEGIN IMMEDIATE; CREATE TABLE IF NOT EXISTS callspec_migrations (version INTEGER PRIMARY KEY)",
     )?;
-    let found: u32 = db.query_one("SELECT coalesce(max(version), 0) FROM callspec_migrations", [], |row| row.get(0))?;
+    let found: u32 = db.query_one(
+        "SELECT coalesce(max(version), 0) FROM callspec_migrations",
+        [],
+        |row| row.get(0),
+    )?;
     let Some(pending) = MIGRATIONS.get(found as usize..) else {
         let (path, known) = (path.display(), MIGRATIONS.len());
-        let why = format!("{path} has schema version {found}, and this callspec knows up to {known}: upgrade callspec");
+        let why = format!(
+            "{path} has schema version {found}, and this callspec knows up to {known}: upgrade callspec"
+        );
         return Ok(Err(StoreError::permanent(why)));
     };
     for (migration, version) in pending.iter().zip(found + 1..) {
@@ -52,9 +58,9 @@ fn connect(path: &Path) -> Outcome<Connection> {
 pub(crate) fn failure(path: &Path, error: &rusqlite::Error) -> Error {
     let (path, code) = (path.display(), error.sqlite_error());
     match code.map(|code| (code.code, code.extended_code)) {
-        Some((ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked, _) | (_, ffi::SQLITE_IOERR_FSYNC)) => {
-            StoreError::transient(format!("{path}: {error}"))
-        }
+        Some(
+            (ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked, _) | (_, ffi::SQLITE_IOERR_FSYNC),
+        ) => StoreError::transient(format!("{path}: {error}")),
         Some((ErrorCode::CannotOpen, _)) => StoreError::permanent(format!(
             "{path} cannot be opened: does its folder exist, and may this user write there?"
         )),

@@ -16,7 +16,10 @@ macro_rules! sessions_where {
 
 macro_rules! entries_where {
     ($rest:literal) => {
-        concat!("SELECT position, key, data FROM callspec_entries WHERE session = ? AND log = ? AND ", $rest)
+        concat!(
+            "SELECT position, key, data FROM callspec_entries WHERE session = ? AND log = ? AND ",
+            $rest
+        )
     };
 }
 
@@ -25,18 +28,36 @@ pub(crate) fn execute(db: &Connection, sql: &str, values: impl Params) -> Result
     Ok(db.prepare_cached(sql)?.execute(values)? > 0)
 }
 
-fn rows<T>(db: &Connection, sql: &str, values: impl Params, read: fn(&Row<'_>) -> Result<T>) -> Result<Vec<T>> {
+fn rows<T>(
+    db: &Connection,
+    sql: &str,
+    values: impl Params,
+    read: fn(&Row<'_>) -> Result<T>,
+) -> Result<Vec<T>> {
     db.prepare_cached(sql)?.query_map(values, read)?.collect()
 }
 
 fn to_session(row: &Row<'_>) -> Result<Session> {
     let (id, owner, metadata, incarnation, writes, updated_at) = row.try_into()?;
     let updated_at = UNIX_EPOCH + Duration::from_micros(i64::unsigned_abs(updated_at));
-    Ok(Session { id, owner, metadata, version: Version { incarnation, writes }, updated_at })
+    Ok(Session {
+        id,
+        owner,
+        metadata,
+        version: Version {
+            incarnation,
+            writes,
+        },
+        updated_at,
+    })
 }
 
 fn to_entry(row: &Row<'_>) -> Result<Entry> {
-    row.try_into().map(|(position, key, data)| Entry { position, key, data })
+    row.try_into().map(|(position, key, data)| Entry {
+        position,
+        key,
+        data,
+    })
 }
 
 pub(crate) fn micros(duration: Duration) -> i64 {
@@ -45,42 +66,89 @@ pub(crate) fn micros(duration: Duration) -> i64 {
 
 /// Every process that has the file open is on one machine, so this is the database's clock.
 pub(crate) fn now() -> i64 {
-    micros(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
+    micros(
+        SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default(),
+    )
 }
 
-pub(crate) fn acquire(db: &Connection, Lease { session: id, token, ttl }: Lease) -> Outcome<Option<Session>> {
+pub(crate) fn acquire(
+    db: &Connection,
+    Lease {
+        session: id,
+        token,
+        ttl,
+    }: Lease,
+) -> Outcome<Option<Session>> {
     let take = "INSERT INTO callspec_leases VALUES (?1, ?2, ?3)
                 ON CONFLICT DO UPDATE SET token = ?2, expires_at = ?3 WHERE token = ?2 OR expires_at <= ?4";
     let now = now();
-    match execute(db, take, (&id, token.as_bytes(), now.saturating_add(micros(ttl)), now))? {
+    match execute(
+        db,
+        take,
+        (&id, token.as_bytes(), now.saturating_add(micros(ttl)), now),
+    )? {
         true => session(db, &id),
         false => Ok(Err(Error::SessionBusy)),
     }
 }
 
-pub(crate) fn renew(db: &Connection, Lease { session, token, ttl }: Lease) -> Outcome<()> {
+pub(crate) fn renew(
+    db: &Connection,
+    Lease {
+        session,
+        token,
+        ttl,
+    }: Lease,
+) -> Outcome<()> {
     let renew = "UPDATE callspec_leases SET expires_at = ? WHERE session = ? AND token = ?";
-    let is_held = execute(db, renew, (now().saturating_add(micros(ttl)), session, token.as_bytes()))?;
+    let is_held = execute(
+        db,
+        renew,
+        (now().saturating_add(micros(ttl)), session, token.as_bytes()),
+    )?;
     Ok(is_held.then_some(()).ok_or(Error::LeaseLost))
 }
 
 pub(crate) fn release(db: &Connection, id: &str, token: Uuid) -> Outcome<()> {
-    execute(db, "DELETE FROM callspec_leases WHERE session = ? AND token = ?", (id, token.as_bytes())).map(|_| Ok(()))
+    execute(
+        db,
+        "DELETE FROM callspec_leases WHERE session = ? AND token = ?",
+        (id, token.as_bytes()),
+    )
+    .map(|_| Ok(()))
 }
 
 pub(crate) fn write(db: &Connection, write: Write) -> Outcome<Version> {
     let id = &write.session;
     let state = "SELECT (SELECT token FROM callspec_leases WHERE session = ?1), incarnation, writes
                  FROM (SELECT 1) LEFT JOIN callspec_sessions ON id = ?1";
-    let (holder, incarnation, writes) = db.prepare_cached(state)?.query_one([id], |row| row.try_into())?;
-    let current = Option::zip(incarnation, writes).map(|(incarnation, writes)| Version { incarnation, writes });
+    let (holder, incarnation, writes) = db
+        .prepare_cached(state)?
+        .query_one([id], |row| row.try_into())?;
+    let current = Option::zip(incarnation, writes).map(|(incarnation, writes)| Version {
+        incarnation,
+        writes,
+    });
     let version = match write.admit(Option::map(holder, Uuid::from_bytes), current) {
         Ok(version) => version,
         refusal => return Ok(refusal),
     };
     let update = "INSERT INTO callspec_sessions VALUES (?1, ?2, coalesce(?3, ''), ?4, ?5, ?6)
                   ON CONFLICT DO UPDATE SET metadata = coalesce(?3, metadata), writes = ?5, updated_at = ?6";
-    execute(db, update, (id, write.owner, write.metadata, version.incarnation, version.writes, now()))?;
+    execute(
+        db,
+        update,
+        (
+            id,
+            write.owner,
+            write.metadata,
+            version.incarnation,
+            version.writes,
+            now(),
+        ),
+    )?;
     for change in write.changes {
         apply(db, id, change)?;
     }
@@ -99,35 +167,51 @@ fn apply(db: &Connection, id: &str, change: Change) -> Result<bool> {
                        ON CONFLICT (session, log, key) DO UPDATE SET data = ?4";
             execute(db, put, (id, log, key, data))
         }
-        Change::Remove { log, key } => {
-            execute(db, "DELETE FROM callspec_entries WHERE session = ? AND log = ? AND key = ?", (id, log, key))
-        }
-        Change::Cut { log, after } => {
-            execute(db, "DELETE FROM callspec_entries WHERE session = ? AND log = ? AND position > ?", (id, log, after))
-        }
+        Change::Remove { log, key } => execute(
+            db,
+            "DELETE FROM callspec_entries WHERE session = ? AND log = ? AND key = ?",
+            (id, log, key),
+        ),
+        Change::Cut { log, after } => execute(
+            db,
+            "DELETE FROM callspec_entries WHERE session = ? AND log = ? AND position > ?",
+            (id, log, after),
+        ),
     }
 }
 
 pub(crate) fn session(db: &Connection, id: &str) -> Outcome<Option<Session>> {
-    Ok(Ok(rows(db, sessions_where!("id = ?"), [id], to_session)?.pop()))
+    Ok(Ok(
+        rows(db, sessions_where!("id = ?"), [id], to_session)?.pop()
+    ))
 }
 
 pub(crate) fn read(db: &Connection, id: &str, log: &str, select: Select) -> Outcome<Vec<Entry>> {
     let page = |sql, position, limit| rows(db, sql, (id, log, position, limit), to_entry);
     let entries = match select {
         Select::Key(key) => rows(db, entries_where!("key = ?"), (id, log, key), to_entry),
-        Select::After { position, limit } => {
-            page(entries_where!("position > ? ORDER BY position LIMIT ?"), position, limit)
-        }
-        Select::Before { position, limit } => {
-            page(entries_where!("position < ? ORDER BY position DESC LIMIT ?"), position, limit)
-        }
+        Select::After { position, limit } => page(
+            entries_where!("position > ? ORDER BY position LIMIT ?"),
+            position,
+            limit,
+        ),
+        Select::Before { position, limit } => page(
+            entries_where!("position < ? ORDER BY position DESC LIMIT ?"),
+            position,
+            limit,
+        ),
     };
     entries.map(Ok)
 }
 
 pub(crate) fn logs(db: &Connection, id: &str) -> Outcome<Vec<String>> {
-    rows(db, "SELECT DISTINCT log FROM callspec_entries WHERE session = ?", [id], |row| row.get(0)).map(Ok)
+    rows(
+        db,
+        "SELECT DISTINCT log FROM callspec_entries WHERE session = ?",
+        [id],
+        |row| row.get(0),
+    )
+    .map(Ok)
 }
 
 pub(crate) fn list(db: &Connection, list: List) -> Outcome<Vec<Session>> {
@@ -160,8 +244,7 @@ pub(crate) fn delete(db: &Connection, id: &str) -> Outcome<bool> {
 /// Deletes the next batch of idle sessions, and gives their ids in order.
 pub(crate) fn prune(db: &Connection, written_by: i64, from: &str) -> Outcome<Vec<String>> {
     // A crash may have left leases on ids that have no session.
-    let stray =
-        "DELETE FROM callspec_leases WHERE expires_at <= ? AND session NOT IN (SELECT id FROM callspec_sessions)";
+    let stray = "DELETE FROM callspec_leases WHERE expires_at <= ? AND session NOT IN (SELECT id FROM callspec_sessions)";
     execute(db, stray, [written_by])?;
     let idle = "SELECT id FROM callspec_sessions WHERE id >= ? AND updated_at <= ?
                 AND NOT EXISTS (SELECT 1 FROM callspec_leases WHERE session = id AND expires_at > ?)

@@ -52,7 +52,10 @@ impl Worker {
         let thread = std::thread::Builder::new().name("callspec-sqlite".into());
         let thread = thread.spawn(work).map_err(StoreError::permanent)?;
         opened.await.map_err(|_| gone())??;
-        Ok(Self { jobs: Some(jobs), thread: Some(thread) })
+        Ok(Self {
+            jobs: Some(jobs),
+            thread: Some(thread),
+        })
     }
 
     pub(crate) fn run<T: Send + 'static>(
@@ -60,11 +63,20 @@ impl Worker {
         access: Access,
         operation: impl FnOnce(&Connection) -> Outcome<T> + Send + 'static,
     ) -> BoxFuture<'_, Result<T>> {
-        let erased: Operation = Box::new(|db| Ok(operation(db)?.map(|value| Box::new(value) as Value)));
+        let erased: Operation =
+            Box::new(|db| Ok(operation(db)?.map(|value| Box::new(value) as Value)));
         Box::pin(async move {
             let (reply, result) = oneshot::channel();
-            self.jobs.as_ref().and_then(|jobs| jobs.send((access, erased, reply)).ok()).ok_or_else(gone)?;
-            result.await.map_err(|_| gone())??.downcast().map(|value| *value).map_err(|_| gone())
+            self.jobs
+                .as_ref()
+                .and_then(|jobs| jobs.send((access, erased, reply)).ok())
+                .ok_or_else(gone)?;
+            result
+                .await
+                .map_err(|_| gone())??
+                .downcast()
+                .map(|value| *value)
+                .map_err(|_| gone())
         })
     }
 }
@@ -85,17 +97,23 @@ fn serve(db: &Connection, path: &Path, queue: &mpsc::Receiver<Job>) {
     let mut is_durable = None;
     while let Ok(first) = queue.recv() {
         let (mut access, mut operations, mut replies) = (Access::Read, Vec::new(), Vec::new());
-        for (needs, operation, reply) in [first].into_iter().chain(queue.try_iter()).take(MAX_BATCH) {
+        for (needs, operation, reply) in [first].into_iter().chain(queue.try_iter()).take(MAX_BATCH)
+        {
             access = access.max(needs);
             operations.push(operation);
             replies.push(reply);
         }
         match transact(db, access, &mut is_durable, operations) {
-            Ok(results) => replies.into_iter().zip(results).for_each(|(reply, result)| _ = reply.send(result)),
+            Ok(results) => replies
+                .into_iter()
+                .zip(results)
+                .for_each(|(reply, result)| _ = reply.send(result)),
             Err(error) => {
                 // After some errors SQLite has rolled back already.
                 let _ = db.execute_batch("ROLLBACK");
-                replies.into_iter().for_each(|reply| _ = reply.send(Err(failure(path, &error))));
+                replies
+                    .into_iter()
+                    .for_each(|reply| _ = reply.send(Err(failure(path, &error))));
             }
         }
     }
@@ -110,12 +128,19 @@ fn transact(
     let (writes, durable) = (access != Access::Read, access == Access::Durable);
     if writes {
         if *is_durable != Some(durable) {
-            db.execute_batch(if durable { "PRAGMA synchronous = FULL" } else { "PRAGMA synchronous = NORMAL" })?;
+            db.execute_batch(if durable {
+                "PRAGMA synchronous = FULL"
+            } else {
+                "PRAGMA synchronous = NORMAL"
+            })?;
             *is_durable = Some(durable);
         }
         execute(db, "BEGIN IMMEDIATE", [])?;
     }
-    let results = operations.into_iter().map(|operation| operation(db)).collect::<rusqlite::Result<_>>()?;
+    let results = operations
+        .into_iter()
+        .map(|operation| operation(db))
+        .collect::<rusqlite::Result<_>>()?;
     if writes {
         execute(db, "COMMIT", [])?;
     }

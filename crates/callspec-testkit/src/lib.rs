@@ -29,13 +29,22 @@ pub fn service(variable: &str) -> Option<String> {
     use std::io::Write;
     let value = std::env::var(variable).ok();
     if value.is_none() {
-        assert!(std::env::var_os("CI").is_none(), "{variable} is not set, and no test may be skipped in CI");
+        assert!(
+            std::env::var_os("CI").is_none(),
+            "{variable} is not set, and no test may be skipped in CI"
+        );
         // Not `eprintln!`, which the test harness hides for a test that passes.
-        let _ = writeln!(std::io::stderr(), "SKIPPED {}: {variable} is not set", std::panic::Location::caller());
+        let _ = writeln!(
+            std::io::stderr(),
+            "SKIPPED {}: {variable} is not set",
+            std::panic::Location::caller()
+        );
     }
     value
 }
 
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }

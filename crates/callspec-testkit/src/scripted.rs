@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use callspec_core::engine::{Completion, Engine, Finish, Request};
 use callspec_core::error::{ProviderError, ProviderErrorKind};
-use callspec_core::{BoxFuture, Error, History, Item, ModelSettings, Part, Result, Role, ToolCall, ToolChoice, Usage};
+use callspec_core::{
+    BoxFuture, Error, History, Item, ModelSettings, Part, Result, Role, ToolCall, ToolChoice, Usage,
+};
 
 use crate::lock;
 
@@ -53,12 +55,18 @@ impl ScriptedEngine {
     /// Gives these replies in order. A request past the last fails.
     pub fn new(steps: impl IntoIterator<Item = Step>) -> Self {
         let steps = Mutex::new(VecDeque::from_iter(steps));
-        Self { script: Arc::new(move |_| lock(&steps).pop_front()), sent: Arc::default() }
+        Self {
+            script: Arc::new(move |_| lock(&steps).pop_front()),
+            sent: Arc::default(),
+        }
     }
 
     /// Replies with what `reply` makes of each request.
     pub fn from_fn(reply: impl Fn(&Sent) -> Step + Send + Sync + 'static) -> Self {
-        Self { script: Arc::new(move |sent| Some(reply(sent))), sent: Arc::default() }
+        Self {
+            script: Arc::new(move |sent| Some(reply(sent))),
+            sent: Arc::default(),
+        }
     }
 
     /// The requests so far.
@@ -73,7 +81,11 @@ impl Engine for ScriptedEngine {
             model: request.model().to_owned(),
             instructions: request.instructions().to_owned(),
             history: request.history().clone(),
-            tools: request.tools().iter().map(|tool| tool.name.clone()).collect(),
+            tools: request
+                .tools()
+                .iter()
+                .map(|tool| tool.name.clone())
+                .collect(),
             settings: request.settings().clone(),
             tool_choice: request.tool_choice().cloned(),
             stream: request.stream(),
@@ -81,11 +93,16 @@ impl Engine for ScriptedEngine {
         let step = (self.script)(&sent);
         lock(&self.sent).push(sent);
         Box::pin(async move {
-            let step = step.ok_or_else(|| Error::Config("the scripted engine has no step left".into()))?;
+            let step =
+                step.ok_or_else(|| Error::Config("the scripted engine has no step left".into()))?;
             pause(step.delay).await;
             let (item, deltas) = (&step.completion.item, request.deltas());
             deltas.reasoning(&item.reasoning());
-            for word in item.text().split_inclusive(' ').filter(|_| request.stream()) {
+            for word in item
+                .text()
+                .split_inclusive(' ')
+                .filter(|_| request.stream())
+            {
                 deltas.text(word);
                 deltas.ready().await;
                 pause(step.pace).await;
@@ -93,7 +110,8 @@ impl Engine for ScriptedEngine {
             if step.hangs {
                 std::future::pending::<()>().await;
             }
-            step.error.map_or(Ok(step.completion), |error| Err(error.into()))
+            step.error
+                .map_or(Ok(step.completion), |error| Err(error.into()))
         })
     }
 
@@ -111,12 +129,21 @@ pub(crate) async fn pause(duration: Duration) {
 impl Sent {
     /// The newest message of the user.
     pub fn prompt(&self) -> String {
-        self.history.iter().rfind(|item| item.role == Role::User).map(Item::text).unwrap_or_default().into_owned()
+        self.history
+            .iter()
+            .rfind(|item| item.role == Role::User)
+            .map(Item::text)
+            .unwrap_or_default()
+            .into_owned()
     }
 
     /// The first tool result, if the conversation ends with tool results.
     pub fn tool_result(&self) -> Option<&str> {
-        self.history.last()?.tool_results().next().map(|result| result.text.as_str())
+        self.history
+            .last()?
+            .tool_results()
+            .next()
+            .map(|result| result.text.as_str())
     }
 
     /// See [`transcript`].
@@ -129,25 +156,43 @@ impl Sent {
 /// `call: add({"a":1})` and `result: 1`.
 pub fn transcript(history: &History) -> Vec<String> {
     let line = |item: &Item, part: &Part| match part {
-        Part::Text { text, .. } => {
-            Some(format!("{}: {text}", if item.role == Role::User { "user" } else { "assistant" }))
-        }
+        Part::Text { text, .. } => Some(format!(
+            "{}: {text}",
+            if item.role == Role::User {
+                "user"
+            } else {
+                "assistant"
+            }
+        )),
         Part::Media(media) => Some(format!("media: {}", media.mime_type)),
         Part::ToolCall(call) => Some(format!("call: {}({})", call.name, call.arguments)),
         Part::ToolResult(result) => Some(format!("result: {}", result.text)),
         _ => None,
     };
-    history.iter().flat_map(|item| item.parts.iter().filter_map(move |part| line(item, part))).collect()
+    history
+        .iter()
+        .flat_map(|item| item.parts.iter().filter_map(move |part| line(item, part)))
+        .collect()
 }
 
 impl Step {
     /// Answers with `text`. For a typed answer, give its JSON.
     pub fn text(text: impl ToString) -> Self {
         let text = text.to_string();
-        let parts = if text.is_empty() { Vec::new() } else { vec![Part::text(text)] };
+        let parts = if text.is_empty() {
+            Vec::new()
+        } else {
+            vec![Part::text(text)]
+        };
         let mut completion = Completion::new(Item::new(Role::Assistant, parts));
         completion.usage = Usage::tokens(10, 5);
-        Self { completion, error: None, delay: Duration::ZERO, pace: Duration::ZERO, hangs: false }
+        Self {
+            completion,
+            error: None,
+            delay: Duration::ZERO,
+            pace: Duration::ZERO,
+            hangs: false,
+        }
     }
 
     /// Calls a tool with these JSON arguments.
@@ -163,13 +208,26 @@ impl Step {
     /// Also calls this tool.
     pub fn and_call(mut self, tool: &str, arguments: impl ToString) -> Self {
         let id = format!("call_{:016x}", fastrand::u64(..));
-        self.completion.item.parts.push(Part::ToolCall(ToolCall::new(id, tool, arguments.to_string())));
+        self.completion
+            .item
+            .parts
+            .push(Part::ToolCall(ToolCall::new(
+                id,
+                tool,
+                arguments.to_string(),
+            )));
         self
     }
 
     /// Thinks this first.
     pub fn reasoning(mut self, text: &str) -> Self {
-        self.completion.item.parts.insert(0, Part::Reasoning { text: text.to_owned(), opaque: None });
+        self.completion.item.parts.insert(
+            0,
+            Part::Reasoning {
+                text: text.to_owned(),
+                opaque: None,
+            },
+        );
         self
     }
 
@@ -191,17 +249,25 @@ impl Step {
 
     /// Streams its text, then fails.
     pub fn then_fail(self, message: &str) -> Self {
-        Self { error: Some(ProviderError::new(ProviderErrorKind::Unavailable, message)), ..self }
+        Self {
+            error: Some(ProviderError::new(ProviderErrorKind::Unavailable, message)),
+            ..self
+        }
     }
 
     /// Streams its text, then never ends.
     pub fn then_hang(self) -> Self {
-        Self { hangs: true, ..self }
+        Self {
+            hangs: true,
+            ..self
+        }
     }
 }
 
 impl fmt::Debug for ScriptedEngine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ScriptedEngine").field("requests", &lock(&self.sent).len()).finish_non_exhaustive()
+        f.debug_struct("ScriptedEngine")
+            .field("requests", &lock(&self.sent).len())
+            .finish_non_exhaustive()
     }
 }

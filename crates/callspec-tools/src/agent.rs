@@ -23,7 +23,11 @@ impl<T: Serialize + Send + 'static> AsTool for Agent<T> {
         let agent = self.clone();
         FunctionTool::new(name, description, move |Task { input }| {
             let call = (!input.trim().is_empty()).then(|| agent.call(input));
-            async { Ok(call.ok_or_else(|| ToolError::bad_arguments("`input` is empty"))?.await?) }
+            async {
+                Ok(call
+                    .ok_or_else(|| ToolError::bad_arguments("`input` is empty"))?
+                    .await?)
+            }
         })
         // Its own steps are journalled.
         .repeatable()

@@ -73,12 +73,17 @@ impl FunctionTool {
     {
         let function = Arc::new(function);
         Self::new(name, description, move |arguments| {
-            let (function, scope, span) = (function.clone(), Scope::current(), tracing::Span::current());
-            let run = move || span.in_scope(|| scope.run_sync(|| function(arguments)?.into_tool_output()));
+            let (function, scope, span) =
+                (function.clone(), Scope::current(), tracing::Span::current());
+            let run = move || {
+                span.in_scope(|| scope.run_sync(|| function(arguments)?.into_tool_output()))
+            };
             async {
                 let ended = tokio::task::spawn_blocking(run).await;
                 ended.unwrap_or_else(|error| {
-                    error.try_into_panic().map_or_else(|error| Err(error.into()), |panic| resume_unwind(panic))
+                    error
+                        .try_into_panic()
+                        .map_or_else(|error| Err(error.into()), |panic| resume_unwind(panic))
                 })
             }
         })
@@ -117,14 +122,22 @@ impl FunctionTool {
 
     /// Pauses the turn before each call, until a person has approved its arguments.
     pub fn needs_approval(self) -> Self {
-        Self { approval: Some(Arc::new(|_, _| true)), ..self }
+        Self {
+            approval: Some(Arc::new(|_, _| true)),
+            ..self
+        }
     }
 
     /// As [`needs_approval`](FunctionTool::needs_approval), for the calls that `is_risky` picks. It reads the
     /// arguments as an `A`, which needs only the fields that it looks at; if they do not fit, approval is needed.
-    pub fn needs_approval_if<A: DeserializeOwned>(self, is_risky: impl Fn(A) -> bool + Send + Sync + 'static) -> Self {
+    pub fn needs_approval_if<A: DeserializeOwned>(
+        self,
+        is_risky: impl Fn(A) -> bool + Send + Sync + 'static,
+    ) -> Self {
         Self {
-            approval: Some(Arc::new(move |schema, arguments| schema.parse(arguments).map_or(true, &is_risky))),
+            approval: Some(Arc::new(move |schema, arguments| {
+                schema.parse(arguments).map_or(true, &is_risky)
+            })),
             ..self
         }
     }
@@ -141,18 +154,27 @@ impl Tool for FunctionTool {
         self.definition.clone()
     }
 
-    fn run<'a>(&'a self, call: &'a ToolCall, _: &'a Scope) -> BoxFuture<'a, Result<ToolOutput, ToolError>> {
-        (self.start)(&self.definition.parameters, &call.arguments)
-            .unwrap_or_else(|mistake| Box::pin(std::future::ready(Err(ToolError::bad_arguments(mistake)))))
+    fn run<'a>(
+        &'a self,
+        call: &'a ToolCall,
+        _: &'a Scope,
+    ) -> BoxFuture<'a, Result<ToolOutput, ToolError>> {
+        (self.start)(&self.definition.parameters, &call.arguments).unwrap_or_else(|mistake| {
+            Box::pin(std::future::ready(Err(ToolError::bad_arguments(mistake))))
+        })
     }
 
     fn needs_approval(&self, call: &ToolCall) -> bool {
-        self.approval.as_ref().is_some_and(|is_needed| is_needed(&self.definition.parameters, &call.arguments))
+        self.approval
+            .as_ref()
+            .is_some_and(|is_needed| is_needed(&self.definition.parameters, &call.arguments))
     }
 }
 
 impl fmt::Debug for FunctionTool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("FunctionTool").field(&self.definition.name).finish()
+        f.debug_tuple("FunctionTool")
+            .field(&self.definition.name)
+            .finish()
     }
 }

@@ -29,6 +29,10 @@ impl<T: Serialize + Any> IntoToolOutput<()> for T {
             return Ok(ToolOutput::text(std::mem::take(text)));
         }
         let json = serde_json::to_string(&self)?;
-        Ok(ToolOutput::text(if json.starts_with('"') { serde_json::from_str(&json)? } else { json }))
+        Ok(ToolOutput::text(if json.starts_with('"') {
+            serde_json::from_str(&json)?
+        } else {
+            json
+        }))
     }
 }

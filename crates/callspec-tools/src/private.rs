@@ -8,8 +8,12 @@ pub use crate::FunctionTool;
 use crate::IntoToolOutput;
 
 pub fn context<T: 'static>(scope: &Scope) -> Result<&T, ToolError> {
-    let missing =
-        || format!("it needs a `{}`: give the call or turn one with `.context(..)`", std::any::type_name::<T>());
+    let missing = || {
+        format!(
+            "it needs a `{}`: give the call or turn one with `.context(..)`",
+            std::any::type_name::<T>()
+        )
+    };
     scope.context().ok_or_else(|| missing().into())
 }
 

@@ -90,9 +90,10 @@ pub mod prelude {
     pub use crate::tool::McpServer;
     pub use crate::tool::{AfterTools, AsTool, FunctionTool, ToolError, ToolOutput};
     pub use crate::{
-        Agent, AgentBuilder, Budget, Decision, Effort, Error, Event, EventKind, Guardrail, Handoff, HandoffExt,
-        History, Hook, Item, Media, ModelSettings, Need, NewRunner, Outcome, Progress, Reply, Result, RunConfig,
-        Runner, Scope, ToolChoice, Verdict, agent, ask, json, phase, step, try_join, try_join_all,
+        Agent, AgentBuilder, Budget, Decision, Effort, Error, Event, EventKind, Guardrail, Handoff,
+        HandoffExt, History, Hook, Item, Media, ModelSettings, Need, NewRunner, Outcome, Progress,
+        Reply, Result, RunConfig, Runner, Scope, ToolChoice, Verdict, agent, ask, json, phase,
+        step, try_join, try_join_all,
     };
 }
 
@@ -102,7 +103,11 @@ pub fn agent(name: impl AsRef<str>) -> AgentBuilder {
     #[cfg(any(feature = "openai", feature = "anthropic", feature = "gemini"))]
     let resolve = resolve::resolve;
     #[cfg(not(any(feature = "openai", feature = "anthropic", feature = "gemini")))]
-    let resolve = |_: &_| Err(Error::Config("enable callspec's `openai`, `anthropic` or `gemini` feature".into()));
+    let resolve = |_: &_| {
+        Err(Error::Config(
+            "enable callspec's `openai`, `anthropic` or `gemini` feature".into(),
+        ))
+    };
     AgentBuilder::new(name).resolver(std::sync::Arc::new(resolve))
 }
 

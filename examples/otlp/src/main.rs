@@ -19,7 +19,10 @@ async fn track(order: u32) -> String {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let exporter = SpanExporter::builder().with_http().with_protocol(Protocol::HttpJson).build()?;
+    let exporter = SpanExporter::builder()
+        .with_http()
+        .with_protocol(Protocol::HttpJson)
+        .build()?;
     let provider = SdkTracerProvider::builder()
         .with_span_processor(BatchSpanProcessor::builder(exporter, runtime::Tokio).build())
         .with_resource(Resource::builder().with_service_name("shop").build())
@@ -29,10 +32,20 @@ async fn main() -> anyhow::Result<()> {
         .with(layer.with_filter(Targets::new().with_target("callspec", LevelFilter::INFO)))
         .init();
 
-    let engine = ScriptedEngine::new([Step::call("track", json!({ "order": 7 })), Step::text("It is in Lyon.")]);
-    let clerk = agent("Clerk").engine(engine).model("script").tool(track).build()?;
+    let engine = ScriptedEngine::new([
+        Step::call("track", json!({ "order": 7 })),
+        Step::text("It is in Lyon."),
+    ]);
+    let clerk = agent("Clerk")
+        .engine(engine)
+        .model("script")
+        .tool(track)
+        .build()?;
     let runner = Runner::flow(move |message| phase("Answer", clerk.call(message)).persist());
-    println!("{}", runner.run("customer-1", "Where is order 7?").await?.output);
+    println!(
+        "{}",
+        runner.run("customer-1", "Where is order 7?").await?.output
+    );
 
     provider.force_flush()?;
     Ok(provider.shutdown()?)

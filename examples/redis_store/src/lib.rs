@@ -6,7 +6,9 @@ use std::sync::LazyLock;
 use std::time::{Duration, UNIX_EPOCH};
 
 use callspec_core::error::StoreError;
-use callspec_core::store::{Change, Entry, Expect, Lease, List, Select, Session, SessionStore, Version, Write};
+use callspec_core::store::{
+    Change, Entry, Expect, Lease, List, Select, Session, SessionStore, Version, Write,
+};
 use callspec_core::{BoxFuture, Error, Result};
 use redis::aio::ConnectionManager;
 use redis::{FromRedisValue, RedisError, Script, ToRedisArgs};
@@ -25,7 +27,12 @@ impl RedisStore {
     /// # Errors
     /// If it cannot be reached.
     pub async fn connect(url: &str) -> Result<Self> {
-        redis::Client::open(url).map_err(failure)?.get_connection_manager().await.map(Self).map_err(failure)
+        redis::Client::open(url)
+            .map_err(failure)?
+            .get_connection_manager()
+            .await
+            .map(Self)
+            .map_err(failure)
     }
 
     fn run<T: FromRedisValue + Send>(
@@ -36,7 +43,12 @@ impl RedisStore {
     ) -> BoxFuture<'static, Result<T>> {
         let (mut invocation, mut connection) = (SCRIPT.arg(operation), self.0.clone());
         invocation.arg(id).arg(arguments);
-        Box::pin(async move { invocation.invoke_async(&mut connection).await.map_err(failure) })
+        Box::pin(async move {
+            invocation
+                .invoke_async(&mut connection)
+                .await
+                .map_err(failure)
+        })
     }
 }
 
@@ -58,32 +70,72 @@ impl SessionStore for RedisStore {
         let expected = match write.expect {
             Expect::Any => "any".to_owned(),
             Expect::Absent => "absent".to_owned(),
-            Expect::Version(Version { incarnation, writes }) => format!("{incarnation} {writes}"),
+            Expect::Version(Version {
+                incarnation,
+                writes,
+            }) => format!("{incarnation} {writes}"),
         };
         let changes = Vec::from_iter(write.changes.iter().map(|change| match change {
             Change::Put { log, key, data } => ("put", log, key.clone(), data.as_str()),
             Change::Remove { log, key } => ("remove", log, key.clone(), ""),
             Change::Cut { log, after } => ("cut", log, after.to_string(), ""),
         }));
-        let token = write.lease.map(|token| token.to_string()).unwrap_or_default();
+        let token = write
+            .lease
+            .map(|token| token.to_string())
+            .unwrap_or_default();
         let created = (Version::after(None).incarnation, optional(&write.owner));
-        let arguments = (token, write.release, expected, created, optional(&write.metadata), changes);
+        let arguments = (
+            token,
+            write.release,
+            expected,
+            created,
+            optional(&write.metadata),
+            changes,
+        );
         let written = self.run("write", &write.session, arguments);
-        Box::pin(async { written.await.map(|(incarnation, writes)| Version { incarnation, writes }) })
+        Box::pin(async {
+            written.await.map(|(incarnation, writes)| Version {
+                incarnation,
+                writes,
+            })
+        })
     }
 
     fn session<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Option<Session>>> {
-        Box::pin(async { Ok(self.run::<Option<Row>>("session", id, "").await?.map(session)) })
+        Box::pin(async {
+            Ok(self
+                .run::<Option<Row>>("session", id, "")
+                .await?
+                .map(session))
+        })
     }
 
-    fn read<'a>(&'a self, id: &'a str, log: &'a str, select: &'a Select) -> BoxFuture<'a, Result<Vec<Entry>>> {
+    fn read<'a>(
+        &'a self,
+        id: &'a str,
+        log: &'a str,
+        select: &'a Select,
+    ) -> BoxFuture<'a, Result<Vec<Entry>>> {
         let rows = match select {
             Select::Key(key) => self.run::<Vec<_>>("read", id, (log, "key", key)),
-            Select::After { position, limit } => self.run("read", id, (log, "after", position, limit)),
-            Select::Before { position, limit } => self.run("read", id, (log, "before", position, limit)),
+            Select::After { position, limit } => {
+                self.run("read", id, (log, "after", position, limit))
+            }
+            Select::Before { position, limit } => {
+                self.run("read", id, (log, "before", position, limit))
+            }
         };
         Box::pin(async {
-            Ok(rows.await?.into_iter().map(|(position, key, data)| Entry { position, key, data }).collect())
+            Ok(rows
+                .await?
+                .into_iter()
+                .map(|(position, key, data)| Entry {
+                    position,
+                    key,
+                    data,
+                })
+                .collect())
         })
     }
 
@@ -92,8 +144,16 @@ impl SessionStore for RedisStore {
     }
 
     fn list<'a>(&'a self, query: &'a List) -> BoxFuture<'a, Result<Vec<Session>>> {
-        let rows =
-            self.run::<Vec<Row>>("list", "", (optional(&query.owner), query.id_range(), query.descending, query.limit));
+        let rows = self.run::<Vec<Row>>(
+            "list",
+            "",
+            (
+                optional(&query.owner),
+                query.id_range(),
+                query.descending,
+                query.limit,
+            ),
+        );
         Box::pin(async { Ok(rows.await?.into_iter().map(session).collect()) })
     }
 
@@ -106,7 +166,9 @@ impl SessionStore for RedisStore {
             let (mut query, mut total) = (List::first(500), 0);
             while let page @ [.., last] = &*self.list(&query).await? {
                 for session in page {
-                    total += self.run::<u64>("delete_if_idle", &session.id, micros(idle)).await?;
+                    total += self
+                        .run::<u64>("delete_if_idle", &session.id, micros(idle))
+                        .await?;
                 }
                 query.after = Some(last.id.clone());
             }
@@ -124,12 +186,23 @@ fn micros(duration: Duration) -> f64 {
 }
 
 fn optional(text: &Option<String>) -> String {
-    text.as_ref().map(|text| format!("+{text}")).unwrap_or_default()
+    text.as_ref()
+        .map(|text| format!("+{text}"))
+        .unwrap_or_default()
 }
 
 fn session((id, owner, metadata, incarnation, writes, updated): Row) -> Session {
     let updated_at = UNIX_EPOCH + Duration::from_micros(updated);
-    Session { id, owner, metadata, version: Version { incarnation, writes }, updated_at }
+    Session {
+        id,
+        owner,
+        metadata,
+        version: Version {
+            incarnation,
+            writes,
+        },
+        updated_at,
+    }
 }
 
 fn failure(error: RedisError) -> Error {

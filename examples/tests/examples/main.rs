@@ -12,9 +12,19 @@ use tokio::process::Command;
 
 /// An example with no keys in its environment. `cargo test` builds the examples unless it is given a target.
 fn example(name: &str) -> Command {
-    let mut command = Command::new(std::env::current_exe().unwrap().with_file_name(format!("../examples/{name}")));
-    command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).kill_on_drop(true);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut command = Command::new(
+        std::env::current_exe()
+            .unwrap()
+            .with_file_name(format!("../examples/{name}")),
+    );
+    command
+        .env_clear()
+        .env("PATH", std::env::var_os("PATH").unwrap())
+        .kill_on_drop(true);
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     command
 }
 
@@ -27,6 +37,11 @@ fn example_on(name: &str, server: &MockProvider) -> Command {
 /// What it printed on stdout if it succeeded, and else on stderr.
 async fn printed(command: &mut Command) -> Result<String, String> {
     let output = command.output().await.unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    if output.status.success() { Ok(stdout) } else { Err(stderr) }
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    if output.status.success() {
+        Ok(stdout)
+    } else {
+        Err(stderr)
+    }
 }

@@ -1,25 +1,44 @@
 //! The fixed texts, arguments and checksum of the driver contract (see README.md).
 #![allow(dead_code)]
 
-pub const INSTRUCTIONS: &str =
-    "You are a careful assistant for a small online shop. Use a tool when one fits, and answer briefly.";
+pub const INSTRUCTIONS: &str = "You are a careful assistant for a small online shop. Use a tool when one fits, and answer briefly.";
 pub const HISTORY_LEN: usize = 200;
 pub const CONVERSATION_TURNS: u64 = 20;
 
 /// Name, description and `(parameter, JSON type)` list of the five tools.
 pub const TOOLS: [(&str, &str, &[(&str, &str)]); 5] = [
-    ("add", "Add two integers and return the sum.", &[("a", "integer"), ("b", "integer")]),
-    ("get_weather", "Get the weather forecast for a city.", &[("city", "string"), ("days", "integer")]),
-    ("search_docs", "Search the help pages for a phrase.", &[("query", "string"), ("limit", "integer")]),
+    (
+        "add",
+        "Add two integers and return the sum.",
+        &[("a", "integer"), ("b", "integer")],
+    ),
+    (
+        "get_weather",
+        "Get the weather forecast for a city.",
+        &[("city", "string"), ("days", "integer")],
+    ),
+    (
+        "search_docs",
+        "Search the help pages for a phrase.",
+        &[("query", "string"), ("limit", "integer")],
+    ),
     (
         "create_ticket",
         "Open a support ticket and return its id.",
-        &[("title", "string"), ("body", "string"), ("urgent", "boolean")],
+        &[
+            ("title", "string"),
+            ("body", "string"),
+            ("urgent", "boolean"),
+        ],
     ),
     (
         "convert_currency",
         "Convert an amount between two currencies.",
-        &[("amount", "number"), ("source", "string"), ("target", "string")],
+        &[
+            ("amount", "number"),
+            ("source", "string"),
+            ("target", "string"),
+        ],
     ),
 ];
 
@@ -54,7 +73,10 @@ impl Checksum {
     }
 
     pub fn line(&self) -> String {
-        format!("turns={} pieces={} sum={}", self.turns, self.pieces, self.sum)
+        format!(
+            "turns={} pieces={} sum={}",
+            self.turns, self.pieces, self.sum
+        )
     }
 }
 
@@ -69,7 +91,10 @@ impl Args {
     /// Exits with status 64 if the workload is not in `supported`.
     pub fn parse(supported: &[&str]) -> Args {
         let a: Vec<String> = std::env::args().collect();
-        assert!(a.len() == 5, "usage: DRIVER <workload> <base_url> <turns> <concurrency>");
+        assert!(
+            a.len() == 5,
+            "usage: DRIVER <workload> <base_url> <turns> <concurrency>"
+        );
         if !supported.contains(&a[1].as_str()) {
             std::process::exit(64);
         }
@@ -91,8 +116,14 @@ impl Args {
 
     /// The turn numbers that worker `w` runs, in order. `sqlite` deals out whole conversations.
     pub fn share(&self, w: u64) -> impl Iterator<Item = u64> + use<> {
-        let block = if self.workload == "sqlite" { CONVERSATION_TURNS } else { 1 };
-        (w..self.turns / block).step_by(self.concurrency as usize).flat_map(move |b| b * block + 1..=(b + 1) * block)
+        let block = if self.workload == "sqlite" {
+            CONVERSATION_TURNS
+        } else {
+            1
+        };
+        (w..self.turns / block)
+            .step_by(self.concurrency as usize)
+            .flat_map(move |b| b * block + 1..=(b + 1) * block)
     }
 
     /// No workers are started for a 0-turn run.

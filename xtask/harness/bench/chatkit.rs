@@ -22,7 +22,9 @@ type Start = fn(&str) -> Result<Service>;
 
 pub(super) async fn serve(provider: String, address: String) -> Result<()> {
     let clerk = agent("Clerk").model("bench").base_url(provider).build()?;
-    Ok(ChatKit::single_user(Runner::agent(&clerk)).serve(address).await?)
+    Ok(ChatKit::single_user(Runner::agent(&clerk))
+        .serve(address)
+        .await?)
 }
 
 fn official(provider: &str) -> Result<Service> {
@@ -33,21 +35,37 @@ fn official(provider: &str) -> Result<Service> {
 
 pub(super) async fn run() -> Result<()> {
     let ours: Start = |provider| start_role("chatkit", provider);
-    let row = |name, ours: f64, theirs: f64| println!("| {name} | {ours:.1} | {theirs:.0} | {:.0} |", theirs / ours);
+    let row = |name, ours: f64, theirs: f64| {
+        println!(
+            "| {name} | {ours:.1} | {theirs:.0} | {:.0} |",
+            theirs / ours
+        )
+    };
     heading(&["ChatKit", "callspec", "official server", "lead"]);
     for (name, deltas, pace) in [
         ("CPU µs for a delta, of 500", 500, 0),
         ("CPU µs for a delta, of 5,000", 5000, 0),
         ("CPU µs for a delta, 20 ms apart", 100, 20),
     ] {
-        row(name, cpu_for_delta(ours, deltas, pace).await?, cpu_for_delta(official, deltas, pace).await?);
+        row(
+            name,
+            cpu_for_delta(ours, deltas, pace).await?,
+            cpu_for_delta(official, deltas, pace).await?,
+        );
     }
-    row("KiB for an open stream, of 1,000", memory_for_stream(ours).await?, memory_for_stream(official).await?);
+    row(
+        "KiB for an open stream, of 1,000",
+        memory_for_stream(ours).await?,
+        memory_for_stream(official).await?,
+    );
     Ok(())
 }
 
 fn provider(deltas: usize, pace_millis: u64) -> Result<Provider> {
-    let wire = Wire { pace: Duration::from_millis(pace_millis), secure: false };
+    let wire = Wire {
+        pace: Duration::from_millis(pace_millis),
+        secure: false,
+    };
     Provider::start(vec![Step::text("parcel ".repeat(deltas))], wire)
 }
 
@@ -58,15 +76,33 @@ async fn cpu_for_delta(start: Start, deltas: usize, pace_millis: u64) -> Result<
     let converse = move |_, _| {
         let opened = open(url.clone());
         async move {
-            let stream = opened.await?.collect().await.map_err(Error::other)?.to_bytes();
-            let shown = str::from_utf8(&stream)?.lines().filter(|event| event.contains(DELTA));
-            ensure!(shown.map(|event| event.matches("parcel").count()).sum::<usize>() == deltas, "deltas are missing");
+            let stream = opened
+                .await?
+                .collect()
+                .await
+                .map_err(Error::other)?
+                .to_bytes();
+            let shown = str::from_utf8(&stream)?
+                .lines()
+                .filter(|event| event.contains(DELTA));
+            ensure!(
+                shown
+                    .map(|event| event.matches("parcel").count())
+                    .sum::<usize>()
+                    == deltas,
+                "deltas are missing"
+            );
             Ok(())
         }
     };
     converse(0, 0).await?;
     let (before, _) = usage::of_process(server.pid())?;
-    let load = usage::under_load(if pace_millis > 0 { 50 } else { 8 }, Duration::from_secs(4), converse).await?;
+    let load = usage::under_load(
+        if pace_millis > 0 { 50 } else { 8 },
+        Duration::from_secs(4),
+        converse,
+    )
+    .await?;
     Ok((usage::of_process(server.pid())?.0 - before) / (load.latencies.len() * deltas) as f64)
 }
 
@@ -76,7 +112,10 @@ async fn memory_for_stream(start: Start) -> Result<f64> {
     let until_first_delta = async || {
         let mut body = open(server.url.clone()).await?;
         while let Some(frame) = body.frame().await.transpose().map_err(Error::other)? {
-            if frame.data_ref().is_some_and(|data| String::from_utf8_lossy(data).contains("parcel")) {
+            if frame
+                .data_ref()
+                .is_some_and(|data| String::from_utf8_lossy(data).contains("parcel"))
+            {
                 return Ok(body);
             }
         }
@@ -89,9 +128,14 @@ async fn memory_for_stream(start: Start) -> Result<f64> {
 }
 
 async fn open(url: String) -> Result<ResponseBody> {
-    let input =
-        json!({ "content": [{ "type": "input_text", "text": "Well?" }], "attachments": [], "inference_options": {} });
+    let input = json!({ "content": [{ "type": "input_text", "text": "Well?" }], "attachments": [], "inference_options": {} });
     let body = json!({ "type": "threads.create", "params": { "input": input } }).to_string();
-    let request = http::Request::post(url).header("content-type", "application/json").body(body.into())?;
-    Ok(Client::shared()?.send(request).await.map_err(Error::other)?.into_body())
+    let request = http::Request::post(url)
+        .header("content-type", "application/json")
+        .body(body.into())?;
+    Ok(Client::shared()?
+        .send(request)
+        .await
+        .map_err(Error::other)?
+        .into_body())
 }

@@ -8,8 +8,14 @@ use super::{growth_row, heading, usage};
 
 pub(super) async fn run() -> Result<()> {
     heading(&["CPU µs for a turn", "usual", "tenfold", "growth"]);
-    growth_row("five phases that see 100 / 1,000 turns", [phases(100).await?, phases(1000).await?]);
-    growth_row("100 / 1,000 snapshot calls at once", [snapshots(100).await?, snapshots(1000).await?]);
+    growth_row(
+        "five phases that see 100 / 1,000 turns",
+        [phases(100).await?, phases(1000).await?],
+    );
+    growth_row(
+        "100 / 1,000 snapshot calls at once",
+        [snapshots(100).await?, snapshots(1000).await?],
+    );
     Ok(())
 }
 

@@ -12,14 +12,20 @@ struct Instant(Target);
 impl Engine for Instant {
     fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Completion>> {
         Box::pin(async move {
-            let encode = |item: &Item, out: &mut Vec<u8>| serde_json::to_writer(out, item).map_err(Error::other);
+            let encode = |item: &Item, out: &mut Vec<u8>| {
+                serde_json::to_writer(out, item).map_err(Error::other)
+            };
             request.history().encode(&self.0, encode, |_| {})?;
             tokio::task::yield_now().await;
-            Ok(Completion::new(Item::assistant("A parcel is on its way. ".repeat(20))))
+            Ok(Completion::new(Item::assistant(
+                "A parcel is on its way. ".repeat(20),
+            )))
         })
     }
 }
 
 pub(super) fn clerk() -> Result<Agent> {
-    agent("Clerk").engine(Instant(Target::new("instant", ()))).build()
+    agent("Clerk")
+        .engine(Instant(Target::new("instant", ())))
+        .build()
 }

@@ -38,12 +38,18 @@ pub(super) async fn plane(database: String, listen: String) -> Result<()> {
 }
 
 pub(super) async fn node(plane: String, listen: String) -> Result<()> {
-    let _node = echoing("far", &plane).plane_token(TOKEN).listen(listen).start().await?;
+    let _node = echoing("far", &plane)
+        .plane_token(TOKEN)
+        .listen(listen)
+        .start()
+        .await?;
     std::future::pending().await
 }
 
 fn echoing(id: &str, plane: &str) -> callspec::mesh::NodeBuilder {
-    Node::builder(id).plane(plane).skill("echo", async |_, note: Note| Ok(note))
+    Node::builder(id)
+        .plane(plane)
+        .skill("echo", async |_, note: Note| Ok(note))
 }
 
 async fn fan_out(execution: Execution, Fan { calls }: Fan) -> callspec::Result<String> {
@@ -54,7 +60,9 @@ async fn fan_out(execution: Execution, Fan { calls }: Fan) -> callspec::Result<S
 }
 
 fn note(size: usize) -> Note {
-    Note { text: "Checkout is down again! ".repeat(8 * size) }
+    Note {
+        text: "Checkout is down again! ".repeat(8 * size),
+    }
 }
 
 pub(super) async fn run() -> Result<()> {
@@ -62,35 +70,74 @@ pub(super) async fn run() -> Result<()> {
         let database = Database::create(kind)?;
         let plane = start_role("plane", &database.location())?;
         let far = start_role("node", &plane.url)?;
-        let near = echoing("near", &plane.url).reasoner("fan_out", fan_out).start().await?;
+        let near = echoing("near", &plane.url)
+            .reasoner("fan_out", fan_out)
+            .start()
+            .await?;
         let proxy = nginx(&far.url)?;
 
-        heading(&[&format!("{CALLERS} callers, plane on {name}"), "calls a second", "of nginx", "median µs", "p99 µs"]);
+        heading(&[
+            &format!("{CALLERS} callers, plane on {name}"),
+            "calls a second",
+            "of nginx",
+            "median µs",
+            "p99 µs",
+        ]);
         for (size, label) in [(1, "200 bytes"), (10, "2 kB")] {
             let url = format!("{}/skills/echo", proxy.url);
-            let proxied = usage::under_load(CALLERS, LENGTH, move |_, _| through_proxy(url.clone(), size)).await?;
+            let proxied = usage::under_load(CALLERS, LENGTH, move |_, _| {
+                through_proxy(url.clone(), size)
+            })
+            .await?;
             let yardstick = proxied.per_second;
             row(&format!("nginx, {label}"), proxied, yardstick);
-            row(&format!("the plane, {label}"), calls(&near, &plane.url, size).await?, yardstick);
+            row(
+                &format!("the plane, {label}"),
+                calls(&near, &plane.url, size).await?,
+                yardstick,
+            );
         }
 
-        heading(&[&format!("Plane on {name}, µs"), "usual", "tenfold", "growth"]);
+        heading(&[
+            &format!("Plane on {name}, µs"),
+            "usual",
+            "tenfold",
+            "growth",
+        ]);
         growth_row(
             "the graph of 1,000 / 10,000 executions",
-            [graph(&near, &plane.url, 1000).await?, graph(&near, &plane.url, 10_000).await?],
+            [
+                graph(&near, &plane.url, 1000).await?,
+                graph(&near, &plane.url, 10_000).await?,
+            ],
         );
         let near = &near;
         let local = |size| {
-            usage::thread_micros(async move || Ok(near.call::<Note>("near.echo", note(size)).await.map(drop)?))
+            usage::thread_micros(async move || {
+                Ok(near.call::<Note>("near.echo", note(size)).await.map(drop)?)
+            })
         };
-        growth_row("CPU for a local call of 200 bytes / 2 kB", [local(1).await?, local(10).await?]);
+        growth_row(
+            "CPU for a local call of 200 bytes / 2 kB",
+            [local(1).await?, local(10).await?],
+        );
     }
     Ok(())
 }
 
-fn row(name: &str, Load { per_second, mut latencies }: Load, yardstick: f64) {
+fn row(
+    name: &str,
+    Load {
+        per_second,
+        mut latencies,
+    }: Load,
+    yardstick: f64,
+) {
     let [median, p99] = [50, 99].map(|percent| usage::percentile_micros(&mut latencies, percent));
-    println!("| {name} | {per_second:.0} | {:.2} | {median:.0} | {p99:.0} |", per_second / yardstick);
+    println!(
+        "| {name} | {per_second:.0} | {:.2} | {median:.0} | {p99:.0} |",
+        per_second / yardstick
+    );
 }
 
 async fn calls(near: &Node, plane: &str, size: usize) -> Result<Load> {
@@ -109,7 +156,12 @@ async fn calls(near: &Node, plane: &str, size: usize) -> Result<Load> {
 
 async fn through_proxy(url: String, size: usize) -> Result<()> {
     let request = http::Request::post(url).header("authorization", format!("Bearer {TOKEN}"));
-    check_echo(serde_json::from_slice(&fetch(request.body(serde_json::to_vec(&note(size))?.into())?).await?)?, size)
+    check_echo(
+        serde_json::from_slice(
+            &fetch(request.body(serde_json::to_vec(&note(size))?.into())?).await?,
+        )?,
+        size,
+    )
 }
 
 fn check_echo(echo: Note, size: usize) -> Result<()> {
@@ -123,15 +175,27 @@ async fn graph(near: &Node, plane: &str, calls: usize) -> Result<f64> {
     let (mut times, patience) = (Vec::new(), Instant::now() + Duration::from_secs(30));
     while times.len() < 9 {
         ensure!(Instant::now() < patience, "the graph is not complete");
-        let (request, asked) = (http::Request::get(format!("{plane}/api/ui/v1/workflows/{run}/dag")), Instant::now());
-        let (bytes, took) = (fetch(request.body(Body::default())?).await?, asked.elapsed());
+        let (request, asked) = (
+            http::Request::get(format!("{plane}/api/ui/v1/workflows/{run}/dag")),
+            Instant::now(),
+        );
+        let (bytes, took) = (
+            fetch(request.body(Body::default())?).await?,
+            asked.elapsed(),
+        );
         let graph: Value = serde_json::from_slice(&bytes)?;
-        times.extend((graph["total_nodes"] == calls && graph["workflow_status"] == "succeeded").then_some(took));
+        times.extend(
+            (graph["total_nodes"] == calls && graph["workflow_status"] == "succeeded")
+                .then_some(took),
+        );
     }
     Ok(usage::percentile_micros(&mut times, 50))
 }
 
 async fn fetch(request: http::Request<Body>) -> Result<Bytes> {
-    let reply = Client::shared()?.send(request).await.map_err(Error::other)?;
+    let reply = Client::shared()?
+        .send(request)
+        .await
+        .map_err(Error::other)?;
     Ok(server::read_body(reply.into_body(), 64 << 20).await?)
 }

@@ -43,7 +43,11 @@ pub(crate) enum Role {
 }
 
 pub(crate) async fn run(Options { parts }: Options) -> Result<()> {
-    for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
+    for part in if parts.is_empty() {
+        Part::value_variants()
+    } else {
+        &parts
+    } {
         match part {
             Part::Paths => paths::run().await,
             Part::Flows => flows::run().await,
@@ -80,10 +84,17 @@ fn start_server(mut command: Command, behind: &str) -> Result<Service> {
 }
 
 fn heading(columns: &[&str]) {
-    println!("\n| {} |\n|---|{}", columns.join(" | "), "--:|".repeat(columns.len() - 1));
+    println!(
+        "\n| {} |\n|---|{}",
+        columns.join(" | "),
+        "--:|".repeat(columns.len() - 1)
+    );
 }
 
 /// A row with the cost at the usual size and at ten times that.
 fn growth_row(name: &str, [usual, tenfold]: [f64; 2]) {
-    println!("| {name} | {usual:.0} | {tenfold:.0} | {:.1} |", tenfold / usual);
+    println!(
+        "| {name} | {usual:.0} | {tenfold:.0} | {:.1} |",
+        tenfold / usual
+    );
 }

@@ -24,8 +24,13 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio_rustls::TlsAcceptor;
 
 /// A thread of its own, whose time is not charged to the client.
-static RUNTIME: LazyLock<Runtime> =
-    LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a runtime"));
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()
+        .expect("a runtime")
+});
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Wire {
@@ -54,15 +59,29 @@ impl Provider {
         let _runtime = RUNTIME.enter();
         let socket = TcpSocket::new_v4()?;
         socket.bind(([127, 0, 0, 1], 0).into())?;
-        let url = format!("{}://{}/v1", if secure { "https" } else { "http" }, socket.local_addr()?);
+        let url = format!(
+            "{}://{}/v1",
+            if secure { "https" } else { "http" },
+            socket.local_addr()?
+        );
         let (acceptor, certificate) = tls()?;
-        let endpoint = Endpoint::new(&url).client(Client::builder().root_certificates(certificate).build()?);
+        let endpoint =
+            Endpoint::new(&url).client(Client::builder().root_certificates(certificate).build()?);
         let replies = steps.iter().map(|_| OnceCell::new()).collect();
-        let script = Arc::new(Script { mock: MockProvider::new(steps), replies, asked: 0.into(), pace });
+        let script = Arc::new(Script {
+            mock: MockProvider::new(steps),
+            replies,
+            asked: 0.into(),
+            pace,
+        });
         Ok(Self {
             url,
             endpoint,
-            server: tokio::spawn(serve(socket.listen(4096)?, secure.then_some(acceptor), script)),
+            server: tokio::spawn(serve(
+                socket.listen(4096)?,
+                secure.then_some(acceptor),
+                script,
+            )),
         })
     }
 }
@@ -95,7 +114,11 @@ async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, script: Arc<Scri
             tcp.set_nodelay(true)?;
             let builder = auto::Builder::new(TokioExecutor::new());
             match tls {
-                Some(tls) => builder.serve_connection(TokioIo::new(tls.accept(tcp).await?), service).await,
+                Some(tls) => {
+                    builder
+                        .serve_connection(TokioIo::new(tls.accept(tcp).await?), service)
+                        .await
+                }
                 None => builder.serve_connection(TokioIo::new(tcp), service).await,
             }
         });
@@ -111,22 +134,31 @@ impl Script {
         let body = body.collect().await?;
         let record = async || {
             let url = self.mock.url().replace("/v1", head.uri.path());
-            let reply = Client::shared()?.send(Request::post(url).body(body.to_bytes().into())?).await?;
-            let (kind, bytes) =
-                (reply.headers()["content-type"].clone(), reply.into_body().collect().await?.to_bytes());
-            let events = str::from_utf8(&bytes)?.split_inclusive("\n\n").map(|event| bytes.slice_ref(event.as_bytes()));
+            let reply = Client::shared()?
+                .send(Request::post(url).body(body.to_bytes().into())?)
+                .await?;
+            let (kind, bytes) = (
+                reply.headers()["content-type"].clone(),
+                reply.into_body().collect().await?.to_bytes(),
+            );
+            let events = str::from_utf8(&bytes)?
+                .split_inclusive("\n\n")
+                .map(|event| bytes.slice_ref(event.as_bytes()));
             Ok::<_, BoxError>((kind, events.collect()))
         };
         let reply = &self.replies[self.asked.fetch_add(1, Relaxed) % self.replies.len()];
         let ((kind, events), pace) = (reply.get_or_try_init(record).await?.clone(), self.pace);
-        let frames = futures_util::stream::iter((0..events.len()).map(move |at| events[at].clone())).then(
-            move |event| async move {
-                if !pace.is_zero() {
-                    tokio::time::sleep(pace).await;
-                }
-                Ok(Frame::data(event))
-            },
-        );
-        Ok(Response::builder().header("content-type", kind).body(StreamBody::new(frames).boxed_unsync())?)
+        let frames = futures_util::stream::iter(
+            (0..events.len()).map(move |at| events[at].clone()),
+        )
+        .then(move |event| async move {
+            if !pace.is_zero() {
+                tokio::time::sleep(pace).await;
+            }
+            Ok(Frame::data(event))
+        });
+        Ok(Response::builder()
+            .header("content-type", kind)
+            .body(StreamBody::new(frames).boxed_unsync())?)
     }
 }

@@ -38,16 +38,29 @@ async fn compare(name: &str, store: Arc<dyn SessionStore>) -> Result<()> {
         }
     }
     let cold = warm.clone().cache_bytes(0);
-    for (way, runner, has_id) in [("warm", &warm, false), ("cold", &cold, false), ("warm, with an id", &warm, true)] {
+    for (way, runner, has_id) in [
+        ("warm", &warm, false),
+        ("cold", &cold, false),
+        ("warm, with an id", &warm, true),
+    ] {
         let turn = |length: u32| {
             let turn = runner.run(length.to_string(), QUESTION);
-            if has_id { turn.id(fastrand::u64(..).to_string()) } else { turn }
+            if has_id {
+                turn.id(fastrand::u64(..).to_string())
+            } else {
+                turn
+            }
         };
         let mut times = LENGTHS.map(|_| Vec::new());
         for _ in 0..ROUNDS {
             for (length, times) in LENGTHS.into_iter().zip(&mut times) {
-                let rewind = Change::Cut { log: HISTORY.into(), after: length };
-                store.write(&Write::new(length.to_string(), vec![rewind])).await?;
+                let rewind = Change::Cut {
+                    log: HISTORY.into(),
+                    after: length,
+                };
+                store
+                    .write(&Write::new(length.to_string(), vec![rewind]))
+                    .await?;
                 turn(length).await?;
                 for _ in 0..TURNS_PER_ROUND {
                     let started = Instant::now();
@@ -57,26 +70,45 @@ async fn compare(name: &str, store: Arc<dyn SessionStore>) -> Result<()> {
             }
         }
         let [short, long] = times.map(|mut times| usage::percentile_micros(&mut times, 50));
-        println!("| {name}, {way} | {short:.0} | {long:.0} | {:.2} |", long / short);
+        println!(
+            "| {name}, {way} | {short:.0} | {long:.0} | {:.2} |",
+            long / short
+        );
     }
     Ok(())
 }
 
 async fn beside_pgbench() -> Result<()> {
     let postgres = Postgres::start()?;
-    let runner = Runner::agent(&clerk()?).store(PostgresStore::connect(&postgres.service.url).await?);
+    let runner =
+        Runner::agent(&clerk()?).store(PostgresStore::connect(&postgres.service.url).await?);
     let turn = move |caller, count| {
         let turn = runner.run(format!("{caller}-{}", count % 50), QUESTION);
         async { Ok(turn.await.map(drop)?) }
     };
-    let ours = usage::under_load(CALLERS, Duration::from_secs(LOAD_SECONDS), turn).await?.per_second;
+    let ours = usage::under_load(CALLERS, Duration::from_secs(LOAD_SECONDS), turn)
+        .await?
+        .per_second;
 
     let mut pgbench = Command::new(postgres.program("pgbench"));
     pgbench.args(format!("-n -c {CALLERS} -T {LOAD_SECONDS} -f").split(' '));
-    let report = xtask::output(pgbench.arg(xtask::root().join("xtask/bench/turn.sql")).arg(&postgres.service.url))?;
-    let rate = report.lines().find_map(|line| line.strip_prefix("tps = ")?.split(' ').next()?.parse::<f64>().ok());
+    let report = xtask::output(
+        pgbench
+            .arg(xtask::root().join("xtask/bench/turn.sql"))
+            .arg(&postgres.service.url),
+    )?;
+    let rate = report.lines().find_map(|line| {
+        line.strip_prefix("tps = ")?
+            .split(' ')
+            .next()?
+            .parse::<f64>()
+            .ok()
+    });
     let theirs = rate.context("pgbench printed no rate")?;
     heading(&["Postgres, 10 connections", "callspec", "pgbench", "ratio"]);
-    println!("| turns a second | {ours:.0} | {theirs:.0} | {:.2} |", ours / theirs);
+    println!(
+        "| turns a second | {ours:.0} | {theirs:.0} | {:.2} |",
+        ours / theirs
+    );
     Ok(())
 }

@@ -65,6 +65,14 @@ where
             Ok(latencies)
         }));
     }
-    let latencies = tasks.join_all().await.into_iter().collect::<Result<Vec<_>>>()?.concat();
-    Ok(Load { per_second: latencies.len() as f64 / started.elapsed().as_secs_f64(), latencies })
+    let latencies = tasks
+        .join_all()
+        .await
+        .into_iter()
+        .collect::<Result<Vec<_>>>()?
+        .concat();
+    Ok(Load {
+        per_second: latencies.len() as f64 / started.elapsed().as_secs_f64(),
+        latencies,
+    })
 }

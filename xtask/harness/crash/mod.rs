@@ -43,7 +43,10 @@ struct Worker {
 
 pub(crate) async fn run(options: Options) -> Result<Tally> {
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..));
-    let (mut database, mut random) = (Database::create(options.store)?, fastrand::Rng::with_seed(seed));
+    let (mut database, mut random) = (
+        Database::create(options.store)?,
+        fastrand::Rng::with_seed(seed),
+    );
     let (location, reports) = (database.location(), tempfile::NamedTempFile::new()?);
     let start = || Worker::start(&location, reports.path(), options.resume);
     let mut workers = (0..WORKERS).map(|_| start()).collect::<Result<Vec<_>>>()?;
@@ -55,7 +58,11 @@ pub(crate) async fn run(options: Options) -> Result<Tally> {
             if let Some(status) = worker.process.try_wait()? {
                 bail!("a worker exited by itself ({status}), with seed {seed}");
             }
-            if worker.resume_at.take_if(|at| *at <= Instant::now()).is_some() {
+            if worker
+                .resume_at
+                .take_if(|at| *at <= Instant::now())
+                .is_some()
+            {
                 worker.signal(Signal::CONT)?;
             }
         }
@@ -73,15 +80,19 @@ pub(crate) async fn run(options: Options) -> Result<Tally> {
         }
         *worker = start()?;
         kills += 1;
-        if let (Database::Postgres(postgres), true) =
-            (&mut database, kills % KILLS_PER_RESTART == KILLS_PER_RESTART / 2)
-        {
+        if let (Database::Postgres(postgres), true) = (
+            &mut database,
+            kills % KILLS_PER_RESTART == KILLS_PER_RESTART / 2,
+        ) {
             postgres.crash_and_restart()?;
             restarts += 1;
         }
     }
     drop(workers);
-    println!("{:?}, seed {seed}: {kills} kills, {suspensions} suspensions, {restarts} server restarts", options.store);
+    println!(
+        "{:?}, seed {seed}: {kills} kills, {suspensions} suspensions, {restarts} server restarts",
+        options.store
+    );
     if options.resume {
         return resume::audit(&location, reports.path()).await;
     }
@@ -92,11 +103,17 @@ pub(crate) async fn run(options: Options) -> Result<Tally> {
 pub(crate) async fn work(location: &str, resume: bool) -> Result<Tally> {
     let store = loop {
         match crate::database::open(location).await {
-            Err(error) if error.is_retryable() => tokio::time::sleep(Duration::from_millis(20)).await,
+            Err(error) if error.is_retryable() => {
+                tokio::time::sleep(Duration::from_millis(20)).await
+            }
             store => break store?,
         }
     };
-    if resume { resume::work(store).await } else { worker::work(store).await }
+    if resume {
+        resume::work(store).await
+    } else {
+        worker::work(store).await
+    }
 }
 
 impl Worker {
@@ -106,7 +123,10 @@ impl Worker {
             .args(["crash-worker", database])
             .args(resume.then_some("--resume"))
             .stdout(File::options().append(true).open(reports)?);
-        Ok(Self { process: command.spawn()?, resume_at: None })
+        Ok(Self {
+            process: command.spawn()?,
+            resume_at: None,
+        })
     }
 
     fn signal(&self, signal: Signal) -> Result<()> {

@@ -12,28 +12,48 @@ pub(super) fn compare(exchange: &Exchange, played: &Played) -> Result<()> {
         (Ok(completion), None) => completion,
         (Err(Error::Provider(error)), Some(expected)) => return compare_error(error, expected),
         // An SDK hands over a finish reason that means failure, where callspec makes an error of it.
-        (Err(Error::Provider(error)), None) if error.code.is_some() && json!(error.code) == expect["finish_raw"] => {
+        (Err(Error::Provider(error)), None)
+            if error.code.is_some() && json!(error.code) == expect["finish_raw"] =>
+        {
             return Ok(());
         }
         (Err(error), _) => bail!("unexpected error: {error}"),
         (Ok(_), Some(expected)) => bail!("no error, where {expected} is expected"),
     };
     let found = normalise(completion);
-    let fields = expect.as_object().into_iter().flatten().filter(|(field, _)| found.get(field).is_some());
-    ensure!(fields.clone().next().is_some(), "the recording expects nothing");
+    let fields = expect
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(field, _)| found.get(field).is_some());
+    ensure!(
+        fields.clone().next().is_some(),
+        "the recording expects nothing"
+    );
     let wrong = fields.filter(|(field, expected)| found[field] != **expected);
     let wrong = Vec::from_iter(wrong.map(|(field, expected)| {
-        format!("{field} is {:.300}, not {:.300}", found[field].to_string(), expected.to_string())
+        format!(
+            "{field} is {:.300}, not {:.300}",
+            found[field].to_string(),
+            expected.to_string()
+        )
     }));
     ensure!(wrong.is_empty(), "{}", wrong.join("; "));
     // Text that came in no delta is shown by the run loop, which this does not reach.
     let streamed = &played.streamed_text;
-    ensure!(streamed.is_empty() || *streamed == completion.item.text(), "the deltas add up to {streamed:.300}");
+    ensure!(
+        streamed.is_empty() || *streamed == completion.item.text(),
+        "the deltas add up to {streamed:.300}"
+    );
     Ok(())
 }
 
 fn compare_error(error: &ProviderError, expected: &Value) -> Result<()> {
-    ensure!(expected["in_stream"] == (error.status == Some(200)), "the error has status {:?}", error.status);
+    ensure!(
+        expected["in_stream"] == (error.status == Some(200)),
+        "the error has status {:?}",
+        error.status
+    );
     ensure!(
         expected["code"].is_null() || expected["code"] == json!(error.code),
         "the code is {:?}, not {}",
@@ -43,14 +63,33 @@ fn compare_error(error: &ProviderError, expected: &Value) -> Result<()> {
     // Ours may add the upstream's own words, and is cut when it is very long.
     let message = expected["message"].as_str().unwrap_or_default().trim();
     let agrees = error.message.contains(message)
-        || error.message.strip_suffix('…').is_some_and(|start| message.starts_with(start));
-    ensure!(agrees, "the message is {:?}, not {message:?}", error.message);
+        || error
+            .message
+            .strip_suffix('…')
+            .is_some_and(|start| message.starts_with(start));
+    ensure!(
+        agrees,
+        "the message is {:?}, not {message:?}",
+        error.message
+    );
     Ok(())
 }
 
-fn normalise(Completion { item, finish, finish_reason, usage, .. }: &Completion) -> Value {
+fn normalise(
+    Completion {
+        item,
+        finish,
+        finish_reason,
+        usage,
+        ..
+    }: &Completion,
+) -> Value {
     let call = |call: &ToolCall| {
-        let text = if matches!(call.arguments.trim(), "" | "null") { "{}" } else { &call.arguments };
+        let text = if matches!(call.arguments.trim(), "" | "null") {
+            "{}"
+        } else {
+            &call.arguments
+        };
         let id = Some(&call.id).filter(|id| !id.is_empty() && !id.starts_with("local_"));
         json!({ "id": id, "name": call.name, "arguments": serde_json::from_str(text).unwrap_or_else(|_| json!(text)) })
     };

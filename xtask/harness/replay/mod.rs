@@ -50,7 +50,8 @@ struct Exchange {
 
 pub(crate) async fn run(options: Options) -> Result<Tally> {
     let (mut files, mut tally, stage) = (Vec::new(), Tally::default(), Stage::new()?);
-    find_recordings(&options.dir, &mut files).with_context(|| format!("cannot read {}", options.dir.display()))?;
+    find_recordings(&options.dir, &mut files)
+        .with_context(|| format!("cannot read {}", options.dir.display()))?;
     if files.is_empty() {
         bail!("there is no .json file under {}", options.dir.display());
     }
@@ -66,7 +67,9 @@ pub(crate) async fn run(options: Options) -> Result<Tally> {
         };
         for (at, exchange) in exchanges.iter().enumerate() {
             let mut outcome = stage.check_reply(exchange).await;
-            if let (Ok(()), Some(next), true) = (&outcome, exchanges.get(at + 1), options.follow_ups) {
+            if let (Ok(()), Some(next), true) =
+                (&outcome, exchanges.get(at + 1), options.follow_ups)
+            {
                 outcome = follow_up::check(&stage, exchange, next).await;
             }
             tally.record(format_args!("{name}, exchange {}", at + 1), outcome);
@@ -77,16 +80,21 @@ pub(crate) async fn run(options: Options) -> Result<Tally> {
 
 fn find_recordings(path: &Path, files: &mut Vec<PathBuf>) -> std::io::Result<()> {
     if path.metadata()?.is_dir() {
-        return path.read_dir()?.try_for_each(|entry| find_recordings(&entry?.path(), files));
+        return path
+            .read_dir()?
+            .try_for_each(|entry| find_recordings(&entry?.path(), files));
     }
     files.extend(
-        path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")).then(|| path.to_owned()),
+        path.extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+            .then(|| path.to_owned()),
     );
     Ok(())
 }
 
 fn read(file: &Path) -> Result<Recording> {
-    serde_json::from_str(std::fs::read_to_string(file)?.trim_start_matches('\u{feff}')).context("it is not a recording")
+    serde_json::from_str(std::fs::read_to_string(file)?.trim_start_matches('\u{feff}'))
+        .context("it is not a recording")
 }
 
 /// A server that plays whatever it was last given.
@@ -97,7 +105,10 @@ struct Stage {
 }
 
 /// Keeps an engine's result, and ends the call there.
-struct Tap(Arc<dyn Engine>, Arc<Mutex<Option<callspec::Result<Completion>>>>);
+struct Tap(
+    Arc<dyn Engine>,
+    Arc<Mutex<Option<callspec::Result<Completion>>>>,
+);
 
 impl Engine for Tap {
     fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, callspec::Result<Completion>> {
@@ -123,9 +134,15 @@ impl Stage {
         let server = MockProvider::from_fn(move |request| {
             let (response, received) = &mut *shared.lock().unwrap();
             *received = request.body.clone();
-            response.clone().unwrap_or_else(|| MockResponse::json("").status(500))
+            response
+                .clone()
+                .unwrap_or_else(|| MockResponse::json("").status(500))
         });
-        Ok(Self { server, cue, client: Client::builder().retries(0).build()? })
+        Ok(Self {
+            server,
+            cue,
+            client: Client::builder().retries(0).build()?,
+        })
     }
 
     async fn check_reply(&self, exchange: &Exchange) -> Result<()> {
@@ -137,12 +154,20 @@ impl Stage {
         Ok(())
     }
 
-    async fn play(&self, exchange: &Exchange, split: Option<u64>, history: History) -> Result<Played> {
-        let response = MockResponse::new(&exchange.content_type, exchange.body.clone()).status(exchange.status);
+    async fn play(
+        &self,
+        exchange: &Exchange,
+        split: Option<u64>,
+        history: History,
+    ) -> Result<Played> {
+        let response = MockResponse::new(&exchange.content_type, exchange.body.clone())
+            .status(exchange.status);
         self.cue.lock().unwrap().0 = Some(split.into_iter().fold(response, MockResponse::split));
         let endpoint = Endpoint::new(self.server.url()).client(self.client.clone());
         let engine: Arc<dyn Engine> = match exchange.path.as_str() {
-            path if path.contains("/chat/completions") => Arc::new(ChatEngine::new(endpoint, Quirks::COMPATIBLE)?),
+            path if path.contains("/chat/completions") => {
+                Arc::new(ChatEngine::new(endpoint, Quirks::COMPATIBLE)?)
+            }
             path if path.contains("/responses") => Arc::new(ResponsesEngine::new(endpoint)?),
             path if path.contains("/messages") || path.contains("awPredict") => {
                 Arc::new(AnthropicEngine::new(endpoint)?)
@@ -151,16 +176,34 @@ impl Stage {
             path => bail!("the path {path} belongs to no known protocol"),
         };
         let result = Arc::default();
-        let call = agent("Replay").engine(Tap(engine, Arc::clone(&result))).model("recorded").build()?.call("Go on.");
-        let mut events = if exchange.is_stream() { call.stream() } else { call }.history(history).events();
+        let call = agent("Replay")
+            .engine(Tap(engine, Arc::clone(&result)))
+            .model("recorded")
+            .build()?
+            .call("Go on.");
+        let mut events = if exchange.is_stream() {
+            call.stream()
+        } else {
+            call
+        }
+        .history(history)
+        .events();
         let mut streamed_text = String::new();
         while let Some(event) = events.next().await {
             if let callspec::EventKind::TextDelta { text, .. } = event.kind {
                 streamed_text += &text;
             }
         }
-        let result = result.lock().unwrap().take().context("the engine was not asked")?;
-        Ok(Played { result, streamed_text, request: self.cue.lock().unwrap().1.take() })
+        let result = result
+            .lock()
+            .unwrap()
+            .take()
+            .context("the engine was not asked")?;
+        Ok(Played {
+            result,
+            streamed_text,
+            request: self.cue.lock().unwrap().1.take(),
+        })
     }
 }
 

@@ -21,19 +21,25 @@ enum Field<'a> {
 }
 
 pub(super) fn convert(checkpoint: &Path, target: &Path) -> Result<()> {
-    let json = |name| -> Result<Value> { Ok(serde_json::from_slice(&fs::read(checkpoint.join(name))?)?) };
+    let json =
+        |name| -> Result<Value> { Ok(serde_json::from_slice(&fs::read(checkpoint.join(name))?)?) };
     let (config, tokenizer) = (json("config.json")?, json("tokenizer.json")?);
     let file = fs::read(checkpoint.join("model.safetensors"))?;
     let (length, rest) = file.split_first_chunk().context("the weights are empty")?;
-    let (index, weights) =
-        rest.split_at_checked(u64::from_le_bytes(*length) as usize).context("the weights are cut short")?;
+    let (index, weights) = rest
+        .split_at_checked(u64::from_le_bytes(*length) as usize)
+        .context("the weights are cut short")?;
     let mut index: serde_json::Map<String, Value> = serde_json::from_slice(index)?;
     index.remove("__metadata__");
 
     let fields = fields(&config, &tokenizer)?;
-    let mut head =
-        [&b"GGUF"[..], &3u32.to_le_bytes(), &(index.len() as u64).to_le_bytes(), &(fields.len() as u64).to_le_bytes()]
-            .concat();
+    let mut head = [
+        &b"GGUF"[..],
+        &3u32.to_le_bytes(),
+        &(index.len() as u64).to_le_bytes(),
+        &(fields.len() as u64).to_le_bytes(),
+    ]
+    .concat();
     for (key, field) in fields {
         write_text(&mut head, key);
         field.write(&mut head);
@@ -43,9 +49,14 @@ pub(super) fn convert(checkpoint: &Path, target: &Path) -> Result<()> {
         ensure!(tensor["dtype"] == "BF16", "{name} is not bfloat16");
         let shape: Vec<u64> = serde_json::from_value(tensor["shape"].clone())?;
         let [start, end]: [usize; 2] = serde_json::from_value(tensor["data_offsets"].clone())?;
-        let (halves, _) = weights.get(start..end).context("the weights are cut short")?.as_chunks();
-        let values: Vec<f32> =
-            halves.iter().map(|&half| f32::from_bits(u32::from(u16::from_le_bytes(half)) << 16)).collect();
+        let (halves, _) = weights
+            .get(start..end)
+            .context("the weights are cut short")?
+            .as_chunks();
+        let values: Vec<f32> = halves
+            .iter()
+            .map(|&half| f32::from_bits(u32::from(u16::from_le_bytes(half)) << 16))
+            .collect();
 
         write_text(&mut head, &rename(name));
         head.extend((shape.len() as u32).to_le_bytes());
@@ -58,7 +69,11 @@ pub(super) fn convert(checkpoint: &Path, target: &Path) -> Result<()> {
             for row in 0..rows {
                 // The checkpoint keeps each rotary head as two halves, and llama.cpp wants them interleaved.
                 let within = row % head_size;
-                let source = if is_rotary { row - within + within / 2 + within % 2 * (head_size / 2) } else { row };
+                let source = if is_rotary {
+                    row - within + within / 2 + within % 2 * (head_size / 2)
+                } else {
+                    row
+                };
                 values[(source * width) as usize..][..width as usize]
                     .chunks(Q8_BLOCK)
                     .for_each(|block| quantise(block, &mut data));
@@ -70,29 +85,58 @@ pub(super) fn convert(checkpoint: &Path, target: &Path) -> Result<()> {
     }
     head.resize(head.len().next_multiple_of(ALIGNMENT), 0);
     let mut out = BufWriter::new(File::create(target)?);
-    [head, data].iter().try_for_each(|bytes| out.write_all(bytes))?;
+    [head, data]
+        .iter()
+        .try_for_each(|bytes| out.write_all(bytes))?;
     Ok(out.flush()?)
 }
 
 fn count(config: &Value, key: &str) -> Result<u64> {
-    config[key].as_u64().with_context(|| format!("config.json has no {key}"))
+    config[key]
+        .as_u64()
+        .with_context(|| format!("config.json has no {key}"))
 }
 
 fn fields(config: &Value, tokenizer: &Value) -> Result<Vec<(&'static str, Field<'static>)>> {
     const NORMAL: i32 = 1;
     const CONTROL: i32 = 3;
     let whole = |key| count(config, key).map(Field::Count);
-    let real = |key| config[key].as_f64().map(Field::Real).with_context(|| format!("config.json has no {key}"));
-    let mut vocabulary =
-        Vec::from_iter(tokenizer["model"]["vocab"].as_object().context("the tokenizer has no vocabulary")?);
-    vocabulary.sort_by_key(|(_, id)| id.as_u64());
-    let added = tokenizer["added_tokens"].as_array().context("the tokenizer has no added tokens")?;
-    let kind = |token: &String| {
-        if added.iter().any(|a| a["special"] == true && a["content"] == *token) { CONTROL } else { NORMAL }
+    let real = |key| {
+        config[key]
+            .as_f64()
+            .map(Field::Real)
+            .with_context(|| format!("config.json has no {key}"))
     };
-    let merges = tokenizer["model"]["merges"].as_array().context("the tokenizer has no merges")?.iter();
-    let merges = merges.map(|merge| merge.as_array().map_or_else(|| vec![merge], |pair| pair.iter().collect()));
-    let merges = merges.map(|pair| Vec::from_iter(pair.into_iter().filter_map(Value::as_str)).join(" "));
+    let mut vocabulary = Vec::from_iter(
+        tokenizer["model"]["vocab"]
+            .as_object()
+            .context("the tokenizer has no vocabulary")?,
+    );
+    vocabulary.sort_by_key(|(_, id)| id.as_u64());
+    let added = tokenizer["added_tokens"]
+        .as_array()
+        .context("the tokenizer has no added tokens")?;
+    let kind = |token: &String| {
+        if added
+            .iter()
+            .any(|a| a["special"] == true && a["content"] == *token)
+        {
+            CONTROL
+        } else {
+            NORMAL
+        }
+    };
+    let merges = tokenizer["model"]["merges"]
+        .as_array()
+        .context("the tokenizer has no merges")?
+        .iter();
+    let merges = merges.map(|merge| {
+        merge
+            .as_array()
+            .map_or_else(|| vec![merge], |pair| pair.iter().collect())
+    });
+    let merges =
+        merges.map(|pair| Vec::from_iter(pair.into_iter().filter_map(Value::as_str)).join(" "));
     Ok(vec![
         ("general.architecture", Field::Text("llama")),
         ("llama.context_length", whole("max_position_embeddings")?),
@@ -100,13 +144,30 @@ fn fields(config: &Value, tokenizer: &Value) -> Result<Vec<(&'static str, Field<
         ("llama.feed_forward_length", whole("intermediate_size")?),
         ("llama.block_count", whole("num_hidden_layers")?),
         ("llama.attention.head_count", whole("num_attention_heads")?),
-        ("llama.attention.head_count_kv", whole("num_key_value_heads")?),
-        ("llama.attention.layer_norm_rms_epsilon", real("rms_norm_eps")?),
+        (
+            "llama.attention.head_count_kv",
+            whole("num_key_value_heads")?,
+        ),
+        (
+            "llama.attention.layer_norm_rms_epsilon",
+            real("rms_norm_eps")?,
+        ),
         ("llama.rope.freq_base", real("rope_theta")?),
         ("tokenizer.ggml.model", Field::Text("gpt2")),
         ("tokenizer.ggml.pre", Field::Text("smollm")),
-        ("tokenizer.ggml.tokens", Field::Texts(vocabulary.iter().map(|(token, _)| token.to_string()).collect())),
-        ("tokenizer.ggml.token_type", Field::Integers(vocabulary.iter().map(|(token, _)| kind(token)).collect())),
+        (
+            "tokenizer.ggml.tokens",
+            Field::Texts(
+                vocabulary
+                    .iter()
+                    .map(|(token, _)| token.to_string())
+                    .collect(),
+            ),
+        ),
+        (
+            "tokenizer.ggml.token_type",
+            Field::Integers(vocabulary.iter().map(|(token, _)| kind(token)).collect()),
+        ),
         ("tokenizer.ggml.merges", Field::Texts(merges.collect())),
         ("tokenizer.ggml.bos_token_id", whole("bos_token_id")?),
         ("tokenizer.ggml.eos_token_id", whole("eos_token_id")?),
@@ -129,15 +190,24 @@ fn rename(tensor: &str) -> String {
         ("mlp.up_proj", "ffn_up"),
         ("mlp.down_proj", "ffn_down"),
     ];
-    NAMES.iter().fold(tensor.to_owned(), |name, (from, to)| name.replace(from, to))
+    NAMES
+        .iter()
+        .fold(tensor.to_owned(), |name, (from, to)| name.replace(from, to))
 }
 
 /// One Q8_0 block: a scale, then each value as a signed byte of it.
 fn quantise(block: &[f32], out: &mut Vec<u8>) {
-    let scale = block.iter().fold(0f32, |largest, value| largest.max(value.abs())) / 127.0;
+    let scale = block
+        .iter()
+        .fold(0f32, |largest, value| largest.max(value.abs()))
+        / 127.0;
     let inverse = if scale > 0.0 { 1.0 / scale } else { 0.0 };
     out.extend(f16::from_f32(scale).to_le_bytes());
-    out.extend(block.iter().map(|value| ((value * inverse).round() as i8).cast_unsigned()));
+    out.extend(
+        block
+            .iter()
+            .map(|value| ((value * inverse).round() as i8).cast_unsigned()),
+    );
 }
 
 fn write_text(out: &mut Vec<u8>, text: &str) {
@@ -149,11 +219,18 @@ impl Field<'_> {
     /// Writes GGUF's number for the type, then the value.
     fn write(&self, out: &mut Vec<u8>) {
         let array = |element: u32, length: usize| {
-            [&9u32.to_le_bytes()[..], &element.to_le_bytes(), &(length as u64).to_le_bytes()].concat()
+            [
+                &9u32.to_le_bytes()[..],
+                &element.to_le_bytes(),
+                &(length as u64).to_le_bytes(),
+            ]
+            .concat()
         };
         match self {
             Field::Count(count) => out.extend([4, *count as u32].map(u32::to_le_bytes).concat()),
-            Field::Real(real) => out.extend([6, (*real as f32).to_bits()].map(u32::to_le_bytes).concat()),
+            Field::Real(real) => {
+                out.extend([6, (*real as f32).to_bits()].map(u32::to_le_bytes).concat())
+            }
             Field::Flag(flag) => out.extend([7, 0, 0, 0, u8::from(*flag)]),
             Field::Text(text) => {
                 out.extend(8u32.to_le_bytes());

@@ -25,14 +25,33 @@ pub fn start() -> Result<Service> {
     );
     // The model's own template ignores tools.
     command
-        .args(["--jinja", "--chat-template", include_str!("template.jinja"), "--port", &port, "--model"])
+        .args([
+            "--jinja",
+            "--chat-template",
+            include_str!("template.jinja"),
+            "--port",
+            &port,
+            "--model",
+        ])
         .arg(weights);
     // More threads than free cores make llama.cpp many times slower.
-    let threads = std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4)).to_string();
-    command.args(["--threads", &threads]).env("OMP_NUM_THREADS", &threads).env("MKL_NUM_THREADS", &threads);
-    let mut service = Service::start(command, TempDir::new()?, format!("http://127.0.0.1:{port}/v1"), Signal::KILL)?;
+    let threads = std::thread::available_parallelism()
+        .map_or(1, |cores| (cores.get() / 2).clamp(1, 4))
+        .to_string();
+    command
+        .args(["--threads", &threads])
+        .env("OMP_NUM_THREADS", &threads)
+        .env("MKL_NUM_THREADS", &threads);
+    let mut service = Service::start(
+        command,
+        TempDir::new()?,
+        format!("http://127.0.0.1:{port}/v1"),
+        Signal::KILL,
+    )?;
     let health = format!("http://127.0.0.1:{port}/health");
-    service.wait_until(|| output(Command::new(&curl).args(["-fs", "--noproxy", "*", &health])).is_ok())?;
+    service.wait_until(|| {
+        output(Command::new(&curl).args(["-fs", "--noproxy", "*", &health])).is_ok()
+    })?;
     Ok(service)
 }
 
@@ -44,7 +63,16 @@ fn weights(curl: &Path) -> Result<PathBuf> {
             eprintln!("Downloading {file} of {REPOSITORY}…");
             let url = format!("https://huggingface.co/{REPOSITORY}/resolve/main/{file}");
             let mut download = Command::new(curl);
-            download.args(["-fL", "--progress-bar", "--connect-timeout", "20", "--retry", "2", &url, "-o"]);
+            download.args([
+                "-fL",
+                "--progress-bar",
+                "--connect-timeout",
+                "20",
+                "--retry",
+                "2",
+                &url,
+                "-o",
+            ]);
             run(download.arg(work.path().join(file))).context("the model cannot be downloaded")?;
         }
         eprintln!("Converting it for llama.cpp…");

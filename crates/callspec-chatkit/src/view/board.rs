@@ -39,7 +39,11 @@ enum State {
 
 enum Content {
     Message(String),
-    Workflow { title: Option<String>, tasks: Vec<Task>, started: Instant },
+    Workflow {
+        title: Option<String>,
+        tasks: Vec<Task>,
+        started: Instant,
+    },
     Fixed(Value),
 }
 
@@ -53,7 +57,11 @@ pub(super) struct Task {
 
 impl Board {
     pub(super) fn new(thread: String) -> Self {
-        Self { thread, out: Vec::new(), items: Vec::new() }
+        Self {
+            thread,
+            out: Vec::new(),
+            items: Vec::new(),
+        }
     }
 
     pub(super) fn send(&mut self, event: &Value) {
@@ -61,12 +69,21 @@ impl Board {
     }
 
     fn place(&mut self, prefix: &str, content: Content) -> Slot {
-        self.items.push(Shown { id: new_id(prefix), created_at: now(), content, state: State::Unsent });
+        self.items.push(Shown {
+            id: new_id(prefix),
+            created_at: now(),
+            content,
+            state: State::Unsent,
+        });
         self.items.len() - 1
     }
 
     fn publish(&mut self, slot: Slot, state: State) {
-        let kind = if state == State::Done { "thread.item.done" } else { "thread.item.added" };
+        let kind = if state == State::Done {
+            "thread.item.done"
+        } else {
+            "thread.item.added"
+        };
         self.items[slot].state = state;
         self.send(&json!({ "type": kind, "item": self.item(slot) }));
     }
@@ -83,26 +100,59 @@ impl Board {
     }
 
     pub(super) fn append(&mut self, slot: Slot, delta: &str) {
-        let Shown { id, content: Content::Message(text), .. } = &mut self.items[slot] else { return };
+        let Shown {
+            id,
+            content: Content::Message(text),
+            ..
+        } = &mut self.items[slot]
+        else {
+            return;
+        };
         text.push_str(delta);
-        self.out.raw(r#"data: {"type":"thread.item.updated","item_id":""#).raw(id);
+        self.out
+            .raw(r#"data: {"type":"thread.item.updated","item_id":""#)
+            .raw(id);
         self.out.raw(r#"","update":{"type":"assistant_message.content_part.text_delta","content_index":0,"delta":"#);
         self.out.json(delta).raw("}}\n\n");
     }
 
     pub(super) fn text(&self, slot: Slot) -> &str {
-        if let Content::Message(text) = &self.items[slot].content { text } else { "" }
+        if let Content::Message(text) = &self.items[slot].content {
+            text
+        } else {
+            ""
+        }
     }
 
     /// A workflow, which is sent with its first task since ChatKit shows none that is empty.
     pub(super) fn open_workflow(&mut self, title: Option<String>) -> Slot {
-        self.place("wf", Content::Workflow { title, tasks: Vec::new(), started: Instant::now() })
+        self.place(
+            "wf",
+            Content::Workflow {
+                title,
+                tasks: Vec::new(),
+                started: Instant::now(),
+            },
+        )
     }
 
     pub(super) fn add_task(&mut self, slot: Slot, title: &str, is_thought: bool) -> usize {
-        let Shown { content: Content::Workflow { tasks, .. }, state, .. } = &mut self.items[slot] else { return 0 };
+        let Shown {
+            content: Content::Workflow { tasks, .. },
+            state,
+            ..
+        } = &mut self.items[slot]
+        else {
+            return 0;
+        };
         let at = tasks.len();
-        tasks.push(Task { is_thought, title: title.to_owned(), text: String::new(), sent_bytes: 0, status: "loading" });
+        tasks.push(Task {
+            is_thought,
+            title: title.to_owned(),
+            text: String::new(),
+            sent_bytes: 0,
+            status: "loading",
+        });
         match state {
             State::Unsent => self.publish(slot, State::Draft),
             _ => self.send_task(slot, at, "workflow.task.added", |_| true),
@@ -132,8 +182,19 @@ impl Board {
         });
     }
 
-    fn send_task(&mut self, slot: Slot, at: usize, kind: &str, change: impl FnOnce(&mut Task) -> bool) {
-        let Shown { id, content: Content::Workflow { tasks, .. }, state: State::Draft, .. } = &mut self.items[slot]
+    fn send_task(
+        &mut self,
+        slot: Slot,
+        at: usize,
+        kind: &str,
+        change: impl FnOnce(&mut Task) -> bool,
+    ) {
+        let Shown {
+            id,
+            content: Content::Workflow { tasks, .. },
+            state: State::Draft,
+            ..
+        } = &mut self.items[slot]
         else {
             return;
         };
@@ -142,17 +203,31 @@ impl Board {
         {
             task.sent_bytes = task.text.len();
             let update = json!({ "type": kind, "task_index": at, "task": task.json() });
-            write_event(&mut self.out, &json!({ "type": "thread.item.updated", "item_id": id, "update": update }));
+            write_event(
+                &mut self.out,
+                &json!({ "type": "thread.item.updated", "item_id": id, "update": update }),
+            );
         }
     }
 
     /// Fixes a workflow as it stands, with no task left loading, and sends it.
     pub(super) fn close_workflow(&mut self, slot: Slot) {
-        let Content::Workflow { title, tasks, started } = &mut self.items[slot].content else { return };
-        tasks.iter_mut().filter(|task| task.status == "loading").for_each(|task| task.status = "none");
-        let summary = title
-            .as_ref()
-            .map_or(json!({ "duration": started.elapsed().as_secs() }), |title| json!({ "title": title }));
+        let Content::Workflow {
+            title,
+            tasks,
+            started,
+        } = &mut self.items[slot].content
+        else {
+            return;
+        };
+        tasks
+            .iter_mut()
+            .filter(|task| task.status == "loading")
+            .for_each(|task| task.status = "none");
+        let summary = title.as_ref().map_or(
+            json!({ "duration": started.elapsed().as_secs() }),
+            |title| json!({ "title": title }),
+        );
         let mut fields = workflow(title, tasks, false);
         fields["workflow"]["summary"] = summary;
         self.items[slot].content = Content::Fixed(fields);
@@ -166,14 +241,19 @@ impl Board {
     }
 
     pub(super) fn remove(&mut self, slot: Slot) {
-        if matches!(std::mem::replace(&mut self.items[slot].state, State::Removed), State::Draft | State::Done) {
+        if matches!(
+            std::mem::replace(&mut self.items[slot].state, State::Removed),
+            State::Draft | State::Done
+        ) {
             self.send(&json!({ "type": "thread.item.removed", "item_id": self.items[slot].id }));
         }
     }
 
     /// What has not been removed, in order.
     pub(super) fn slots(&self) -> Vec<Slot> {
-        (0..self.items.len()).filter(|&slot| self.items[slot].state != State::Removed).collect()
+        (0..self.items.len())
+            .filter(|&slot| self.items[slot].state != State::Removed)
+            .collect()
     }
 
     pub(super) fn id(&self, slot: Slot) -> &str {
@@ -181,7 +261,12 @@ impl Board {
     }
 
     pub(super) fn item(&self, slot: Slot) -> Value {
-        let Shown { id, created_at, content, .. } = &self.items[slot];
+        let Shown {
+            id,
+            created_at,
+            content,
+            ..
+        } = &self.items[slot];
         let mut item = match content {
             Content::Message(text) => {
                 json!({ "type": "assistant_message", "content": [{ "type": "output_text", "text": text, "annotations": [] }] })
@@ -189,22 +274,25 @@ impl Board {
             Content::Workflow { title, tasks, .. } => workflow(title, tasks, true),
             Content::Fixed(fields) => fields.clone(),
         };
-        (item["id"], item["thread_id"], item["created_at"]) = (json!(id), json!(self.thread), json!(created_at));
+        (item["id"], item["thread_id"], item["created_at"]) =
+            (json!(id), json!(self.thread), json!(created_at));
         item
     }
 }
 
 fn workflow(title: &Option<String>, tasks: &[Task], expanded: bool) -> Value {
-    let mut workflow =
-        json!({ "type": "custom", "tasks": Vec::from_iter(tasks.iter().map(Task::json)), "expanded": expanded });
-    title.iter().for_each(|title| workflow["summary"] = json!({ "title": title }));
+    let mut workflow = json!({ "type": "custom", "tasks": Vec::from_iter(tasks.iter().map(Task::json)), "expanded": expanded });
+    title
+        .iter()
+        .for_each(|title| workflow["summary"] = json!({ "title": title }));
     json!({ "type": "workflow", "workflow": workflow })
 }
 
 impl Task {
     fn json(&self) -> Value {
         let kind = if self.is_thought { "thought" } else { "custom" };
-        let mut task = json!({ "type": kind, "title": self.title, "status_indicator": self.status });
+        let mut task =
+            json!({ "type": kind, "title": self.title, "status_indicator": self.status });
         if self.is_thought || !self.text.is_empty() {
             task["content"] = self.text.as_str().into();
         }

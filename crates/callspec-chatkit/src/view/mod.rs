@@ -66,7 +66,15 @@ pub(crate) fn stream_options() -> Value {
 impl View {
     pub(crate) fn new(thread: String) -> Self {
         let (groups, phases, calls, messages) = Default::default();
-        Self { board: Board::new(thread), groups, phases, calls, messages, is_saved: false, is_paused: false }
+        Self {
+            board: Board::new(thread),
+            groups,
+            phases,
+            calls,
+            messages,
+            is_saved: false,
+            is_paused: false,
+        }
     }
 
     pub(crate) fn send(&mut self, event: &Value) {
@@ -84,14 +92,35 @@ impl View {
     /// Of a replay only the answers are shown: the thread has the rest from the run that paused.
     pub(crate) fn apply(&mut self, event: &Event) {
         match (&event.kind, event.phase, event.call) {
-            (EventKind::PhaseStarted { label, parent, .. }, Some(id), _) => self.start_phase(id, label, *parent, event),
-            (EventKind::PhaseEnded { outcome, .. }, Some(id), _) => self.end_phase(id, outcome, event.replayed),
-            (EventKind::CallStarted { agent, parent, silent, answering, .. }, phase, Some(id)) => {
-                let outer = phase.and_then(|phase| self.phases.get(&phase)).map(|phase| phase.group);
+            (EventKind::PhaseStarted { label, parent, .. }, Some(id), _) => {
+                self.start_phase(id, label, *parent, event)
+            }
+            (EventKind::PhaseEnded { outcome, .. }, Some(id), _) => {
+                self.end_phase(id, outcome, event.replayed)
+            }
+            (
+                EventKind::CallStarted {
+                    agent,
+                    parent,
+                    silent,
+                    answering,
+                    ..
+                },
+                phase,
+                Some(id),
+            ) => {
+                let outer = phase
+                    .and_then(|phase| self.phases.get(&phase))
+                    .map(|phase| phase.group);
                 let group = outer
-                    .or(parent.and_then(|parent| self.calls.get(&parent)).map(|parent| parent.group))
+                    .or(parent
+                        .and_then(|parent| self.calls.get(&parent))
+                        .map(|parent| parent.group))
                     .unwrap_or(id);
-                self.groups.entry(group).or_insert(Group { title: None, workflow: None });
+                self.groups.entry(group).or_insert(Group {
+                    title: None,
+                    workflow: None,
+                });
                 let (task, thought, tools, message) = Default::default();
                 let (agent, is_silent, is_answering) = (agent.clone(), *silent, *answering);
                 let mut call = Call {
@@ -110,14 +139,18 @@ impl View {
                 }
                 self.calls.insert(id, call);
             }
-            (EventKind::Custom { name, data, .. }, ..) if name == SIGNAL && !event.replayed => self.signal(data),
+            (EventKind::Custom { name, data, .. }, ..) if name == SIGNAL && !event.replayed => {
+                self.signal(data)
+            }
             (EventKind::TextDelta { text, .. }, _, Some(id))
                 if let Some(slot) = self.calls.get(&id).and_then(|c| c.message) =>
             {
                 self.board.append(slot, text);
             }
             (.., Some(id)) if let Some(mut call) = self.calls.remove(&id) => match &event.kind {
-                EventKind::CallEnded { outcome, .. } => self.end_call(id, call, outcome, event.phase),
+                EventKind::CallEnded { outcome, .. } => {
+                    self.end_call(id, call, outcome, event.phase)
+                }
                 _ => {
                     self.follow_call(id, &mut call, event);
                     self.calls.insert(id, call);
@@ -132,17 +165,33 @@ impl View {
         if caller.is_some_and(|call| call.is_silent) {
             return;
         }
-        let outer = parent.and_then(|parent| self.phases.get(&parent)).map(|phase| phase.group);
-        let task = outer.filter(|_| !event.replayed).map(|group| self.add_task(group, label, false));
-        self.groups.entry(outer.unwrap_or(id)).or_insert(Group { title: Some(label.to_owned()), workflow: None });
-        self.phases.insert(id, Phase { group: outer.unwrap_or(id), task });
+        let outer = parent
+            .and_then(|parent| self.phases.get(&parent))
+            .map(|phase| phase.group);
+        let task = outer
+            .filter(|_| !event.replayed)
+            .map(|group| self.add_task(group, label, false));
+        self.groups.entry(outer.unwrap_or(id)).or_insert(Group {
+            title: Some(label.to_owned()),
+            workflow: None,
+        });
+        self.phases.insert(
+            id,
+            Phase {
+                group: outer.unwrap_or(id),
+                task,
+            },
+        );
     }
 
     fn end_phase(&mut self, id: Id, outcome: &Outcome, replayed: bool) {
         self.end_task(self.phases.get(&id).and_then(|phase| phase.task), outcome);
         if let Some(Group { title, workflow }) = self.groups.remove(&id) {
-            let workflow = workflow.or_else(|| (!replayed).then(|| self.board.open_workflow(title)));
-            workflow.into_iter().for_each(|slot| self.board.close_workflow(slot));
+            let workflow =
+                workflow.or_else(|| (!replayed).then(|| self.board.open_workflow(title)));
+            workflow
+                .into_iter()
+                .for_each(|slot| self.board.close_workflow(slot));
         }
         if is_lost(outcome) {
             self.retract(|message| message.phase == Some(id));
@@ -154,15 +203,23 @@ impl View {
             self.end_task(call.thought.take(), &Outcome::Ok);
         }
         match &event.kind {
-            EventKind::TextDelta { text, .. } if call.is_answering => self.speak(id, call, event.phase, text),
+            EventKind::TextDelta { text, .. } if call.is_answering => {
+                self.speak(id, call, event.phase, text)
+            }
             EventKind::AgentResult { text, .. } if call.is_answering && call.message.is_none() => {
                 self.speak(id, call, event.phase, text)
             }
-            EventKind::Retrying if let Some(slot) = call.message.take() => self.retract(|message| message.slot == slot),
+            EventKind::Retrying if let Some(slot) = call.message.take() => {
+                self.retract(|message| message.slot == slot)
+            }
             // What it says next is a message of its own.
-            EventKind::ToolCall { .. } if call.message.take().is_some() => self.follow_call(id, call, event),
+            EventKind::ToolCall { .. } if call.message.take().is_some() => {
+                self.follow_call(id, call, event)
+            }
             _ if event.replayed => {}
-            EventKind::TextDelta { .. } | EventKind::ReasoningDelta { .. } | EventKind::AgentResult { .. }
+            EventKind::TextDelta { .. }
+            | EventKind::ReasoningDelta { .. }
+            | EventKind::AgentResult { .. }
                 if call.is_inner => {}
             EventKind::TextDelta { text, .. } => {
                 let (slot, at) = self.task_of(call);
@@ -173,15 +230,26 @@ impl View {
                 self.board.rewrite_task(slot, at, text);
             }
             EventKind::ReasoningDelta { text, .. } => {
-                let (slot, at) = *call.thought.get_or_insert_with(|| self.add_task(call.group, "Thinking", true));
+                let (slot, at) = *call
+                    .thought
+                    .get_or_insert_with(|| self.add_task(call.group, "Thinking", true));
                 self.board.grow_task(slot, at, text);
             }
             // Arguments and results may hold what only the model is meant to see.
             EventKind::ToolCall { id, name, .. } => {
-                _ = call.tools.insert(id.clone(), self.add_task(call.group, name, false))
+                _ = call
+                    .tools
+                    .insert(id.clone(), self.add_task(call.group, name, false))
             }
             EventKind::ToolResult { id, is_error, .. } => {
-                self.end_task(call.tools.remove(id), if *is_error { &Outcome::Cancelled } else { &Outcome::Ok });
+                self.end_task(
+                    call.tools.remove(id),
+                    if *is_error {
+                        &Outcome::Cancelled
+                    } else {
+                        &Outcome::Ok
+                    },
+                );
             }
             _ => {}
         }
@@ -208,33 +276,54 @@ impl View {
     fn speak(&mut self, id: Id, call: &mut Call, phase: Option<Id>, text: &str) {
         self.supersede(phase, None);
         let slot = *call.message.insert(self.board.open_message());
-        self.messages.push(Message { slot, call: id, phase });
+        self.messages.push(Message {
+            slot,
+            call: id,
+            phase,
+        });
         self.board.append(slot, text);
     }
 
     /// A phase keeps only its last answer, so those that are not `kept` or still being written go.
     fn supersede(&mut self, phase: Option<Id>, kept: Option<Slot>) {
-        let current = Vec::from_iter(self.calls.values().filter_map(|call| call.message).chain(kept));
-        self.retract(|message| phase.is_some() && message.phase == phase && !current.contains(&message.slot));
+        let current = Vec::from_iter(
+            self.calls
+                .values()
+                .filter_map(|call| call.message)
+                .chain(kept),
+        );
+        self.retract(|message| {
+            phase.is_some() && message.phase == phase && !current.contains(&message.slot)
+        });
     }
 
     fn retract(&mut self, is_doomed: impl Fn(&Message) -> bool) {
-        self.messages.extract_if(.., |message| is_doomed(message)).for_each(|message| self.board.remove(message.slot));
+        self.messages
+            .extract_if(.., |message| is_doomed(message))
+            .for_each(|message| self.board.remove(message.slot));
     }
 
     fn task_of(&mut self, call: &mut Call) -> TaskAt {
-        *call.task.get_or_insert_with(|| self.add_task(call.group, &call.agent, false))
+        *call
+            .task
+            .get_or_insert_with(|| self.add_task(call.group, &call.agent, false))
     }
 
     fn add_task(&mut self, group: Id, title: &str, is_thought: bool) -> TaskAt {
         // A task that has outlived its phase gets a workflow of its own.
-        let group = self.groups.entry(group).or_insert(Group { title: None, workflow: None });
-        let slot = *group.workflow.get_or_insert_with(|| self.board.open_workflow(group.title.clone()));
+        let group = self.groups.entry(group).or_insert(Group {
+            title: None,
+            workflow: None,
+        });
+        let slot = *group
+            .workflow
+            .get_or_insert_with(|| self.board.open_workflow(group.title.clone()));
         (slot, self.board.add_task(slot, title, is_thought))
     }
 
     fn end_task(&mut self, task: Option<TaskAt>, outcome: &Outcome) {
-        task.into_iter().for_each(|(slot, at)| self.board.end_task(slot, at, *outcome == Outcome::Ok));
+        task.into_iter()
+            .for_each(|(slot, at)| self.board.end_task(slot, at, *outcome == Outcome::Ok));
     }
 
     fn signal(&mut self, data: &Value) {

@@ -48,30 +48,43 @@ impl Call {
             [self.list("agent"), self.list("agent_ids")].concat(),
             self.parameter("health_status"),
         );
-        let is_filtered = ["reasoner", "skill", "tags"].iter().any(|filter| self.parameter(filter).is_some());
+        let is_filtered = ["reasoner", "skill", "tags"]
+            .iter()
+            .any(|filter| self.parameter(filter).is_some());
         let found = nodes
             .iter()
             .filter(|(id, _)| agents.is_empty() || agents.contains(id))
             .filter_map(|(_, instances)| spokesman(instances));
-        let found = found.filter(|instance| health.as_deref().is_none_or(|wanted| wanted == instance.health())).map(
-            |instance| Capability {
+        let found = found
+            .filter(|instance| {
+                health
+                    .as_deref()
+                    .is_none_or(|wanted| wanted == instance.health())
+            })
+            .map(|instance| Capability {
                 agent_id: &instance.registration.id,
                 deployment_type: "long_running",
                 summary: instance.summary(),
                 reasoners: self.listings(instance, "reasoner"),
                 skills: self.listings(instance, "skill"),
-            },
-        );
+            });
         let found =
-            Vec::from_iter(found.filter(|node| !is_filtered || !node.reasoners.is_empty() || !node.skills.is_empty()));
+            Vec::from_iter(found.filter(|node| {
+                !is_filtered || !node.reasoners.is_empty() || !node.skills.is_empty()
+            }));
 
         let number = |name| {
             self.parameter(name)
-                .map(|text| text.parse().map_err(|_| Refusal::bad_request(format!("{name} is not a count"))))
+                .map(|text| {
+                    text.parse()
+                        .map_err(|_| Refusal::bad_request(format!("{name} is not a count")))
+                })
                 .transpose()
         };
-        let (limit, offset) =
-            (number("limit")?.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE), number("offset")?.unwrap_or(0));
+        let (limit, offset) = (
+            number("limit")?.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE),
+            number("offset")?.unwrap_or(0),
+        );
         let rest = found.get(offset..).unwrap_or_default();
         let page = &rest[..rest.len().min(limit)];
         match self.parameter("format").as_deref() {
@@ -83,12 +96,18 @@ impl Call {
                     "total_skills": found.iter().map(|node| node.skills.len()).sum::<usize>(),
                     "pagination": { "limit": limit, "offset": offset, "has_more": rest.len() > limit },
                 });
-                ok(&Page { totals, capabilities: page })
+                ok(&Page {
+                    totals,
+                    capabilities: page,
+                })
             }
             Some("compact") => {
-                let [reasoners, skills] =
-                    [false, true].map(|skills| Vec::from_iter(page.iter().flat_map(|node| node.compact(skills))));
-                ok(&json!({ "discovered_at": rfc3339(now()), "reasoners": reasoners, "skills": skills }))
+                let [reasoners, skills] = [false, true].map(|skills| {
+                    Vec::from_iter(page.iter().flat_map(|node| node.compact(skills)))
+                });
+                ok(
+                    &json!({ "discovered_at": rfc3339(now()), "reasoners": reasoners, "skills": skills }),
+                )
             }
             Some(_) => Err(Refusal::bad_request("format is json or compact")),
         }
@@ -96,15 +115,30 @@ impl Call {
 
     fn listings<'a>(&self, instance: &'a Instance, kind: &str) -> Vec<Listing<'a>> {
         let (names, tags) = (self.list(kind), self.list("tags"));
-        let is_for_other_kind =
-            names.is_empty() && ["reasoner", "skill"].iter().any(|filter| self.parameter(filter).is_some());
+        let is_for_other_kind = names.is_empty()
+            && ["reasoner", "skill"]
+                .iter()
+                .any(|filter| self.parameter(filter).is_some());
         let is_wanted = |function: &Function| {
-            let is_tagged = |pattern: &String| function.tags.iter().flatten().any(|tag| matches(pattern, tag));
+            let is_tagged = |pattern: &String| {
+                function
+                    .tags
+                    .iter()
+                    .flatten()
+                    .any(|tag| matches(pattern, tag))
+            };
             (names.is_empty() || names.iter().any(|pattern| matches(pattern, &function.id)))
                 && (tags.is_empty() || tags.iter().any(is_tagged))
         };
-        let [input, output, description] = ["include_input_schema", "include_output_schema", "include_descriptions"]
-            .map(|flag| self.parameter(flag).map(|given| given.eq_ignore_ascii_case("true") || given == "1"));
+        let [input, output, description] = [
+            "include_input_schema",
+            "include_output_schema",
+            "include_descriptions",
+        ]
+        .map(|flag| {
+            self.parameter(flag)
+                .map(|given| given.eq_ignore_ascii_case("true") || given == "1")
+        });
         let functions = instance
             .registration
             .functions()
@@ -118,9 +152,18 @@ impl Call {
                 function.id
             ),
             tags: function.tags.as_deref().unwrap_or_default(),
-            description: function.description.as_ref().filter(|_| description != Some(false)),
-            input_schema: function.input_schema.as_ref().filter(|_| input == Some(true)),
-            output_schema: function.output_schema.as_ref().filter(|_| output == Some(true)),
+            description: function
+                .description
+                .as_ref()
+                .filter(|_| description != Some(false)),
+            input_schema: function
+                .input_schema
+                .as_ref()
+                .filter(|_| input == Some(true)),
+            output_schema: function
+                .output_schema
+                .as_ref()
+                .filter(|_| output == Some(true)),
         };
         functions.map(listing).collect()
     }
@@ -129,17 +172,31 @@ impl Call {
 impl Capability<'_> {
     fn compact(&self, skills: bool) -> impl Iterator<Item = Value> {
         let entry = |f: &Listing<'_>| json!({ "id": f.id, "agent_id": self.agent_id, "target": f.invocation_target, "tags": f.tags });
-        if skills { &self.skills } else { &self.reasoners }.iter().map(entry)
+        if skills {
+            &self.skills
+        } else {
+            &self.reasoners
+        }
+        .iter()
+        .map(entry)
     }
 }
 
 /// `*` stands for any text.
 fn matches(pattern: &str, text: &str) -> bool {
-    let Some(((first, _), (inner, last))) = pattern.split_once('*').zip(pattern.rsplit_once('*')) else {
+    let Some(((first, _), (inner, last))) = pattern.split_once('*').zip(pattern.rsplit_once('*'))
+    else {
         return pattern == text;
     };
-    let middle = text.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+    let middle = text
+        .strip_prefix(first)
+        .and_then(|rest| rest.strip_suffix(last));
     middle
-        .and_then(|middle| inner.split('*').skip(1).try_fold(middle, |rest, piece| Some(rest.split_once(piece)?.1)))
+        .and_then(|middle| {
+            inner
+                .split('*')
+                .skip(1)
+                .try_fold(middle, |rest, piece| Some(rest.split_once(piece)?.1))
+        })
         .is_some()
 }

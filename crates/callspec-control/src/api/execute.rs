@@ -56,8 +56,11 @@ pub(super) struct Shown<'a> {
 
 impl<'a> Shown<'a> {
     pub(super) fn of(execution: &'a Execution) -> Self {
-        let (state, started_at, completed_at) =
-            (&execution.state, rfc3339(execution.started_at), execution.completed_at.map(rfc3339));
+        let (state, started_at, completed_at) = (
+            &execution.state,
+            rfc3339(execution.started_at),
+            execution.completed_at.map(rfc3339),
+        );
         Self {
             execution_id: &execution.id,
             run_id: &execution.run,
@@ -83,13 +86,20 @@ impl<'a> Shown<'a> {
 
 /// What a caller that has waited is answered with.
 fn verdict(state: &State) -> (StatusCode, Option<&'static str>) {
-    let refusal =
-        state.error_status_code.and_then(|code| StatusCode::from_u16(code).ok()).filter(StatusCode::is_client_error);
+    let refusal = state
+        .error_status_code
+        .and_then(|code| StatusCode::from_u16(code).ok())
+        .filter(StatusCode::is_client_error);
     match state.status {
         Status::Timeout => (StatusCode::GATEWAY_TIMEOUT, Some("agent_timeout")),
         Status::Cancelled => (StatusCode::CONFLICT, Some("cancelled")),
-        Status::Failed if state.is_unreachable => (StatusCode::GATEWAY_TIMEOUT, Some("agent_unreachable")),
-        Status::Failed => (refusal.unwrap_or(StatusCode::BAD_GATEWAY), Some("agent_error")),
+        Status::Failed if state.is_unreachable => {
+            (StatusCode::GATEWAY_TIMEOUT, Some("agent_unreachable"))
+        }
+        Status::Failed => (
+            refusal.unwrap_or(StatusCode::BAD_GATEWAY),
+            Some("agent_error"),
+        ),
         _ => (StatusCode::OK, None),
     }
 }
@@ -112,7 +122,9 @@ impl Call {
         }
         let mut reply = server::json(verdict(&execution.state).0, &Shown::of(&execution));
         if was_over {
-            reply.headers_mut().insert(REPLAYED, HeaderValue::from_static("true"));
+            reply
+                .headers_mut()
+                .insert(REPLAYED, HeaderValue::from_static("true"));
         }
         Ok(reply)
     }
@@ -135,20 +147,31 @@ impl Call {
             webhook: Option<serde::de::IgnoredAny>,
         }
         let input = match self.json()? {
-            Submission { webhook: Some(_), .. } => {
-                return Err(Refusal::bad_request("webhooks are not supported: poll, or use the event stream"));
+            Submission {
+                webhook: Some(_), ..
+            } => {
+                return Err(Refusal::bad_request(
+                    "webhooks are not supported: poll, or use the event stream",
+                ));
             }
             Submission { input: None, .. } => server::parse_json(b"{}")?,
-            Submission { input: Some(input), .. } if input.get().starts_with('{') => input,
+            Submission {
+                input: Some(input), ..
+            } if input.get().starts_with('{') => input,
             _ => return Err(Refusal::bad_request("input must be a JSON object")),
         };
-        self.plane.admit(target, input, &self.head.headers, is_async).await
+        self.plane
+            .admit(target, input, &self.head.headers, is_async)
+            .await
     }
 
     pub(super) async fn execution(&self, id: &str) -> Answer<Reply> {
         let execution = self.plane.expect(id).await?;
         ok(&Shown {
-            input: execution.input.as_ref().filter(|_| self.parameter("include_input").is_some()),
+            input: execution
+                .input
+                .as_ref()
+                .filter(|_| self.parameter("include_input").is_some()),
             ..Shown::of(&execution)
         })
     }
@@ -160,18 +183,24 @@ impl Call {
         }
         let Batch { execution_ids } = self.json()?;
         if execution_ids.len() > MAX_BATCH {
-            return Err(Refusal::bad_request(format!("ask for at most {MAX_BATCH} executions at once")));
+            return Err(Refusal::bad_request(format!(
+                "ask for at most {MAX_BATCH} executions at once"
+            )));
         }
         let (mut states, mut bytes) = (BTreeMap::new(), 0);
         for id in execution_ids {
             let state = match self.plane.find(&id).await? {
                 Some(execution) => serde_json::value::to_raw_value(&Shown::of(&execution)),
-                None => serde_json::value::to_raw_value(&json!({ "execution_id": id, "status": "not_found" })),
+                None => serde_json::value::to_raw_value(
+                    &json!({ "execution_id": id, "status": "not_found" }),
+                ),
             };
             let state = state.unwrap_or_default();
             bytes += state.get().len();
             if bytes > 8 * MAX_BODY_BYTES {
-                return Err(Refusal::bad_request("those results are too large for one reply: ask for fewer"));
+                return Err(Refusal::bad_request(
+                    "those results are too large for one reply: ask for fewer",
+                ));
             }
             states.insert(id, state);
         }
@@ -188,9 +217,16 @@ impl Call {
             status_reason: reason.as_deref().map(detail),
             ..State::ended(Status::Cancelled, "the execution was cancelled")
         };
-        let after = if before.is_open() { self.plane.end(before.moved_to(state, None)).await? } else { before.clone() };
+        let after = if before.is_open() {
+            self.plane.end(before.moved_to(state, None)).await?
+        } else {
+            before.clone()
+        };
         if !before.is_open() || after.state.status != Status::Cancelled {
-            return Err(Refusal::new(StatusCode::CONFLICT, "the execution has already ended"));
+            return Err(Refusal::new(
+                StatusCode::CONFLICT,
+                "the execution has already ended",
+            ));
         }
         let cancelled_at = after.completed_at.map(rfc3339);
         ok(

@@ -49,7 +49,10 @@ struct Graph<'a> {
 impl Call {
     pub(super) async fn graph(&self, run: &str) -> Answer<Reply> {
         let run = check_id("", run).map_err(|_| Refusal::not_found("run"))?;
-        let (executions, mut notes) = (self.plane.database.run(run).await?, HashMap::<_, Vec<_>>::new());
+        let (executions, mut notes) = (
+            self.plane.database.run(run).await?,
+            HashMap::<_, Vec<_>>::new(),
+        );
         for (execution, note) in self.plane.database.notes(run, true).await? {
             notes.entry(execution).or_default().push(note);
         }
@@ -59,12 +62,18 @@ impl Call {
             .position(is_root)
             .or((!executions.is_empty()).then_some(0))
             .ok_or_else(|| Refusal::not_found("run"))?;
-        let mut timeline = Vec::from_iter(
-            executions.iter().map(|execution| entry(execution, notes.get(&*execution.id).map_or(&[], Vec::as_slice))),
-        );
+        let mut timeline = Vec::from_iter(executions.iter().map(|execution| {
+            entry(
+                execution,
+                notes.get(&*execution.id).map_or(&[], Vec::as_slice),
+            )
+        }));
         let mut children = HashMap::<_, Vec<_>>::new();
         for (at, entry) in timeline.iter().enumerate().filter(|(at, _)| *at != root) {
-            children.entry(entry.parent_execution_id).or_default().push(at);
+            children
+                .entry(entry.parent_execution_id)
+                .or_default()
+                .push(at);
         }
         let tree = grow(root, 0, &mut timeline, &children);
 
@@ -81,7 +90,11 @@ impl Call {
             "mode": if is_lightweight { "lightweight" } else { "full" },
             "unique_agent_node_ids": BTreeSet::from_iter(timeline.iter().map(|entry| entry.agent_node_id)),
         });
-        ok(&Graph { summary, dag: (!is_lightweight).then_some(tree), timeline })
+        ok(&Graph {
+            summary,
+            dag: (!is_lightweight).then_some(tree),
+            timeline,
+        })
     }
 
     pub(super) async fn overview(&self) -> Answer<Reply> {
@@ -90,14 +103,30 @@ impl Call {
             nodes: Vec<Value>,
             runs: Vec<Shown<'a>>,
         }
-        let (nodes, roots) = (self.plane.registry.nodes(), self.plane.database.latest_roots().await?);
+        let (nodes, roots) = (
+            self.plane.registry.nodes(),
+            self.plane.database.latest_roots().await?,
+        );
         let node = |(id, instances): (&String, &Vec<crate::registry::Instance>)| {
             let speaker = crate::registry::spokesman(instances)?;
-            let functions = Vec::from_iter(speaker.registration.functions().map(|(_, function)| &function.id));
-            let replicas = instances.iter().filter(|instance| instance.takes_calls()).count();
-            Some(json!({ "id": id, "health_status": speaker.health(), "replicas": replicas, "functions": functions }))
+            let functions = Vec::from_iter(
+                speaker
+                    .registration
+                    .functions()
+                    .map(|(_, function)| &function.id),
+            );
+            let replicas = instances
+                .iter()
+                .filter(|instance| instance.takes_calls())
+                .count();
+            Some(
+                json!({ "id": id, "health_status": speaker.health(), "replicas": replicas, "functions": functions }),
+            )
         };
-        ok(&Overview { nodes: nodes.iter().filter_map(node).collect(), runs: roots.iter().map(Shown::of).collect() })
+        ok(&Overview {
+            nodes: nodes.iter().filter_map(node).collect(),
+            runs: roots.iter().map(Shown::of).collect(),
+        })
     }
 }
 
@@ -132,7 +161,17 @@ fn grow<'a>(
     children: &HashMap<Option<&'a str>, Vec<usize>>,
 ) -> Entry<'a> {
     timeline[at].workflow_depth = depth;
-    let below = children.get(&Some(timeline[at].execution_id)).filter(|_| depth < MAX_TREE_DEPTH);
-    let children = below.map(|below| below.iter().map(|&child| grow(child, depth + 1, timeline, children)).collect());
-    Entry { children, ..timeline[at].clone() }
+    let below = children
+        .get(&Some(timeline[at].execution_id))
+        .filter(|_| depth < MAX_TREE_DEPTH);
+    let children = below.map(|below| {
+        below
+            .iter()
+            .map(|&child| grow(child, depth + 1, timeline, children))
+            .collect()
+    });
+    Entry {
+        children,
+        ..timeline[at].clone()
+    }
 }

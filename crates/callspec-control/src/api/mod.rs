@@ -39,14 +39,24 @@ pub(crate) async fn answer(plane: Arc<Plane>, request: Request<Incoming>) -> Rep
             return Ok(reply);
         }
         let only_for = authorise(&plane, &head)?;
-        Call { body: server::read_body(body, MAX_BODY_BYTES).await?, plane, head, only_for }.route().await
-    };
-    let mut reply = answered.await.unwrap_or_else(|refusal: Refusal| match refusal.status {
-        StatusCode::UNAUTHORIZED => {
-            server::json(refusal.status, &json!({ "error": "unauthorized", "message": refusal.message }))
+        Call {
+            body: server::read_body(body, MAX_BODY_BYTES).await?,
+            plane,
+            head,
+            only_for,
         }
-        _ => refusal.into_reply(),
-    });
+        .route()
+        .await
+    };
+    let mut reply = answered
+        .await
+        .unwrap_or_else(|refusal: Refusal| match refusal.status {
+            StatusCode::UNAUTHORIZED => server::json(
+                refusal.status,
+                &json!({ "error": "unauthorized", "message": refusal.message }),
+            ),
+            _ => refusal.into_reply(),
+        });
     if reply.status() == StatusCode::SERVICE_UNAVAILABLE {
         reply.headers_mut().insert(RETRY_AFTER, 1.into());
     }
@@ -55,31 +65,48 @@ pub(crate) async fn answer(plane: Arc<Plane>, request: Request<Incoming>) -> Rep
 
 /// What needs no key. The dashboard's files hold no data.
 fn open_route(plane: &Plane, head: &Parts) -> Option<Reply> {
-    Some(match Some(head.uri.path()).filter(|_| head.method == "GET")? {
-        "/health" | "/api/v1/health" => server::json(StatusCode::OK, &json!({ "status": "healthy" })),
-        "/metrics" => telemetry::metrics(plane),
-        "/dashboard.css" => server::bytes("text/css", include_str!("../dashboard/dashboard.css")),
-        "/dashboard.js" => server::bytes("text/javascript", include_str!("../dashboard/dashboard.js")),
-        "/" => {
-            let mut page = server::bytes("text/html", include_str!("../dashboard/index.html"));
-            page.headers_mut().insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(DASHBOARD_POLICY));
-            page
-        }
-        _ => return None,
-    })
+    Some(
+        match Some(head.uri.path()).filter(|_| head.method == "GET")? {
+            "/health" | "/api/v1/health" => {
+                server::json(StatusCode::OK, &json!({ "status": "healthy" }))
+            }
+            "/metrics" => telemetry::metrics(plane),
+            "/dashboard.css" => {
+                server::bytes("text/css", include_str!("../dashboard/dashboard.css"))
+            }
+            "/dashboard.js" => {
+                server::bytes("text/javascript", include_str!("../dashboard/dashboard.js"))
+            }
+            "/" => {
+                let mut page = server::bytes("text/html", include_str!("../dashboard/index.html"));
+                page.headers_mut().insert(
+                    CONTENT_SECURITY_POLICY,
+                    HeaderValue::from_static(DASHBOARD_POLICY),
+                );
+                page
+            }
+            _ => return None,
+        },
+    )
 }
 
 fn authorise(plane: &Plane, head: &Parts) -> Answer<Option<String>> {
     let headers = &head.headers;
     let Some(master) = &plane.config.api_key else {
         // With no key, all that keeps a web page out is what its browser says of it.
-        let is_own = |origin: &str| origin.split_once("://").map(|(_, host)| host) == header(headers, "host");
+        let is_own = |origin: &str| {
+            origin.split_once("://").map(|(_, host)| host) == header(headers, "host")
+        };
         let is_local = server::is_loopback_host(head)
             && header(headers, "origin").is_none_or(is_own)
-            && header(headers, "sec-fetch-site").is_none_or(|site| matches!(site, "same-origin" | "none"));
-        return is_local
-            .then_some(None)
-            .ok_or_else(|| Refusal::new(StatusCode::FORBIDDEN, "with no API key, only local programs may call"));
+            && header(headers, "sec-fetch-site")
+                .is_none_or(|site| matches!(site, "same-origin" | "none"));
+        return is_local.then_some(None).ok_or_else(|| {
+            Refusal::new(
+                StatusCode::FORBIDDEN,
+                "with no API key, only local programs may call",
+            )
+        });
     };
     let given = header(headers, "x-api-key")
         .or_else(|| header(headers, "authorization")?.strip_prefix("Bearer "))
@@ -87,7 +114,10 @@ fn authorise(plane: &Plane, head: &Parts) -> Answer<Option<String>> {
     if server::is_same_secret(given, master) {
         return Ok(None);
     }
-    let node = plane.config.keys_of_nodes().find(|(_, key)| server::is_same_secret(given, key));
+    let node = plane
+        .config
+        .keys_of_nodes()
+        .find(|(_, key)| server::is_same_secret(given, key));
     node.map(|(node, _)| Some(node.to_owned()))
         .ok_or_else(|| Refusal::new(StatusCode::UNAUTHORIZED, "send the API key in X-API-Key"))
 }
@@ -99,9 +129,13 @@ impl Call {
             ("POST", ["api", "v1", "execute", target]) => self.execute(target).await,
             // The rest are boxed, to keep the future of that one small.
             (method, ["api", "v1", rest @ ..]) => Box::pin(self.route_api(method, rest)).await,
-            ("GET", ["api", "ui", "v1", "executions", "events"]) => Ok(telemetry::events(&self.plane)),
+            ("GET", ["api", "ui", "v1", "executions", "events"]) => {
+                Ok(telemetry::events(&self.plane))
+            }
             ("GET", ["api", "ui", "v1", "overview"]) => Box::pin(self.overview()).await,
-            ("GET", ["api", "ui", "v1", "workflows", run, "dag"]) => Box::pin(self.graph(run)).await,
+            ("GET", ["api", "ui", "v1", "workflows", run, "dag"]) => {
+                Box::pin(self.graph(run)).await
+            }
             _ => Err(Refusal::not_found("route")),
         }
     }
@@ -129,22 +163,34 @@ impl Call {
 
     /// The body. An absent one is an empty object.
     fn json<'a, T: Deserialize<'a>>(&'a self) -> Answer<T> {
-        server::parse_json(if self.body.trim_ascii().is_empty() { b"{}" } else { &self.body })
+        server::parse_json(if self.body.trim_ascii().is_empty() {
+            b"{}"
+        } else {
+            &self.body
+        })
     }
 
     fn parameter(&self, name: &str) -> Option<String> {
         let mut pairs = form_urlencoded::parse(self.head.uri.query()?.as_bytes());
-        pairs.find(|(key, value)| key == name && !value.trim().is_empty()).map(|(_, value)| value.trim().to_owned())
+        pairs
+            .find(|(key, value)| key == name && !value.trim().is_empty())
+            .map(|(_, value)| value.trim().to_owned())
     }
 
     /// A comma-separated parameter.
     fn list(&self, name: &str) -> Vec<String> {
-        self.parameter(name).iter().flat_map(|list| list.split(',')).map(|entry| entry.trim().to_owned()).collect()
+        self.parameter(name)
+            .iter()
+            .flat_map(|list| list.split(','))
+            .map(|entry| entry.trim().to_owned())
+            .collect()
     }
 
     fn speak_for(&self, node: &str) -> Answer<()> {
         let is_allowed = self.only_for.as_deref().is_none_or(|own| own == node);
-        is_allowed.then_some(()).ok_or_else(|| Refusal::new(StatusCode::FORBIDDEN, "this key is another node's"))
+        is_allowed
+            .then_some(())
+            .ok_or_else(|| Refusal::new(StatusCode::FORBIDDEN, "this key is another node's"))
     }
 }
 

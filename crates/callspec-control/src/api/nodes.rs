@@ -24,26 +24,42 @@ struct Word {
 }
 
 fn lifecycle(given: Option<&str>) -> &'static str {
-    ["starting", "degraded", "offline"].into_iter().find(|known| Some(*known) == given).unwrap_or("ready")
+    ["starting", "degraded", "offline"]
+        .into_iter()
+        .find(|known| Some(*known) == given)
+        .unwrap_or("ready")
 }
 
 impl Call {
     pub(super) async fn register(&self) -> Answer<Reply> {
         let mut registration: Registration = self.json()?;
         self.speak_for(&registration.id)?;
-        for name in registration.functions().map(|(_, function)| &function.id).chain([&registration.id]) {
+        for name in registration
+            .functions()
+            .map(|(_, function)| &function.id)
+            .chain([&registration.id])
+        {
             if check_id("the name of a node or function", name)?.contains('.') {
                 return Err(Refusal::bad_request(format!("the name {name:?} has a dot")));
             }
         }
         registration.base_url = self.check_url(&registration.base_url)?;
-        let instance = match registration.instance_id.as_deref().filter(|id| !id.is_empty()) {
+        let instance = match registration
+            .instance_id
+            .as_deref()
+            .filter(|id| !id.is_empty())
+        {
             Some(id) => check_id("instance_id", id)?.to_owned(),
             None => digest(&registration.base_url),
         };
         self.plane
             .database
-            .register(&registration, &instance, lifecycle(registration.lifecycle_status.as_deref()), HEARTBEAT_TTL)
+            .register(
+                &registration,
+                &instance,
+                lifecycle(registration.lifecycle_status.as_deref()),
+                HEARTBEAT_TTL,
+            )
             .await?;
         self.plane.refresh_registry().await?;
         let reply = json!({ "success": true, "node_id": registration.id, "resolved_base_url": registration.base_url, "callspec": true });
@@ -53,14 +69,19 @@ impl Call {
     /// A name is checked only when it is connected to, since it may resolve to something else by then.
     fn check_url(&self, url: &str) -> Answer<String> {
         let url = url.trim().trim_end_matches('/');
-        let uri = url
-            .parse::<Uri>()
-            .ok()
-            .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")) && !url.contains(['@', '?', '#']));
-        let uri = uri.ok_or_else(|| Refusal::bad_request("base_url must look like http://host:port"))?;
+        let uri = url.parse::<Uri>().ok().filter(|uri| {
+            matches!(uri.scheme_str(), Some("http" | "https")) && !url.contains(['@', '?', '#'])
+        });
+        let uri =
+            uri.ok_or_else(|| Refusal::bad_request("base_url must look like http://host:port"))?;
         match uri.host().unwrap_or_default().trim_matches(['[', ']']) {
-            host if host.parse().is_ok_and(|ip| !self.plane.policy.permits(host, ip)) => {
-                Err(Refusal::bad_request(format!("{host} is not an allowed address")))
+            host if host
+                .parse()
+                .is_ok_and(|ip| !self.plane.policy.permits(host, ip)) =>
+            {
+                Err(Refusal::bad_request(format!(
+                    "{host} is not an allowed address"
+                )))
             }
             _ => Ok(url.to_owned()),
         }
@@ -73,14 +94,27 @@ impl Call {
 
     pub(super) async fn renew_lease(&self, node: &str) -> Answer<Reply> {
         self.hear(node, None, LEASE).await?;
-        ok(&json!({ "lease_seconds": LEASE.as_secs(), "next_lease_renewal": rfc3339(now() + micros(LEASE)) }))
+        ok(
+            &json!({ "lease_seconds": LEASE.as_secs(), "next_lease_renewal": rfc3339(now() + micros(LEASE)) }),
+        )
     }
 
     /// The node gets no more calls, but may still report while it drains.
     pub(super) async fn node_shutdown(&self, node: &str) -> Answer<Reply> {
-        let seconds = self.json::<Word>()?.timeout_seconds.unwrap_or(DEFAULT_DRAIN_SECONDS);
-        self.hear(node, Some("offline"), Duration::from_secs_f64(seconds.clamp(0.0, 3600.0)) + HEARTBEAT_TTL).await?;
-        Ok(server::json(StatusCode::ACCEPTED, &json!({ "success": true })))
+        let seconds = self
+            .json::<Word>()?
+            .timeout_seconds
+            .unwrap_or(DEFAULT_DRAIN_SECONDS);
+        self.hear(
+            node,
+            Some("offline"),
+            Duration::from_secs_f64(seconds.clamp(0.0, 3600.0)) + HEARTBEAT_TTL,
+        )
+        .await?;
+        Ok(server::json(
+            StatusCode::ACCEPTED,
+            &json!({ "success": true }),
+        ))
     }
 
     async fn hear(&self, node: &str, status: Option<&str>, ttl: Duration) -> Answer<()> {
@@ -114,10 +148,19 @@ impl Call {
         }
         self.plane.refresh_registry().await?;
         let nodes = self.plane.registry.nodes();
-        let instance =
-            nodes.get(node).and_then(|instances| spokesman(instances)).ok_or_else(|| Refusal::not_found("node"))?;
-        let [reasoners, skills] = [&instance.registration.reasoners, &instance.registration.skills]
-            .map(|list| list.as_deref().unwrap_or_default());
-        ok(&Described { summary: instance.summary(), reasoners, skills })
+        let instance = nodes
+            .get(node)
+            .and_then(|instances| spokesman(instances))
+            .ok_or_else(|| Refusal::not_found("node"))?;
+        let [reasoners, skills] = [
+            &instance.registration.reasoners,
+            &instance.registration.skills,
+        ]
+        .map(|list| list.as_deref().unwrap_or_default());
+        ok(&Described {
+            summary: instance.summary(),
+            reasoners,
+            skills,
+        })
     }
 }

@@ -10,7 +10,9 @@ use serde_json::json;
 use super::execute::Shown;
 use super::{Call, ok};
 use crate::admission::ASYNC_TIMEOUT;
-use crate::execution::{Execution, Json, MAX_DETAIL_BYTES, Origin, State, Status, check_id, detail};
+use crate::execution::{
+    Execution, Json, MAX_DETAIL_BYTES, Origin, State, Status, check_id, detail,
+};
 use crate::{Answer, micros, now, rfc3339};
 
 const MAX_NOTE_BYTES: usize = 64 << 10;
@@ -43,7 +45,10 @@ struct Report {
 
 impl Report {
     fn state(&self) -> State {
-        let small = |json: &Option<Json>| json.clone().filter(|json| json.get().len() <= MAX_DETAIL_BYTES);
+        let small = |json: &Option<Json>| {
+            json.clone()
+                .filter(|json| json.get().len() <= MAX_DETAIL_BYTES)
+        };
         State {
             status: self.status,
             error: self.error.as_deref().map(detail),
@@ -63,18 +68,26 @@ impl Call {
         if !report.status.is_final() {
             return ok(&Shown::of(&execution));
         } else if execution.is_open() {
-            execution = self.plane.end(execution.moved_to(report.state(), report.result.clone())).await?;
+            execution = self
+                .plane
+                .end(execution.moved_to(report.state(), report.result.clone()))
+                .await?;
         }
         let (known, told) = (&mut execution.state, report.state());
         if known.status != told.status {
-            return Err(Refusal::new(StatusCode::CONFLICT, "the execution has already ended otherwise"));
+            return Err(Refusal::new(
+                StatusCode::CONFLICT,
+                "the execution has already ended otherwise",
+            ));
         }
         // An event may have come first, and said less.
         if known.error_details.is_none() && told.error_details.is_some()
             || known.usage.is_none() && told.usage.is_some()
         {
-            (known.error_details, known.usage) =
-                (known.error_details.take().or(told.error_details), known.usage.take().or(told.usage));
+            (known.error_details, known.usage) = (
+                known.error_details.take().or(told.error_details),
+                known.usage.take().or(told.usage),
+            );
             self.plane.database.amend(&execution).await?;
         }
         ok(&Shown::of(&execution))
@@ -83,12 +96,18 @@ impl Call {
     /// One event, or several one after another. A bad one does not keep the others out.
     pub(super) async fn events(&self) -> Answer<Reply> {
         let mut result = Ok(());
-        for report in
-            serde_json::Deserializer::from_slice(self.body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&self.body))
-                .into_iter()
+        for report in serde_json::Deserializer::from_slice(
+            self.body
+                .strip_prefix(b"\xef\xbb\xbf")
+                .unwrap_or(&self.body),
+        )
+        .into_iter()
         {
             let report = report.map_err(|mistake| {
-                Refusal::bad_request(format!("the body is not an event: {:.300}", mistake.to_string()))
+                Refusal::bad_request(format!(
+                    "the body is not an event: {:.300}",
+                    mistake.to_string()
+                ))
             })?;
             result = result.and(self.event(report).await);
         }
@@ -97,37 +116,77 @@ impl Call {
     }
 
     async fn event(&self, mut report: Report) -> Answer<()> {
-        let (plane, id) = (&self.plane, check_id("execution_id", report.execution_id.as_deref().unwrap_or_default())?);
+        let (plane, id) = (
+            &self.plane,
+            check_id(
+                "execution_id",
+                report.execution_id.as_deref().unwrap_or_default(),
+            )?,
+        );
         // What our own nodes report was never sent by a plane, so it need not be looked up.
         let is_ours = report.depth.is_some() && self.only_for.is_none();
-        if let Some(known) = if is_ours { plane.ledger.live(id).map(|live| live.now()) } else { plane.find(id).await? }
-        {
+        if let Some(known) = if is_ours {
+            plane.ledger.live(id).map(|live| live.now())
+        } else {
+            plane.find(id).await?
+        } {
             self.speak_for(&known.origin.node)?;
             if known.is_open() && report.status.is_final() {
-                plane.end(known.moved_to(report.state(), report.result)).await?;
+                plane
+                    .end(known.moved_to(report.state(), report.result))
+                    .await?;
             }
             return Ok(());
         }
 
-        let node = check_id("agent_node_id", report.agent_node_id.as_deref().unwrap_or_default())?;
+        let node = check_id(
+            "agent_node_id",
+            report.agent_node_id.as_deref().unwrap_or_default(),
+        )?;
         self.speak_for(node)?;
-        let run = check_id("run_id", report.run_id.as_deref().or(report.workflow_id.as_deref()).unwrap_or_default())?;
-        let run = if is_ours && report.status.is_final() { run.into() } else { plane.count_in(run, None).await? };
-        let parent = match report.parent_execution_id.as_ref().filter(|_| report.depth.is_none()) {
+        let run = check_id(
+            "run_id",
+            report
+                .run_id
+                .as_deref()
+                .or(report.workflow_id.as_deref())
+                .unwrap_or_default(),
+        )?;
+        let run = if is_ours && report.status.is_final() {
+            run.into()
+        } else {
+            plane.count_in(run, None).await?
+        };
+        let parent = match report
+            .parent_execution_id
+            .as_ref()
+            .filter(|_| report.depth.is_none())
+        {
             Some(parent) => plane.find(parent).await?,
             None => None,
         };
         let duration = (report.duration_ms.unwrap_or_default() * 1000.0).clamp(0.0, 1e13) as i64;
-        let started_at = report.started_at_us.unwrap_or(now() - duration).clamp(0, now());
+        let started_at = report
+            .started_at_us
+            .unwrap_or(now() - duration)
+            .clamp(0, now());
         let label = |text: &mut Option<String>| {
-            text.take().filter(|text| !text.is_empty()).map(|text| text[..text.floor_char_boundary(512)].to_owned())
+            text.take()
+                .filter(|text| !text.is_empty())
+                .map(|text| text[..text.floor_char_boundary(512)].to_owned())
         };
         let execution = Execution {
             id: id.into(),
             run,
-            depth: parent.as_ref().map_or(report.depth.unwrap_or_default().into(), |parent| parent.depth + 1),
+            depth: parent
+                .as_ref()
+                .map_or(report.depth.unwrap_or_default().into(), |parent| {
+                    parent.depth + 1
+                }),
             started_at,
-            deadline: parent.map_or(started_at + micros(4 * ASYNC_TIMEOUT), |parent| parent.deadline),
+            deadline: parent.map_or(started_at + micros(4 * ASYNC_TIMEOUT), |parent| {
+                parent.deadline
+            }),
             completed_at: report.status.is_final().then_some(started_at + duration),
             plane: None,
             state: report.state(),
@@ -155,15 +214,22 @@ impl Call {
             tags: Option<Vec<String>>,
             timestamp: Option<f64>,
         }
-        let Note { message, tags, timestamp } = self.json()?;
+        let Note {
+            message,
+            tags,
+            timestamp,
+        } = self.json()?;
         if message.trim().is_empty() || self.body.len() > MAX_NOTE_BYTES {
-            return Err(Refusal::bad_request(format!("a note has some text, and at most {MAX_NOTE_BYTES} bytes")));
+            return Err(Refusal::bad_request(format!(
+                "a note has some text, and at most {MAX_NOTE_BYTES} bytes"
+            )));
         }
         let id = header(&self.head.headers, "x-execution-id")
             .ok_or_else(|| Refusal::bad_request("a note needs X-Execution-ID"))?;
         self.speak_for(&self.plane.expect(id).await?.origin.node)?;
         let timestamp = rfc3339(timestamp.map_or_else(now, |seconds| (seconds * 1e6) as i64));
-        let note = json!({ "message": message, "tags": tags.unwrap_or_default(), "timestamp": timestamp });
+        let note =
+            json!({ "message": message, "tags": tags.unwrap_or_default(), "timestamp": timestamp });
         if !self.plane.database.add_note(id, &note).await? {
             return Err(Refusal::bad_request("the execution has too many notes"));
         }
@@ -174,10 +240,18 @@ impl Call {
         let (execution, tags) = (self.plane.expect(id).await?, self.list("tags"));
         let is_wanted = |note: &serde_json::Value| {
             tags.is_empty()
-                || note["tags"].as_array().is_some_and(|own| tags.iter().any(|tag| own.contains(&json!(tag))))
+                || note["tags"]
+                    .as_array()
+                    .is_some_and(|own| tags.iter().any(|tag| own.contains(&json!(tag))))
         };
         let notes = Vec::from_iter(
-            self.plane.database.notes(&execution.id, false).await?.into_iter().map(|(_, note)| note).filter(is_wanted),
+            self.plane
+                .database
+                .notes(&execution.id, false)
+                .await?
+                .into_iter()
+                .map(|(_, note)| note)
+                .filter(is_wanted),
         );
         ok(&json!({ "execution_id": id, "total": notes.len(), "notes": notes }))
     }

@@ -57,12 +57,22 @@ fn execution(row: &AnyRow) -> sqlx::Result<Execution> {
 impl Database {
     async fn executions(&self, statement: Query<'_, Any, AnyArguments>) -> Answer<Vec<Execution>> {
         self.settled().await?;
-        statement.fetch_all(&self.pool).await.and_then(|rows| rows.iter().map(execution).collect()).map_err(unavailable)
+        statement
+            .fetch_all(&self.pool)
+            .await
+            .and_then(|rows| rows.iter().map(execution).collect())
+            .map_err(unavailable)
     }
 
     pub(crate) async fn execution(&self, id: &str) -> Answer<Option<Execution>> {
         Ok(self
-            .executions(query(whole!("SELECT", "FROM callspec_mesh_executions WHERE id = $1")).bind(id))
+            .executions(
+                query(whole!(
+                    "SELECT",
+                    "FROM callspec_mesh_executions WHERE id = $1"
+                ))
+                .bind(id),
+            )
             .await?
             .pop())
     }
@@ -73,25 +83,39 @@ impl Database {
             "SELECT",
             "FROM callspec_mesh_executions WHERE id = $1 AND (completed_at IS NOT NULL OR coalesce(plane, '') <> $2)"
         );
-        Ok(self.executions(query(select).bind(id).bind(plane)).await?.pop())
+        Ok(self
+            .executions(query(select).bind(id).bind(plane))
+            .await?
+            .pop())
     }
 
     /// In outline, earliest first.
     pub(crate) async fn run(&self, run: &str) -> Answer<Vec<Execution>> {
-        self.executions(query(outlines_where!("run = $1 ORDER BY started_at, id")).bind(run)).await
+        self.executions(query(outlines_where!("run = $1 ORDER BY started_at, id")).bind(run))
+            .await
     }
 
     pub(crate) async fn run_size(&self, run: &str) -> Answer<i64> {
-        let count = query_scalar("SELECT count(*) FROM callspec_mesh_executions WHERE run = $1").bind(run);
+        let count =
+            query_scalar("SELECT count(*) FROM callspec_mesh_executions WHERE run = $1").bind(run);
         count.fetch_one(&self.pool).await.map_err(unavailable)
     }
 
     pub(crate) async fn latest_roots(&self) -> Answer<Vec<Execution>> {
-        self.executions(query(outlines_where!("depth = 0 ORDER BY started_at DESC LIMIT 50"))).await
+        self.executions(query(outlines_where!(
+            "depth = 0 ORDER BY started_at DESC LIMIT 50"
+        )))
+        .await
     }
 
     pub(crate) async fn overdue(&self, since: i64) -> Answer<Vec<Execution>> {
-        self.executions(query(outlines_where!("completed_at IS NULL AND deadline < $1 LIMIT 500")).bind(since)).await
+        self.executions(
+            query(outlines_where!(
+                "completed_at IS NULL AND deadline < $1 LIMIT 500"
+            ))
+            .bind(since),
+        )
+        .await
     }
 
     /// Takes over some of the open executions of planes that are gone.
@@ -104,15 +128,22 @@ impl Database {
              WHERE {ORPHANED} AND id IN (SELECT id FROM callspec_mesh_executions WHERE {ORPHANED} LIMIT 2000) {}",
             whole!("RETURNING", "")
         );
-        self.executions(query(self.clocked(&adopt)).bind(plane)).await
+        self.executions(query(self.clocked(&adopt)).bind(plane))
+            .await
     }
 
     /// Replaces the state of an execution that has ended with one that says more.
     pub(crate) async fn amend(&self, execution: &Execution) -> Answer<()> {
         let amend = query("UPDATE callspec_mesh_executions SET state = $1 WHERE id = $2");
-        let amend = amend.bind(json(&execution.state).map_err(unavailable)?).bind(&*execution.id);
+        let amend = amend
+            .bind(json(&execution.state).map_err(unavailable)?)
+            .bind(&*execution.id);
         self.settled().await?;
-        amend.execute(&self.pool).await.map(drop).map_err(unavailable)
+        amend
+            .execute(&self.pool)
+            .await
+            .map(drop)
+            .map_err(unavailable)
     }
 
     /// Deletes some of the runs that have had nothing open or new since `cutoff`, and says whether it found any.
@@ -123,8 +154,17 @@ impl Database {
                      SELECT 1 FROM callspec_mesh_executions WHERE run = old.run AND (completed_at IS NULL OR started_at >= $1)
                  ) LIMIT 1000)",
         );
-        let _ = query("DELETE FROM callspec_mesh_planes WHERE expires_at < $1").bind(cutoff).execute(&self.pool).await;
-        Ok(forget.bind(cutoff).execute(&self.pool).await.map_err(unavailable)?.rows_affected() > 0)
+        let _ = query("DELETE FROM callspec_mesh_planes WHERE expires_at < $1")
+            .bind(cutoff)
+            .execute(&self.pool)
+            .await;
+        Ok(forget
+            .bind(cutoff)
+            .execute(&self.pool)
+            .await
+            .map_err(unavailable)?
+            .rows_affected()
+            > 0)
     }
 
     /// Adds a note unless it is there already, and says whether there was room.
@@ -134,10 +174,19 @@ impl Database {
              WHERE (SELECT count(*) FROM callspec_mesh_notes WHERE execution = $1) < $5
              ON CONFLICT (execution, digest) DO UPDATE SET note = excluded.note",
         );
-        let add =
-            add.bind(execution).bind(now()).bind(digest(&note.to_string())).bind(note.to_string()).bind(MAX_NOTES);
+        let add = add
+            .bind(execution)
+            .bind(now())
+            .bind(digest(&note.to_string()))
+            .bind(note.to_string())
+            .bind(MAX_NOTES);
         self.settled().await?;
-        Ok(add.execute(&self.pool).await.map_err(unavailable)?.rows_affected() > 0)
+        Ok(add
+            .execute(&self.pool)
+            .await
+            .map_err(unavailable)?
+            .rows_affected()
+            > 0)
     }
 
     /// Those of one execution or of a whole run, earliest first, each with its execution's id.
@@ -146,10 +195,16 @@ impl Database {
             true => {
                 "SELECT id, note FROM callspec_mesh_notes JOIN callspec_mesh_executions ON id = execution WHERE run = $1 ORDER BY noted_at"
             }
-            false => "SELECT execution, note FROM callspec_mesh_notes WHERE execution = $1 ORDER BY noted_at",
+            false => {
+                "SELECT execution, note FROM callspec_mesh_notes WHERE execution = $1 ORDER BY noted_at"
+            }
         });
         let rows = select.bind(id).fetch_all(&self.pool).await;
-        rows.and_then(|rows| rows.iter().map(|row| Ok((row.try_get(0)?, parsed(row, 1)?))).collect())
-            .map_err(unavailable)
+        rows.and_then(|rows| {
+            rows.iter()
+                .map(|row| Ok((row.try_get(0)?, parsed(row, 1)?)))
+                .collect()
+        })
+        .map_err(unavailable)
     }
 }

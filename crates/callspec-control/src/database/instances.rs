@@ -33,15 +33,25 @@ impl Database {
     ) -> Answer<()> {
         let register = async {
             let mut db = self.begin().await?;
-            let forget =
-                query("DELETE FROM callspec_mesh_instances WHERE node = $1 AND base_url = $2 AND instance <> $3");
-            forget.bind(&registration.id).bind(&registration.base_url).bind(instance).execute(&mut *db).await?;
+            let forget = query(
+                "DELETE FROM callspec_mesh_instances WHERE node = $1 AND base_url = $2 AND instance <> $3",
+            );
+            forget
+                .bind(&registration.id)
+                .bind(&registration.base_url)
+                .bind(instance)
+                .execute(&mut *db)
+                .await?;
             let add = query(self.clocked(
                 "INSERT INTO callspec_mesh_instances VALUES ($1, $2, $3, $4, NOW, NOW, NOW + $5, $6) ON CONFLICT (node, instance)
                  DO UPDATE SET base_url = $3, status = $4, registered_at = NOW, seen_at = NOW, expires_at = NOW + $5, registration = $6",
             ));
-            let add =
-                add.bind(&registration.id).bind(instance).bind(&registration.base_url).bind(status).bind(micros(ttl));
+            let add = add
+                .bind(&registration.id)
+                .bind(instance)
+                .bind(&registration.base_url)
+                .bind(status)
+                .bind(micros(ttl));
             add.bind(json(registration)?).execute(&mut *db).await?;
             db.commit().await
         };
@@ -49,14 +59,29 @@ impl Database {
     }
 
     /// Notes word from one process of a node, or with no `instance` from its live ones, and says whether any is known.
-    pub(crate) async fn sight(&self, node: &str, instance: Option<&str>, status: &str, ttl: Duration) -> Answer<bool> {
+    pub(crate) async fn sight(
+        &self,
+        node: &str,
+        instance: Option<&str>,
+        status: &str,
+        ttl: Duration,
+    ) -> Answer<bool> {
         let sight = query(self.clocked(
             "UPDATE callspec_mesh_instances SET status = $3, seen_at = NOW, expires_at = NOW + $4
              WHERE node = $1 AND (instance = $2 OR $2 = '' AND (expires_at > NOW OR registered_at = (
                  SELECT max(registered_at) FROM callspec_mesh_instances WHERE node = $1)))",
         ));
-        let sight = sight.bind(node).bind(instance.unwrap_or_default()).bind(status).bind(micros(ttl));
-        Ok(sight.execute(&self.pool).await.map_err(unavailable)?.rows_affected() > 0)
+        let sight = sight
+            .bind(node)
+            .bind(instance.unwrap_or_default())
+            .bind(status)
+            .bind(micros(ttl));
+        Ok(sight
+            .execute(&self.pool)
+            .await
+            .map_err(unavailable)?
+            .rows_affected()
+            > 0)
     }
 
     pub(crate) async fn sightings(&self) -> Answer<Vec<Sighting>> {
@@ -64,7 +89,11 @@ impl Database {
             "SELECT node, instance, status, registered_at, seen_at, NOW - expires_at FROM callspec_mesh_instances
                       ORDER BY registered_at DESC";
         let read = |row: &sqlx::any::AnyRow| {
-            let (node, instance, status) = (row.try_get(0)?, row.try_get::<String, _>(1)?.into(), row.try_get(2)?);
+            let (node, instance, status) = (
+                row.try_get(0)?,
+                row.try_get::<String, _>(1)?.into(),
+                row.try_get(2)?,
+            );
             Ok(Sighting {
                 node,
                 instance,
@@ -81,10 +110,21 @@ impl Database {
             .map_err(unavailable)
     }
 
-    pub(crate) async fn registration(&self, node: &str, instance: &str) -> Answer<Option<Registration>> {
-        let select = query("SELECT registration FROM callspec_mesh_instances WHERE node = $1 AND instance = $2");
-        let row = select.bind(node).bind(instance).fetch_optional(&self.pool).await;
-        row.and_then(|row| row.map(|row| parsed(&row, 0)).transpose()).map_err(unavailable)
+    pub(crate) async fn registration(
+        &self,
+        node: &str,
+        instance: &str,
+    ) -> Answer<Option<Registration>> {
+        let select = query(
+            "SELECT registration FROM callspec_mesh_instances WHERE node = $1 AND instance = $2",
+        );
+        let row = select
+            .bind(node)
+            .bind(instance)
+            .fetch_optional(&self.pool)
+            .await;
+        row.and_then(|row| row.map(|row| parsed(&row, 0)).transpose())
+            .map_err(unavailable)
     }
 
     /// Forgets processes that have been gone for an hour. A node's newest stays until `cutoff`, so that it shows as down.
@@ -93,6 +133,11 @@ impl Database {
             "DELETE FROM callspec_mesh_instances WHERE expires_at < NOW - 3600000000 AND (expires_at < $1 OR registered_at < (
                  SELECT max(registered_at) FROM callspec_mesh_instances AS other WHERE other.node = callspec_mesh_instances.node))",
         ));
-        forget.bind(cutoff).execute(&self.pool).await.map(drop).map_err(unavailable)
+        forget
+            .bind(cutoff)
+            .execute(&self.pool)
+            .await
+            .map(drop)
+            .map_err(unavailable)
     }
 }

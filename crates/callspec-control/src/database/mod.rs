@@ -19,8 +19,7 @@ use crate::{Answer, micros};
 const MIGRATIONS: [&str; 1] = [include_str!("../../migrations/1.sql")];
 /// Where planes announce the ids of executions that have ended.
 const CHANNEL: &str = "callspec_mesh";
-const SQLITE_SETTINGS: &str =
-    "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
+const SQLITE_SETTINGS: &str = "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
 
 pub(crate) struct Database {
     pool: AnyPool,
@@ -39,15 +38,21 @@ impl Database {
         let unusable = |why: &dyn std::fmt::Display| {
             Error::Config(format!(
                 "{} cannot be used: {why}",
-                if is_sqlite && !location.contains('@') { location } else { "the database" }
+                if is_sqlite && !location.contains('@') {
+                    location
+                } else {
+                    "the database"
+                }
             ))
         };
         let url = match &postgres_url {
             Some(url) => url.clone(),
             None => {
-                let path =
-                    std::path::absolute(location.trim_start_matches("sqlite://")).map_err(|why| unusable(&why))?;
-                let encoded = String::from_iter(form_urlencoded::byte_serialize(path.as_os_str().as_encoded_bytes()));
+                let path = std::path::absolute(location.trim_start_matches("sqlite://"))
+                    .map_err(|why| unusable(&why))?;
+                let encoded = String::from_iter(form_urlencoded::byte_serialize(
+                    path.as_os_str().as_encoded_bytes(),
+                ));
                 format!("sqlite:{}?mode=rwc", encoded.replace('+', "%20"))
             }
         };
@@ -56,17 +61,32 @@ impl Database {
             .map_err(|_| unusable(&"its URL is malformed"))?
             .disable_statement_logging();
         // A pool would retry a dead server until its timeout, and then report only that.
-        options.connect().await.map_err(|why| unusable(&why))?.close().await.map_err(|why| unusable(&why))?;
-        let pool = AnyPoolOptions::new().acquire_timeout(Duration::from_secs(10)).after_connect(move |db, _| {
-            Box::pin(
-                async move { raw_sql(if is_sqlite { SQLITE_SETTINGS } else { "SELECT" }).execute(db).await.map(drop) },
-            )
-        });
-        let database = Self { pool: pool.connect_lazy_with(options), postgres_url, writer: Default::default() };
+        options
+            .connect()
+            .await
+            .map_err(|why| unusable(&why))?
+            .close()
+            .await
+            .map_err(|why| unusable(&why))?;
+        let pool = AnyPoolOptions::new()
+            .acquire_timeout(Duration::from_secs(10))
+            .after_connect(move |db, _| {
+                Box::pin(async move {
+                    raw_sql(if is_sqlite { SQLITE_SETTINGS } else { "SELECT" })
+                        .execute(db)
+                        .await
+                        .map(drop)
+                })
+            });
+        let database = Self {
+            pool: pool.connect_lazy_with(options),
+            postgres_url,
+            writer: Default::default(),
+        };
         match database.migrate().await.map_err(|why| unusable(&why))? {
-            found if found > MIGRATIONS.len() => {
-                Err(unusable(&format_args!("it has schema version {found}: upgrade callspec-control")))
-            }
+            found if found > MIGRATIONS.len() => Err(unusable(&format_args!(
+                "it has schema version {found}: upgrade callspec-control"
+            ))),
             _ => Ok(database),
         }
     }
@@ -75,22 +95,39 @@ impl Database {
     async fn migrate(&self) -> sqlx::Result<usize> {
         let mut db = self.begin().await?;
         if self.postgres_url.is_some() {
-            raw_sql("SELECT 1 FROM pg_advisory_xact_lock(7161124099771426148)").execute(&mut *db).await?;
+            raw_sql("SELECT 1 FROM pg_advisory_xact_lock(7161124099771426148)")
+                .execute(&mut *db)
+                .await?;
         }
         raw_sql("CREATE TABLE IF NOT EXISTS callspec_mesh_migrations (version BIGINT PRIMARY KEY)")
             .execute(&mut *db)
             .await?;
         let found: i64 =
-            query_scalar("SELECT coalesce(max(version), 0) FROM callspec_mesh_migrations").fetch_one(&mut *db).await?;
-        for (migration, version) in MIGRATIONS.iter().zip(1..).filter(|(_, version)| *version > found) {
-            let step = format!("{migration} INSERT INTO callspec_mesh_migrations VALUES ({version})");
+            query_scalar("SELECT coalesce(max(version), 0) FROM callspec_mesh_migrations")
+                .fetch_one(&mut *db)
+                .await?;
+        for (migration, version) in MIGRATIONS
+            .iter()
+            .zip(1..)
+            .filter(|(_, version)| *version > found)
+        {
+            let step =
+                format!("{migration} INSERT INTO callspec_mesh_migrations VALUES ({version})");
             raw_sql(AssertSqlSafe(step)).execute(&mut *db).await?;
         }
-        db.commit().await.map(|()| found.try_into().unwrap_or_default())
+        db.commit()
+            .await
+            .map(|()| found.try_into().unwrap_or_default())
     }
 
     async fn begin(&self) -> sqlx::Result<sqlx::Transaction<'static, sqlx::Any>> {
-        self.pool.begin_with(if self.postgres_url.is_some() { "BEGIN" } else { "BEGIN IMMEDIATE" }).await
+        self.pool
+            .begin_with(if self.postgres_url.is_some() {
+                "BEGIN"
+            } else {
+                "BEGIN IMMEDIATE"
+            })
+            .await
     }
 
     /// `statement` with `NOW` as the database's clock, on which all planes agree.
@@ -105,7 +142,13 @@ impl Database {
     /// Says that the plane is alive, and will be taken for dead if it does not say so again within `ttl`.
     pub(crate) async fn renew_plane(&self, id: &str, ttl: Duration) -> Answer<()> {
         let renew = "INSERT INTO callspec_mesh_planes VALUES ($1, NOW + $2) ON CONFLICT (id) DO UPDATE SET expires_at = NOW + $2";
-        query(self.clocked(renew)).bind(id).bind(micros(ttl)).execute(&self.pool).await.map(drop).map_err(unavailable)
+        query(self.clocked(renew))
+            .bind(id)
+            .bind(micros(ttl))
+            .execute(&self.pool)
+            .await
+            .map(drop)
+            .map_err(unavailable)
     }
 
     pub(crate) async fn retire(&self, plane: &str) -> Answer<()> {
@@ -115,14 +158,23 @@ impl Database {
 
     /// `None` on SQLite, which has no other planes to hear.
     pub(crate) async fn listen(&self) -> Answer<Option<PgListener>> {
-        let Some(url) = &self.postgres_url else { return Ok(None) };
+        let Some(url) = &self.postgres_url else {
+            return Ok(None);
+        };
         let mut listener = PgListener::connect(url).await.map_err(unavailable)?;
-        listener.listen(CHANNEL).await.map(|()| Some(listener)).map_err(unavailable)
+        listener
+            .listen(CHANNEL)
+            .await
+            .map(|()| Some(listener))
+            .map_err(unavailable)
     }
 }
 
 fn unavailable(error: sqlx::Error) -> Refusal {
     tracing::error!(%error, "the database failed");
-    Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the control plane's database is unavailable")
-        .category("internal_error")
+    Refusal::new(
+        StatusCode::SERVICE_UNAVAILABLE,
+        "the control plane's database is unavailable",
+    )
+    .category("internal_error")
 }

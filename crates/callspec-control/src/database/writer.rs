@@ -55,7 +55,12 @@ impl Batch {
     /// Keeps to the rule of [`ON_CONFLICT`], and says whether the row got in.
     fn add(&mut self, mut row: Pending) -> bool {
         let new = &mut row.execution;
-        if let Some(Pending { execution: old, is_kept, .. }) = self.rows.get(&new.id) {
+        if let Some(Pending {
+            execution: old,
+            is_kept,
+            ..
+        }) = self.rows.get(&new.id)
+        {
             if !old.is_open() || new.is_open() && (old.plane.is_none() || old.plane != new.plane) {
                 return false;
             }
@@ -76,7 +81,11 @@ impl Batch {
 impl Database {
     /// Writes it soon. With `is_announced`, the other planes hear if it has ended.
     pub(crate) fn save_behind(&self, execution: Execution, is_announced: bool) {
-        lock(&self.writer.batch).add(Pending { execution, is_announced, is_kept: true });
+        lock(&self.writer.batch).add(Pending {
+            execution,
+            is_announced,
+            is_kept: true,
+        });
         self.writer.has_work.notify_one();
     }
 
@@ -85,7 +94,14 @@ impl Database {
         let id = execution.id.clone();
         let (is_added, written) = {
             let mut batch = lock(&self.writer.batch);
-            (batch.add(Pending { execution, is_announced: true, is_kept: false }), self.await_batch(&mut batch, id))
+            (
+                batch.add(Pending {
+                    execution,
+                    is_announced: true,
+                    is_kept: false,
+                }),
+                self.await_batch(&mut batch, id),
+            )
         };
         Ok(written.await? && is_added)
     }
@@ -106,22 +122,42 @@ impl Database {
         lock(&self.writer.batch).bytes > MAX_BACKLOG_BYTES
     }
 
-    fn await_batch(&self, batch: &mut Batch, id: Arc<str>) -> impl Future<Output = Answer<bool>> + use<> {
+    fn await_batch(
+        &self,
+        batch: &mut Batch,
+        id: Arc<str>,
+    ) -> impl Future<Output = Answer<bool>> + use<> {
         let (sender, written) = oneshot::channel();
         batch.waiters.push((id, sender));
         self.writer.has_work.notify_one();
         self.writer.is_awaited.notify_one();
-        async { written.await.unwrap_or_else(|_| Err(unavailable(sqlx::Error::PoolClosed))) }
+        async {
+            written
+                .await
+                .unwrap_or_else(|_| Err(unavailable(sqlx::Error::PoolClosed)))
+        }
     }
 
     pub(crate) async fn write_behind(&self) {
-        let Writer { batch, has_work, is_awaited } = &self.writer;
+        let Writer {
+            batch,
+            has_work,
+            is_awaited,
+        } = &self.writer;
         loop {
             has_work.notified().await;
             let _ = tokio::time::timeout(GATHERING, is_awaited.notified()).await;
-            let Batch { rows, waiters, .. } =
-                std::mem::replace(&mut *lock(batch), Batch { is_writing: true, ..Batch::default() });
-            let written = self.write(&Vec::from_iter(rows.values())).await.map_err(unavailable);
+            let Batch { rows, waiters, .. } = std::mem::replace(
+                &mut *lock(batch),
+                Batch {
+                    is_writing: true,
+                    ..Batch::default()
+                },
+            );
+            let written = self
+                .write(&Vec::from_iter(rows.values()))
+                .await
+                .map_err(unavailable);
             {
                 let mut batch = lock(batch);
                 batch.is_writing = false;
@@ -135,7 +171,12 @@ impl Database {
                 }
             }
             for (id, waiter) in waiters {
-                let _ = waiter.send(written.as_ref().map(|ids| ids.contains(&*id)).map_err(Clone::clone));
+                let _ = waiter.send(
+                    written
+                        .as_ref()
+                        .map(|ids| ids.contains(&*id))
+                        .map_err(Clone::clone),
+                );
             }
             if written.is_err() {
                 tokio::time::sleep(RETRY_PAUSE).await;
@@ -153,13 +194,21 @@ impl Database {
         // Few sizes, so that few statements are prepared.
         while let Some(size) = [32, 8, 2, 1].into_iter().find(|&size| size <= rows.len()) {
             let chunk = rows.split_off(..size).unwrap_or_default();
-            let values =
-                |row| Vec::from_iter((1..=COLUMNS).map(|column| format!("${}", row * COLUMNS + column))).join(",");
+            let values = |row| {
+                Vec::from_iter((1..=COLUMNS).map(|column| format!("${}", row * COLUMNS + column)))
+                    .join(",")
+            };
             let values = Vec::from_iter((0..size).map(values)).join("),(");
-            let mut insert =
-                query(AssertSqlSafe(format!("INSERT INTO callspec_mesh_executions VALUES ({values}) {ON_CONFLICT}")));
+            let mut insert = query(AssertSqlSafe(format!(
+                "INSERT INTO callspec_mesh_executions VALUES ({values}) {ON_CONFLICT}"
+            )));
             for Pending { execution: row, .. } in chunk {
-                insert = insert.bind(&*row.id).bind(&*row.run).bind(row.depth).bind(row.started_at).bind(row.deadline);
+                insert = insert
+                    .bind(&*row.id)
+                    .bind(&*row.run)
+                    .bind(row.depth)
+                    .bind(row.started_at)
+                    .bind(row.deadline);
                 insert = insert
                     .bind(row.completed_at)
                     .bind(row.plane.as_deref())
@@ -170,12 +219,20 @@ impl Database {
             for row in insert.fetch_all(&mut *db).await? {
                 written.insert(row.try_get(0)?);
             }
-            let ended =
-                chunk.iter().filter(|row| row.is_announced && !row.execution.is_open() && self.postgres_url.is_some());
-            if let ids @ [_, ..] =
-                &Vec::from_iter(ended.map(|row| &*row.execution.id).filter(|id| written.contains(*id)))[..]
+            let ended = chunk.iter().filter(|row| {
+                row.is_announced && !row.execution.is_open() && self.postgres_url.is_some()
+            });
+            if let ids @ [_, ..] = &Vec::from_iter(
+                ended
+                    .map(|row| &*row.execution.id)
+                    .filter(|id| written.contains(*id)),
+            )[..]
             {
-                query("SELECT 1 FROM pg_notify($1, $2)").bind(CHANNEL).bind(ids.join(" ")).execute(&mut *db).await?;
+                query("SELECT 1 FROM pg_notify($1, $2)")
+                    .bind(CHANNEL)
+                    .bind(ids.join(" "))
+                    .execute(&mut *db)
+                    .await?;
             }
         }
         db.commit().await.map(|()| written)

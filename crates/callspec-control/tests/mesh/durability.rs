@@ -22,8 +22,17 @@ async fn plane(listen: &str, database: &str, more: &[&str]) -> (Api, Child) {
         .args(["--listen", listen, "--max-running", "8"])
         .args(more)
         .env("CALLSPEC_CONTROL_DATABASE", format!("{database}\r\n"));
-    let mut child = command.stdout(std::process::Stdio::piped()).kill_on_drop(true).spawn().unwrap();
-    let line = BufReader::new(child.stdout.as_mut().unwrap()).lines().next_line().await.unwrap().unwrap();
+    let mut child = command
+        .stdout(std::process::Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
+    let line = BufReader::new(child.stdout.as_mut().unwrap())
+        .lines()
+        .next_line()
+        .await
+        .unwrap()
+        .unwrap();
     (Api(line.rsplit(' ').next().unwrap().to_owned()), child)
 }
 
@@ -42,8 +51,12 @@ fn worker(runs: &Runs) -> NodeBuilder {
 async fn load(api: &Api, accepted: &Counter) -> Vec<Value> {
     let client = async |client: u32| {
         let mut jobs = Vec::new();
-        while let (202, job) =
-            api.post("execute/async/w.work", json!({ "input": { "job": [client, jobs.len()] } })).await
+        while let (202, job) = api
+            .post(
+                "execute/async/w.work",
+                json!({ "input": { "job": [client, jobs.len()] } }),
+            )
+            .await
             && job.is_object()
         {
             accepted.add();
@@ -77,7 +90,10 @@ async fn after_a_kill_and_a_restart_every_accepted_execution_ends_and_old_runs_g
     let (api, mut process) = plane("127.0.0.1:0", &database, &[]).await;
     let _worker = worker(&runs).plane(&api.0).start().await?;
     let jobs = kill_under_load(&api, &mut process).await;
-    assert!(runs.lock().unwrap().len() < jobs.len(), "nothing was left in the queue");
+    assert!(
+        runs.lock().unwrap().len() < jobs.len(),
+        "nothing was left in the queue"
+    );
 
     let (api, mut process) = plane(api.0.trim_start_matches("http://"), &database, &[]).await;
     audit(&api, &jobs, &runs).await;
@@ -89,27 +105,50 @@ async fn after_a_kill_and_a_restart_every_accepted_execution_ends_and_old_runs_g
 
 #[tokio::test(flavor = "multi_thread")]
 async fn of_two_planes_on_postgres_one_is_killed_under_load_and_nothing_is_lost() -> Result<()> {
-    let Some(server) = callspec::testkit::service("DATABASE_URL") else { return Ok(()) };
+    let Some(server) = callspec::testkit::service("DATABASE_URL") else {
+        return Ok(());
+    };
     let name = format!("callspec_test_{}", uuid::Uuid::new_v4().simple());
-    let mut admin = server.parse::<sqlx::postgres::PgConnectOptions>().unwrap().connect().await.unwrap();
-    sqlx::raw_sql(sqlx::AssertSqlSafe(format!("CREATE DATABASE {name}"))).execute(&mut admin).await.unwrap();
-    let (database, runs) =
-        (format!("{server}{}dbname={name}", if server.contains('?') { '&' } else { '?' }), Runs::default());
+    let mut admin = server
+        .parse::<sqlx::postgres::PgConnectOptions>()
+        .unwrap()
+        .connect()
+        .await
+        .unwrap();
+    sqlx::raw_sql(sqlx::AssertSqlSafe(format!("CREATE DATABASE {name}")))
+        .execute(&mut admin)
+        .await
+        .unwrap();
+    let (database, runs) = (
+        format!(
+            "{server}{}dbname={name}",
+            if server.contains('?') { '&' } else { '?' }
+        ),
+        Runs::default(),
+    );
 
-    let ((doomed, mut process), (survivor, _process)) =
-        tokio::join!(plane("127.0.0.1:0", &database, &[]), plane("127.0.0.1:0", &database, &[]));
-    let [worker, caller] =
-        [worker(&runs), Node::builder("caller")].map(|node| node.plane(&doomed.0).plane(&survivor.0).start());
+    let ((doomed, mut process), (survivor, _process)) = tokio::join!(
+        plane("127.0.0.1:0", &database, &[]),
+        plane("127.0.0.1:0", &database, &[])
+    );
+    let [worker, caller] = [worker(&runs), Node::builder("caller")]
+        .map(|node| node.plane(&doomed.0).plane(&survivor.0).start());
     let (_worker, caller) = try_join!(worker, caller)?;
     let waiting_caller = async |client: u32| {
         for call in 0..30 {
             assert_eq!(
-                caller.call::<Value>("w.work", json!({ "sync": [client, call] })).await.unwrap()["sync"][1],
+                caller
+                    .call::<Value>("w.work", json!({ "sync": [client, call] }))
+                    .await
+                    .unwrap()["sync"][1],
                 call
             );
         }
     };
-    let (jobs, _) = tokio::join!(kill_under_load(&doomed, &mut process), join_all((0..10).map(waiting_caller)));
+    let (jobs, _) = tokio::join!(
+        kill_under_load(&doomed, &mut process),
+        join_all((0..10).map(waiting_caller))
+    );
     audit(&survivor, &jobs, &runs).await;
     Ok(())
 }
@@ -118,10 +157,20 @@ async fn of_two_planes_on_postgres_one_is_killed_under_load_and_nothing_is_lost(
 async fn a_database_of_schema_1_opens() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, include_bytes!("schema-1.sqlite")).unwrap();
-    let (api, _process) =
-        plane("127.0.0.1:0", &file.path().display().to_string(), &["--retention-hours", "999999"]).await;
+    let (api, _process) = plane(
+        "127.0.0.1:0",
+        &file.path().display().to_string(),
+        &["--retention-hours", "999999"],
+    )
+    .await;
     api.expect_tree(&json!("r"), "n.f failed").await;
-    assert_eq!(api.graph(&json!("r")).await["dag"]["notes"][0]["message"], "Noted");
-    assert_eq!(api.get("v1/executions/e?include_input=true").await["input"], json!({ "a": 1 }));
+    assert_eq!(
+        api.graph(&json!("r")).await["dag"]["notes"][0]["message"],
+        "Noted"
+    );
+    assert_eq!(
+        api.get("v1/executions/e?include_input=true").await["input"],
+        json!({ "a": 1 })
+    );
     assert_eq!(api.get("v1/nodes/n").await["skills"][0]["id"], "f");
 }

@@ -22,7 +22,12 @@ async fn replicas_share_the_load_fail_over_and_drain() -> Result<()> {
         };
         mesh.node("w").skill("who", who).start()
     };
-    let (caller, one, two, _three) = try_join!(mesh.node("caller").start(), replica(1), replica(2), replica(3))?;
+    let (caller, one, two, _three) = try_join!(
+        mesh.node("caller").start(),
+        replica(1),
+        replica(2),
+        replica(3)
+    )?;
     let who_answers = async |caller: &Node| {
         Ok::<_, Error>(HashSet::<u8>::from_iter(
             try_join_all((0..60).map(|_| caller.call("w.who", ()).into_future())).await?,
@@ -33,7 +38,10 @@ async fn replicas_share_the_load_fail_over_and_drain() -> Result<()> {
         soon(|| begun.get(), 60).await;
         one.shutdown().await;
     };
-    assert_eq!(tokio::join!(who_answers(&caller), draining).0?, [1, 2, 3].into());
+    assert_eq!(
+        tokio::join!(who_answers(&caller), draining).0?,
+        [1, 2, 3].into()
+    );
     // It has no time to say so.
     drop(two);
     tokio::time::sleep(Duration::from_millis(100)).await;
@@ -44,15 +52,24 @@ async fn replicas_share_the_load_fail_over_and_drain() -> Result<()> {
 #[tokio::test]
 async fn the_work_of_a_node_that_dies_ends_at_once_and_is_not_run_again() -> Result<()> {
     let (mesh, count) = (Mesh::start().await, Counter::default());
-    let (caller, worker) = try_join!(mesh.node("caller").start(), hanging(mesh.node("w"), &count).start())?;
+    let (caller, worker) = try_join!(
+        mesh.node("caller").start(),
+        hanging(mesh.node("w"), &count).start()
+    )?;
     let dying = async {
         soon(|| count.get(), 1).await;
         let spare = hanging(mesh.node("w"), &count).start().await;
         drop(worker);
         spare
     };
-    let (ended, _spare) = tokio::join!(caller.call("w.hang", ()).timeout(Duration::from_secs(10)), dying);
-    assert!(matches!(kind(ended), MeshError::Unavailable(_) | MeshError::Remote(_)));
+    let (ended, _spare) = tokio::join!(
+        caller.call("w.hang", ()).timeout(Duration::from_secs(10)),
+        dying
+    );
+    assert!(matches!(
+        kind(ended),
+        MeshError::Unavailable(_) | MeshError::Remote(_)
+    ));
     assert_eq!(count.get().await, 2);
     Ok(())
 }
@@ -60,10 +77,17 @@ async fn the_work_of_a_node_that_dies_ends_at_once_and_is_not_run_again() -> Res
 #[tokio::test]
 async fn a_node_registers_again_with_a_plane_that_has_forgotten_it() -> Result<()> {
     let first = Mesh::start().await;
-    let (_node, address) = (first.node("a").start().await?, first.api.0.replace("http://", ""));
+    let (_node, address) = (
+        first.node("a").start().await?,
+        first.api.0.replace("http://", ""),
+    );
     first._plane.shutdown().await;
     let second = Mesh::with(|config| config.listen = address).await;
-    soon(async || second.api.get("v1/nodes/a").await["lifecycle_status"].take(), "ready").await;
+    soon(
+        async || second.api.get("v1/nodes/a").await["lifecycle_status"].take(),
+        "ready",
+    )
+    .await;
     Ok(())
 }
 
@@ -74,15 +98,23 @@ async fn long_work_comes_back_by_callback() -> Result<()> {
         tokio::time::sleep(Duration::from_secs(21)).await;
         Ok([1, 2])
     };
-    let (caller, _worker) = try_join!(mesh.node("caller").start(), mesh.node("w").reasoner("slow", slow).start())?;
+    let (caller, _worker) = try_join!(
+        mesh.node("caller").start(),
+        mesh.node("w").reasoner("slow", slow).start()
+    )?;
     assert_eq!(caller.call::<Value>("w.slow", ()).await?, json!([1, 2]));
     Ok(())
 }
 
 #[tokio::test]
 async fn a_node_passes_over_a_plane_that_is_frozen() -> Result<()> {
-    let (mesh, frozen) = (Mesh::start().await, std::net::TcpListener::bind("127.0.0.1:0").unwrap());
-    let node = Node::builder("w").plane(format!("http://{}", frozen.local_addr().unwrap())).plane(&mesh.api.0);
+    let (mesh, frozen) = (
+        Mesh::start().await,
+        std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
+    );
+    let node = Node::builder("w")
+        .plane(format!("http://{}", frozen.local_addr().unwrap()))
+        .plane(&mesh.api.0);
     let _node = node.start().await?;
     assert_eq!(mesh.api.get("v1/nodes/w").await["health_status"], "active");
     Ok(())

@@ -35,39 +35,67 @@ impl Mesh {
 
     pub(crate) async fn with(change: impl FnOnce(&mut Config)) -> Self {
         let (folder, mut config) = (tempfile::tempdir().unwrap(), Config::default());
-        (config.listen, config.database) =
-            ("127.0.0.1:0".into(), folder.path().join("名前 ?%20.db").display().to_string());
+        (config.listen, config.database) = (
+            "127.0.0.1:0".into(),
+            folder.path().join("名前 ?%20.db").display().to_string(),
+        );
         change(&mut config);
         let plane = ControlPlane::start(config).await.unwrap();
         assert!(folder.path().join("名前 ?%20.db").is_file());
-        Self { api: Api(plane.url().to_owned()), _plane: plane, _folder: folder }
+        Self {
+            api: Api(plane.url().to_owned()),
+            _plane: plane,
+            _folder: folder,
+        }
     }
 
     /// A node with `repeat`, and `relay`, which passes its `input` on to its `target`.
     pub(crate) fn node(&self, id: &str) -> NodeBuilder {
         Node::builder(id)
             .plane(format!(" {}/\n", self.api.0))
-            .skill("repeat", async |_, Words { text, times }| Ok(text.repeat(times)))
+            .skill("repeat", async |_, Words { text, times }| {
+                Ok(text.repeat(times))
+            })
             .reasoner("relay", async |execution: Execution, order: Value| {
-                execution.call::<Value>(order["target"].as_str().unwrap(), &order["input"]).await
+                execution
+                    .call::<Value>(order["target"].as_str().unwrap(), &order["input"])
+                    .await
             })
     }
 }
 
 impl Api {
-    pub(crate) async fn send(&self, path: &str, body: Option<String>, headers: &[(&str, &str)]) -> (u16, Value) {
+    pub(crate) async fn send(
+        &self,
+        path: &str,
+        body: Option<String>,
+        headers: &[(&str, &str)],
+    ) -> (u16, Value) {
         let head = http::Request::builder()
             .method(if body.is_some() { "POST" } else { "GET" })
             .uri(format!("{}{path}", self.0));
-        let request = headers.iter().fold(head, |head, (name, value)| head.header(*name, value.as_bytes()));
-        let Ok(reply) =
-            Client::shared().unwrap().send(request.body(Body::from(body.unwrap_or_default())).unwrap()).await
+        let request = headers.iter().fold(head, |head, (name, value)| {
+            head.header(*name, value.as_bytes())
+        });
+        let Ok(reply) = Client::shared()
+            .unwrap()
+            .send(request.body(Body::from(body.unwrap_or_default())).unwrap())
+            .await
         else {
             return (0, Value::Null);
         };
-        let (status, body) =
-            (reply.status().as_u16(), reply.collect().await.map(|body| body.to_bytes()).unwrap_or_default());
-        (status, serde_json::from_slice(&body).unwrap_or_else(|_| String::from_utf8_lossy(&body).into()))
+        let (status, body) = (
+            reply.status().as_u16(),
+            reply
+                .collect()
+                .await
+                .map(|body| body.to_bytes())
+                .unwrap_or_default(),
+        );
+        (
+            status,
+            serde_json::from_slice(&body).unwrap_or_else(|_| String::from_utf8_lossy(&body).into()),
+        )
     }
 
     pub(crate) async fn get(&self, path: &str) -> Value {
@@ -75,15 +103,22 @@ impl Api {
     }
 
     pub(crate) async fn post(&self, path: &str, body: Value) -> (u16, Value) {
-        self.send(&format!("/api/v1/{path}"), Some(body.to_string()), &[]).await
+        self.send(&format!("/api/v1/{path}"), Some(body.to_string()), &[])
+            .await
     }
 
     pub(crate) async fn status(&self, execution: &Value) -> Value {
-        self.get(&format!("v1/executions/{}", execution["execution_id"].as_str().unwrap())).await["status"].take()
+        self.get(&format!(
+            "v1/executions/{}",
+            execution["execution_id"].as_str().unwrap()
+        ))
+        .await["status"]
+            .take()
     }
 
     pub(crate) async fn graph(&self, run: &Value) -> Value {
-        self.get(&format!("ui/v1/workflows/{}/dag", run.as_str().unwrap())).await
+        self.get(&format!("ui/v1/workflows/{}/dag", run.as_str().unwrap()))
+            .await
     }
 
     /// Waits until the run's tree reads as `expected`: `target status (children)`.
@@ -92,7 +127,13 @@ impl Api {
             let below = entry["children"]
                 .as_array()
                 .map(|below| format!(" ({})", Vec::from_iter(below.iter().map(draw)).join(", ")));
-            format!("{} {}{}", entry["target"], entry["status"], below.unwrap_or_default()).replace('"', "")
+            format!(
+                "{} {}{}",
+                entry["target"],
+                entry["status"],
+                below.unwrap_or_default()
+            )
+            .replace('"', "")
         }
         soon(async || draw(&self.graph(run).await["dag"]), expected).await;
     }
@@ -133,7 +174,11 @@ pub(crate) fn relay(target: &str, input: Value) -> Value {
 
 #[track_caller]
 pub(crate) fn kind(result: Result<Value>) -> MeshError {
-    result.unwrap_err().downcast_ref::<MeshError>().unwrap().clone()
+    result
+        .unwrap_err()
+        .downcast_ref::<MeshError>()
+        .unwrap()
+        .clone()
 }
 
 /// Waits up to 40 s for `probe` to give `expected`.

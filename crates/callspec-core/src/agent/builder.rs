@@ -62,7 +62,10 @@ impl AgentBuilder {
 
 impl<T> AgentBuilder<T> {
     pub(super) fn from_draft(draft: Draft) -> Self {
-        Self { draft, output: PhantomData }
+        Self {
+            draft,
+            output: PhantomData,
+        }
     }
 
     /// Renames the agent, for one derived with [`Agent::to_builder`].
@@ -78,16 +81,23 @@ impl<T> AgentBuilder<T> {
     }
 
     /// Instructions made when a call starts or is handed to this agent, not for each step.
-    pub fn instructions_with(self, make: impl Fn(&Scope) -> String + Send + Sync + 'static) -> Self {
+    pub fn instructions_with(
+        self,
+        make: impl Fn(&Scope) -> String + Send + Sync + 'static,
+    ) -> Self {
         self.instructions_async(move |scope| std::future::ready(Ok(make(&scope))))
     }
 
     /// As [`instructions_with`](AgentBuilder::instructions_with), for instructions that have to be fetched.
-    pub fn instructions_async<F>(mut self, make: impl Fn(Scope) -> F + Send + Sync + 'static) -> Self
+    pub fn instructions_async<F>(
+        mut self,
+        make: impl Fn(Scope) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<String>> + Send + 'static,
     {
-        self.draft.instructions = InstructionSource::Dynamic(Arc::new(move |scope| Box::pin(make(scope))));
+        self.draft.instructions =
+            InstructionSource::Dynamic(Arc::new(move |scope| Box::pin(make(scope))));
         self
     }
 
@@ -200,7 +210,10 @@ impl<T> AgentBuilder<T> {
     /// [`Error::Config`], naming the fix: for a blank name, an illegal tool name, a bad handoff, an unknown provider
     /// or model, or a missing key.
     pub fn build(self) -> Result<Agent<T>> {
-        Ok(Agent { blueprint: self.draft.build()?, output: PhantomData })
+        Ok(Agent {
+            blueprint: self.draft.build()?,
+            output: PhantomData,
+        })
     }
 }
 
@@ -214,12 +227,19 @@ impl Draft {
             return Err(Error::Config("an agent's name cannot be blank".into()));
         }
         let mut set = ToolSet::default();
-        self.tools.iter().try_for_each(|tool| set.add(tool.clone()))?;
-        self.late_tools.iter().try_for_each(|make| set.add(make(&set.definitions)?))?;
+        self.tools
+            .iter()
+            .try_for_each(|tool| set.add(tool.clone()))?;
+        self.late_tools
+            .iter()
+            .try_for_each(|make| set.add(make(&set.definitions)?))?;
         if let Some(ToolChoice::Tool(name)) = &self.settings.tool_choice
             && !set.definitions.iter().any(|tool| tool.name == *name)
         {
-            return Err(Error::Config(format!("the tool choice names {name:?}, which {:?} lacks", self.name)));
+            return Err(Error::Config(format!(
+                "the tool choice names {name:?}, which {:?} lacks",
+                self.name
+            )));
         }
         Ok(Arc::new(Blueprint {
             name: self.name.as_str().into(),
@@ -247,19 +267,35 @@ impl Draft {
                 let own = key_may_stray.then(|| resolve(&self.route)).transpose()?;
                 let (engine, name) = resolve(&route)?;
                 match own {
-                    Some((own, _)) if own.provider() != engine.provider() => {
-                        resolve(&Route { api_key: None, ..route })?
-                    }
+                    Some((own, _)) if own.provider() != engine.provider() => resolve(&Route {
+                        api_key: None,
+                        ..route
+                    })?,
                     _ => (engine, name),
                 }
             }
             (None, None) => {
-                return Err(Error::Config(format!("{:?} has no engine: give it one with `.engine(..)`", self.name)));
+                return Err(Error::Config(format!(
+                    "{:?} has no engine: give it one with `.engine(..)`",
+                    self.name
+                )));
             }
         };
-        let settings = settings.map_or_else(|| self.settings.clone(), |settings| settings.over(&self.settings));
+        let settings = settings.map_or_else(
+            || self.settings.clone(),
+            |settings| settings.over(&self.settings),
+        );
         let output = self.output.as_ref().map(|output| output.schema.clone());
-        Ok(Arc::new(Binding { engine, setup: Setup { model, settings, tools, output, encodings: Default::default() } }))
+        Ok(Arc::new(Binding {
+            engine,
+            setup: Setup {
+                model,
+                settings,
+                tools,
+                output,
+                encodings: Default::default(),
+            },
+        }))
     }
 }
 
@@ -273,7 +309,11 @@ impl ToolSet {
     fn add(&mut self, tool: Arc<dyn Tool>) -> Result<()> {
         let definition = tool.definition();
         definition.check()?;
-        if let Some(at) = self.definitions.iter().position(|known| known.name == definition.name) {
+        if let Some(at) = self
+            .definitions
+            .iter()
+            .position(|known| known.name == definition.name)
+        {
             (self.definitions[at], self.tools[at]) = (definition, tool);
         } else {
             self.definitions.push(definition);
@@ -292,6 +332,9 @@ impl<T> Clone for AgentBuilder<T> {
 impl<T> fmt::Debug for AgentBuilder<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Draft { name, route, .. } = &self.draft;
-        f.debug_struct("AgentBuilder").field("name", name).field("model", &route.model).finish_non_exhaustive()
+        f.debug_struct("AgentBuilder")
+            .field("name", name)
+            .field("model", &route.model)
+            .finish_non_exhaustive()
     }
 }

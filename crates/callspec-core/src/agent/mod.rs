@@ -93,7 +93,12 @@ impl<T> Agent<T> {
     /// # Errors
     /// The error of an async instructions function.
     pub async fn instructions(&self) -> Result<String> {
-        Ok(self.blueprint.instructions(&Scope::current()).await?.text.clone())
+        Ok(self
+            .blueprint
+            .instructions(&Scope::current())
+            .await?
+            .text
+            .clone())
     }
 
     /// A builder with everything that this agent was given, to derive another.
@@ -106,32 +111,60 @@ impl Blueprint {
     pub(crate) async fn instructions(&self, scope: &Scope) -> Result<Arc<Instructions>> {
         match &self.draft.instructions {
             InstructionSource::Fixed(fixed) => Ok(fixed.clone()),
-            InstructionSource::Dynamic(resolve) => Ok(Arc::new(resolve(scope.clone()).await?.into())),
+            InstructionSource::Dynamic(resolve) => {
+                Ok(Arc::new(resolve(scope.clone()).await?.into()))
+            }
         }
     }
 
     /// The binding under `config`. Overridden ones are kept, so that their tools too are encoded once.
     pub(crate) fn binding(&self, config: Option<&RunConfig>) -> Result<Arc<Binding>> {
-        let overriding = config.filter(|config| config.model.is_some() || config.settings.is_some());
-        let Some(RunConfig { model, settings, .. }) = overriding else { return Ok(self.binding.clone()) };
+        let overriding =
+            config.filter(|config| config.model.is_some() || config.settings.is_some());
+        let Some(RunConfig {
+            model, settings, ..
+        }) = overriding
+        else {
+            return Ok(self.binding.clone());
+        };
         let mut kept = lock(&self.overridden);
-        if let Some(known) = kept.iter().find(|known| known.model == *model && known.settings == *settings) {
+        if let Some(known) = kept
+            .iter()
+            .find(|known| known.model == *model && known.settings == *settings)
+        {
             return Ok(known.binding.clone());
         }
-        let binding = self.draft.bind(model.as_deref(), settings.as_ref(), self.binding.setup.tools.clone())?;
+        let binding = self.draft.bind(
+            model.as_deref(),
+            settings.as_ref(),
+            self.binding.setup.tools.clone(),
+        )?;
         kept.truncate(MAX_KEPT_OVERRIDES - 1);
-        kept.insert(0, Override { model: model.clone(), settings: settings.clone(), binding: binding.clone() });
+        kept.insert(
+            0,
+            Override {
+                model: model.clone(),
+                settings: settings.clone(),
+                binding: binding.clone(),
+            },
+        );
         Ok(binding)
     }
 
     pub(crate) fn tool(&self, name: &str) -> Option<(&ToolDefinition, &dyn Tool)> {
         let mut tools = self.binding.setup.tools.iter().zip(&self.tools);
-        tools.find(|(definition, _)| definition.name == name).map(|(definition, tool)| (definition, &**tool))
+        tools
+            .find(|(definition, _)| definition.name == name)
+            .map(|(definition, tool)| (definition, &**tool))
     }
 
     /// Reads an answer as the output type. `None` for plain text.
     pub(crate) fn parse(&self, text: &str) -> Result<Option<Typed>, serde_json::Error> {
-        self.draft.output.as_ref().map(|output| (output.parse)(&output.schema, text)).transpose()
+        self.draft
+            .output
+            .as_ref()
+            .map(|output| (output.parse)(&output.schema, text))
+            .transpose()
     }
 
     pub(crate) fn guardrails(&self) -> &[Guardrail] {
@@ -149,12 +182,18 @@ impl Blueprint {
 
 impl<T> Clone for Agent<T> {
     fn clone(&self) -> Self {
-        Self { blueprint: self.blueprint.clone(), output: PhantomData }
+        Self {
+            blueprint: self.blueprint.clone(),
+            output: PhantomData,
+        }
     }
 }
 
 impl<T> fmt::Debug for Agent<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Agent").field("name", &self.name()).field("model", &self.model()).finish_non_exhaustive()
+        f.debug_struct("Agent")
+            .field("name", &self.name())
+            .field("model", &self.model())
+            .finish_non_exhaustive()
     }
 }

@@ -17,24 +17,42 @@ pub(crate) struct Roster {
 impl Roster {
     pub(super) fn gather(draft: &Draft, tools: &[ToolDefinition]) -> Result<Self> {
         let name = draft.name.as_str();
-        if tools.iter().any(|tool| tool.transfers_to.as_deref() == Some(name)) {
-            return Err(Error::Config(format!("the agent {name:?} cannot hand off to itself")));
+        if tools
+            .iter()
+            .any(|tool| tool.transfers_to.as_deref() == Some(name))
+        {
+            return Err(Error::Config(format!(
+                "the agent {name:?} cannot hand off to itself"
+            )));
         }
         let output_type = |draft: &Draft| draft.output.as_ref().map(|output| output.id);
         let mut peers = BTreeMap::new();
-        for peer in draft.peers.iter().flat_map(|peer| peer.roster.peers.values().chain([peer])) {
+        for peer in draft
+            .peers
+            .iter()
+            .flat_map(|peer| peer.roster.peers.values().chain([peer]))
+        {
             let earlier = peers.insert(peer.name.clone(), peer.clone());
             if *peer.name == *name || earlier.is_some_and(|earlier| !Arc::ptr_eq(&earlier, peer)) {
-                return Err(Error::Config(format!("two different agents are named {:?}: rename one", peer.name)));
+                return Err(Error::Config(format!(
+                    "two different agents are named {:?}: rename one",
+                    peer.name
+                )));
             }
             if output_type(&peer.draft) != output_type(draft) {
-                return Err(Error::Config(format!("{name:?} and {:?} need one output type to hand off", peer.name)));
+                return Err(Error::Config(format!(
+                    "{name:?} and {:?} need one output type to hand off",
+                    peer.name
+                )));
             }
         }
-        let members = peers.values().map(|peer| (&*peer.name, &*peer.binding.setup.tools));
+        let members = peers
+            .values()
+            .map(|peer| (&*peer.name, &*peer.binding.setup.tools));
         let dangling = members.chain([(name, tools)]).find_map(|(member, tools)| {
             let mut targets = tools.iter().filter_map(|tool| tool.transfers_to.as_ref());
-            let missing = targets.find(|target| *target != name && !peers.contains_key(target.as_str()))?;
+            let missing =
+                targets.find(|target| *target != name && !peers.contains_key(target.as_str()))?;
             Some((member.to_owned(), missing.clone()))
         });
         Ok(Self { peers, dangling })
@@ -53,6 +71,10 @@ impl Roster {
 impl Blueprint {
     /// The agent of this name in the team that starts here.
     pub(crate) fn member(self: &Arc<Self>, name: &str) -> Option<Arc<Blueprint>> {
-        if *self.name == *name { Some(self.clone()) } else { self.roster.peers.get(name).cloned() }
+        if *self.name == *name {
+            Some(self.clone())
+        } else {
+            self.roster.peers.get(name).cloned()
+        }
     }
 }

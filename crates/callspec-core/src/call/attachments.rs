@@ -15,27 +15,49 @@ impl Run {
     pub(super) fn shed_attachments(&mut self, error: &Error) -> bool {
         let may_be_cause = match error {
             Error::Provider(error) => {
-                error.kind == ProviderErrorKind::Rejected && matches!(error.status, Some(400 | 413 | 415 | 422))
+                error.kind == ProviderErrorKind::Rejected
+                    && matches!(error.status, Some(400 | 413 | 415 | 422))
             }
             error => matches!(error, Error::Input(_)),
         };
-        let Some(turn) = self.scope.0.turn.as_ref().filter(|_| may_be_cause && self.sees_session) else { return false };
+        let Some(turn) = self
+            .scope
+            .0
+            .turn
+            .as_ref()
+            .filter(|_| may_be_cause && self.sees_session)
+        else {
+            return false;
+        };
         let own = Vec::from_iter(self.items.iter().chain([&turn.message]).flat_map(all_media));
         let is_link = |media: &Media| matches!(media.source, MediaSource::Url(_));
-        let earlier = Vec::from_iter(self.view.iter().flat_map(all_media).filter(|media| !own.contains(media)));
+        let earlier = Vec::from_iter(
+            self.view
+                .iter()
+                .flat_map(all_media)
+                .filter(|media| !own.contains(media)),
+        );
         if earlier.is_empty() {
             return false;
         }
         let only_links = earlier.into_iter().any(is_link);
         let goes = |media: &Media| !own.contains(&media) && (is_link(media) || !only_links);
-        tracing::warn!(only_links, "a request was refused, and is sent again without earlier turns' attachments");
-        self.view = self.view.iter().map(|item| without(item.clone(), goes)).collect();
+        tracing::warn!(
+            only_links,
+            "a request was refused, and is sent again without earlier turns' attachments"
+        );
+        self.view = self
+            .view
+            .iter()
+            .map(|item| without(item.clone(), goes))
+            .collect();
         true
     }
 }
 
 fn all_media(item: &Item) -> impl Iterator<Item = &Media> {
-    item.media().chain(item.tool_results().flat_map(|result| &result.media))
+    item.media()
+        .chain(item.tool_results().flat_map(|result| &result.media))
 }
 
 fn without(mut item: Item, goes: impl Fn(&Media) -> bool) -> Item {

@@ -76,7 +76,10 @@ impl<T> Call<T> {
             history: None,
             config: None,
         };
-        Self { spec, output: PhantomData }
+        Self {
+            spec,
+            output: PhantomData,
+        }
     }
 
     pub(crate) fn starting_at(mut self, member: Option<Arc<Blueprint>>) -> Self {
@@ -175,20 +178,35 @@ impl<T: Send + 'static> IntoFuture for Call<T> {
 
 fn typed<T: 'static>(result: Result<Reply<Option<Typed>>>) -> Result<Reply<T>> {
     let mut reply = result?;
-    let text = || Box::new(reply.items.last().map(Item::text).unwrap_or_default().into_owned()) as Typed;
+    let text = || {
+        Box::new(
+            reply
+                .items
+                .last()
+                .map(Item::text)
+                .unwrap_or_default()
+                .into_owned(),
+        ) as Typed
+    };
     let output = reply.output.take().unwrap_or_else(text).downcast();
-    let output = output.map_err(|_| Error::Config("the agent that answered has another output type".into()))?;
+    let output = output
+        .map_err(|_| Error::Config("the agent that answered has another output type".into()))?;
     Ok(reply.with_output(*output))
 }
 
 impl<T> Clone for Call<T> {
     fn clone(&self) -> Self {
-        Self { spec: self.spec.clone(), output: PhantomData }
+        Self {
+            spec: self.spec.clone(),
+            output: PhantomData,
+        }
     }
 }
 
 impl<T> fmt::Debug for Call<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Call").field("agent", &self.spec.team.name).finish_non_exhaustive()
+        f.debug_struct("Call")
+            .field("agent", &self.spec.team.name)
+            .finish_non_exhaustive()
     }
 }

@@ -10,7 +10,9 @@ use crate::agent::{Binding, Typed};
 use crate::engine::{Completion, Deltas, Finish, Instructions, Request, short_id};
 use crate::error::{ProviderError, ProviderErrorKind};
 use crate::journal::{Input, Operation, Output};
-use crate::{Error, EventKind, Hook, Item, Part, Result, Role, ToolResult, Transfer, Usage, history, trace};
+use crate::{
+    Error, EventKind, Hook, Item, Part, Result, Role, ToolResult, Transfer, Usage, history, trace,
+};
 
 /// How often a call shows the model its mistake and asks again.
 const MAX_CORRECTIONS: u32 = 2;
@@ -41,8 +43,13 @@ impl Run {
                     Box::pin(self.use_tools(completion.item)).await?
                 }
                 Ok(Completion { item, .. }) => self.read_answer(item, corrections > 0)?,
-                Err(Error::Provider(error)) if error.kind == ProviderErrorKind::ModelMistake && corrections > 0 => {
-                    Next::Correct(format!("Your last tool call was invalid: {}\nTry again.", error.message))
+                Err(Error::Provider(error))
+                    if error.kind == ProviderErrorKind::ModelMistake && corrections > 0 =>
+                {
+                    Next::Correct(format!(
+                        "Your last tool call was invalid: {}\nTry again.",
+                        error.message
+                    ))
                 }
                 Err(error) => return Err(error),
             };
@@ -62,14 +69,24 @@ impl Run {
                 Next::Answer(answer, output) => return self.finish(answer).await.map(|()| output),
             }
         }
-        Err(Error::MaxTurns(self.partial(format!("{} model requests", self.max_turns), None)))
+        Err(Error::MaxTurns(self.partial(
+            format!("{} model requests", self.max_turns),
+            None,
+        )))
     }
 
     async fn begin_stint(&self, first: bool) -> Result<Stint> {
         self.check_input(first).await?;
-        self.hook(|| Hook::AgentStart { agent: self.agent.name.clone() }).await?;
+        self.hook(|| Hook::AgentStart {
+            agent: self.agent.name.clone(),
+        })
+        .await?;
         let binding = self.agent.binding(self.config())?;
-        Ok(Stint { binding, instructions: self.agent.instructions(&self.scope).await?, tools_used: false })
+        Ok(Stint {
+            binding,
+            instructions: self.agent.instructions(&self.scope).await?,
+            tools_used: false,
+        })
     }
 
     async fn ask(&mut self, stint: &Stint) -> Result<Completion> {
@@ -80,12 +97,21 @@ impl Run {
             None => None,
         };
         if recalled.is_none() {
-            self.meter.reserve(Usage { requests: 1, ..Usage::default() })?;
+            self.meter.reserve(Usage {
+                requests: 1,
+                ..Usage::default()
+            })?;
         }
-        self.hook(|| Hook::ModelStart { agent: self.agent.name.clone(), history: self.view.clone() }).await?;
+        self.hook(|| Hook::ModelStart {
+            agent: self.agent.name.clone(),
+            history: self.view.clone(),
+        })
+        .await?;
         self.open_deltas(!self.guards_output());
         let completion = match recalled {
-            Some(result) => result.inspect(|completion| self.deltas.reasoning(&completion.item.reasoning()))?,
+            Some(result) => {
+                result.inspect(|completion| self.deltas.reasoning(&completion.item.reasoning()))?
+            }
             None => {
                 let result = loop {
                     match self.request(stint).await {
@@ -100,13 +126,20 @@ impl Run {
             }
         };
         self.show_unshown(&completion.item);
-        self.hook(|| Hook::ModelEnd { agent: self.agent.name.clone(), completion: completion.clone() }).await?;
+        self.hook(|| Hook::ModelEnd {
+            agent: self.agent.name.clone(),
+            completion: completion.clone(),
+        })
+        .await?;
         let failure = match completion.finish {
             Finish::Complete => return Ok(completion),
             Finish::Truncated => Error::Truncated,
             Finish::Refused => Error::Refused,
         };
-        let reason = completion.refusal.or(completion.finish_reason).unwrap_or_else(|| "no reason given".into());
+        let reason = completion
+            .refusal
+            .or(completion.finish_reason)
+            .unwrap_or_else(|| "no reason given".into());
         Err(failure(self.partial(reason, Some(completion.item))))
     }
 
@@ -126,14 +159,25 @@ impl Run {
         let mut completion = result?;
         trace::record_completion(&self.scope, &span, &completion);
 
-        let usage = Usage { requests: 0, tool_calls: 0, ..completion.usage };
+        let usage = Usage {
+            requests: 0,
+            tool_calls: 0,
+            ..completion.usage
+        };
         self.meter.record(usage);
-        self.scope.report(|| EventKind::Usage { model: setup.model.clone(), usage: Usage { requests: 1, ..usage } });
+        self.scope.report(|| EventKind::Usage {
+            model: setup.model.clone(),
+            usage: Usage {
+                requests: 1,
+                ..usage
+            },
+        });
         name_calls(&mut completion.item).map(|()| completion)
     }
 
     fn open_deltas(&mut self, may_show: bool) {
-        let audience = (self.stream && may_show && self.scope.shows_content()).then(|| self.scope.clone());
+        let audience =
+            (self.stream && may_show && self.scope.shows_content()).then(|| self.scope.clone());
         self.deltas = Deltas::new(self.stream, audience, self.is_answering());
     }
 
@@ -153,7 +197,9 @@ impl Run {
                     "That answer does not fit the required JSON schema: {mistake}\nAnswer again, with the JSON alone."
                 )))
             }
-            Err(mistake) => Err(Error::InvalidOutput(self.partial(mistake.to_string(), Some(reply)))),
+            Err(mistake) => Err(Error::InvalidOutput(
+                self.partial(mistake.to_string(), Some(reply)),
+            )),
         }
     }
 
@@ -163,7 +209,11 @@ impl Run {
         let hold_results = decide.is_some() && self.guards_output();
         let (results, handover) = self.run_round(&reply, !hold_results).await?;
         let answer = decide.filter(|_| handover.is_none()).and_then(|decide| {
-            let good: Vec<ToolResult> = results.iter().filter(|result| !result.is_error).cloned().collect();
+            let good: Vec<ToolResult> = results
+                .iter()
+                .filter(|result| !result.is_error)
+                .cloned()
+                .collect();
             if good.is_empty() { None } else { decide(&good) }
         });
         if hold_results && answer.is_none() {
@@ -171,7 +221,11 @@ impl Run {
         }
         let origin = reply.origin.clone();
         self.record(reply);
-        self.record(Item { role: Role::Tool, parts: results.into_iter().map(Part::ToolResult).collect(), origin });
+        self.record(Item {
+            role: Role::Tool,
+            parts: results.into_iter().map(Part::ToolResult).collect(),
+            origin,
+        });
         self.deltas.take_kept();
         match (handover, answer) {
             (Some(handover), _) => Ok(Next::HandOff(handover)),
@@ -186,19 +240,39 @@ impl Run {
     async fn hand_off(&mut self, Handover { target, filter }: Handover) -> Result<()> {
         let from = self.agent.name.clone();
         let next = self.team.member(&target).ok_or_else(|| {
-            Error::Config(format!("a tool of {from:?} transferred to {target:?}, which is not in this team"))
+            Error::Config(format!(
+                "a tool of {from:?} transferred to {target:?}, which is not in this team"
+            ))
         })?;
-        let limit = self.config().map_or_else(|| crate::RunConfig::new().handoff_limit(), |c| c.handoff_limit());
-        let earlier = self.scope.0.turn.as_ref().map_or(self.transfers.len(), |turn| turn.count_handoff());
+        let limit = self.config().map_or_else(
+            || crate::RunConfig::new().handoff_limit(),
+            |c| c.handoff_limit(),
+        );
+        let earlier = self
+            .scope
+            .0
+            .turn
+            .as_ref()
+            .map_or(self.transfers.len(), |turn| turn.count_handoff());
         if earlier >= limit as usize {
             return Err(Error::HandoffLimit(limit));
         }
-        self.hook_with(next.hooks(), || Hook::Handoff { from: from.clone(), to: next.name.clone() }).await?;
+        self.hook_with(next.hooks(), || Hook::Handoff {
+            from: from.clone(),
+            to: next.name.clone(),
+        })
+        .await?;
         if let Some(filter) = filter {
             self.view = history::drop_unpaired(filter(self.view.iter().cloned().collect())).into();
         }
-        self.scope.show(|| EventKind::Handoff { from: from.to_string(), to: target.clone() });
-        self.transfers.push(Transfer { from: from.to_string(), to: target });
+        self.scope.show(|| EventKind::Handoff {
+            from: from.to_string(),
+            to: target.clone(),
+        });
+        self.transfers.push(Transfer {
+            from: from.to_string(),
+            to: target,
+        });
         self.agent = next;
         Ok(())
     }
@@ -209,7 +283,11 @@ impl Run {
             self.open_deltas(true);
             self.show_unshown(&answer);
         }
-        self.hook(|| Hook::AgentEnd { agent: self.agent.name.clone(), text: answer.text().into_owned() }).await?;
+        self.hook(|| Hook::AgentEnd {
+            agent: self.agent.name.clone(),
+            text: answer.text().into_owned(),
+        })
+        .await?;
         self.items.push(answer);
         Ok(())
     }
@@ -239,8 +317,14 @@ fn name_calls(reply: &mut Item) -> Result<()> {
     }
     for at in 0..reply.parts.len() {
         let (earlier, rest) = reply.parts.split_at_mut(at);
-        let Some(Part::ToolCall(call)) = rest.first_mut() else { continue };
-        if call.id.is_empty() || earlier.iter().any(|part| matches!(part, Part::ToolCall(c) if c.id == call.id)) {
+        let Some(Part::ToolCall(call)) = rest.first_mut() else {
+            continue;
+        };
+        if call.id.is_empty()
+            || earlier
+                .iter()
+                .any(|part| matches!(part, Part::ToolCall(c) if c.id == call.id))
+        {
             call.id = short_id(fastrand::u64(..));
         }
         if matches!(call.arguments.trim(), "" | "null") {

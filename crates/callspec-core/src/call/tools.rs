@@ -12,7 +12,8 @@ use crate::journal::{Clearance, Input, Operation, Output};
 use crate::tool::{HistoryFilter, Tool, ToolDefinition, ToolError, ToolErrorKind, ToolOutput};
 use crate::{Error, EventKind, Hook, Item, Result, Scope, ToolCall, ToolResult, Usage, trace};
 
-const ALREADY_TRANSFERRED: &str = "Not transferred: an earlier call in this reply has already handed off.";
+const ALREADY_TRANSFERRED: &str =
+    "Not transferred: an earlier call in this reply has already handed off.";
 
 pub(super) struct Handover {
     pub(super) target: String,
@@ -20,15 +21,25 @@ pub(super) struct Handover {
 }
 
 /// What is to become of one call: a tool to run, or what to tell the model instead.
-type Plan<'a> = (&'a ToolCall, Result<(&'a ToolDefinition, &'a dyn Tool), String>);
+type Plan<'a> = (
+    &'a ToolCall,
+    Result<(&'a ToolDefinition, &'a dyn Tool), String>,
+);
 
 /// A result, and the agent that it transfers to.
 type Answer = (ToolResult, Option<String>);
 
 impl Run {
     /// Runs the reply's tools side by side, and gives one result for each call, in call order.
-    pub(super) async fn run_round(&self, reply: &Item, show: bool) -> Result<(Vec<ToolResult>, Option<Handover>)> {
-        self.meter.reserve(Usage { tool_calls: reply.tool_calls().count() as u64, ..Usage::default() })?;
+    pub(super) async fn run_round(
+        &self,
+        reply: &Item,
+        show: bool,
+    ) -> Result<(Vec<ToolResult>, Option<Handover>)> {
+        self.meter.reserve(Usage {
+            tool_calls: reply.tool_calls().count() as u64,
+            ..Usage::default()
+        })?;
         let mut plans: Vec<Plan<'_>> = Vec::new();
         for call in reply.tool_calls() {
             let plan = match self.agent.tool(&call.name) {
@@ -38,17 +49,30 @@ impl Run {
             plans.push((call, plan));
         }
 
-        let transfers = |plan: &Plan<'_>| plan.1.as_ref().is_ok_and(|(tool, _)| tool.transfers_to.is_some());
-        let alone = |plan: &Plan<'_>| transfers(plan) || plan.1.as_ref().is_ok_and(|(tool, _)| tool.run_alone);
+        let transfers = |plan: &Plan<'_>| {
+            plan.1
+                .as_ref()
+                .is_ok_and(|(tool, _)| tool.transfers_to.is_some())
+        };
+        let alone = |plan: &Plan<'_>| {
+            transfers(plan) || plan.1.as_ref().is_ok_and(|(tool, _)| tool.run_alone)
+        };
         let (mut results, mut handover) = (Vec::with_capacity(plans.len()), None);
         for batch in plans.chunk_by_mut(|a, b| !alone(a) && !alone(b)) {
             self.may_go_on().await?;
-            if let Some(plan) = batch.first_mut().filter(|plan| handover.is_some() && transfers(plan)) {
+            if let Some(plan) = batch
+                .first_mut()
+                .filter(|plan| handover.is_some() && transfers(plan))
+            {
                 plan.1 = Err(ALREADY_TRANSFERRED.into());
             }
-            for (mut result, wanted) in try_join_all(batch.iter().map(|plan| self.answer(plan, show))).await? {
+            for (mut result, wanted) in
+                try_join_all(batch.iter().map(|plan| self.answer(plan, show))).await?
+            {
                 match wanted {
-                    Some(_) if handover.is_some() => result.text = format!("{}\n{ALREADY_TRANSFERRED}", result.text),
+                    Some(_) if handover.is_some() => {
+                        result.text = format!("{}\n{ALREADY_TRANSFERRED}", result.text)
+                    }
                     wanted => handover = handover.or(wanted),
                 }
                 results.push(result);
@@ -57,15 +81,34 @@ impl Run {
         Ok((results, handover))
     }
 
-    async fn answer(&self, (call, plan): &Plan<'_>, show: bool) -> Result<(ToolResult, Option<Handover>)> {
-        let ToolCall { id, name, arguments, .. } = call;
+    async fn answer(
+        &self,
+        (call, plan): &Plan<'_>,
+        show: bool,
+    ) -> Result<(ToolResult, Option<Handover>)> {
+        let ToolCall {
+            id,
+            name,
+            arguments,
+            ..
+        } = call;
         let announce = || {
-            self.scope.show(|| EventKind::ToolCall { id: id.clone(), name: name.clone(), arguments: arguments.clone() })
+            self.scope.show(|| EventKind::ToolCall {
+                id: id.clone(),
+                name: name.clone(),
+                arguments: arguments.clone(),
+            })
         };
         let answer = match plan {
             Ok((definition, tool)) => {
                 let (result, target) = self.settle(call, definition, *tool, announce).await?;
-                (result, target.map(|target| Handover { target, filter: tool.history_filter() }))
+                (
+                    result,
+                    target.map(|target| Handover {
+                        target,
+                        filter: tool.history_filter(),
+                    }),
+                )
             }
             Err(refusal) => {
                 announce();
@@ -86,30 +129,64 @@ impl Run {
         tool: &dyn Tool,
         announce: impl Fn(),
     ) -> Result<Answer> {
-        let mut operation = Operation::new(&self.scope, "tool", &call.name, || Input::Text(call.arguments.clone()));
+        let mut operation = Operation::new(&self.scope, "tool", &call.name, || {
+            Input::Text(call.arguments.clone())
+        });
         let clearance = match (&mut operation, tool.needs_approval(call)) {
             (Some(operation), needs_approval) => {
-                Box::pin(operation.clear(&call.arguments, definition.repeatable, needs_approval, |_| Ok(()))).await
+                Box::pin(operation.clear(
+                    &call.arguments,
+                    definition.repeatable,
+                    needs_approval,
+                    |_| Ok(()),
+                ))
+                .await
             }
             (None, true) => return Err(Operation::cannot_pause()),
             (None, false) => Clearance::Run,
         };
         announce();
         if let Clearance::Rejected(reason) = clearance {
-            return Ok((mistake(call, format!("The person did not allow this. {reason}").trim_end().into()), None));
+            return Ok((
+                mistake(
+                    call,
+                    format!("The person did not allow this. {reason}")
+                        .trim_end()
+                        .into(),
+                ),
+                None,
+            ));
         }
-        self.hook(|| Hook::ToolStart { agent: self.agent.name.clone(), call: call.clone() }).await?;
+        self.hook(|| Hook::ToolStart {
+            agent: self.agent.name.clone(),
+            call: call.clone(),
+        })
+        .await?;
         let answer = match (clearance, &operation) {
-            (Clearance::Run, None) => invoke(call, definition, tool, &self.scope).await.map_err(|(error, _)| error)?,
-            (Clearance::Run, Some(operation)) => Box::pin(self.invoke_once(call, definition, tool, operation)).await?,
+            (Clearance::Run, None) => invoke(call, definition, tool, &self.scope)
+                .await
+                .map_err(|(error, _)| error)?,
+            (Clearance::Run, Some(operation)) => {
+                Box::pin(self.invoke_once(call, definition, tool, operation)).await?
+            }
             (Clearance::Replay(Output::Tool(result, target)), _) => (result, target),
             (Clearance::Replay(Output::Failed(failure)), _) => return Err(failure.into_error()),
-            (Clearance::Answered(given), _) => {
-                (ToolResult::new(call, given.as_str().map_or_else(|| given.to_string(), str::to_owned)), None)
-            }
+            (Clearance::Answered(given), _) => (
+                ToolResult::new(
+                    call,
+                    given
+                        .as_str()
+                        .map_or_else(|| given.to_string(), str::to_owned),
+                ),
+                None,
+            ),
             _ => return Err(Error::Diverged(format!("{} was no tool before", call.name))),
         };
-        self.hook(|| Hook::ToolEnd { agent: self.agent.name.clone(), result: answer.0.clone() }).await?;
+        self.hook(|| Hook::ToolEnd {
+            agent: self.agent.name.clone(),
+            result: answer.0.clone(),
+        })
+        .await?;
         Ok(answer)
     }
 
@@ -123,7 +200,9 @@ impl Run {
         let scope = operation.begin(&self.scope).await;
         match scope.enter(invoke(call, definition, tool, &scope)).await {
             Ok((result, target)) => {
-                operation.finish(Output::Tool(result.clone(), target.clone())).await;
+                operation
+                    .finish(Output::Tool(result.clone(), target.clone()))
+                    .await;
                 Ok((result, target))
             }
             Err((error, is_clean)) => {
@@ -135,8 +214,19 @@ impl Run {
 
     pub(super) fn show_result(&self, result: &ToolResult) {
         self.scope.show(|| {
-            let ToolResult { call_id: id, name, text, is_error, .. } = result;
-            EventKind::ToolResult { id: id.clone(), name: name.clone(), text: text.clone(), is_error: *is_error }
+            let ToolResult {
+                call_id: id,
+                name,
+                text,
+                is_error,
+                ..
+            } = result;
+            EventKind::ToolResult {
+                id: id.clone(),
+                name: name.clone(),
+                text: text.clone(),
+                is_error: *is_error,
+            }
         });
     }
 }
@@ -149,16 +239,27 @@ async fn invoke(
     scope: &Scope,
 ) -> Result<Answer, (Error, bool)> {
     let span = trace::tool(scope, call);
-    let running = AssertUnwindSafe(async { tool.run(call, scope).await }).catch_unwind().instrument(span.clone());
+    let running = AssertUnwindSafe(async { tool.run(call, scope).await })
+        .catch_unwind()
+        .instrument(span.clone());
     let finished = match definition.timeout {
-        Some(limit) => Box::pin(tokio::time::timeout(limit, running)).await.map_err(|_| limit),
+        Some(limit) => Box::pin(tokio::time::timeout(limit, running))
+            .await
+            .map_err(|_| limit),
         None => Ok(running.await),
     };
     let (cause, is_clean) = match finished {
-        Ok(Ok(Ok(ToolOutput { text, media, transfer }))) => {
+        Ok(Ok(Ok(ToolOutput {
+            text,
+            media,
+            transfer,
+        }))) => {
             trace::record_content(scope, &span, "gen_ai.tool.call.result", &text);
             return Ok((
-                ToolResult { media, ..ToolResult::new(call, cut(text, definition.max_result_bytes)) },
+                ToolResult {
+                    media,
+                    ..ToolResult::new(call, cut(text, definition.max_result_bytes))
+                },
                 transfer,
             ));
         }
@@ -175,16 +276,23 @@ async fn invoke(
 }
 
 fn mistake(call: &ToolCall, text: String) -> ToolResult {
-    ToolResult { is_error: true, ..ToolResult::new(call, text) }
+    ToolResult {
+        is_error: true,
+        ..ToolResult::new(call, text)
+    }
 }
 
 /// An error of a call that the tool made keeps its type, so that a spent budget is still [`Error::Budget`].
 fn failure(call: &ToolCall, cause: BoxError) -> Error {
     match Error::other(cause) {
-        Error::Other(cause) => Error::Tool(Box::new(ToolFailure { tool: call.name.clone(), cause })),
-        panic @ Error::Panicked(_) => {
-            Error::Tool(Box::new(ToolFailure { tool: call.name.clone(), cause: panic.into() }))
-        }
+        Error::Other(cause) => Error::Tool(Box::new(ToolFailure {
+            tool: call.name.clone(),
+            cause,
+        })),
+        panic @ Error::Panicked(_) => Error::Tool(Box::new(ToolFailure {
+            tool: call.name.clone(),
+            cause: panic.into(),
+        })),
         nested => nested,
     }
 }
@@ -194,5 +302,9 @@ fn cut(text: String, limit: usize) -> String {
         return text;
     }
     let kept = &text[..text.floor_char_boundary(limit)];
-    format!("{kept}\n[The result was cut: this is the first {} of its {} bytes.]", kept.len(), text.len())
+    format!(
+        "{kept}\n[The result was cut: this is the first {} of its {} bytes.]",
+        kept.len(),
+        text.len()
+    )
 }

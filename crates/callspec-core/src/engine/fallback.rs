@@ -18,7 +18,10 @@ pub struct Fallback {
 impl Fallback {
     /// Starts with `engine`, which is asked for the agent's own model.
     pub fn new(engine: impl Engine) -> Self {
-        Self { first: Arc::new(engine), rest: Vec::new() }
+        Self {
+            first: Arc::new(engine),
+            rest: Vec::new(),
+        }
     }
 
     /// Then asks `engine` for `model`.
@@ -35,7 +38,12 @@ impl Engine for Fallback {
             for (engine, model) in &self.rest {
                 match &result {
                     Err(Error::Provider(error)) if !request.deltas().shown() => {
-                        tracing::warn!(status = error.status, code = error.code, next = model, "falling back");
+                        tracing::warn!(
+                            status = error.status,
+                            code = error.code,
+                            next = model,
+                            "falling back"
+                        );
                     }
                     _ => break,
                 }
@@ -52,6 +60,8 @@ impl Engine for Fallback {
 
 impl fmt::Debug for Fallback {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.rest.iter().map(|(_, model)| model)).finish()
+        f.debug_list()
+            .entries(self.rest.iter().map(|(_, model)| model))
+            .finish()
     }
 }

@@ -63,7 +63,13 @@ pub struct Completion {
 impl Completion {
     /// A complete reply that used no tokens.
     pub fn new(item: Item) -> Self {
-        Self { item, finish: Finish::Complete, finish_reason: None, refusal: None, usage: Usage::default() }
+        Self {
+            item,
+            finish: Finish::Complete,
+            finish_reason: None,
+            refusal: None,
+            usage: Usage::default(),
+        }
     }
 }
 

@@ -11,7 +11,9 @@ use super::Target;
 use super::target::hash;
 use crate::cached::Encodings;
 use crate::tool::ToolDefinition;
-use crate::{Error, EventKind, History, ModelSettings, Result, Schema, Scope, ToolChoice, lock, settings};
+use crate::{
+    Error, EventKind, History, ModelSettings, Result, Schema, Scope, ToolChoice, lock, settings,
+};
 
 /// What is the same in every request of an agent.
 pub(crate) struct Setup {
@@ -30,7 +32,10 @@ pub(crate) struct Instructions {
 
 impl From<String> for Instructions {
     fn from(text: String) -> Self {
-        Self { text, encodings: Encodings::default() }
+        Self {
+            text,
+            encodings: Encodings::default(),
+        }
     }
 }
 
@@ -89,7 +94,10 @@ impl<'a> Request<'a> {
     /// The tool choice for this step: `None` with no tools, and once a forced choice has been met.
     pub fn tool_choice(&self) -> Option<&'a ToolChoice> {
         let spent = |choice: &ToolChoice| self.tools_used && *choice != ToolChoice::None;
-        self.settings().tool_choice.as_ref().filter(|choice| !self.tools().is_empty() && !spent(choice))
+        self.settings()
+            .tool_choice
+            .as_ref()
+            .filter(|choice| !self.tools().is_empty() && !spent(choice))
     }
 
     /// Whether to ask for a streamed reply.
@@ -109,10 +117,23 @@ impl<'a> Request<'a> {
     ///
     /// # Errors
     /// The error of `build`.
-    pub fn head(&self, target: &Target, build: impl FnOnce() -> Result<Value>) -> Result<Cow<'a, Bytes>> {
-        let key = hash((target.key(), self.model, self.stream(), self.tool_choice().is_some()));
+    pub fn head(
+        &self,
+        target: &Target,
+        build: impl FnOnce() -> Result<Value>,
+    ) -> Result<Cow<'a, Bytes>> {
+        let key = hash((
+            target.key(),
+            self.model,
+            self.stream(),
+            self.tool_choice().is_some(),
+        ));
         self.setup.encodings.get_or_encode(key, || {
-            let mut head = if let Value::Object(fields) = build()? { fields } else { Map::new() };
+            let mut head = if let Value::Object(fields) = build()? {
+                fields
+            } else {
+                Map::new()
+            };
             settings::merge(&mut head, &self.settings().extra);
             drop_unset(&mut head, 1);
             let mut bytes = serde_json::to_vec(&head).map_err(Error::other)?;
@@ -131,7 +152,9 @@ impl<'a> Request<'a> {
         target: &Target,
         encode: impl FnOnce(&str) -> Result<Vec<u8>>,
     ) -> Result<Cow<'a, Bytes>> {
-        self.instructions.encodings.get_or_encode(target.key(), || encode(self.instructions()))
+        self.instructions
+            .encodings
+            .get_or_encode(target.key(), || encode(self.instructions()))
     }
 }
 
@@ -148,7 +171,9 @@ fn drop_unset(fields: &mut Map<String, Value>, depth: usize) {
 
 impl fmt::Debug for Request<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request").field("model", &self.model).finish_non_exhaustive()
+        f.debug_struct("Request")
+            .field("model", &self.model)
+            .finish_non_exhaustive()
     }
 }
 
@@ -167,7 +192,13 @@ pub struct Deltas {
 impl Deltas {
     pub(crate) fn new(stream: bool, audience: Option<Scope>, keep: bool) -> Self {
         let kept = keep.then(Mutex::default);
-        Self { stream, audience, kept, text_shown: false.into(), reasoning_shown: false.into() }
+        Self {
+            stream,
+            audience,
+            kept,
+            text_shown: false.into(),
+            reasoning_shown: false.into(),
+        }
     }
 
     /// More of the answer.
@@ -175,7 +206,9 @@ impl Deltas {
         if let Some(scope) = self.audience.as_ref().filter(|_| !text.is_empty()) {
             self.text_shown.store(true, Ordering::Relaxed);
             self.kept.iter().for_each(|kept| lock(kept).push_str(text));
-            scope.report(|| EventKind::TextDelta { text: text.to_owned() });
+            scope.report(|| EventKind::TextDelta {
+                text: text.to_owned(),
+            });
         }
     }
 
@@ -183,7 +216,9 @@ impl Deltas {
     pub fn reasoning(&self, text: &str) {
         if let Some(scope) = self.audience.as_ref().filter(|_| !text.is_empty()) {
             self.reasoning_shown.store(true, Ordering::Relaxed);
-            scope.report(|| EventKind::ReasoningDelta { text: text.to_owned() });
+            scope.report(|| EventKind::ReasoningDelta {
+                text: text.to_owned(),
+            });
         }
     }
 
@@ -199,7 +234,9 @@ impl Deltas {
 
     /// [`ready`](Deltas::ready), for hand-written futures.
     pub fn poll_ready(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.audience.as_ref().map_or(Poll::Ready(()), |scope| scope.poll_room(cx))
+        self.audience
+            .as_ref()
+            .map_or(Poll::Ready(()), |scope| scope.poll_room(cx))
     }
 
     pub(crate) fn text_shown(&self) -> bool {
@@ -207,6 +244,9 @@ impl Deltas {
     }
 
     pub(crate) fn take_kept(&self) -> String {
-        self.kept.as_ref().map(|kept| std::mem::take(&mut *lock(kept))).unwrap_or_default()
+        self.kept
+            .as_ref()
+            .map(|kept| std::mem::take(&mut *lock(kept)))
+            .unwrap_or_default()
     }
 }

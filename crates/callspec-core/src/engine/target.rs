@@ -18,24 +18,38 @@ impl Target {
     /// `origin` names the dialect and server that can read this engine's opaque data; it is stored with each reply.
     /// `quirks` is everything else that the encoding depends on.
     pub fn new(origin: &str, quirks: impl Hash) -> Self {
-        Self { origin: origin.into(), key: hash((origin, quirks)) }
+        Self {
+            origin: origin.into(),
+            key: hash((origin, quirks)),
+        }
     }
 
     /// Marks `reply` as coming from here.
     pub fn sign(&self, reply: &mut Item) {
-        reply.origin = Some(Origin { engine: self.origin.clone(), reply: fastrand::u32(..) });
+        reply.origin = Some(Origin {
+            engine: self.origin.clone(),
+            reply: fastrand::u32(..),
+        });
     }
 
     /// Whether `item` came from here, so that its opaque data may be sent back.
     pub fn owns(&self, item: &Item) -> bool {
-        item.origin.as_ref().is_some_and(|origin| origin.engine == self.origin)
+        item.origin
+            .as_ref()
+            .is_some_and(|origin| origin.engine == self.origin)
     }
 
     /// The id to send for a tool call or result of `item`. The provider's own ids are left alone. A foreign one
     /// that is not `acceptable`, or may recur, becomes nine letters and digits, the same for call and result.
-    pub fn call_id<'a>(&self, item: &Item, id: &'a str, acceptable: impl Fn(&str) -> bool) -> Cow<'a, str> {
+    pub fn call_id<'a>(
+        &self,
+        item: &Item,
+        id: &'a str,
+        acceptable: impl Fn(&str) -> bool,
+    ) -> Cow<'a, str> {
         let reply = item.origin.as_ref().map(|origin| origin.reply);
-        if self.owns(item) || acceptable(id) && (reply.is_none() || id.len() >= SHORTEST_UNIQUE_ID) {
+        if self.owns(item) || acceptable(id) && (reply.is_none() || id.len() >= SHORTEST_UNIQUE_ID)
+        {
             return id.into();
         }
         short_id(hash((reply, id))).into()

@@ -27,17 +27,33 @@ struct Rate {
 impl Throttle {
     /// Wraps `engine`, with no limit yet.
     pub fn new(engine: impl Engine) -> Self {
-        Self { engine: Arc::new(engine), slots: None, rate: None }
+        Self {
+            engine: Arc::new(engine),
+            slots: None,
+            rate: None,
+        }
     }
 
     /// At most this many requests (at least one) are under way at once.
     pub fn concurrency(self, requests: usize) -> Self {
-        Self { slots: Some(Arc::new(Semaphore::new(requests.clamp(1, Semaphore::MAX_PERMITS)))), ..self }
+        Self {
+            slots: Some(Arc::new(Semaphore::new(
+                requests.clamp(1, Semaphore::MAX_PERMITS),
+            ))),
+            ..self
+        }
     }
 
     /// At most this many requests (at least one) start in any `period`.
     pub fn rate(self, requests: usize, period: Duration) -> Self {
-        Self { rate: Some(Arc::new(Rate { requests: requests.max(1), period, recent: Mutex::default() })), ..self }
+        Self {
+            rate: Some(Arc::new(Rate {
+                requests: requests.max(1),
+                period,
+                recent: Mutex::default(),
+            })),
+            ..self
+        }
     }
 }
 
@@ -74,6 +90,8 @@ impl Engine for Throttle {
 
 impl fmt::Debug for Throttle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Throttle").field("slots", &self.slots).finish_non_exhaustive()
+        f.debug_struct("Throttle")
+            .field("slots", &self.slots)
+            .finish_non_exhaustive()
     }
 }

@@ -56,6 +56,7 @@ impl Entry {
 
 impl Failure {
     pub(crate) fn into_error(self) -> Error {
-        self.provider.map_or_else(|| Error::other(self.message), Error::from)
+        self.provider
+            .map_or_else(|| Error::other(self.message), Error::from)
     }
 }

@@ -85,23 +85,62 @@ pub(crate) struct Past {
 
 impl Journal {
     pub(crate) fn new(tenure: Arc<Tenure>, control: Arc<Control>, past: Option<Past>) -> Arc<Self> {
-        let (is_durable, mut state) = (past.is_some(), State { last_note: Some(Instant::now()), ..State::default() });
-        let Past { nonce, entries, decisions } =
-            past.unwrap_or(Past { nonce: tenure.lease.token, entries: Vec::new(), decisions: Vec::new() });
-        for (key, entry) in entries.iter().filter(|(_, entry)| !matches!(entry.output, Output::Started)) {
-            state.replays.entry(entry.within.clone()).or_default().order.push_back((key.clone(), entry.gap));
+        let (is_durable, mut state) = (
+            past.is_some(),
+            State {
+                last_note: Some(Instant::now()),
+                ..State::default()
+            },
+        );
+        let Past {
+            nonce,
+            entries,
+            decisions,
+        } = past.unwrap_or(Past {
+            nonce: tenure.lease.token,
+            entries: Vec::new(),
+            decisions: Vec::new(),
+        });
+        for (key, entry) in entries
+            .iter()
+            .filter(|(_, entry)| !matches!(entry.output, Output::Started))
+        {
+            state
+                .replays
+                .entry(entry.within.clone())
+                .or_default()
+                .order
+                .push_back((key.clone(), entry.gap));
         }
-        let (earlier, state, unwritten) = (entries.into_iter().collect(), state.into(), Default::default());
-        Arc::new(Self { nonce, is_durable, tenure, control, earlier, decisions, state, unwritten })
+        let (earlier, state, unwritten) = (
+            entries.into_iter().collect(),
+            state.into(),
+            Default::default(),
+        );
+        Arc::new(Self {
+            nonce,
+            is_durable,
+            tenure,
+            control,
+            earlier,
+            decisions,
+            state,
+            unwritten,
+        })
     }
 
     /// Runs one task of the turn. Replays move on, and the turn pauses, only between the polls of all such tasks.
-    pub(crate) fn drive<F: Future>(journal: Option<Arc<Self>>, task: F) -> impl Future<Output = F::Output> {
+    pub(crate) fn drive<F: Future>(
+        journal: Option<Arc<Self>>,
+        task: F,
+    ) -> impl Future<Output = F::Output> {
         let mut unstarted = journal.clone().map(Polling::begin);
         async move {
             let mut task = pin!(task);
             let poll = |cx: &mut std::task::Context<'_>| {
-                let _polling = unstarted.take().or_else(|| journal.clone().map(Polling::begin));
+                let _polling = unstarted
+                    .take()
+                    .or_else(|| journal.clone().map(Polling::begin));
                 task.as_mut().poll(cx)
             };
             std::future::poll_fn(poll).await
@@ -109,7 +148,10 @@ impl Journal {
     }
 
     pub(crate) fn is_replaying(&self, at: &Arc<Position>) -> bool {
-        !self.earlier.is_empty() && lock(&self.state).replays.contains_key(at.enclosure().map_or("", |body| body.key()))
+        !self.earlier.is_empty()
+            && lock(&self.state)
+                .replays
+                .contains_key(at.enclosure().map_or("", |body| body.key()))
     }
 
     pub(crate) fn idempotency_key(&self, at: &Arc<Position>) -> Option<String> {
@@ -127,27 +169,56 @@ impl Journal {
     fn note(&self, position: &Arc<Position>, output: Output) {
         let mut state = lock(&self.state);
         // A start is not replayed, so the time before it counts towards the next entry.
-        let since = if matches!(output, Output::Started) { None } else { state.last_note.replace(Instant::now()) };
+        let since = if matches!(output, Output::Started) {
+            None
+        } else {
+            state.last_note.replace(Instant::now())
+        };
         let gap = since.map(|since| since.elapsed()).unwrap_or_default();
-        state.notes.push(Note { position: position.clone(), begun: position.begun.load(SeqCst), gap, output });
+        state.notes.push(Note {
+            position: position.clone(),
+            begun: position.begun.load(SeqCst),
+            gap,
+            output,
+        });
     }
 
     /// Writes what has been noted, followed by `more`. Safe to drop: what may not have landed is written again.
     pub(crate) async fn flush(&self, more: Vec<Change>, metadata: &Metadata) -> Result<()> {
         let mut unwritten = self.unwritten.lock().await;
         let notes = std::mem::take(&mut lock(&self.state).notes);
-        for Note { position, begun, gap, output } in notes {
+        for Note {
+            position,
+            begun,
+            gap,
+            output,
+        } in notes
+        {
             let entry = Entry {
                 fingerprint: position.fingerprint().to_owned(),
-                within: position.within.as_ref().map_or("", |body| body.key()).to_owned(),
+                within: position
+                    .within
+                    .as_ref()
+                    .map_or("", |body| body.key())
+                    .to_owned(),
                 begun,
                 gap,
-                metadata: position.body.get().map(|body| lock(&body.metadata).clone()).unwrap_or_default(),
+                metadata: position
+                    .body
+                    .get()
+                    .map(|body| lock(&body.metadata).clone())
+                    .unwrap_or_default(),
                 output,
             };
-            unwritten.push(Change::put(JOURNAL, position.key(), serde_json::to_string(&entry).map_err(Error::other)?));
+            unwritten.push(Change::put(
+                JOURNAL,
+                position.key(),
+                serde_json::to_string(&entry).map_err(Error::other)?,
+            ));
         }
-        self.tenure.write([&unwritten[..], &more].concat(), metadata).await?;
+        self.tenure
+            .write([&unwritten[..], &more].concat(), metadata)
+            .await?;
         unwritten.clear();
         Ok(())
     }
@@ -158,10 +229,22 @@ impl Journal {
         let (state, message) = (lock(&self.state), ended_with.to_string());
         let is_cause = |failure: &entry::Failure| message.contains(&failure.message);
         let is_known = state.failures.iter().any(|(_, failure)| is_cause(failure));
-        let doomed = state.failures.iter().filter(|(_, failure)| !is_known || is_cause(failure));
-        let keys =
-            doomed.flat_map(|(position, failure)| failure.with.iter().map(String::as_str).chain([position.key()]));
-        keys.map(|key| Change::Remove { log: JOURNAL.into(), key: key.into() }).collect()
+        let doomed = state
+            .failures
+            .iter()
+            .filter(|(_, failure)| !is_known || is_cause(failure));
+        let keys = doomed.flat_map(|(position, failure)| {
+            failure
+                .with
+                .iter()
+                .map(String::as_str)
+                .chain([position.key()])
+        });
+        keys.map(|key| Change::Remove {
+            log: JOURNAL.into(),
+            key: key.into(),
+        })
+        .collect()
     }
 
     pub(crate) fn is_halted(&self) -> bool {
@@ -177,21 +260,37 @@ impl Journal {
 
     fn settle(&self, state: &mut State) {
         for within in std::mem::take(&mut state.delivered) {
-            let Some(replay) = state.replays.get_mut(&within) else { continue };
+            let Some(replay) = state.replays.get_mut(&within) else {
+                continue;
+            };
             replay.order.pop_front();
             match replay.order.front() {
                 Some((next, _)) => replay.wakers.remove(next).into_iter().for_each(Waker::wake),
-                None => {
-                    state.replays.remove(&within).into_iter().flat_map(|r| r.wakers.into_values()).for_each(Waker::wake)
-                }
+                None => state
+                    .replays
+                    .remove(&within)
+                    .into_iter()
+                    .flat_map(|r| r.wakers.into_values())
+                    .for_each(Waker::wake),
             }
         }
-        let due = state.early.extract_if(.., |(position, begun, _)| position.begun.load(SeqCst) >= *begun);
+        let due = state.early.extract_if(.., |(position, begun, _)| {
+            position.begun.load(SeqCst) >= *begun
+        });
         due.for_each(|(.., waker)| waker.wake());
-        let is_stuck = || state.running.iter().all(|position| position.waiters.load(SeqCst) > 0);
+        let is_stuck = || {
+            state
+                .running
+                .iter()
+                .all(|position| position.waiters.load(SeqCst) > 0)
+        };
         if !state.waiting.is_empty() && !state.is_halted && is_stuck() {
             state.is_halted = true;
-            let pause = Pause { turn: String::new(), waiting: state.waiting.clone(), usage: Usage::default() };
+            let pause = Pause {
+                turn: String::new(),
+                waiting: state.waiting.clone(),
+                usage: Usage::default(),
+            };
             self.control.halt(Error::Paused(Box::new(pause)));
         }
     }

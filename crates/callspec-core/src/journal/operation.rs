@@ -39,20 +39,38 @@ pub(crate) enum Clearance {
 
 impl Operation {
     /// `None` outside a turn with a store.
-    pub(crate) fn new(scope: &Scope, kind: &'static str, name: &str, input: impl FnOnce() -> Input) -> Option<Self> {
+    pub(crate) fn new(
+        scope: &Scope,
+        kind: &'static str,
+        name: &str,
+        input: impl FnOnce() -> Input,
+    ) -> Option<Self> {
         let turn = scope.0.turn.as_ref()?;
-        Some(Self::at(turn, turn.journal.as_ref()?, scope.0.position.as_ref()?.child(kind, name, input())))
+        Some(Self::at(
+            turn,
+            turn.journal.as_ref()?,
+            scope.0.position.as_ref()?.child(kind, name, input()),
+        ))
     }
 
     fn at(turn: &Arc<TurnState>, journal: &Arc<Journal>, position: Arc<Position>) -> Self {
         let mut state = lock(&journal.state);
         state.running.push(position.clone());
         let polls_ended_before = state.polls_ended;
-        Self { turn: turn.clone(), journal: journal.clone(), position, polls_ended_before, permits: Vec::new() }
+        Self {
+            turn: turn.clone(),
+            journal: journal.clone(),
+            position,
+            polls_ended_before,
+            permits: Vec::new(),
+        }
     }
 
     pub(crate) fn cannot_pause() -> Error {
-        Error::Config("waiting for a person needs a turn to pause: run this through a `Runner` with a store".into())
+        Error::Config(
+            "waiting for a person needs a turn to pause: run this through a `Runner` with a store"
+                .into(),
+        )
     }
 
     pub(crate) async fn check_alive(&self) -> Result<()> {
@@ -68,8 +86,13 @@ impl Operation {
     }
 
     fn decision(&self) -> Option<&Choice> {
-        let id = (!self.journal.decisions.is_empty()).then(|| self.journal.key_of(&self.position))?;
-        self.journal.decisions.iter().find(|decision| decision.id == id).map(|decision| &decision.choice)
+        let id =
+            (!self.journal.decisions.is_empty()).then(|| self.journal.key_of(&self.position))?;
+        self.journal
+            .decisions
+            .iter()
+            .find(|decision| decision.id == id)
+            .map(|decision| &decision.choice)
     }
 
     /// What an earlier run got here, when its turn has come. If none did, `None` once the replay is over.
@@ -91,24 +114,41 @@ impl Operation {
             let _ = self.turn.set_metadata(key.clone(), value.clone());
         }
         if let Output::Failed(failure) = &entry.output {
-            lock(&self.journal.state).failures.push((self.position.clone(), failure.clone()));
+            lock(&self.journal.state)
+                .failures
+                .push((self.position.clone(), failure.clone()));
         }
         Some(entry.output.clone())
     }
 
     async fn await_turn(&self, begun: Option<usize>) {
-        let (key, within) = (self.position.key(), self.position.within.as_ref().map_or("", |body| body.key()));
-        let next = || lock(&self.journal.state).replays.get(within).and_then(|replay| replay.order.front().cloned());
+        let (key, within) = (
+            self.position.key(),
+            self.position.within.as_ref().map_or("", |body| body.key()),
+        );
+        let next = || {
+            lock(&self.journal.state)
+                .replays
+                .get(within)
+                .and_then(|replay| replay.order.front().cloned())
+        };
         while let Some((awaited, gap)) = next() {
             let my_turn = poll_fn(|cx| {
                 let mut state = lock(&self.journal.state);
-                let Some(replay) = state.replays.get_mut(within) else { return Poll::Ready(()) };
-                match begun.filter(|_| replay.order.front().is_some_and(|(first, _)| first == key)) {
+                let Some(replay) = state.replays.get_mut(within) else {
+                    return Poll::Ready(());
+                };
+                match begun.filter(|_| replay.order.front().is_some_and(|(first, _)| first == key))
+                {
                     Some(begun) if self.position.begun.load(SeqCst) >= begun => {
                         state.delivered.push(within.to_owned());
                         return Poll::Ready(());
                     }
-                    Some(begun) => state.early.push((self.position.clone(), begun, cx.waker().clone())),
+                    Some(begun) => {
+                        state
+                            .early
+                            .push((self.position.clone(), begun, cx.waker().clone()))
+                    }
                     None => drop(replay.wakers.insert(key.to_owned(), cx.waker().clone())),
                 }
                 Poll::Pending
@@ -116,7 +156,9 @@ impl Operation {
             match tokio::time::timeout(gap.saturating_add(REPLAY_GRACE), my_turn).await {
                 Ok(()) => return,
                 Err(_) if next().is_some_and(|(first, _)| first == awaited) => {
-                    return self.diverge("is reached without something that came before it").await;
+                    return self
+                        .diverge("is reached without something that came before it")
+                        .await;
                 }
                 Err(_) => {}
             }
@@ -124,7 +166,9 @@ impl Operation {
     }
 
     pub(crate) async fn diverge<T>(&self, how: &str) -> T {
-        self.journal.halt(Error::Diverged(format!("{} {how}", self.position))).await
+        self.journal
+            .halt(Error::Diverged(format!("{} {how}", self.position)))
+            .await
     }
 
     /// Looks a tool call or step up, gets what approval it needs and, if it is to run, marks its start.
@@ -138,8 +182,14 @@ impl Operation {
         let name = || self.position.name().to_owned();
         if needs_approval || self.journal.is_durable {
             let approval = self.part("approval");
-            if approval.is_recorded() || approval.decision().is_some() || needs_approval && !self.is_recorded() {
-                let need = Need::Approval { tool: name(), arguments: arguments.to_owned() };
+            if approval.is_recorded()
+                || approval.decision().is_some()
+                || needs_approval && !self.is_recorded()
+            {
+                let need = Need::Approval {
+                    tool: name(),
+                    arguments: arguments.to_owned(),
+                };
                 if let Choice::Reject(reason) = approval.wait(need, |_| Ok(())).await {
                     return Clearance::Rejected(reason);
                 }
@@ -152,9 +202,16 @@ impl Operation {
                 break start;
             }
             let doubt = self.part("interruption");
-            if doubt.is_recorded() || doubt.decision().is_some() || !repeatable && !self.is_recorded() {
+            if doubt.is_recorded()
+                || doubt.decision().is_some()
+                || !repeatable && !self.is_recorded()
+            {
                 let idempotency_key = self.journal.key_of(&self.position);
-                let need = Need::Interrupted { name: name(), arguments: arguments.to_owned(), idempotency_key };
+                let need = Need::Interrupted {
+                    name: name(),
+                    arguments: arguments.to_owned(),
+                    idempotency_key,
+                };
                 match doubt.wait(need, &fits).await {
                     Choice::Approve => {}
                     Choice::Reject(reason) => return Clearance::Rejected(reason),
@@ -166,13 +223,23 @@ impl Operation {
             return Clearance::Replay(output);
         }
         self.permits.extend((!repeatable).then_some(start));
-        self.position.body.get_or_init(|| Body { repeatable, begun: Arc::default(), metadata: Default::default() });
+        self.position.body.get_or_init(|| Body {
+            repeatable,
+            begun: Arc::default(),
+            metadata: Default::default(),
+        });
         Clearance::Run
     }
 
     /// The scope for the body of a tool or step that is cleared to run, once its start is on record.
     pub(crate) async fn begin(&self, outer: &Scope) -> Scope {
-        if let (Some(Body { repeatable: false, .. }), Some(start)) = (self.position.body.get(), self.permits.last()) {
+        if let (
+            Some(Body {
+                repeatable: false, ..
+            }),
+            Some(start),
+        ) = (self.position.body.get(), self.permits.last())
+        {
             self.record(start, Output::Started).await;
             if self.journal.is_durable
                 && let Err(lost) = self.check_alive().await
@@ -180,7 +247,11 @@ impl Operation {
                 return self.journal.halt(lost).await;
             }
         }
-        Frame { position: Some(self.position.clone()), ..Frame::clone(&outer.0) }.into_scope()
+        Frame {
+            position: Some(self.position.clone()),
+            ..Frame::clone(&outer.0)
+        }
+        .into_scope()
     }
 
     /// What the person has decided here. If nothing yet, this never returns, and the turn pauses.
@@ -199,7 +270,12 @@ impl Operation {
         }
         if let Some((outer, _)) = self.position.bodies().find(|(_, body)| !body.repeatable) {
             let why = "cannot pause, since resuming would start it again: make it `.repeatable()`";
-            return self.journal.halt(Error::Config(format!("{outer} {why}, with its side effects in `step`s"))).await;
+            return self
+                .journal
+                .halt(Error::Config(format!(
+                    "{outer} {why}, with its side effects in `step`s"
+                )))
+                .await;
         }
         let _waiter = Waiter::new(self, need);
         pending().await
@@ -226,10 +302,25 @@ impl Operation {
     /// With `is_clean`, it returned the error itself, and may be tried again. If not, what it did is unknown.
     pub(crate) async fn fail(&self, error: &Error, is_clean: bool) {
         self.let_siblings_begin().await;
-        let provider = if let Error::Provider(error) = error { Some((**error).clone()) } else { None };
-        let with = self.permits.iter().filter(|_| is_clean).map(|permit| permit.key().to_owned()).collect();
-        let failure = Failure { message: error.to_string(), provider, with };
-        lock(&self.journal.state).failures.push((self.position.clone(), failure.clone()));
+        let provider = if let Error::Provider(error) = error {
+            Some((**error).clone())
+        } else {
+            None
+        };
+        let with = self
+            .permits
+            .iter()
+            .filter(|_| is_clean)
+            .map(|permit| permit.key().to_owned())
+            .collect();
+        let failure = Failure {
+            message: error.to_string(),
+            provider,
+            with,
+        };
+        lock(&self.journal.state)
+            .failures
+            .push((self.position.clone(), failure.clone()));
         // Not written by itself: it matters only if the flow goes on.
         self.journal.note(&self.position, Output::Failed(failure));
         drop(self.journal.unwritten.lock().await);
@@ -248,7 +339,10 @@ impl Operation {
 impl Drop for Operation {
     fn drop(&mut self) {
         let running = &mut lock(&self.journal.state).running;
-        if let Some(at) = running.iter().rposition(|position| Arc::ptr_eq(position, &self.position)) {
+        if let Some(at) = running
+            .iter()
+            .rposition(|position| Arc::ptr_eq(position, &self.position))
+        {
             running.swap_remove(at);
         }
     }
@@ -260,8 +354,13 @@ struct Waiter<'a>(&'a Operation, String);
 impl<'a> Waiter<'a> {
     fn new(operation: &'a Operation, need: Need) -> Self {
         let waiter = Self(operation, operation.journal.key_of(&operation.position));
-        waiter.blocked().for_each(|position| _ = position.waiters.fetch_add(1, SeqCst));
-        lock(&operation.journal.state).waiting.push(Pending { id: waiter.1.clone(), need });
+        waiter
+            .blocked()
+            .for_each(|position| _ = position.waiters.fetch_add(1, SeqCst));
+        lock(&operation.journal.state).waiting.push(Pending {
+            id: waiter.1.clone(),
+            need,
+        });
         waiter
     }
 
@@ -272,7 +371,10 @@ impl<'a> Waiter<'a> {
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        self.blocked().for_each(|position| _ = position.waiters.fetch_sub(1, SeqCst));
-        lock(&self.0.journal.state).waiting.retain(|pending| pending.id != self.1);
+        self.blocked()
+            .for_each(|position| _ = position.waiters.fetch_sub(1, SeqCst));
+        lock(&self.0.journal.state)
+            .waiting
+            .retain(|pending| pending.id != self.1);
     }
 }

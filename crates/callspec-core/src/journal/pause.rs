@@ -120,22 +120,38 @@ impl Decision {
     }
 
     fn new(id: &str, choice: Choice) -> Self {
-        Self { id: id.trim().to_ascii_lowercase(), choice }
+        Self {
+            id: id.trim().to_ascii_lowercase(),
+            choice,
+        }
     }
 
     pub(crate) fn check(&self, waiting: &[Pending]) -> Result<()> {
-        let need = waiting.iter().find(|pending| pending.id == self.id).map(|pending| &pending.need);
+        let need = waiting
+            .iter()
+            .find(|pending| pending.id == self.id)
+            .map(|pending| &pending.need);
         let mistake = match (need, &self.choice) {
             (None, _) => "the turn does not wait for it, or it is already decided",
-            (Some(Need::Approval { .. }), Choice::Answer(_)) => "a tool call is approved or rejected, not answered",
-            (Some(Need::Question { .. }), Choice::Approve) => "a question is answered or rejected, not approved",
+            (Some(Need::Approval { .. }), Choice::Answer(_)) => {
+                "a tool call is approved or rejected, not answered"
+            }
+            (Some(Need::Question { .. }), Choice::Approve) => {
+                "a question is answered or rejected, not approved"
+            }
             // What could not be read back would leave the turn stuck.
-            (_, choice) if serde_json::from_str::<Value>(&serde_json::json!([[[choice]]]).to_string()).is_err() => {
+            (_, choice)
+                if serde_json::from_str::<Value>(&serde_json::json!([[[choice]]]).to_string())
+                    .is_err() =>
+            {
                 "the answer is nested too deeply"
             }
             _ => return Ok(()),
         };
-        Err(Error::BadDecision(format!("the decision on {:?} is refused: {mistake}", self.id)))
+        Err(Error::BadDecision(format!(
+            "the decision on {:?} is refused: {mistake}",
+            self.id
+        )))
     }
 }
 
@@ -144,8 +160,13 @@ impl fmt::Display for Need {
         match self {
             Need::Approval { tool, arguments } => write!(f, "Run {tool} with {arguments}?"),
             Need::Question { text, .. } => f.write_str(text),
-            Need::Interrupted { name, arguments, .. } => {
-                write!(f, "{name} was interrupted and may have taken effect. Run it again with {arguments}?")
+            Need::Interrupted {
+                name, arguments, ..
+            } => {
+                write!(
+                    f,
+                    "{name} was interrupted and may have taken effect. Run it again with {arguments}?"
+                )
             }
         }
     }

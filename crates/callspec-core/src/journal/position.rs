@@ -51,7 +51,12 @@ pub(super) struct Body {
 
 impl Position {
     /// The next occurrence of this kind and name below here.
-    pub(crate) fn child(self: &Arc<Self>, kind: &'static str, name: impl Into<Arc<str>>, input: Input) -> Arc<Self> {
+    pub(crate) fn child(
+        self: &Arc<Self>,
+        kind: &'static str,
+        name: impl Into<Arc<str>>,
+        input: Input,
+    ) -> Arc<Self> {
         let child = self.below((kind, name.into()), input);
         child.begun.fetch_add(1, SeqCst);
         child
@@ -63,11 +68,30 @@ impl Position {
     }
 
     fn below(self: &Arc<Self>, label: Label, input: Input) -> Arc<Self> {
-        let begun = self.body.get().map_or(&self.begun, |body| &body.begun).clone();
-        let occurrence = *lock(&self.children).entry(label.clone()).and_modify(|count| *count += 1).or_default();
+        let begun = self
+            .body
+            .get()
+            .map_or(&self.begun, |body| &body.begun)
+            .clone();
+        let occurrence = *lock(&self.children)
+            .entry(label.clone())
+            .and_modify(|count| *count += 1)
+            .or_default();
         let (parent, within) = (Some(self.clone()), self.enclosure().cloned());
         let (children, key, fingerprint, body, waiters) = Default::default();
-        Arc::new(Self { parent, within, label, occurrence, input, begun, children, key, fingerprint, body, waiters })
+        Arc::new(Self {
+            parent,
+            within,
+            label,
+            occurrence,
+            input,
+            begun,
+            children,
+            key,
+            fingerprint,
+            body,
+            waiters,
+        })
     }
 
     /// The tool or step that code at this position runs in.
@@ -81,11 +105,14 @@ impl Position {
     }
 
     pub(super) fn ancestors(&self) -> impl Iterator<Item = &Position> {
-        std::iter::successors(self.parent.as_deref(), |position| position.parent.as_deref())
+        std::iter::successors(self.parent.as_deref(), |position| {
+            position.parent.as_deref()
+        })
     }
 
     pub(crate) fn note_metadata(self: &Arc<Self>, key: &str, value: &serde_json::Value) {
-        self.bodies().for_each(|(_, body)| drop(lock(&body.metadata).insert(key.to_owned(), value.clone())));
+        self.bodies()
+            .for_each(|(_, body)| drop(lock(&body.metadata).insert(key.to_owned(), value.clone())));
     }
 
     pub(super) fn name(&self) -> &str {
@@ -93,8 +120,13 @@ impl Position {
     }
 
     pub(super) fn key(&self) -> &str {
-        self.key
-            .get_or_init(|| digest(&(self.parent.as_ref().map(|parent| parent.key()), &self.label, self.occurrence)))
+        self.key.get_or_init(|| {
+            digest(&(
+                self.parent.as_ref().map(|parent| parent.key()),
+                &self.label,
+                self.occurrence,
+            ))
+        })
     }
 
     pub(super) fn fingerprint(&self) -> &str {
@@ -114,9 +146,19 @@ pub(crate) fn digest(value: &impl Serialize) -> String {
 
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(parent) = self.parent.as_ref().filter(|parent| parent.parent.is_some()) {
+        if let Some(parent) = self
+            .parent
+            .as_ref()
+            .filter(|parent| parent.parent.is_some())
+        {
             write!(f, "{parent} > ")?;
         }
-        write!(f, "{} {:?} #{}", self.label.0, self.label.1, self.occurrence + 1)
+        write!(
+            f,
+            "{} {:?} #{}",
+            self.label.0,
+            self.label.1,
+            self.occurrence + 1
+        )
     }
 }

@@ -40,13 +40,19 @@ pub struct FlowStep<'a, T> {
 impl<T> FlowStep<'_, T> {
     /// Lets it run again if it began and never ended. Without this the turn then pauses, for a person to decide.
     pub fn repeatable(self) -> Self {
-        Self { repeatable: true, ..self }
+        Self {
+            repeatable: true,
+            ..self
+        }
     }
 
     /// Pauses the turn until a person has approved the step and its [`input`](FlowStep::input). If they reject it, it
     /// fails with [`Error::Declined`].
     pub fn needs_approval(self) -> Self {
-        Self { needs_approval: true, ..self }
+        Self {
+            needs_approval: true,
+            ..self
+        }
     }
 
     /// What the step acts on. If that differs when the turn is resumed, the turn fails as diverged.
@@ -56,7 +62,10 @@ impl<T> FlowStep<'_, T> {
             json.sort_all_objects();
             json.to_string()
         });
-        Self { input: sorted, ..self }
+        Self {
+            input: sorted,
+            ..self
+        }
     }
 }
 
@@ -66,21 +75,38 @@ impl<'a, T: Serialize + DeserializeOwned + Send + 'a> IntoFuture for FlowStep<'a
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let (outer, input) = (Scope::current_frame(true)?, self.input.map_err(Error::other)?);
-            let scope = Frame { place: Place::Call(outer.place.view()), ..outer }.into_scope();
-            let Some(mut operation) = Operation::new(&scope, "step", &self.name, || Input::Text(input.clone())) else {
-                return if self.needs_approval { Err(Operation::cannot_pause()) } else { scope.enter(self.body).await };
+            let (outer, input) = (
+                Scope::current_frame(true)?,
+                self.input.map_err(Error::other)?,
+            );
+            let scope = Frame {
+                place: Place::Call(outer.place.view()),
+                ..outer
+            }
+            .into_scope();
+            let Some(mut operation) =
+                Operation::new(&scope, "step", &self.name, || Input::Text(input.clone()))
+            else {
+                return if self.needs_approval {
+                    Err(Operation::cannot_pause())
+                } else {
+                    scope.enter(self.body).await
+                };
             };
             operation.check_alive().await?;
             match operation
-                .clear(&input, self.repeatable, self.needs_approval, |given| read::<T>(given).map(drop))
+                .clear(&input, self.repeatable, self.needs_approval, |given| {
+                    read::<T>(given).map(drop)
+                })
                 .await
             {
                 Clearance::Run => {}
                 Clearance::Rejected(reason) => return Err(Error::Declined(reason)),
                 Clearance::Answered(given) => return read(&given),
                 Clearance::Replay(Output::Failed(failure)) => return Err(failure.into_error()),
-                Clearance::Replay(Output::Value(json)) if let Ok(value) = serde_json::from_str(json.get()) => {
+                Clearance::Replay(Output::Value(json))
+                    if let Ok(value) = serde_json::from_str(json.get()) =>
+                {
                     return Ok(value);
                 }
                 Clearance::Replay(_) => return operation.diverge("gave another type before").await,
@@ -104,7 +130,11 @@ impl<'a, T: Serialize + DeserializeOwned + Send + 'a> IntoFuture for FlowStep<'a
 /// Asks the person for a `T`. The turn pauses here, and goes on when it is [resumed](crate::Runner::resume) with an
 /// answer. If the person rejects the question, it fails with [`Error::Declined`].
 pub fn ask<T>(question: impl Into<String>) -> Question<T> {
-    Question { text: question.into(), data: Value::Null, answer: PhantomData }
+    Question {
+        text: question.into(),
+        data: Value::Null,
+        answer: PhantomData,
+    }
 }
 
 /// A question that has not been put. See [`ask`].
@@ -118,7 +148,10 @@ pub struct Question<T> {
 impl<T> Question<T> {
     /// Attaches data for whoever shows the question.
     pub fn data(self, data: impl Into<Value>) -> Self {
-        Self { data: data.into(), ..self }
+        Self {
+            data: data.into(),
+            ..self
+        }
     }
 }
 
@@ -130,9 +163,19 @@ impl<T: DeserializeOwned + JsonSchema + 'static> IntoFuture for Question<T> {
         let Self { text, data, .. } = self;
         Box::pin(async move {
             let scope = Scope::current_frame(true)?.into_scope();
-            let operation = Operation::new(&scope, "question", "", || Input::Text(format!("{text}{data}")));
-            let need = Need::Question { text, schema: crate::schema::generate::<T>(), data };
-            match operation.ok_or_else(Operation::cannot_pause)?.wait(need, |given| read::<T>(given).map(drop)).await {
+            let operation = Operation::new(&scope, "question", "", || {
+                Input::Text(format!("{text}{data}"))
+            });
+            let need = Need::Question {
+                text,
+                schema: crate::schema::generate::<T>(),
+                data,
+            };
+            match operation
+                .ok_or_else(Operation::cannot_pause)?
+                .wait(need, |given| read::<T>(given).map(drop))
+                .await
+            {
                 Choice::Answer(given) => read(&given),
                 Choice::Reject(reason) => Err(Error::Declined(reason)),
                 Choice::Approve => read(&true.into()),
@@ -142,7 +185,8 @@ impl<T: DeserializeOwned + JsonSchema + 'static> IntoFuture for Question<T> {
 }
 
 fn read<T: DeserializeOwned>(given: &Value) -> Result<T> {
-    T::deserialize(given).map_err(|mistake| Error::BadDecision(format!("the answer does not fit: {mistake}")))
+    T::deserialize(given)
+        .map_err(|mistake| Error::BadDecision(format!("the answer does not fit: {mistake}")))
 }
 
 impl<T> fmt::Debug for FlowStep<'_, T> {

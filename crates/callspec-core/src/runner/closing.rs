@@ -11,7 +11,12 @@ use crate::{Error, Metadata, Pause, Result};
 
 impl Opened {
     /// Adds `record` to the history, together with `changes` to other logs, and gives up the session.
-    pub(super) async fn commit(mut self, record: Record, mut changes: Vec<Change>, metadata: &Metadata) -> Result<()> {
+    pub(super) async fn commit(
+        mut self,
+        record: Record,
+        mut changes: Vec<Change>,
+        metadata: &Metadata,
+    ) -> Result<()> {
         // A turn that changed nothing takes no place in the window.
         if record.items.is_empty() && metadata.is_empty() && changes.is_empty() {
             self.roll_back().await;
@@ -26,7 +31,8 @@ impl Opened {
                 // If anyone else wrote meanwhile, the window stays at its old version and the next turn catches up.
                 if version.is_some() {
                     self.window.version = version;
-                    self.window.push(key, &record, tenure.sessions.options.window);
+                    self.window
+                        .push(key, &record, tenure.sessions.options.window);
                 }
                 tenure.sessions.keep(id, self.window);
                 Ok(())

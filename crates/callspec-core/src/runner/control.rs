@@ -27,7 +27,11 @@ impl TurnHandle {
 
     /// What the turn has used so far. After a failure, what it had used.
     pub fn usage(&self) -> Usage {
-        self.0.meter.get().map(|meter| meter.usage()).unwrap_or_default()
+        self.0
+            .meter
+            .get()
+            .map(|meter| meter.usage())
+            .unwrap_or_default()
     }
 }
 

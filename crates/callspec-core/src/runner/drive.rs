@@ -25,28 +25,51 @@ use crate::journal::Journal;
 use crate::scope::{Frame, Place};
 use crate::store::Change;
 use crate::{
-    BoxFuture, Call, Error, Event, EventKind, Guardrail, Metadata, Outcome, Reply, Result, Scope, lock, trace,
+    BoxFuture, Call, Error, Event, EventKind, Guardrail, Metadata, Outcome, Reply, Result, Scope,
+    lock, trace,
 };
 
 impl<T: Send + 'static> Turn<T> {
     pub(super) async fn drive(self) -> Result<Reply<T>> {
-        let Turn { entry, mut spec, companion, codec } = self;
+        let Turn {
+            entry,
+            mut spec,
+            companion,
+            codec,
+        } = self;
         let _caller = Caller(spec.control.clone());
         let (id, outer) = (Uuid::new_v4(), Scope::current());
-        let opening = Box::pin(open(&mut spec, id, outer.0.turn.as_deref(), companion.as_deref())).await;
+        let opening = Box::pin(open(
+            &mut spec,
+            id,
+            outer.0.turn.as_deref(),
+            companion.as_deref(),
+        ))
+        .await;
         let opening = match opening {
             Ok((Some(opened), _, Standing::Committed(stored))) => {
                 Box::pin(opened.roll_back()).await;
-                let output = codec.ok_or(Error::Conflict).and_then(|codec| (codec.decode)(&stored.output));
+                let output = codec
+                    .ok_or(Error::Conflict)
+                    .and_then(|codec| (codec.decode)(&stored.output));
                 return spec.end_unstarted(id, output.map(|output| stored.with_output(output)));
             }
             Ok(opening) => opening,
             Err(refusal) => return spec.end_unstarted(id, Err(refusal)),
         };
 
-        let (stream, max_turns, timeout) = (spec.stream, spec.options.max_turns, spec.options.timeout);
-        let running = Box::new(Running::begin(spec, id, &outer, opening, matches!(entry, Entry::Agent(_))));
-        let result = running.supervise(|| entry.start(&running, stream, max_turns), timeout).await;
+        let (stream, max_turns, timeout) =
+            (spec.stream, spec.options.max_turns, spec.options.timeout);
+        let running = Box::new(Running::begin(
+            spec,
+            id,
+            &outer,
+            opening,
+            matches!(entry, Entry::Agent(_)),
+        ));
+        let result = running
+            .supervise(|| entry.start(&running, stream, max_turns), timeout)
+            .await;
         detached(running.end(result, companion, codec)).await
     }
 }
@@ -60,27 +83,46 @@ impl TurnSpec {
                 usage: Default::default(),
                 elapsed: Duration::ZERO,
             };
-            observer.emit(Event { turn: Some(id), phase: None, call: None, replayed: result.is_ok(), kind });
+            observer.emit(Event {
+                turn: Some(id),
+                phase: None,
+                call: None,
+                replayed: result.is_ok(),
+                kind,
+            });
         }
         result
     }
 }
 
 impl<T: Send + 'static> Entry<T> {
-    fn start(&self, running: &Running, stream: bool, max_turns: Option<u32>) -> BoxFuture<'static, Result<T>> {
+    fn start(
+        &self,
+        running: &Running,
+        stream: bool,
+        max_turns: Option<u32>,
+    ) -> BoxFuture<'static, Result<T>> {
         let message = &running.state.message;
         let team = match self {
             Entry::Flow(flow) => return flow(message.text().into_owned()),
             Entry::Agent(team) => team,
         };
-        let stored = running.opened.as_ref().and_then(|opened| opened.window.agent.as_deref());
+        let stored = running
+            .opened
+            .as_ref()
+            .and_then(|opened| opened.window.agent.as_deref());
         let active = stored.and_then(|name| team.member(name));
         if let (Some(stored), None) = (stored, &active) {
-            running.scope.report(|| EventKind::AgentMissing { stored: stored.to_owned() });
+            running.scope.report(|| EventKind::AgentMissing {
+                stored: stored.to_owned(),
+            });
         }
         let call = Call::new(team.clone(), message.clone()).starting_at(active);
         let call = if stream { call.stream() } else { call };
-        max_turns.into_iter().fold(call, Call::max_turns).into_future()
+        max_turns
+            .into_iter()
+            .fold(call, Call::max_turns)
+            .into_future()
     }
 }
 
@@ -117,22 +159,46 @@ impl Running {
         (opened, stored_metadata, standing): Opening,
         is_sticky: bool,
     ) -> Self {
-        let TurnSpec { session, message, owner, metadata, options, control, .. } = spec;
-        let (head, earlier) =
-            if let Standing::Unfinished(head, past) = standing { (Some(head), Some(past)) } else { (None, None) };
+        let TurnSpec {
+            session,
+            message,
+            owner,
+            metadata,
+            options,
+            control,
+            ..
+        } = spec;
+        let (head, earlier) = if let Standing::Unfinished(head, past) = standing {
+            (Some(head), Some(past))
+        } else {
+            (None, None)
+        };
         let tenure = opened.as_ref().map(|opened| opened.held.0.clone());
-        let past = opened.as_ref().map(|opened| opened.window.history.clone()).unwrap_or_default();
+        let past = opened
+            .as_ref()
+            .map(|opened| opened.window.history.clone())
+            .unwrap_or_default();
         let meter = Meter::new(options.budget, outer.0.meter.clone());
         control.meter.get_or_init(|| meter.clone());
-        let is_guarded = options.config.iter().flat_map(|config| &config.guardrails).any(Guardrail::is_on_input);
-        let vetting = if is_guarded { Vetting::Due } else { Vetting::Unguarded };
+        let is_guarded = options
+            .config
+            .iter()
+            .flat_map(|config| &config.guardrails)
+            .any(Guardrail::is_on_input);
+        let vetting = if is_guarded {
+            Vetting::Due
+        } else {
+            Vetting::Unguarded
+        };
         let state = Arc::new(TurnState {
             id,
             session,
             owner,
             message,
             tasks: Default::default(),
-            journal: tenure.clone().map(|tenure| Journal::new(tenure, control.clone(), earlier)),
+            journal: tenure
+                .clone()
+                .map(|tenure| Journal::new(tenure, control.clone(), earlier)),
             outer: outer.0.turn.clone(),
             control,
             tenure,
@@ -162,9 +228,22 @@ impl Running {
             ..Frame::default()
         }
         .into_scope();
-        scope.report_live(|| EventKind::TurnStarted { session: state.session.to_string() });
+        scope.report_live(|| EventKind::TurnStarted {
+            session: state.session.to_string(),
+        });
         let (span, started, outcome) = (trace::turn(&scope), Instant::now(), Outcome::Cancelled);
-        Self { state, scope, meter, opened, head, given_metadata: metadata, is_sticky, span, started, outcome }
+        Self {
+            state,
+            scope,
+            meter,
+            opened,
+            head,
+            given_metadata: metadata,
+            is_sticky,
+            span,
+            started,
+            outcome,
+        }
     }
 
     /// Runs the flow until it ends or has to. Afterwards none of the turn's work is left running.
@@ -174,7 +253,10 @@ impl Running {
         timeout: Option<Duration>,
     ) -> Result<T> {
         let result = {
-            let flow = self.scope.run(async { start().await }).instrument(self.span.clone());
+            let flow = self
+                .scope
+                .run(async { start().await })
+                .instrument(self.span.clone());
             let mut flow = pin!(AssertUnwindSafe(flow).catch_unwind());
             let mut deadline = timeout.map(|limit| (limit, Box::pin(tokio::time::sleep(limit))));
             let result = std::future::poll_fn(|cx| {
@@ -182,10 +264,19 @@ impl Running {
                     return Poll::Ready(Err(reason));
                 }
                 if let Poll::Ready(result) = flow.as_mut().poll(cx) {
-                    return Poll::Ready(result.unwrap_or_else(|panic| Err(Error::from_panic(panic))).map_err(not_ours));
+                    return Poll::Ready(
+                        result
+                            .unwrap_or_else(|panic| Err(Error::from_panic(panic)))
+                            .map_err(not_ours),
+                    );
                 }
-                let Some((limit, timer)) = &mut deadline else { return Poll::Pending };
-                timer.as_mut().poll(cx).map(|()| Err(Error::Timeout(*limit)))
+                let Some((limit, timer)) = &mut deadline else {
+                    return Poll::Pending;
+                };
+                timer
+                    .as_mut()
+                    .poll(cx)
+                    .map(|()| Err(Error::Timeout(*limit)))
             })
             .await;
             self.state.close(match result {
@@ -205,19 +296,28 @@ impl Running {
         companion: Option<Arc<dyn Companion<T>>>,
         codec: Option<Codec<T>>,
     ) -> Result<Reply<T>> {
-        let output = result.as_ref().ok().zip(codec).map(|(output, codec)| (codec.encode)(output));
+        let output = result
+            .as_ref()
+            .ok()
+            .zip(codec)
+            .map(|(output, codec)| (codec.encode)(output));
         let output = output.transpose().unwrap_or_else(|unwritable| {
             result = Err(unwritable);
             None
         });
-        let changes = companion.as_ref().map(|companion| companion.end(result.as_ref())).unwrap_or_default();
+        let changes = companion
+            .as_ref()
+            .map(|companion| companion.end(result.as_ref()))
+            .unwrap_or_default();
         let saved = self.save(result.as_mut().err(), output, changes).await;
         if let (Ok(_), Some(companion)) = (&saved, companion) {
             companion.saved();
         }
         let result = match (result, saved) {
             (Ok(output), Ok(reply)) => Ok(reply.with_output(output)),
-            (Ok(_) | Err(Error::Stopped | Error::Paused(_)), Err(error)) | (Err(error), _) => Err(error),
+            (Ok(_) | Err(Error::Stopped | Error::Paused(_)), Err(error)) | (Err(error), _) => {
+                Err(error)
+            }
         };
         trace::record_result(&self.span, &result);
         self.outcome = Outcome::of(&result);
@@ -236,33 +336,70 @@ impl Running {
         if matches!(error, Some(Error::Stopped)) {
             ledger.keep_salvaged(&self.state.message);
         }
-        let Ledger { items, agent, transfers, metadata_changes: mut metadata, .. } = ledger;
-        let reply = Reply { output: (), agent, transfers, usage: self.meter.usage(), items };
-        let Some((opened, journal)) = self.opened.take().zip(self.state.journal.as_ref()) else { return Ok(reply) };
+        let Ledger {
+            items,
+            agent,
+            transfers,
+            metadata_changes: mut metadata,
+            ..
+        } = ledger;
+        let reply = Reply {
+            output: (),
+            agent,
+            transfers,
+            usage: self.meter.usage(),
+            items,
+        };
+        let Some((opened, journal)) = self.opened.take().zip(self.state.journal.as_ref()) else {
+            return Ok(reply);
+        };
         match error {
             None | Some(Error::Stopped) => {
                 if let Some(head) = &self.head {
-                    let (agent, transfers, turn) =
-                        (reply.agent.clone(), reply.transfers.clone(), self.state.id.to_string());
-                    let fate = |output| Fate::Committed { output, agent, transfers, usage: reply.usage, turn };
-                    head.close(output.map_or(Fate::Stopped, fate), &mut changes, &mut metadata)?;
+                    let (agent, transfers, turn) = (
+                        reply.agent.clone(),
+                        reply.transfers.clone(),
+                        self.state.id.to_string(),
+                    );
+                    let fate = |output| Fate::Committed {
+                        output,
+                        agent,
+                        transfers,
+                        usage: reply.usage,
+                        turn,
+                    };
+                    head.close(
+                        output.map_or(Fate::Stopped, fate),
+                        &mut changes,
+                        &mut metadata,
+                    )?;
                 }
-                let active = reply.agent.clone().filter(|_| self.is_sticky).or_else(|| opened.window.agent.clone());
-                opened.commit(Record::new(active, reply.items.clone()), changes, &metadata).await?;
+                let active = reply
+                    .agent
+                    .clone()
+                    .filter(|_| self.is_sticky)
+                    .or_else(|| opened.window.agent.clone());
+                opened
+                    .commit(Record::new(active, reply.items.clone()), changes, &metadata)
+                    .await?;
             }
             Some(Error::Paused(pause)) => {
-                let (id, message, given) =
-                    (self.state.id.to_string(), self.state.message.clone(), self.given_metadata.clone());
-                let head = self
-                    .head
-                    .take()
-                    .map_or_else(|| Head::new(id, journal.nonce, message, given, &opened), |head| *head);
+                let (id, message, given) = (
+                    self.state.id.to_string(),
+                    self.state.message.clone(),
+                    self.given_metadata.clone(),
+                );
+                let head = self.head.take().map_or_else(
+                    || Head::new(id, journal.nonce, message, given, &opened),
+                    |head| *head,
+                );
                 pause.usage = reply.usage;
                 Box::pin(opened.pause(journal, head, pause, changes)).await?;
             }
             Some(error) => {
                 // These come from outside the flow, and say nothing of its failures.
-                let is_flows = !matches!(error, Error::Timeout(_) | Error::LeaseLost) && !journal.is_halted();
+                let is_flows =
+                    !matches!(error, Error::Timeout(_) | Error::LeaseLost) && !journal.is_halted();
                 changes.extend(if journal.is_durable && is_flows {
                     journal.forget_failures(error)
                 } else {
@@ -280,9 +417,16 @@ impl Drop for Running {
         self.state.close(Outcome::Cancelled);
         self.opened = None;
         self.state.control.leave();
-        let (outcome, usage) = (std::mem::replace(&mut self.outcome, Outcome::Ok), self.meter.usage());
+        let (outcome, usage) = (
+            std::mem::replace(&mut self.outcome, Outcome::Ok),
+            self.meter.usage(),
+        );
         trace::record_usage(&self.span, &usage);
-        self.scope.report_live(|| EventKind::TurnEnded { outcome, usage, elapsed: self.started.elapsed() });
+        self.scope.report_live(|| EventKind::TurnEnded {
+            outcome,
+            usage,
+            elapsed: self.started.elapsed(),
+        });
     }
 }
 

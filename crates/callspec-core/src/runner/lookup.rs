@@ -25,23 +25,35 @@ pub struct Lookup<T> {
 impl<T> Runner<T> {
     /// All that a session has stored.
     pub fn history(&self, session: impl Into<String>) -> Lookup<History> {
-        self.lookup(session.into(), |store, session| Box::pin(whole_history(store, session)))
+        self.lookup(session.into(), |store, session| {
+            Box::pin(whole_history(store, session))
+        })
     }
 
     /// The session's turn that waits for a person, if it has one.
     pub fn paused(&self, session: impl Into<String>) -> Lookup<Option<Pause>> {
-        self.lookup(session.into(), |store, session| Box::pin(resume::paused(store, session)))
+        self.lookup(session.into(), |store, session| {
+            Box::pin(resume::paused(store, session))
+        })
     }
 
     fn lookup<U>(&self, session: String, read: Read<U>) -> Lookup<U> {
-        Lookup { store: self.session_store().cloned(), session, owner: None, read }
+        Lookup {
+            store: self.session_store().cloned(),
+            session,
+            owner: None,
+            read,
+        }
     }
 }
 
 impl<T> Lookup<T> {
     /// Who is asking.
     pub fn owner(self, owner: impl AsRef<str>) -> Self {
-        Self { owner: Some(owner.as_ref().into()), ..self }
+        Self {
+            owner: Some(owner.as_ref().into()),
+            ..self
+        }
     }
 }
 
@@ -51,13 +63,18 @@ impl<T: Default + Send + 'static> IntoFuture for Lookup<T> {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(bounded(async move {
-            let Some(store) = self.store else { return Ok(T::default()) };
-            let Some(before) = store.session(&self.session).await? else { return Ok(T::default()) };
+            let Some(store) = self.store else {
+                return Ok(T::default());
+            };
+            let Some(before) = store.session(&self.session).await? else {
+                return Ok(T::default());
+            };
             check_owner(Some(&before), self.owner.as_deref())?;
             let found = (self.read)(&*store, &self.session).await?;
             // Meanwhile it may have been deleted, and its id taken by someone else.
             let after = store.session(&self.session).await?;
-            let is_same = after.is_some_and(|after| after.version.incarnation == before.version.incarnation);
+            let is_same =
+                after.is_some_and(|after| after.version.incarnation == before.version.incarnation);
             is_same.then_some(found).ok_or(Error::Conflict)
         }))
     }
@@ -66,7 +83,11 @@ impl<T: Default + Send + 'static> IntoFuture for Lookup<T> {
 async fn whole_history(store: &dyn SessionStore, session: &str) -> Result<History> {
     let mut history = History::new();
     for entry in store.read_all(session, HISTORY).await? {
-        history.append(&Record::decode(&entry.data).map_err(StoreError::permanent)?.items);
+        history.append(
+            &Record::decode(&entry.data)
+                .map_err(StoreError::permanent)?
+                .items,
+        );
     }
     Ok(history)
 }

@@ -66,14 +66,21 @@ impl<T> Runner<T> {
     where
         F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'static>,
     {
-        let flow = Arc::new(move |message| Box::pin(flow(message).into_future()) as BoxFuture<'static, _>);
-        Self { entry: Entry::Flow(flow), shared: Arc::default() }
+        let flow =
+            Arc::new(move |message| Box::pin(flow(message).into_future()) as BoxFuture<'static, _>);
+        Self {
+            entry: Entry::Flow(flow),
+            shared: Arc::default(),
+        }
     }
 
     /// A runner that starts each session with `agent`; whoever holds the conversation at the end of a turn answers
     /// the next. It remembers nothing until it has a [`store`](Runner::store).
     pub fn storeless_agent(agent: &Agent<T>) -> Self {
-        Self { entry: Entry::Agent(agent.blueprint.clone()), shared: Arc::default() }
+        Self {
+            entry: Entry::Agent(agent.blueprint.clone()),
+            shared: Arc::default(),
+        }
     }
 
     /// Keeps sessions in `store`.
@@ -92,7 +99,9 @@ impl<T> Runner<T> {
     /// How long a session stays locked after its holder has died; the default is 15 s, and the range 30 ms to a
     /// day. A turn that nobody polls for four times as long is given up.
     pub fn lease_ttl(self, ttl: Duration) -> Self {
-        self.with_session_options(|options| options.lease_ttl = ttl.clamp(MIN_LEASE_TTL, MAX_LEASE_TTL))
+        self.with_session_options(|options| {
+            options.lease_ttl = ttl.clamp(MIN_LEASE_TTL, MAX_LEASE_TTL)
+        })
     }
 
     /// How long an unfinished turn can be resumed after its last run; the default is 30 days.
@@ -159,11 +168,16 @@ impl<T> Runner<T> {
     ///
     /// It fails with [`Error::NotResumable`](crate::Error::NotResumable) if there is no such turn, and with
     /// [`Error::BadDecision`](crate::Error::BadDecision) for a decision that was already made or does not fit.
-    pub fn resume(&self, session: impl AsRef<str>, decisions: impl IntoIterator<Item = Decision>) -> Turn<T>
+    pub fn resume(
+        &self,
+        session: impl AsRef<str>,
+        decisions: impl IntoIterator<Item = Decision>,
+    ) -> Turn<T>
     where
         T: serde::Serialize + serde::de::DeserializeOwned,
     {
-        self.run(session, "").intending(resume::Intent::Resume(decisions.into_iter().collect()))
+        self.run(session, "")
+            .intending(resume::Intent::Resume(decisions.into_iter().collect()))
     }
 
     /// Waits until turns that were dropped have released their sessions or finished their commits. A program that
@@ -176,7 +190,10 @@ impl<T> Runner<T> {
 
     /// The store, to list, delete, prune or export sessions.
     pub fn session_store(&self) -> Option<&Arc<dyn SessionStore>> {
-        self.shared.sessions.as_ref().map(|sessions| &sessions.store)
+        self.shared
+            .sessions
+            .as_ref()
+            .map(|sessions| &sessions.store)
     }
 
     fn defaults(&mut self) -> &mut TurnOptions {
@@ -203,12 +220,17 @@ impl<T> Clone for Entry<T> {
 
 impl<T> Clone for Runner<T> {
     fn clone(&self) -> Self {
-        Self { entry: self.entry.clone(), shared: self.shared.clone() }
+        Self {
+            entry: self.entry.clone(),
+            shared: self.shared.clone(),
+        }
     }
 }
 
 impl<T> fmt::Debug for Runner<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Runner").field("sessions", &self.shared.session_options).finish_non_exhaustive()
+        f.debug_struct("Runner")
+            .field("sessions", &self.shared.session_options)
+            .finish_non_exhaustive()
     }
 }

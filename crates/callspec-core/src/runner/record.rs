@@ -21,7 +21,11 @@ pub(crate) struct Record {
 
 impl Record {
     pub(super) fn new(agent: Option<std::sync::Arc<str>>, items: History) -> Self {
-        Self { format: FORMAT, agent, items }
+        Self {
+            format: FORMAT,
+            agent,
+            items,
+        }
     }
 
     pub(super) fn encode(&self) -> Result<String> {
@@ -34,16 +38,24 @@ impl Record {
 }
 
 /// Reads JSON that has a `format` field. A newer format is refused by name, whether or not it would parse.
-pub(crate) fn check_format<T: DeserializeOwned>(json: &str, known: u32, of: impl Fn(&T) -> u32) -> Result<T, String> {
+pub(crate) fn check_format<T: DeserializeOwned>(
+    json: &str,
+    known: u32,
+    of: impl Fn(&T) -> u32,
+) -> Result<T, String> {
     #[derive(Deserialize)]
     struct Header {
         format: u32,
     }
     let parsed = serde_json::from_str::<T>(json);
-    match parsed.as_ref().map(of).or_else(|_| serde_json::from_str(json).map(|Header { format }| format)) {
-        Ok(format) if format > known => {
-            Err(format!("it has format version {format}, and this callspec reads up to {known}: upgrade callspec"))
-        }
+    match parsed
+        .as_ref()
+        .map(of)
+        .or_else(|_| serde_json::from_str(json).map(|Header { format }| format))
+    {
+        Ok(format) if format > known => Err(format!(
+            "it has format version {format}, and this callspec reads up to {known}: upgrade callspec"
+        )),
         _ => parsed.map_err(|error| error.to_string()),
     }
 }
@@ -52,7 +64,8 @@ pub(crate) fn parse_metadata(stored: &str) -> Result<Metadata, String> {
     if stored.is_empty() {
         return Ok(Metadata::new());
     }
-    serde_json::from_str(stored).map_err(|error| format!("the session's metadata is not a JSON object: {error}"))
+    serde_json::from_str(stored)
+        .map_err(|error| format!("the session's metadata is not a JSON object: {error}"))
 }
 
 pub(super) fn decode_metadata(stored: &str) -> Result<Metadata> {
@@ -64,7 +77,8 @@ pub(super) fn patch_metadata(stored: &str, changes: &Metadata) -> Result<String>
     let mut metadata = decode_metadata(stored)?;
     apply(&mut metadata, changes);
     let encoded = serde_json::to_string(&metadata).map_err(Error::other)?;
-    decode_metadata(&encoded).map_err(|_| Error::Input("metadata may be nested at most 126 levels deep".into()))?;
+    decode_metadata(&encoded)
+        .map_err(|_| Error::Input("metadata may be nested at most 126 levels deep".into()))?;
     Ok(encoded)
 }
 

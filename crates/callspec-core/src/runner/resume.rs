@@ -76,33 +76,71 @@ pub(super) enum Standing {
 }
 
 impl Head {
-    pub(super) fn new(id: String, nonce: Uuid, message: Item, metadata: Metadata, opened: &Opened) -> Self {
+    pub(super) fn new(
+        id: String,
+        nonce: Uuid,
+        message: Item,
+        metadata: Metadata,
+        opened: &Opened,
+    ) -> Self {
         let after = opened.window.newest_key().map(str::to_owned);
-        Self { format: FORMAT, id, nonce, message, metadata, after, expires: SystemTime::now(), waiting: Vec::new() }
+        Self {
+            format: FORMAT,
+            id,
+            nonce,
+            message,
+            metadata,
+            after,
+            expires: SystemTime::now(),
+            waiting: Vec::new(),
+        }
     }
 
     /// Stores the head, good for another `ttl`.
     fn save(&mut self, ttl: Duration) -> Result<(Vec<Change>, Metadata)> {
         self.expires = SystemTime::now() + ttl;
-        let changes = vec![Change::put(JOURNAL, HEAD, encode(self)?), self.receipt(Fate::Unfinished)?];
-        Ok((changes, Metadata::from_iter([(HAS_JOURNAL.into(), true.into())])))
+        let changes = vec![
+            Change::put(JOURNAL, HEAD, encode(self)?),
+            self.receipt(Fate::Unfinished)?,
+        ];
+        Ok((
+            changes,
+            Metadata::from_iter([(HAS_JOURNAL.into(), true.into())]),
+        ))
     }
 
-    pub(super) fn pause(&mut self, pause: &mut Pause, ttl: Duration) -> Result<(Vec<Change>, Metadata)> {
+    pub(super) fn pause(
+        &mut self,
+        pause: &mut Pause,
+        ttl: Duration,
+    ) -> Result<(Vec<Change>, Metadata)> {
         pause.turn.clone_from(&self.id);
         self.waiting.clone_from(&pause.waiting);
         self.save(ttl)
     }
 
     /// Drops the journal and keeps the turn's fate.
-    pub(super) fn close(&self, fate: Fate, changes: &mut Vec<Change>, metadata: &mut Metadata) -> Result<()> {
+    pub(super) fn close(
+        &self,
+        fate: Fate,
+        changes: &mut Vec<Change>,
+        metadata: &mut Metadata,
+    ) -> Result<()> {
         changes.extend([drop_journal(), self.receipt(fate)?]);
         metadata.insert(HAS_JOURNAL.into(), Value::Null);
         Ok(())
     }
 
     fn receipt(&self, fate: Fate) -> Result<Change> {
-        Ok(Change::put(RECEIPTS, &self.id, encode(&Receipt { format: FORMAT, message: digest(&self.message), fate })?))
+        Ok(Change::put(
+            RECEIPTS,
+            &self.id,
+            encode(&Receipt {
+                format: FORMAT,
+                message: digest(&self.message),
+                fate,
+            })?,
+        ))
     }
 
     fn has_expired(&self) -> bool {
@@ -111,11 +149,23 @@ impl Head {
 }
 
 /// Finds where the turn stands and readies its journal. An unfinished turn's message and metadata replace `spec`'s.
-pub(super) async fn establish(spec: &mut TurnSpec, opened: &Opened, has_journal: bool) -> Result<Standing> {
+pub(super) async fn establish(
+    spec: &mut TurnSpec,
+    opened: &Opened,
+    has_journal: bool,
+) -> Result<Standing> {
     let (tenure, intent) = (&opened.held.0, std::mem::take(&mut spec.intent));
-    let (store, session, ttl) = (&*tenure.sessions.store, &*tenure.lease.session, tenure.sessions.options.journal_ttl);
+    let (store, session, ttl) = (
+        &*tenure.sessions.store,
+        &*tenure.lease.session,
+        tenure.sessions.options.journal_ttl,
+    );
     let (id, decisions) = match intent {
-        Intent::Anonymous => return abandon(opened, has_journal).await.map(|()| Standing::Anonymous),
+        Intent::Anonymous => {
+            return abandon(opened, has_journal)
+                .await
+                .map(|()| Standing::Anonymous);
+        }
         Intent::Resume(decisions) => (None, decisions),
         Intent::Named(id) => (Some(id), Vec::new()),
     };
@@ -125,36 +175,73 @@ pub(super) async fn establish(spec: &mut TurnSpec, opened: &Opened, has_journal:
             let (nonce, metadata) = (tenure.lease.token, spec.metadata.clone());
             let mut head = Head::new(id.clone(), nonce, spec.message.clone(), metadata, opened);
             let (changes, metadata) = head.save(ttl)?;
-            tenure.write([vec![drop_journal()], changes].concat(), &metadata).await?;
-            return Ok(Standing::Unfinished(head.into(), Past { nonce, entries: Vec::new(), decisions }));
+            tenure
+                .write([vec![drop_journal()], changes].concat(), &metadata)
+                .await?;
+            return Ok(Standing::Unfinished(
+                head.into(),
+                Past {
+                    nonce,
+                    entries: Vec::new(),
+                    decisions,
+                },
+            ));
         };
-        let Receipt { message, fate, .. } = decode(&receipt.data, |receipt: &Receipt| receipt.format)?;
+        let Receipt { message, fate, .. } =
+            decode(&receipt.data, |receipt: &Receipt| receipt.format)?;
         match fate {
             _ if message != digest(&spec.message) => {
-                return Err(Error::Input(format!("the turn {id:?} was begun with another message")));
+                return Err(Error::Input(format!(
+                    "the turn {id:?} was begun with another message"
+                )));
             }
             Fate::Unfinished => {}
             Fate::Stopped => return Err(Error::Stopped),
-            Fate::Committed { output, agent, transfers, usage, turn } => {
-                let record =
-                    bounded(store.find(session, HISTORY, &turn)).await?.map(|entry| Record::decode(&entry.data));
-                let items = record.transpose().map_err(StoreError::permanent)?.map(|r| r.items).unwrap_or_default();
-                return Ok(Standing::Committed(Reply { output, agent, transfers, usage, items }.into()));
+            Fate::Committed {
+                output,
+                agent,
+                transfers,
+                usage,
+                turn,
+            } => {
+                let record = bounded(store.find(session, HISTORY, &turn))
+                    .await?
+                    .map(|entry| Record::decode(&entry.data));
+                let items = record
+                    .transpose()
+                    .map_err(StoreError::permanent)?
+                    .map(|r| r.items)
+                    .unwrap_or_default();
+                return Ok(Standing::Committed(
+                    Reply {
+                        output,
+                        agent,
+                        transfers,
+                        usage,
+                        items,
+                    }
+                    .into(),
+                ));
             }
         }
     }
 
     let found = bounded(load(store, session)).await?;
     let is_current = |head: &Head| {
-        id.as_ref().is_none_or(|id| *id == head.id) && head.after.as_deref() == opened.window.newest_key()
+        id.as_ref().is_none_or(|id| *id == head.id)
+            && head.after.as_deref() == opened.window.newest_key()
     };
     let (mut head, entries) = match (found.filter(|(head, _)| is_current(head)), &id) {
         (Some((head, _)), _) if head.has_expired() => {
-            return abandon(opened, true).await.and(Err(Error::NotResumable("its journal has expired")));
+            return abandon(opened, true)
+                .await
+                .and(Err(Error::NotResumable("its journal has expired")));
         }
         (Some(found), _) => found,
         (None, Some(_)) => {
-            return Err(Error::NotResumable("a later turn has overtaken it, or its journal has expired"));
+            return Err(Error::NotResumable(
+                "a later turn has overtaken it, or its journal has expired",
+            ));
         }
         (None, None) => return Err(Error::NotResumable("the session has no unfinished turn")),
     };
@@ -168,7 +255,11 @@ pub(super) async fn establish(spec: &mut TurnSpec, opened: &Opened, has_journal:
     spec.metadata = head.metadata.clone();
     let (changes, metadata) = head.save(ttl)?;
     tenure.write(changes, &metadata).await?;
-    let past = Past { nonce: head.nonce, entries, decisions };
+    let past = Past {
+        nonce: head.nonce,
+        entries,
+        decisions,
+    };
     Ok(Standing::Unfinished(head.into(), past))
 }
 
@@ -178,18 +269,32 @@ pub(super) async fn paused(store: &dyn SessionStore, session: &str) -> Result<Op
         .await?
         .map(|(head, _)| head)
         .filter(|head| !head.has_expired() && !head.waiting.is_empty());
-    Ok(head.map(|head| Pause { turn: head.id, waiting: head.waiting, usage: Usage::default() }))
+    Ok(head.map(|head| Pause {
+        turn: head.id,
+        waiting: head.waiting,
+        usage: Usage::default(),
+    }))
 }
 
-async fn load(store: &dyn SessionStore, session: &str) -> Result<Option<(Head, Vec<(String, crate::journal::Entry)>)>> {
+async fn load(
+    store: &dyn SessionStore,
+    session: &str,
+) -> Result<Option<(Head, Vec<(String, crate::journal::Entry)>)>> {
     let mut stored = store.read_all(session, JOURNAL).await?;
-    let Some(at) = stored.iter().position(|entry| entry.key == HEAD) else { return Ok(None) };
+    let Some(at) = stored.iter().position(|entry| entry.key == HEAD) else {
+        return Ok(None);
+    };
     let mut head = decode(&stored.remove(at).data, |head: &Head| head.format)?;
     let read = |entry: crate::store::Entry| Ok((entry.key, decode(&entry.data, |_| FORMAT)?));
-    let entries = stored.into_iter().map(read).collect::<Result<Vec<(String, crate::journal::Entry)>>>()?;
-    let decided =
-        std::collections::HashSet::<_>::from_iter(entries.iter().map(|(key, entry)| entry.id(head.nonce, key)));
-    head.waiting.retain(|pending| !decided.contains(&pending.id));
+    let entries = stored
+        .into_iter()
+        .map(read)
+        .collect::<Result<Vec<(String, crate::journal::Entry)>>>()?;
+    let decided = std::collections::HashSet::<_>::from_iter(
+        entries.iter().map(|(key, entry)| entry.id(head.nonce, key)),
+    );
+    head.waiting
+        .retain(|pending| !decided.contains(&pending.id));
     Ok(Some((head, entries)))
 }
 
@@ -197,11 +302,21 @@ async fn abandon(opened: &Opened, has_journal: bool) -> Result<()> {
     if !has_journal {
         return Ok(());
     }
-    opened.held.0.write(vec![drop_journal()], &Metadata::from_iter([(HAS_JOURNAL.into(), Value::Null)])).await
+    opened
+        .held
+        .0
+        .write(
+            vec![drop_journal()],
+            &Metadata::from_iter([(HAS_JOURNAL.into(), Value::Null)]),
+        )
+        .await
 }
 
 fn drop_journal() -> Change {
-    Change::Cut { log: JOURNAL.into(), after: 0 }
+    Change::Cut {
+        log: JOURNAL.into(),
+        after: 0,
+    }
 }
 
 fn encode(value: &impl Serialize) -> Result<String> {

@@ -29,24 +29,37 @@ pub(super) struct Presence(Arc<Seat>);
 pub(super) struct Permit(Arc<Seat>);
 
 impl Seats {
-    pub(super) fn arrive(self: &Arc<Self>, id: &Arc<str>, will_wait: bool) -> Result<(Arc<Seat>, Presence)> {
+    pub(super) fn arrive(
+        self: &Arc<Self>,
+        id: &Arc<str>,
+        will_wait: bool,
+    ) -> Result<(Arc<Seat>, Presence)> {
         let mut seats = lock(&self.0);
         let seat = seats.get(id).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let seat =
-                Arc::new(Seat { id: id.clone(), present: 0.into(), line: Semaphore::new(1), seats: self.clone() });
+            let seat = Arc::new(Seat {
+                id: id.clone(),
+                present: 0.into(),
+                line: Semaphore::new(1),
+                seats: self.clone(),
+            });
             seats.insert(id.clone(), Arc::downgrade(&seat));
             seat
         });
         let admitted = will_wait || seat.present.load(SeqCst) == 0;
         seat.present.fetch_add(admitted.into(), SeqCst);
         drop(seats);
-        admitted.then(|| (seat.clone(), Presence(seat))).ok_or(Error::SessionBusy)
+        admitted
+            .then(|| (seat.clone(), Presence(seat)))
+            .ok_or(Error::SessionBusy)
     }
 
     /// Waits for what is left of the turns that nobody waits for.
     pub(super) async fn vacated(&self) {
         let seats: Vec<_> = lock(&self.0).values().filter_map(Weak::upgrade).collect();
-        for seat in seats.into_iter().filter(|seat| seat.present.load(SeqCst) == 0) {
+        for seat in seats
+            .into_iter()
+            .filter(|seat| seat.present.load(SeqCst) == 0)
+        {
             drop(seat.take().await);
         }
     }
@@ -62,7 +75,10 @@ impl Seat {
 impl Drop for Seat {
     fn drop(&mut self) {
         let mut seats = lock(&self.seats.0);
-        if seats.get(&self.id).is_some_and(|seat| seat.strong_count() == 0) {
+        if seats
+            .get(&self.id)
+            .is_some_and(|seat| seat.strong_count() == 0)
+        {
             seats.remove(&self.id);
         }
     }

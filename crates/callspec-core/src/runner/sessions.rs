@@ -65,7 +65,13 @@ pub(super) struct Opened {
 
 impl Sessions {
     pub(super) fn new(store: Arc<dyn SessionStore>, options: SessionOptions) -> Arc<Self> {
-        Arc::new(Self { store, options, keepers: Keepers::default(), seats: Arc::default(), cache: Cache::default() })
+        Arc::new(Self {
+            store,
+            options,
+            keepers: Keepers::default(),
+            seats: Arc::default(),
+            cache: Cache::default(),
+        })
     }
 
     pub(super) async fn lease(self: &Arc<Self>, claim: Claim) -> Result<Opened> {
@@ -77,10 +83,17 @@ impl Sessions {
             let asked = Instant::now();
             let permit = claim.patiently(asked, seat.take()).await??;
             let ttl = sessions.options.lease_ttl;
-            let lease = Lease { session: claim.session.to_string(), token: claim.token, ttl };
+            let lease = Lease {
+                session: claim.session.to_string(),
+                token: claim.token,
+                ttl,
+            };
             let held = Held::new(sessions.clone(), lease, claim.control.clone(), permit);
             match sessions.take(&held, &claim, asked).await {
-                Ok(()) => Ok(Opened { held, window: sessions.cache.take(&claim.session) }),
+                Ok(()) => Ok(Opened {
+                    held,
+                    window: sessions.cache.take(&claim.session),
+                }),
                 Err(refusal @ (Error::SessionBusy | Error::Stopped)) => {
                     held.0.end();
                     Err(refusal)
@@ -107,13 +120,24 @@ impl Sessions {
 
     async fn acquire(&self, held: &Held) -> Result<Option<Session>> {
         let asked = Instant::now();
-        bounded(self.store.acquire(&held.0.lease)).await.inspect(|_| held.granted(asked))
+        bounded(self.store.acquire(&held.0.lease))
+            .await
+            .inspect(|_| held.granted(asked))
     }
 
     /// Being next in line is itself a lease, on an id that has no session. Every waiting turn passes through it, so
     /// a process with a long queue of its own cannot keep another out.
-    async fn acquire_in_line(&self, held: &Held, claim: &Claim, asked: Instant) -> Result<Option<Session>> {
-        let next = Lease { session: format!("\0next\0{}", claim.session), token: claim.token, ttl: NEXT_IN_LINE_TTL };
+    async fn acquire_in_line(
+        &self,
+        held: &Held,
+        claim: &Claim,
+        asked: Instant,
+    ) -> Result<Option<Session>> {
+        let next = Lease {
+            session: format!("\0next\0{}", claim.session),
+            token: claim.token,
+            ttl: NEXT_IN_LINE_TTL,
+        };
         let mut pause = Duration::from_millis(2);
         let result = loop {
             let attempt = match bounded(self.store.acquire(&next)).await {
@@ -124,7 +148,10 @@ impl Sessions {
                 break attempt;
             }
             pause = (pause * 2).min(Duration::from_millis(100));
-            if let Err(gave_up) = claim.patiently(asked, sleep(pause.mul_f64(0.5 + fastrand::f64()))).await {
+            if let Err(gave_up) = claim
+                .patiently(asked, sleep(pause.mul_f64(0.5 + fastrand::f64())))
+                .await
+            {
                 break Err(gave_up);
             }
         };
@@ -141,7 +168,9 @@ impl Sessions {
 impl Claim {
     /// Waits for `step` until the turn's deadline, or until it is stopped or dropped.
     async fn patiently<T>(&self, asked: Instant, step: impl Future<Output = T>) -> Result<T> {
-        let Some(wait) = self.wait else { return Ok(step.await) };
+        let Some(wait) = self.wait else {
+            return Ok(step.await);
+        };
         let step = Box::pin(timeout(wait.saturating_sub(asked.elapsed()), step));
         match select(step, pin!(self.control.unwanted.notified())).await {
             Either::Left((outcome, _)) => outcome.map_err(|_| Error::SessionBusy),
@@ -154,15 +183,24 @@ impl Opened {
     /// Brings the cached window up to the session as the turn now knows it.
     pub(super) async fn load_window(&mut self) -> Result<()> {
         let (tenure, cached) = (&self.held.0, std::mem::take(&mut self.window));
-        let (Sessions { store, options, .. }, mut writer) = (&*tenure.sessions, tenure.writer.lock().await);
-        self.window =
-            bounded(cached.refresh(&**store, &tenure.lease.session, writer.version(), options.window)).await?;
+        let (Sessions { store, options, .. }, mut writer) =
+            (&*tenure.sessions, tenure.writer.lock().await);
+        self.window = bounded(cached.refresh(
+            &**store,
+            &tenure.lease.session,
+            writer.version(),
+            options.window,
+        ))
+        .await?;
         writer.is_disturbed = false;
         Ok(())
     }
 
     pub(super) async fn roll_back(self) {
-        self.held.0.sessions.keep(&self.held.0.lease.session, self.window);
+        self.held
+            .0
+            .sessions
+            .keep(&self.held.0.lease.session, self.window);
         self.held.roll_back().await;
     }
 }
@@ -177,16 +215,27 @@ impl Held {
 }
 
 pub(super) fn check_owner(stored: Option<&Session>, owner: Option<&str>) -> Result<()> {
-    stored.is_none_or(|session| session.owner.as_deref() == owner).then_some(()).ok_or(Error::NotOwner)
+    stored
+        .is_none_or(|session| session.owner.as_deref() == owner)
+        .then_some(())
+        .ok_or(Error::NotOwner)
 }
 
 pub(super) async fn bounded<T>(operation: impl Future<Output = Result<T>>) -> Result<T> {
-    let timed_out = |_| Err(StoreError::transient(format!("no answer within {STORE_TIMEOUT:?}")));
-    timeout(STORE_TIMEOUT, operation).await.unwrap_or_else(timed_out)
+    let timed_out = |_| {
+        Err(StoreError::transient(format!(
+            "no answer within {STORE_TIMEOUT:?}"
+        )))
+    };
+    timeout(STORE_TIMEOUT, operation)
+        .await
+        .unwrap_or_else(timed_out)
 }
 
 /// Runs `work` to its end whether or not anyone keeps waiting, in a task of its own only if it has to wait.
-pub(super) async fn detached<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+pub(super) async fn detached<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
     let mut work = Box::pin(work);
     match work.as_mut().now_or_never() {
         Some(result) => result,

@@ -90,7 +90,11 @@ impl TurnState {
     /// Takes the items of a call that is in no phase.
     pub(crate) fn write(&self, exchange: &Exchange) -> Result<()> {
         self.change(|ledger| {
-            ledger.message_recorded |= exchange.items.iter().next().is_some_and(|prompt| self.is_message(prompt));
+            ledger.message_recorded |= exchange
+                .items
+                .iter()
+                .next()
+                .is_some_and(|prompt| self.is_message(prompt));
             ledger.items.append(&exchange.items);
             ledger.credit(exchange);
         })
@@ -145,7 +149,9 @@ impl TurnState {
     fn check_open(&self) -> Result<()> {
         match self.closed.get() {
             Some(Outcome::Stopped) => Err(Error::Stopped),
-            Some(_) => Err(Error::Config("the turn that this work belongs to has ended".into())),
+            Some(_) => Err(Error::Config(
+                "the turn that this work belongs to has ended".into(),
+            )),
             None => Ok(()),
         }
     }
@@ -155,13 +161,19 @@ impl TurnState {
         if let Some(tenure) = self.tenure.as_ref().filter(|tenure| tenure.is_doubtful()) {
             Box::pin(tenure.renew()).await?;
         }
-        if self.control.is_lost() { Err(Error::LeaseLost) } else { self.check_open() }
+        if self.control.is_lost() {
+            Err(Error::LeaseLost)
+        } else {
+            self.check_open()
+        }
     }
 
     /// Whether this turn, or one that it was started from, is on `session` of this store.
     pub(super) fn holds(&self, session: &str, same_store: impl Fn(&Tenure) -> bool) -> bool {
         std::iter::successors(Some(self), |turn| turn.outer.as_deref()).any(|turn| {
-            *turn.session == *session && !turn.is_closed() && turn.tenure.as_deref().is_some_and(&same_store)
+            *turn.session == *session
+                && !turn.is_closed()
+                && turn.tenure.as_deref().is_some_and(&same_store)
         })
     }
 }
@@ -181,14 +193,17 @@ impl Ledger {
     /// Adds what a stopped turn keeps.
     pub(super) fn keep_salvaged(&mut self, message: &Item) {
         // Stopping must not be a way to get a message past the guardrails and into the history.
-        if self.vetting == Vetting::Due && self.salvaged.iter().all(|salvage| salvage.items.is_empty()) {
+        if self.vetting == Vetting::Due
+            && self.salvaged.iter().all(|salvage| salvage.items.is_empty())
+        {
             return;
         }
         self.record_message(message);
         let mut salvaged = std::mem::take(&mut self.salvaged);
         salvaged.sort_by_key(|salvage| !salvage.finished);
         for salvage in &salvaged {
-            let supersedes = |later: &Salvage| !later.finished && later.has_text && later.phase == salvage.phase;
+            let supersedes =
+                |later: &Salvage| !later.finished && later.has_text && later.phase == salvage.phase;
             if !(salvage.finished && salvaged.iter().any(supersedes)) {
                 self.items.append(&salvage.items);
                 self.agent = Some(salvage.agent.clone());

@@ -50,7 +50,12 @@ pub(super) struct Ending {
 
 impl Held {
     /// Comes before the store is asked, so that a grant whose answer is lost is released too.
-    pub(super) fn new(sessions: Arc<Sessions>, lease: Lease, control: Arc<Control>, permit: Permit) -> Self {
+    pub(super) fn new(
+        sessions: Arc<Sessions>,
+        lease: Lease,
+        control: Arc<Control>,
+        permit: Permit,
+    ) -> Self {
         let (confirmed, permit) = (Mutex::new(Instant::now()), Mutex::new(Some(permit)));
         let runtime = Handle::current();
         Self(Arc::new(Tenure {
@@ -67,14 +72,26 @@ impl Held {
 
     /// The store has granted the lease that was asked for at `asked`: keep it alive from here on.
     pub(super) fn granted(&self, asked: Instant) {
-        let Tenure { sessions, runtime, lease, confirmed, .. } = &*self.0;
+        let Tenure {
+            sessions,
+            runtime,
+            lease,
+            confirmed,
+            ..
+        } = &*self.0;
         *lock(confirmed) = asked;
         let mut keepers = lock(&sessions.keepers.0);
         let needs_keeper = !keepers.contains_key(&runtime.id());
-        keepers.entry(runtime.id()).or_default().insert(lease.token, self.0.clone());
+        keepers
+            .entry(runtime.id())
+            .or_default()
+            .insert(lease.token, self.0.clone());
         drop(keepers);
         if needs_keeper {
-            let keeper = Keeper { sessions: Arc::downgrade(sessions), runtime: runtime.id() };
+            let keeper = Keeper {
+                sessions: Arc::downgrade(sessions),
+                runtime: runtime.id(),
+            };
             runtime.spawn(keeper.run(lease.ttl / TICKS_PER_TTL));
         }
     }
@@ -88,7 +105,10 @@ impl Drop for Held {
 
 impl Tenure {
     pub(super) fn end(self: &Arc<Self>) -> Option<Ending> {
-        lock(&self.permit).take().map(|permit| Ending { tenure: self.clone(), _permit: permit })
+        lock(&self.permit).take().map(|permit| Ending {
+            tenure: self.clone(),
+            _permit: permit,
+        })
     }
 
     pub(super) fn release(self: &Arc<Self>) -> Option<JoinHandle<()>> {
@@ -117,7 +137,10 @@ impl Tenure {
                 tracing::warn!("giving up a turn that nobody polls");
                 self.control.lose();
                 self.control.leave();
-                self.turn.get().and_then(Weak::upgrade).inspect(|turn| turn.close(Outcome::Cancelled));
+                self.turn
+                    .get()
+                    .and_then(Weak::upgrade)
+                    .inspect(|turn| turn.close(Outcome::Cancelled));
             }
         } else if lock(&self.confirmed).elapsed() >= tick / 2 {
             // A renewal that fails or hangs is tried again at the next tick.
@@ -130,9 +153,16 @@ impl Ending {
     /// Releases the lease in the background, trying until it would have expired anyway.
     pub(super) fn release(self) -> JoinHandle<()> {
         self.tenure.runtime.clone().spawn(async move {
-            let Tenure { lease, sessions, .. } = &*self.tenure;
+            let Tenure {
+                lease, sessions, ..
+            } = &*self.tenure;
             let attempts = async {
-                while sessions.store.release(lease).await.is_err_and(|error| error.is_retryable()) {
+                while sessions
+                    .store
+                    .release(lease)
+                    .await
+                    .is_err_and(|error| error.is_retryable())
+                {
                     sleep(lease.ttl / 30).await;
                 }
             };
@@ -144,7 +174,12 @@ impl Ending {
 
 impl Drop for Ending {
     fn drop(&mut self) {
-        let Tenure { sessions, runtime, lease, .. } = &*self.tenure;
+        let Tenure {
+            sessions,
+            runtime,
+            lease,
+            ..
+        } = &*self.tenure;
         if let Some(tenures) = lock(&sessions.keepers.0).get_mut(&runtime.id()) {
             tenures.remove(&lease.token);
         }
@@ -162,8 +197,12 @@ impl Keeper {
         loop {
             next = Instant::now().max(next + tick);
             tokio::time::sleep_until(next).await;
-            let Some(tenures) = self.tenures() else { return };
-            futures_util::stream::iter(tenures).for_each_concurrent(RENEWALS_AT_ONCE, |tenure| tenure.tend(tick)).await;
+            let Some(tenures) = self.tenures() else {
+                return;
+            };
+            futures_util::stream::iter(tenures)
+                .for_each_concurrent(RENEWALS_AT_ONCE, |tenure| tenure.tend(tick))
+                .await;
         }
     }
 

@@ -14,7 +14,9 @@ use super::sessions::Sessions;
 use super::{Companion, Entry, Runner, TurnHandle};
 use crate::observe::Observer;
 use crate::scope::Values;
-use crate::{BoxFuture, Budget, Error, Event, Events, Item, Metadata, Progress, Reply, Result, RunConfig};
+use crate::{
+    BoxFuture, Budget, Error, Event, Events, Item, Metadata, Progress, Reply, Result, RunConfig,
+};
 
 /// A turn that has not run. Awaiting it leases the session, runs the flow and commits once.
 ///
@@ -71,7 +73,12 @@ impl<T> Turn<T> {
             options: runner.shared.defaults.clone(),
             control: Arc::default(),
         };
-        Self { entry: runner.entry.clone(), spec, companion: None, codec: None }
+        Self {
+            entry: runner.entry.clone(),
+            spec,
+            companion: None,
+            codec: None,
+        }
     }
 
     /// Names the turn within its session, which makes it safe to run again.
@@ -84,7 +91,11 @@ impl<T> Turn<T> {
         T: Serialize + DeserializeOwned,
     {
         // A resumed turn has its id already.
-        if matches!(self.spec.intent, Intent::Resume(_)) { self } else { self.intending(Intent::Named(id.into())) }
+        if matches!(self.spec.intent, Intent::Resume(_)) {
+            self
+        } else {
+            self.intending(Intent::Named(id.into()))
+        }
     }
 
     pub(super) fn intending(mut self, intent: Intent) -> Self
@@ -164,7 +175,10 @@ impl<T> Turn<T> {
 
     /// Adds a handler for this turn's events. It runs where the event happens, so keep it quick.
     pub fn on_event(mut self, handler: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        self.spec.options.observer = Some(Observer::handler(Arc::new(handler), self.spec.options.observer));
+        self.spec.options.observer = Some(Observer::handler(
+            Arc::new(handler),
+            self.spec.options.observer,
+        ));
         self
     }
 
@@ -211,6 +225,8 @@ impl<T: Send + 'static> IntoFuture for Turn<T> {
 
 impl<T> fmt::Debug for Turn<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Turn").field("session", &self.spec.session).finish_non_exhaustive()
+        f.debug_struct("Turn")
+            .field("session", &self.spec.session)
+            .finish_non_exhaustive()
     }
 }

@@ -32,29 +32,63 @@ impl Window {
         version: Option<Version>,
         size: u32,
     ) -> Result<Self> {
-        let Some(now) = version else { return Ok(Self::default()) };
+        let Some(now) = version else {
+            return Ok(Self::default());
+        };
         if self.version == version {
             return Ok(self);
         }
-        let same_session = self.version.is_some_and(|then| then.incarnation == now.incarnation);
+        let same_session = self
+            .version
+            .is_some_and(|then| then.incarnation == now.incarnation);
         if let Some((position, key)) = self.newest.as_ref().filter(|_| same_session) {
             // Turns never change and their keys never recur, so if ours is still there, so are all before it.
             let limit = size.saturating_add(2);
-            let entries = store.read(id, HISTORY, &Select::After { position: position - 1, limit }).await?;
-            let anchored = entries.first().is_some_and(|first| first.position == *position && first.key == *key);
+            let entries = store
+                .read(
+                    id,
+                    HISTORY,
+                    &Select::After {
+                        position: position - 1,
+                        limit,
+                    },
+                )
+                .await?;
+            let anchored = entries
+                .first()
+                .is_some_and(|first| first.position == *position && first.key == *key);
             if anchored && entries.len() < limit as usize {
                 self.version = version;
                 return self.extend(entries.into_iter().skip(1), size);
             }
         }
         // The newest turn is read even for a window of none: it names the active agent.
-        let entries = store.read(id, HISTORY, &Select::Before { position: u32::MAX, limit: size.max(1) }).await?;
-        Self { version, ..Self::default() }.extend(entries.into_iter().rev(), size)
+        let entries = store
+            .read(
+                id,
+                HISTORY,
+                &Select::Before {
+                    position: u32::MAX,
+                    limit: size.max(1),
+                },
+            )
+            .await?;
+        Self {
+            version,
+            ..Self::default()
+        }
+        .extend(entries.into_iter().rev(), size)
     }
 
     fn extend(mut self, entries: impl Iterator<Item = Entry>, size: u32) -> Result<Self> {
-        for Entry { position, key, data } in entries {
-            let unreadable = |why| StoreError::permanent(format!("turn {position} cannot be read: {why}"));
+        for Entry {
+            position,
+            key,
+            data,
+        } in entries
+        {
+            let unreadable =
+                |why| StoreError::permanent(format!("turn {position} cannot be read: {why}"));
             self.add(position, key, &Record::decode(&data).map_err(unreadable)?);
         }
         self.slide(size);
@@ -86,7 +120,12 @@ impl Window {
     /// depends only on the number of turns, so every process sends the same.
     fn slide(&mut self, size: u32) {
         let (total, stride) = (self.turn_count(), (size / 4).max(1));
-        let wanted = total.saturating_sub(total.saturating_sub(size).div_ceil(stride).saturating_mul(stride));
+        let wanted = total.saturating_sub(
+            total
+                .saturating_sub(size)
+                .div_ceil(stride)
+                .saturating_mul(stride),
+        );
         let excess = self.turns.len().saturating_sub(wanted as usize);
         self.history.settle(self.turns.drain(..excess).sum());
     }
@@ -130,6 +169,10 @@ impl Cache {
 
 impl Kept {
     fn oldest_over(&mut self, max_bytes: usize) -> Option<(Window, usize)> {
-        if self.bytes > max_bytes { self.windows.pop_front().map(|(_, oldest)| oldest) } else { None }
+        if self.bytes > max_bytes {
+            self.windows.pop_front().map(|(_, oldest)| oldest)
+        } else {
+            None
+        }
     }
 }

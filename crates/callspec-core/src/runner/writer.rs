@@ -30,13 +30,19 @@ impl Tenure {
         if changes.is_empty() && metadata.is_empty() {
             return Ok(());
         }
-        self.write_until_known(changes, metadata, false).await.map(drop)
+        self.write_until_known(changes, metadata, false)
+            .await
+            .map(drop)
     }
 
     /// Writes exactly once and gives up the lease. `changes` put the lease's token in the history as a key.
     ///
     /// Gives the new version, if this turn's writes are all that happened to the session.
-    pub(super) async fn commit(&self, changes: Vec<Change>, metadata: &Metadata) -> Result<Option<Version>> {
+    pub(super) async fn commit(
+        &self,
+        changes: Vec<Change>,
+        metadata: &Metadata,
+    ) -> Result<Option<Version>> {
         self.write_until_known(changes, metadata, true).await
     }
 
@@ -48,9 +54,15 @@ impl Tenure {
         metadata: &Metadata,
         release: bool,
     ) -> Result<Option<Version>> {
-        let (lease, store, mut writer) = (&self.lease, &*self.sessions.store, self.writer.lock().await);
+        let (lease, store, mut writer) =
+            (&self.lease, &*self.sessions.store, self.writer.lock().await);
         let owner = writer.owner.clone();
-        let mut write = Write { owner, lease: Some(lease.token), release, ..Write::new(&lease.session, changes) };
+        let mut write = Write {
+            owner,
+            lease: Some(lease.token),
+            release,
+            ..Write::new(&lease.session, changes)
+        };
         let (started, mut in_doubt, mut pause) = (Instant::now(), false, Duration::from_millis(10));
         loop {
             let mut error = match bounded(writer.attempt(self, &mut write, metadata)).await {
@@ -66,7 +78,9 @@ impl Tenure {
                 }
                 let landed = async {
                     store.release(lease).await?;
-                    store.find(&lease.session, HISTORY, &lease.token.to_string()).await
+                    store
+                        .find(&lease.session, HISTORY, &lease.token.to_string())
+                        .await
                 };
                 error = match bounded(landed).await {
                     Ok(entry) => return entry.map(|_| None).ok_or(error),
@@ -83,7 +97,12 @@ impl Tenure {
 }
 
 impl Writer {
-    async fn attempt(&mut self, tenure: &Tenure, write: &mut Write, metadata: &Metadata) -> Result<Version> {
+    async fn attempt(
+        &mut self,
+        tenure: &Tenure,
+        write: &mut Write,
+        metadata: &Metadata,
+    ) -> Result<Version> {
         let store = &tenure.sessions.store;
         if std::mem::replace(&mut self.is_outdated, true) {
             self.is_disturbed = true;
@@ -95,9 +114,26 @@ impl Writer {
             write.metadata = Some(patch_metadata(self.metadata(), metadata)?);
         }
         let version = store.write(write).await?;
-        let (id, owner, updated_at) = (write.session.clone(), self.owner.clone(), std::time::SystemTime::now());
-        let metadata = write.metadata.take().or(self.stored.take().map(|stored| stored.metadata)).unwrap_or_default();
-        (self.stored, self.is_outdated) = (Some(Session { id, owner, metadata, version, updated_at }), false);
+        let (id, owner, updated_at) = (
+            write.session.clone(),
+            self.owner.clone(),
+            std::time::SystemTime::now(),
+        );
+        let metadata = write
+            .metadata
+            .take()
+            .or(self.stored.take().map(|stored| stored.metadata))
+            .unwrap_or_default();
+        (self.stored, self.is_outdated) = (
+            Some(Session {
+                id,
+                owner,
+                metadata,
+                version,
+                updated_at,
+            }),
+            false,
+        );
         Ok(version)
     }
 

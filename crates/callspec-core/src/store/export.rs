@@ -33,7 +33,16 @@ pub trait SessionStoreExt: SessionStore {
             let mut entries: Vec<Entry> = Vec::new();
             loop {
                 let position = entries.last().map_or(0, |last| last.position);
-                let page = self.read(id, log, &Select::After { position, limit: PAGE }).await?;
+                let page = self
+                    .read(
+                        id,
+                        log,
+                        &Select::After {
+                            position,
+                            limit: PAGE,
+                        },
+                    )
+                    .await?;
                 let is_last = page.len() < PAGE as usize;
                 entries.extend(page);
                 if is_last {
@@ -44,8 +53,18 @@ pub trait SessionStoreExt: SessionStore {
     }
 
     /// The entry with this key.
-    fn find(&self, id: &str, log: &str, key: &str) -> impl Future<Output = Result<Option<Entry>>> + Send {
-        async move { Ok(self.read(id, log, &Select::Key(key.to_owned())).await?.pop()) }
+    fn find(
+        &self,
+        id: &str,
+        log: &str,
+        key: &str,
+    ) -> impl Future<Output = Result<Option<Entry>>> + Send {
+        async move {
+            Ok(self
+                .read(id, log, &Select::Key(key.to_owned()))
+                .await?
+                .pop())
+        }
     }
 
     /// One state of a session, with all its logs, as JSON. `None` if it does not exist.
@@ -54,16 +73,35 @@ pub trait SessionStoreExt: SessionStore {
     fn export(&self, id: &str) -> impl Future<Output = Result<Option<String>>> + Send {
         async move {
             for _ in 0..EXPORT_ATTEMPTS {
-                let Some(session) = self.session(id).await? else { return Ok(None) };
+                let Some(session) = self.session(id).await? else {
+                    return Ok(None);
+                };
                 let mut logs = BTreeMap::new();
                 for log in self.logs(id).await? {
                     let entries = self.read_all(id, &log).await?.into_iter();
-                    logs.insert(log, entries.map(|Entry { key, data, .. }| ExportedEntry { key, data }).collect());
+                    logs.insert(
+                        log,
+                        entries
+                            .map(|Entry { key, data, .. }| ExportedEntry { key, data })
+                            .collect(),
+                    );
                 }
-                if self.session(id).await?.is_some_and(|now| now.version == session.version) {
+                if self
+                    .session(id)
+                    .await?
+                    .is_some_and(|now| now.version == session.version)
+                {
                     let (id, owner, metadata) = (session.id, session.owner, session.metadata);
-                    let export = Export { format: FORMAT, id, owner, metadata, logs };
-                    return serde_json::to_string(&export).map(Some).map_err(Error::other);
+                    let export = Export {
+                        format: FORMAT,
+                        id,
+                        owner,
+                        metadata,
+                        logs,
+                    };
+                    return serde_json::to_string(&export)
+                        .map(Some)
+                        .map_err(Error::other);
                 }
             }
             Err(Error::Conflict)
@@ -85,11 +123,16 @@ pub trait SessionStoreExt: SessionStore {
 impl<S: SessionStore + ?Sized> SessionStoreExt for S {}
 
 fn read_export(json: &str) -> Result<Write> {
-    let refuse =
-        |why: &dyn std::fmt::Display| Error::Input(format!("this is not a session that can be imported: {why}"));
-    let export: Export = check_format(json, FORMAT, |export: &Export| export.format).map_err(|why| refuse(&why))?;
+    let refuse = |why: &dyn std::fmt::Display| {
+        Error::Input(format!("this is not a session that can be imported: {why}"))
+    };
+    let export: Export =
+        check_format(json, FORMAT, |export: &Export| export.format).map_err(|why| refuse(&why))?;
     check_id("session id", &export.id)?;
-    export.owner.iter().try_for_each(|owner| check_id("owner", owner))?;
+    export
+        .owner
+        .iter()
+        .try_for_each(|owner| check_id("owner", owner))?;
     parse_metadata(&export.metadata).map_err(|why| refuse(&why))?;
     let mut changes = Vec::new();
     for (log, entries) in export.logs {
@@ -98,14 +141,22 @@ fn read_export(json: &str) -> Result<Write> {
         for ExportedEntry { key, data } in entries {
             check_id("key of an entry", &key)?;
             if !keys.insert(key.clone()) {
-                return Err(refuse(&format_args!("the log {log:?} has the key {key:?} twice")));
+                return Err(refuse(&format_args!(
+                    "the log {log:?} has the key {key:?} twice"
+                )));
             }
             if log == HISTORY {
-                Record::decode(&data).map_err(|why| refuse(&format_args!("the turn {key:?}: {why}")))?;
+                Record::decode(&data)
+                    .map_err(|why| refuse(&format_args!("the turn {key:?}: {why}")))?;
             }
             changes.push(Change::put(&log, key, data));
         }
     }
     let (owner, metadata) = (export.owner, Some(export.metadata));
-    Ok(Write { owner, metadata, expect: Expect::Absent, ..Write::new(export.id, changes) })
+    Ok(Write {
+        owner,
+        metadata,
+        expect: Expect::Absent,
+        ..Write::new(export.id, changes)
+    })
 }

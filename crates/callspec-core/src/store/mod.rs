@@ -23,7 +23,9 @@ pub const MAX_ID_BYTES: usize = 512;
 ///
 /// Failures of the store itself are [`StoreError`](crate::error::StoreError)s. `callspec-testkit` has a conformance
 /// suite for everything said here.
-#[diagnostic::on_unimplemented(note = "each method of a store returns `Box::pin(async move {{ .. }})`")]
+#[diagnostic::on_unimplemented(
+    note = "each method of a store returns `Box::pin(async move {{ .. }})`"
+)]
 pub trait SessionStore: Send + Sync + 'static {
     /// Takes the lease, or extends it if the token already holds it, and gives the session as it is then.
     /// Leasing an id does not create its session.
@@ -45,7 +47,12 @@ pub trait SessionStore: Send + Sync + 'static {
     fn session<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Option<Session>>>;
 
     /// Entries of one log. A log or session that does not exist has none.
-    fn read<'a>(&'a self, id: &'a str, log: &'a str, select: &'a Select) -> BoxFuture<'a, Result<Vec<Entry>>>;
+    fn read<'a>(
+        &'a self,
+        id: &'a str,
+        log: &'a str,
+        select: &'a Select,
+    ) -> BoxFuture<'a, Result<Vec<Entry>>>;
 
     /// The names of the session's logs that have entries, in any order.
     fn logs<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Vec<String>>>;
@@ -116,8 +123,14 @@ pub struct Version {
 impl Version {
     /// The version that a write leaves, given the one that it found.
     pub fn after(current: Option<Version>) -> Self {
-        let first = || Version { incarnation: Uuid::new_v4().as_u64_pair().1.cast_signed(), writes: 1 };
-        current.map_or_else(first, |current| Version { writes: current.writes + 1, ..current })
+        let first = || Version {
+            incarnation: Uuid::new_v4().as_u64_pair().1.cast_signed(),
+            writes: 1,
+        };
+        current.map_or_else(first, |current| Version {
+            writes: current.writes + 1,
+            ..current
+        })
     }
 }
 
@@ -143,7 +156,11 @@ pub struct Write {
 impl Write {
     /// An unconditional write of `changes`.
     pub fn new(session: impl Into<String>, changes: Vec<Change>) -> Self {
-        Self { session: session.into(), changes, ..Self::default() }
+        Self {
+            session: session.into(),
+            changes,
+            ..Self::default()
+        }
     }
 
     /// For stores: checks the write against the lease's `holder` and the `current` version, and gives the next.
@@ -155,7 +172,9 @@ impl Write {
             return Err(Error::LeaseLost);
         }
         let as_expected = self.expect == Expect::Any || self.expect == current.into();
-        as_expected.then(|| Version::after(current)).ok_or(Error::Conflict)
+        as_expected
+            .then(|| Version::after(current))
+            .ok_or(Error::Conflict)
     }
 }
 
@@ -209,7 +228,11 @@ pub enum Change {
 impl Change {
     /// A [`Change::Put`].
     pub fn put(log: impl Into<String>, key: impl Into<String>, data: impl Into<String>) -> Self {
-        Change::Put { log: log.into(), key: key.into(), data: data.into() }
+        Change::Put {
+            log: log.into(),
+            key: key.into(),
+            data: data.into(),
+        }
     }
 }
 
@@ -263,14 +286,23 @@ pub struct List {
 impl List {
     /// The first `limit` sessions of anyone.
     pub fn first(limit: u32) -> Self {
-        Self { owner: None, prefix: String::new(), after: None, descending: false, limit }
+        Self {
+            owner: None,
+            prefix: String::new(),
+            after: None,
+            descending: false,
+            limit,
+        }
     }
 
     /// For stores: the ids that `prefix` and `after` allow, as bytes, from the first up to but not including the
     /// second. The range may be inverted, and is then empty.
     pub fn id_range(&self) -> (Vec<u8>, Vec<u8>) {
         // No text holds the byte 0xff, and nothing lies between an id and that id with a NUL added.
-        let (low, high) = (self.prefix.as_bytes().to_vec(), [self.prefix.as_bytes(), &[0xff]].concat());
+        let (low, high) = (
+            self.prefix.as_bytes().to_vec(),
+            [self.prefix.as_bytes(), &[0xff]].concat(),
+        );
         match self.after.as_deref().map(str::as_bytes) {
             Some(after) if self.descending => (low, high.min(after.to_vec())),
             Some(after) => (low.max([after, &[0]].concat()), high),
@@ -283,6 +315,8 @@ pub(crate) fn check_id(what: &str, id: &str) -> Result<()> {
     match id.len() {
         0 => Err(Error::Input(format!("the {what} is empty"))),
         1..=MAX_ID_BYTES => Ok(()),
-        bytes => Err(Error::Input(format!("the {what} is {bytes} bytes long; the limit is {MAX_ID_BYTES}"))),
+        bytes => Err(Error::Input(format!(
+            "the {what} is {bytes} bytes long; the limit is {MAX_ID_BYTES}"
+        ))),
     }
 }

@@ -33,7 +33,11 @@ impl Content<'_> {
     }
 
     pub(super) fn thinking(&self) -> &str {
-        if let Self::Parts(parts) = self { &parts.1 } else { "" }
+        if let Self::Parts(parts) = self {
+            &parts.1
+        } else {
+            ""
+        }
     }
 }
 
@@ -74,5 +78,10 @@ impl<'de> Visitor<'de> for ContentVisitor {
 }
 
 fn join<'a>(parts: &[ContentPart<'_>]) -> Content<'a> {
-    Content::Parts(Box::new(parts.iter().map(|part| (part.text.as_str(), part.thinking.text())).collect()))
+    Content::Parts(Box::new(
+        parts
+            .iter()
+            .map(|part| (part.text.as_str(), part.thinking.text()))
+            .collect(),
+    ))
 }

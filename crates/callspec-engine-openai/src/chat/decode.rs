@@ -1,7 +1,9 @@
 use callspec_core::engine::{Completion, Deltas, Finish};
 use callspec_core::error::{ProviderError, ProviderErrorKind};
 use callspec_core::{Item, Opaque, Part, Result, Role, ToolCall, Usage};
-use callspec_http::dialect::{Decoder, First, List, Loose, MAX_LIST, broken_off, malformed, parse, reported};
+use callspec_http::dialect::{
+    Decoder, First, List, Loose, MAX_LIST, broken_off, malformed, parse, reported,
+};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
@@ -95,7 +97,11 @@ impl Decoder for Reply {
     fn body(&mut self, json: &str) -> Result<()> {
         self.read(json, None)?;
         self.is_complete = true;
-        if self.has_choice { Ok(()) } else { Err(malformed(format_args!("it has no choices: {json:.4096}"))) }
+        if self.has_choice {
+            Ok(())
+        } else {
+            Err(malformed(format_args!("it has no choices: {json:.4096}")))
+        }
     }
 
     fn event(&mut self, data: &str, deltas: &Deltas) -> Result<bool> {
@@ -119,25 +125,45 @@ impl Decoder for Reply {
                 error.code = self.finish_reason;
                 return Err(error.into());
             }
-            Some(reason) if reason.starts_with("content_filter") || reason == "refusal" => Finish::Refused,
+            Some(reason) if reason.starts_with("content_filter") || reason == "refusal" => {
+                Finish::Refused
+            }
             _ if !self.refusal.is_empty() => Finish::Refused,
             Some("length" | "model_length" | "max_tokens") => Finish::Truncated,
             _ => Finish::Complete,
         };
-        let Echo { reasoning_content, reasoning_details, extra_content } = &self.echo;
-        let has_echo = *reasoning_content || !reasoning_details.is_empty() || extra_content.is_some();
+        let Echo {
+            reasoning_content,
+            reasoning_details,
+            extra_content,
+        } = &self.echo;
+        let has_echo =
+            *reasoning_content || !reasoning_details.is_empty() || extra_content.is_some();
         let mut parts = Vec::with_capacity(self.calls.len().max(1));
         if has_echo || !self.reasoning.is_empty() {
-            parts.push(Part::Reasoning { text: self.reasoning, opaque: Opaque::new(&self.echo).filter(|_| has_echo) });
+            parts.push(Part::Reasoning {
+                text: self.reasoning,
+                opaque: Opaque::new(&self.echo).filter(|_| has_echo),
+            });
         }
         if !self.text.is_empty() {
             parts.push(Part::text(self.text));
         }
         let is_call = |call: &ToolCall| !call.name.is_empty() || !call.arguments.is_empty();
-        parts.extend(self.calls.into_iter().map(|(_, call)| call).filter(is_call).map(Part::ToolCall));
+        parts.extend(
+            self.calls
+                .into_iter()
+                .map(|(_, call)| call)
+                .filter(is_call)
+                .map(Part::ToolCall),
+        );
         let mut completion = Completion::new(Item::new(Role::Assistant, parts));
         completion.refusal = Some(self.refusal).filter(|refusal| !refusal.is_empty());
-        (completion.finish, completion.finish_reason, completion.usage) = (finish, self.finish_reason, self.usage);
+        (
+            completion.finish,
+            completion.finish_reason,
+            completion.usage,
+        ) = (finish, self.finish_reason, self.usage);
         Ok(completion)
     }
 }
@@ -147,21 +173,44 @@ impl Reply {
         if json.starts_with('[') {
             return Err(reported(json));
         }
-        let Chunk { choices: First(choice), usage, error } = &parse(json)?;
-        if let Some(error) = error.as_ref().or(choice.as_ref().and_then(|choice| choice.error.as_ref())) {
+        let Chunk {
+            choices: First(choice),
+            usage,
+            error,
+        } = &parse(json)?;
+        if let Some(error) = error
+            .as_ref()
+            .or(choice.as_ref().and_then(|choice| choice.error.as_ref()))
+        {
             return Err(reported(error.get()));
         }
         if let Some(usage) = usage {
             usage.prompt_tokens.update(&mut self.usage.input_tokens);
-            usage.completion_tokens.update(&mut self.usage.output_tokens);
-            TokenDetails::update(&usage.prompt_tokens_details, &usage.completion_tokens_details, &mut self.usage);
+            usage
+                .completion_tokens
+                .update(&mut self.usage.output_tokens);
+            TokenDetails::update(
+                &usage.prompt_tokens_details,
+                &usage.completion_tokens_details,
+                &mut self.usage,
+            );
         }
-        let Some(Choice { delta, message, finish_reason, .. }) = choice else { return Ok(()) };
+        let Some(Choice {
+            delta,
+            message,
+            finish_reason,
+            ..
+        }) = choice
+        else {
+            return Ok(());
+        };
         if let Some(reason) = filled(finish_reason) {
             self.finish_reason = Some(reason.to_owned());
         }
         // A stream's `message`, where there is one beside the deltas, repeats them.
-        let whole = message.as_deref().filter(|_| deltas.is_none() || delta.is_none() && !self.has_choice);
+        let whole = message
+            .as_deref()
+            .filter(|_| deltas.is_none() || delta.is_none() && !self.has_choice);
         self.has_choice = true;
         match (whole, delta) {
             (Some(message), _) => self.add(message, deltas, true),
@@ -170,13 +219,21 @@ impl Reply {
         }
     }
 
-    fn add(&mut self, message: &Message<'_>, deltas: Option<&Deltas>, is_whole: bool) -> Result<()> {
+    fn add(
+        &mut self,
+        message: &Message<'_>,
+        deltas: Option<&Deltas>,
+        is_whole: bool,
+    ) -> Result<()> {
         let own_field = filled(&message.reasoning_content);
         self.echo.reasoning_content |= own_field.is_some();
-        let reasoning = own_field.or(filled(&message.reasoning)).unwrap_or(message.content.thinking());
+        let reasoning = own_field
+            .or(filled(&message.reasoning))
+            .unwrap_or(message.content.thinking());
         self.reasoning.push_str(reasoning);
         self.text.push_str(message.content.text());
-        self.refusal.push_str(filled(&message.refusal).unwrap_or_default());
+        self.refusal
+            .push_str(filled(&message.refusal).unwrap_or_default());
         if let Some(deltas) = deltas {
             deltas.reasoning(reasoning);
             deltas.text(message.content.text());
@@ -184,9 +241,16 @@ impl Reply {
         if let Some(extra) = message.extra_content.as_deref().copied() {
             self.echo.extra_content = Some(extra.to_owned());
         }
-        let mut details = message.reasoning_details.iter().flat_map(|details| &details.0);
+        let mut details = message
+            .reasoning_details
+            .iter()
+            .flat_map(|details| &details.0);
         details.try_for_each(|detail| self.add_detail(detail.get(), is_whole))?;
-        message.tool_calls.iter().flat_map(|calls| &calls.0).try_for_each(|call| self.add_call(call, is_whole))
+        message
+            .tool_calls
+            .iter()
+            .flat_map(|calls| &calls.0)
+            .try_for_each(|call| self.add_call(call, is_whole))
     }
 
     /// Fragments of one detail share its index and type; their text adds up, and the signature comes last.
@@ -195,9 +259,13 @@ impl Reply {
         if json.len() > MAX_DETAIL_BYTES || details.len() >= MAX_LIST {
             return Err(malformed("its reasoning details are too large"));
         }
-        let Ok(fragment) = serde_json::from_str::<Map<String, Value>>(json) else { return Ok(()) };
+        let Ok(fragment) = serde_json::from_str::<Map<String, Value>>(json) else {
+            return Ok(());
+        };
         let continues = |last: &&mut Map<_, _>| {
-            let same = ["index", "type"].iter().all(|key| last.get(*key) == fragment.get(*key));
+            let same = ["index", "type"]
+                .iter()
+                .all(|key| last.get(*key) == fragment.get(*key));
             same && !is_whole && !fragment.contains_key("data")
         };
         let Some(detail) = details.last_mut().filter(continues) else {
@@ -206,7 +274,9 @@ impl Reply {
         };
         for (key, value) in fragment {
             match (detail.get_mut(&key), value) {
-                (Some(Value::String(text)), Value::String(more)) if key == "text" || key == "summary" => {
+                (Some(Value::String(text)), Value::String(more))
+                    if key == "text" || key == "summary" =>
+                {
                     text.push_str(&more)
                 }
                 (_, value) if value.is_null() || value == "" => {}
@@ -218,11 +288,20 @@ impl Reply {
 
     fn add_call(&mut self, wire: &WireCall<'_>, is_whole: bool) -> Result<()> {
         let (index, id) = (wire.index.count(), wire.id.as_str());
-        let name = wire.function.as_ref().map_or("", |function| function.name.as_str());
-        let arguments = arguments_text(wire.function.as_ref().and_then(|function| function.arguments))?;
+        let name = wire
+            .function
+            .as_ref()
+            .map_or("", |function| function.name.as_str());
+        let arguments = arguments_text(
+            wire.function
+                .as_ref()
+                .and_then(|function| function.arguments),
+        )?;
         let at = match self.continued_call(index, id, name).filter(|_| !is_whole) {
             Some(at) => at,
-            None if self.calls.len() >= MAX_LIST => return Err(malformed("it has too many tool calls")),
+            None if self.calls.len() >= MAX_LIST => {
+                return Err(malformed("it has too many tool calls"));
+            }
             None => {
                 self.calls.push((index, ToolCall::new("", "", "")));
                 self.calls.len() - 1
@@ -239,21 +318,40 @@ impl Reply {
         } else {
             call.arguments.push_str(&arguments);
         }
-        call.opaque = wire.extra_content.and_then(|extra| Opaque::new(&extra)).or(call.opaque.take());
+        call.opaque = wire
+            .extra_content
+            .and_then(|extra| Opaque::new(&extra))
+            .or(call.opaque.take());
         Ok(())
     }
 
     /// Which call a delta belongs to. Servers leave out the index, make it 0 for all, repeat the id and name on
     /// every fragment, or send no id.
     fn continued_call(&self, index: Option<u64>, id: &str, name: &str) -> Option<usize> {
-        let at_index = |(known, _): &(Option<u64>, ToolCall)| index.is_none() || known.is_none() || *known == index;
-        let by_id = self.calls.iter().rposition(|known| !id.is_empty() && known.1.id == id && at_index(known));
-        let nameless_stray = || self.calls.len().checked_sub(1).filter(|_| id.is_empty() && name.is_empty());
-        let at = by_id.or_else(|| self.calls.iter().rposition(at_index)).or_else(nameless_stray)?;
+        let at_index = |(known, _): &(Option<u64>, ToolCall)| {
+            index.is_none() || known.is_none() || *known == index
+        };
+        let by_id = self
+            .calls
+            .iter()
+            .rposition(|known| !id.is_empty() && known.1.id == id && at_index(known));
+        let nameless_stray = || {
+            self.calls
+                .len()
+                .checked_sub(1)
+                .filter(|_| id.is_empty() && name.is_empty())
+        };
+        let at = by_id
+            .or_else(|| self.calls.iter().rposition(at_index))
+            .or_else(nameless_stray)?;
         let call = &self.calls[at].1;
-        let is_finished =
-            || call.arguments.ends_with('}') && serde_json::from_str::<IgnoredAny>(&call.arguments).is_ok();
+        let is_finished = || {
+            call.arguments.ends_with('}')
+                && serde_json::from_str::<IgnoredAny>(&call.arguments).is_ok()
+        };
         let is_another = !name.is_empty() && !call.name.is_empty() && by_id.is_none();
-        (!(is_another && (!id.is_empty() && !call.id.is_empty() || name != call.name || is_finished()))).then_some(at)
+        (!(is_another
+            && (!id.is_empty() && !call.id.is_empty() || name != call.name || is_finished())))
+        .then_some(at)
     }
 }

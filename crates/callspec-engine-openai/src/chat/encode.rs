@@ -15,23 +15,41 @@ impl ChatEngine {
     pub(super) fn encode(&self, request: &Request<'_>, downloads: &mut Downloads) -> Result<Body> {
         let mut body = BodyWriter::new(&*request.head(&self.target, || self.head(request))?);
         body.raw(r#""messages":["#);
-        body.piece(&*request.encoded_instructions(&self.target, |text| Ok(self.system_message(text, request)))?);
-        let bridged = self.quirks.mistral_messages.then(|| bridge_results(request.history()));
+        body.piece(
+            &*request.encoded_instructions(&self.target, |text| {
+                Ok(self.system_message(text, request))
+            })?,
+        );
+        let bridged = self
+            .quirks
+            .mistral_messages
+            .then(|| bridge_results(request.history()));
         let history = bridged.as_ref().unwrap_or(request.history());
-        body.finish_with(history, &self.target, |item, out| self.write_item(item, out, downloads))
+        body.finish_with(history, &self.target, |item, out| {
+            self.write_item(item, out, downloads)
+        })
     }
 
     fn head(&self, request: &Request<'_>) -> Result<Value> {
         let (settings, quirks) = (request.settings(), &self.quirks);
         let by_tool = !quirks.format_with_tools && !request.tools().is_empty();
-        let mut offer = if by_tool { Offer::with_output_tool(request, true)? } else { Offer::new(request) };
-        if let Some(ToolChoice::Tool(name)) =
-            offer.choice.take_if(|c| !quirks.named_tool_choice && matches!(c, ToolChoice::Tool(_)))
+        let mut offer = if by_tool {
+            Offer::with_output_tool(request, true)?
+        } else {
+            Offer::new(request)
+        };
+        if let Some(ToolChoice::Tool(name)) = offer
+            .choice
+            .take_if(|c| !quirks.named_tool_choice && matches!(c, ToolChoice::Tool(_)))
         {
             offer.tools.retain(|tool| tool.name == name);
             offer.choice = Some(ToolChoice::Required);
         }
-        let limit = if quirks.max_completion_tokens { "max_completion_tokens" } else { "max_tokens" };
+        let limit = if quirks.max_completion_tokens {
+            "max_completion_tokens"
+        } else {
+            "max_tokens"
+        };
         let effort = settings.effort.map(Effort::as_str);
         Ok(json!({
             "model": request.model(),
@@ -61,11 +79,16 @@ impl ChatEngine {
     fn system_message(&self, instructions: &str, request: &Request<'_>) -> Vec<u8> {
         let mut text = instructions.to_owned();
         if let Some(schema) = request.output().filter(|_| !self.quirks.json_schema) {
-            text += &format!("\n\nAnswer with one json object that fits this JSON Schema:\n{}", schema.json());
+            text += &format!(
+                "\n\nAnswer with one json object that fits this JSON Schema:\n{}",
+                schema.json()
+            );
         }
         let mut out = Vec::new();
         if !text.trim().is_empty() {
-            out.raw(r#"{"role":"system","content":"#).json(&text).raw("},");
+            out.raw(r#"{"role":"system","content":"#)
+                .json(&text)
+                .raw("},");
         }
         out
     }
@@ -76,8 +99,11 @@ impl ChatEngine {
             Role::Assistant => self.write_assistant(item, out),
             Role::Tool => {
                 for result in item.tool_results() {
-                    out.raw(r#"{"role":"tool","tool_call_id":"#).json(&self.call_id(item, &result.call_id));
-                    out.raw(r#","content":"#).json(&result_text(result)).raw("},");
+                    out.raw(r#"{"role":"tool","tool_call_id":"#)
+                        .json(&self.call_id(item, &result.call_id));
+                    out.raw(r#","content":"#)
+                        .json(&result_text(result))
+                        .raw("},");
                 }
                 // A tool message holds only text.
                 let media = item.tool_results().flat_map(|result| &result.media);
@@ -90,22 +116,39 @@ impl ChatEngine {
     }
 
     fn write_assistant(&self, item: &Item, out: &mut Vec<u8>) {
-        let (text, is_own, has_calls) = (item.text(), self.target.owns(item), item.tool_calls().next().is_some());
+        let (text, is_own, has_calls) = (
+            item.text(),
+            self.target.owns(item),
+            item.tool_calls().next().is_some(),
+        );
         out.raw(r#"{"role":"assistant","#);
         if !text.is_empty() {
             out.raw(r#""content":"#).json(&text).raw(",");
         }
         let echo = item.parts.iter().find_map(|part| match part {
-            Part::Reasoning { opaque: Some(opaque), .. } if is_own => opaque.parse::<Echo>(),
+            Part::Reasoning {
+                opaque: Some(opaque),
+                ..
+            } if is_own => opaque.parse::<Echo>(),
             _ => None,
         });
-        let Echo { reasoning_content, reasoning_details, extra_content } = echo.unwrap_or_default();
+        let Echo {
+            reasoning_content,
+            reasoning_details,
+            extra_content,
+        } = echo.unwrap_or_default();
         if has_calls && (reasoning_content || self.quirks.requires_reasoning_content) {
-            let reasoning = if reasoning_content { item.reasoning() } else { String::new() };
+            let reasoning = if reasoning_content {
+                item.reasoning()
+            } else {
+                String::new()
+            };
             out.raw(r#""reasoning_content":"#).json(&reasoning).raw(",");
         }
         if !reasoning_details.is_empty() {
-            out.raw(r#""reasoning_details":"#).json(&reasoning_details).raw(",");
+            out.raw(r#""reasoning_details":"#)
+                .json(&reasoning_details)
+                .raw(",");
         }
         if let Some(extra) = extra_content {
             out.raw(r#""extra_content":"#).raw(extra.get()).raw(",");
@@ -117,8 +160,11 @@ impl ChatEngine {
                 if let Some(extra) = call.opaque.as_ref().filter(|_| is_own) {
                     out.raw(r#","extra_content":"#).raw(extra.json());
                 }
-                out.raw(r#","type":"function","function":{"name":"#).json(&call.name);
-                out.raw(r#","arguments":"#).json(call.replayable_arguments()).raw("}},");
+                out.raw(r#","type":"function","function":{"name":"#)
+                    .json(&call.name);
+                out.raw(r#","arguments":"#)
+                    .json(call.replayable_arguments())
+                    .raw("}},");
             }
             out.close("]");
         }
@@ -126,10 +172,11 @@ impl ChatEngine {
     }
 
     fn call_id<'a>(&self, item: &Item, id: &'a str) -> Cow<'a, str> {
-        self.target.call_id(item, id, |id| match self.quirks.mistral_messages {
-            true => id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric()),
-            false => id.len() <= MAX_CALL_ID,
-        })
+        self.target
+            .call_id(item, id, |id| match self.quirks.mistral_messages {
+                true => id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric()),
+                false => id.len() <= MAX_CALL_ID,
+            })
     }
 }
 
@@ -153,7 +200,9 @@ fn write_user<'a>(
         if media.is_image() {
             write_url(out.raw(r#"{"type":"image_url","image_url":{"url":"#), media);
         } else {
-            out.raw(r#"{"type":"file","file":{"filename":"#).json(file_name(media)).raw(r#","file_data":"#);
+            out.raw(r#"{"type":"file","file":{"filename":"#)
+                .json(file_name(media))
+                .raw(r#","file_data":"#);
             write_data_url(out, media, &downloads.base64(media)?);
         }
         out.raw("}},");
@@ -164,14 +213,25 @@ fn write_user<'a>(
 
 /// The history with an assistant message wherever a stopped turn left a user message right after tool results.
 fn bridge_results(history: &History) -> History {
-    let next_roles = history.iter().skip(1).map(|item| Some(item.role)).chain([None]);
-    let pairs =
-        history.iter().zip(next_roles).map(|(item, next)| (item, item.role == Role::Tool && next == Some(Role::User)));
+    let next_roles = history
+        .iter()
+        .skip(1)
+        .map(|item| Some(item.role))
+        .chain([None]);
+    let pairs = history
+        .iter()
+        .zip(next_roles)
+        .map(|(item, next)| (item, item.role == Role::Tool && next == Some(Role::User)));
     if !pairs.clone().any(|(_, needs_bridge)| needs_bridge) {
         return history.clone();
     }
     pairs
-        .flat_map(|(item, bridge)| [Some(item.clone()), bridge.then(|| Item::assistant("(stopped)"))])
+        .flat_map(|(item, bridge)| {
+            [
+                Some(item.clone()),
+                bridge.then(|| Item::assistant("(stopped)")),
+            ]
+        })
         .flatten()
         .collect()
 }

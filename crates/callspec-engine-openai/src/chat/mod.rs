@@ -42,7 +42,12 @@ impl ChatEngine {
     /// If the endpoint's URL, key or headers cannot be sent.
     pub fn new(endpoint: Endpoint, quirks: Quirks) -> Result<Self> {
         let api = Api::new(endpoint, "openai", Auth::Bearer, &[])?;
-        Ok(Self { uri: api.uri("/chat/completions")?, target: api.target("openai-chat", quirks), api, quirks })
+        Ok(Self {
+            uri: api.uri("/chat/completions")?,
+            target: api.target("openai-chat", quirks),
+            api,
+            quirks,
+        })
     }
 }
 
@@ -50,7 +55,10 @@ impl Engine for ChatEngine {
     fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Completion>> {
         Box::pin(async move {
             let encode = |downloads: &mut _| self.encode(&request, downloads);
-            let mut completion = self.api.exchange::<decode::Reply>(&self.uri, &self.target, request, encode).await?;
+            let mut completion = self
+                .api
+                .exchange::<decode::Reply>(&self.uri, &self.target, request, encode)
+                .await?;
             if self.quirks.reasoning_billed_apart {
                 let usage = &mut completion.usage;
                 usage.output_tokens = usage.output_tokens.saturating_add(usage.reasoning_tokens);

@@ -8,14 +8,20 @@ pub(super) struct Preamble {
 impl Preamble {
     /// `event`, less the fields at its start if the event before had the same.
     pub(super) fn skip<'a>(&'a mut self, event: &'a str) -> &'a str {
-        if let Some(rest) = event.strip_prefix(&self.known).filter(|_| !self.known.is_empty()) {
+        if let Some(rest) = event
+            .strip_prefix(&self.known)
+            .filter(|_| !self.known.is_empty())
+        {
             self.rest.clear();
             self.rest.extend(["{", rest]);
             return &self.rest;
         }
         // Inside a string the quotes would be escaped, and with no brace before it the field is the event's own.
-        let end = event.find(r#","choices":"#).filter(|&end| event[..end].rfind(['{', '[']) == Some(0));
-        end.map_or("", |end| &event[..=end]).clone_into(&mut self.known);
+        let end = event
+            .find(r#","choices":"#)
+            .filter(|&end| event[..end].rfind(['{', '[']) == Some(0));
+        end.map_or("", |end| &event[..=end])
+            .clone_into(&mut self.known);
         event
     }
 }

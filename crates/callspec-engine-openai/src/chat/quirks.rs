@@ -36,22 +36,49 @@ impl Quirks {
         mistral_messages: false,
     };
     /// OpenAI itself.
-    pub const OPENAI: Self = Self { max_completion_tokens: true, format_with_tools: true, ..Self::COMPATIBLE };
+    pub const OPENAI: Self = Self {
+        max_completion_tokens: true,
+        format_with_tools: true,
+        ..Self::COMPATIBLE
+    };
     /// Groq.
-    pub const GROQ: Self = Self { max_completion_tokens: true, ..Self::COMPATIBLE };
+    pub const GROQ: Self = Self {
+        max_completion_tokens: true,
+        ..Self::COMPATIBLE
+    };
     /// DeepSeek.
-    pub const DEEPSEEK: Self =
-        Self { json_schema: false, format_with_tools: true, requires_reasoning_content: true, ..Self::COMPATIBLE };
+    pub const DEEPSEEK: Self = Self {
+        json_schema: false,
+        format_with_tools: true,
+        requires_reasoning_content: true,
+        ..Self::COMPATIBLE
+    };
     /// xAI.
-    pub const XAI: Self = Self { reasoning_billed_apart: true, ..Self::COMPATIBLE };
+    pub const XAI: Self = Self {
+        reasoning_billed_apart: true,
+        ..Self::COMPATIBLE
+    };
     /// OpenRouter.
-    pub const OPENROUTER: Self = Self { nested_reasoning: true, ..Self::COMPATIBLE };
+    pub const OPENROUTER: Self = Self {
+        nested_reasoning: true,
+        ..Self::COMPATIBLE
+    };
     /// Mistral.
-    pub const MISTRAL: Self = Self { stream_usage: false, mistral_messages: true, ..Self::COMPATIBLE };
+    pub const MISTRAL: Self = Self {
+        stream_usage: false,
+        mistral_messages: true,
+        ..Self::COMPATIBLE
+    };
     /// Ollama.
-    pub const OLLAMA: Self = Self { named_tool_choice: false, ..Self::COMPATIBLE };
+    pub const OLLAMA: Self = Self {
+        named_tool_choice: false,
+        ..Self::COMPATIBLE
+    };
     /// vLLM.
     pub const VLLM: Self = Self::COMPATIBLE;
     /// llama.cpp's server.
-    pub const LLAMA_CPP: Self = Self { named_tool_choice: false, ..Self::COMPATIBLE };
+    pub const LLAMA_CPP: Self = Self {
+        named_tool_choice: false,
+        ..Self::COMPATIBLE
+    };
 }

@@ -11,7 +11,8 @@ const MAX_CALL_ID: usize = 64;
 
 pub(super) fn body(request: &Request<'_>, target: &Target) -> Result<Body> {
     let mut body = BodyWriter::new(&*request.head(target, || Ok(head(request)))?);
-    body.instructions(request, target, r#""instructions":"#, ",")?.raw(r#""input":["#);
+    body.instructions(request, target, r#""instructions":"#, ",")?
+        .raw(r#""input":["#);
     body.finish_with(request.history(), target, |item, out| {
         write_item(item, target, out);
         Ok(())
@@ -21,9 +22,14 @@ pub(super) fn body(request: &Request<'_>, target: &Target) -> Result<Body> {
 fn head(request: &Request<'_>) -> Value {
     let (settings, offer, model) = (request.settings(), Offer::new(request), request.model());
     // Models that do not reason refuse to be asked for their reasoning.
-    let reasons = !["gpt-3", "gpt-4", "chatgpt-"].iter().any(|old| model.contains(old)) && !model.contains("-chat");
+    let reasons = !["gpt-3", "gpt-4", "chatgpt-"]
+        .iter()
+        .any(|old| model.contains(old))
+        && !model.contains("-chat");
     let mut format = request.output().map(json_schema_format);
-    format.iter_mut().for_each(|format| format["type"] = "json_schema".into());
+    format
+        .iter_mut()
+        .for_each(|format| format["type"] = "json_schema".into());
     json!({
         "model": model,
         "store": false,
@@ -56,29 +62,52 @@ fn write_item(item: &Item, target: &Target, out: &mut Vec<u8>) {
     let call_id = |id| target.call_id(item, id, |id| id.len() <= MAX_CALL_ID);
     match item.role {
         Role::User => {
-            write_content(&item.text(), item.media(), out.raw(r#"{"role":"user","content":"#));
+            write_content(
+                &item.text(),
+                item.media(),
+                out.raw(r#"{"role":"user","content":"#),
+            );
             out.raw("},");
         }
         Role::Tool => {
             for result in item.tool_results() {
-                out.raw(r#"{"type":"function_call_output","call_id":"#).json(&call_id(&result.call_id));
-                write_content(&result_text(result), result.media.iter(), out.raw(r#","output":"#));
+                out.raw(r#"{"type":"function_call_output","call_id":"#)
+                    .json(&call_id(&result.call_id));
+                write_content(
+                    &result_text(result),
+                    result.media.iter(),
+                    out.raw(r#","output":"#),
+                );
                 out.raw("},");
             }
         }
         Role::Assistant => {
-            for (part, Replay { id, phase, item: whole, .. }) in item.parts.iter().zip(replays(item, target)) {
+            for (
+                part,
+                Replay {
+                    id,
+                    phase,
+                    item: whole,
+                    ..
+                },
+            ) in item.parts.iter().zip(replays(item, target))
+            {
                 match part {
                     Part::Reasoning { .. } => {
-                        whole.iter().for_each(|whole| _ = out.raw(whole.get()).raw(","));
+                        whole
+                            .iter()
+                            .for_each(|whole| _ = out.raw(whole.get()).raw(","));
                         continue;
                     }
                     Part::Text { text, .. } if id.is_some() || !text.is_empty() => {
                         out.raw(r#"{"type":"message","role":"assistant","status":"completed","content":"#);
-                        out.raw(r#"[{"type":"output_text","annotations":[],"text":"#).json(text).raw("}]");
+                        out.raw(r#"[{"type":"output_text","annotations":[],"text":"#)
+                            .json(text)
+                            .raw("}]");
                     }
                     Part::ToolCall(call) => {
-                        out.raw(r#"{"type":"function_call","call_id":"#).json(&call_id(&call.id));
+                        out.raw(r#"{"type":"function_call","call_id":"#)
+                            .json(&call_id(&call.id));
                         out.raw(r#","name":"#)
                             .json(&call.name)
                             .raw(r#","arguments":"#)
@@ -87,7 +116,9 @@ fn write_item(item: &Item, target: &Target, out: &mut Vec<u8>) {
                     _ => continue,
                 }
                 id.iter().for_each(|id| _ = out.raw(r#","id":"#).json(id));
-                phase.iter().for_each(|phase| _ = out.raw(r#","phase":"#).json(phase));
+                phase
+                    .iter()
+                    .for_each(|phase| _ = out.raw(r#","phase":"#).json(phase));
                 out.raw("},");
             }
         }
@@ -98,19 +129,34 @@ fn write_item(item: &Item, target: &Target, out: &mut Vec<u8>) {
 /// without the reasoning before it, so a reply that is no longer whole goes without both.
 fn replays(item: &Item, target: &Target) -> Vec<Replay> {
     let read = |part: &Part| match part {
-        Part::Text { opaque, .. } | Part::Reasoning { opaque, .. } => opaque.as_ref()?.parse::<Replay>(),
+        Part::Text { opaque, .. } | Part::Reasoning { opaque, .. } => {
+            opaque.as_ref()?.parse::<Replay>()
+        }
         Part::ToolCall(call) => call.opaque.as_ref()?.parse(),
         _ => None,
     };
     let is_own = target.owns(item);
-    let replays: Vec<_> = item.parts.iter().map(|part| read(part).filter(|_| is_own).unwrap_or_default()).collect();
+    let replays: Vec<_> = item
+        .parts
+        .iter()
+        .map(|part| read(part).filter(|_| is_own).unwrap_or_default())
+        .collect();
     let is_reasoning = |part: &Part| matches!(part, Part::Reasoning { .. });
-    let is_intact =
-        |(part, replay): (_, &Replay)| replay.of == replays.len() && (!is_reasoning(part) || replay.item.is_some());
-    if item.parts.iter().zip(&replays).all(is_intact) && !item.parts.last().is_some_and(is_reasoning) {
+    let is_intact = |(part, replay): (_, &Replay)| {
+        replay.of == replays.len() && (!is_reasoning(part) || replay.item.is_some())
+    };
+    if item.parts.iter().zip(&replays).all(is_intact)
+        && !item.parts.last().is_some_and(is_reasoning)
+    {
         return replays;
     }
-    replays.into_iter().map(|replay| Replay { phase: replay.phase, ..Replay::default() }).collect()
+    replays
+        .into_iter()
+        .map(|replay| Replay {
+            phase: replay.phase,
+            ..Replay::default()
+        })
+        .collect()
 }
 
 fn write_content<'a>(text: &str, media: impl Iterator<Item = &'a Media>, out: &mut Vec<u8>) {
@@ -121,15 +167,20 @@ fn write_content<'a>(text: &str, media: impl Iterator<Item = &'a Media>, out: &m
     }
     out.raw("[");
     if !text.is_empty() {
-        out.raw(r#"{"type":"input_text","text":"#).json(text).raw("},");
+        out.raw(r#"{"type":"input_text","text":"#)
+            .json(text)
+            .raw("},");
     }
     for media in media {
         match &media.source {
-            _ if media.is_image() => out.raw(r#"{"type":"input_image","detail":"auto","image_url":"#),
-            MediaSource::Url(_) => out.raw(r#"{"type":"input_file","file_url":"#),
-            MediaSource::Base64(_) => {
-                out.raw(r#"{"type":"input_file","filename":"#).json(file_name(media)).raw(r#","file_data":"#)
+            _ if media.is_image() => {
+                out.raw(r#"{"type":"input_image","detail":"auto","image_url":"#)
             }
+            MediaSource::Url(_) => out.raw(r#"{"type":"input_file","file_url":"#),
+            MediaSource::Base64(_) => out
+                .raw(r#"{"type":"input_file","filename":"#)
+                .json(file_name(media))
+                .raw(r#","file_data":"#),
         };
         write_url(out, media);
         out.raw("},");

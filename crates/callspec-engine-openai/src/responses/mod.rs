@@ -38,14 +38,21 @@ impl ResponsesEngine {
     /// If the endpoint's URL, key or headers cannot be sent.
     pub fn new(endpoint: Endpoint) -> Result<Self> {
         let api = Api::new(endpoint, "openai", Auth::Bearer, &[])?;
-        Ok(Self { uri: api.uri("/responses")?, target: api.target("openai-responses", ()), api })
+        Ok(Self {
+            uri: api.uri("/responses")?,
+            target: api.target("openai-responses", ()),
+            api,
+        })
     }
 }
 
 impl Engine for ResponsesEngine {
     fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Completion>> {
         let encode = move |_: &mut _| encode::body(&request, &self.target);
-        Box::pin(self.api.exchange::<decode::Reply>(&self.uri, &self.target, request, encode))
+        Box::pin(
+            self.api
+                .exchange::<decode::Reply>(&self.uri, &self.target, request, encode),
+        )
     }
 
     fn provider(&self) -> &str {

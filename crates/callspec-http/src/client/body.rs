@@ -27,7 +27,10 @@ impl http_body::Body for Body {
     type Data = Bytes;
     type Error = Infallible;
 
-    fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         Poll::Ready(self.0.pop_front().map(|piece| Ok(Frame::data(piece))))
     }
 
@@ -50,7 +53,9 @@ enum Source {
 
 impl ResponseBody {
     /// Wraps any body, for a layer that changes or makes up a reply.
-    pub fn new(body: impl http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static) -> Self {
+    pub fn new(
+        body: impl http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    ) -> Self {
         Self(Source::Other(body.map_err(Into::into).boxed_unsync()))
     }
 
@@ -63,12 +68,17 @@ impl http_body::Body for ResponseBody {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let (body, slot) = match &mut self.0 {
             Source::Connection(body, slot) => (body, slot),
             Source::Other(body) => return Pin::new(body).poll_frame(cx),
         };
-        let Some(loan) = slot else { return Poll::Ready(None) };
+        let Some(loan) = slot else {
+            return Poll::Ready(None);
+        };
         let frame = std::task::ready!(loan.poll(cx, |cx| Pin::new(&mut *body).poll_frame(cx)));
         if let Some(loan) = slot.take_if(|_| frame.is_none()) {
             loan.give_back();

@@ -20,7 +20,8 @@ use tower::ServiceExt;
 
 use crate::lock;
 
-const PRIVATE: &str = "is a private address: send the bytes, or use `allow_private_downloads` on the client";
+const PRIVATE: &str =
+    "is a private address: send the bytes, or use `allow_private_downloads` on the client";
 
 pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -55,7 +56,15 @@ impl Connector {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_keepalive(Some(Duration::from_secs(60)));
-        Self { policy: None, tcp, proxies, proxy_loopback, extra_roots, tls: Mutex::new(None), timeout }
+        Self {
+            policy: None,
+            tcp,
+            proxies,
+            proxy_loopback,
+            extra_roots,
+            tls: Mutex::new(None),
+            timeout,
+        }
     }
 
     pub(super) async fn connect(&self, uri: &Uri, public_only: bool) -> Result<Stream, BoxError> {
@@ -65,15 +74,27 @@ impl Connector {
             .proxies
             .intercept(uri)
             .filter(|_| self.policy.is_none() && (self.proxy_loopback || !is_loopback(host)));
-        if proxy.as_ref().is_some_and(|proxy| proxy.uri().scheme() != Some(&Scheme::HTTP)) {
+        if proxy
+            .as_ref()
+            .is_some_and(|proxy| proxy.uri().scheme() != Some(&Scheme::HTTP))
+        {
             return Err(Error::Config("only http:// proxies are supported".into()).into());
         }
         let port = uri.port_u16().unwrap_or(if is_tls { 443 } else { 80 });
         // Behind a proxy a name may not resolve here at all, and the proxy decides where it leads.
-        let must_check = public_only && (proxy.is_none() || host.parse::<IpAddr>().is_ok() || is_loopback(host));
+        let must_check =
+            public_only && (proxy.is_none() || host.parse::<IpAddr>().is_ok() || is_loopback(host));
         let checked = match &self.policy {
             _ if must_check => Some(addresses(host, port, is_public, PRIVATE).await?),
-            Some(permits) => Some(addresses(host, port, |ip| permits(host, ip), "is not an allowed address").await?),
+            Some(permits) => Some(
+                addresses(
+                    host,
+                    port,
+                    |ip| permits(host, ip),
+                    "is not an allowed address",
+                )
+                .await?,
+            ),
             None => None,
         };
         let tcp = match (&proxy, checked) {
@@ -83,7 +104,11 @@ impl Connector {
         };
         tcp.set_nodelay(true)?;
         if !is_tls {
-            return Ok(Stream { io: Box::new(tcp), is_http2: false, forwarder: proxy });
+            return Ok(Stream {
+                io: Box::new(tcp),
+                is_http2: false,
+                forwarder: proxy,
+            });
         }
         let tls =
             self.tls()?.connect(ServerName::try_from(host.to_owned())?, tcp).await.map_err(|error| {
@@ -96,15 +121,33 @@ impl Connector {
                 }
             })?;
         let is_http2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
-        Ok(Stream { io: Box::new(tls), is_http2, forwarder: None })
+        Ok(Stream {
+            io: Box::new(tls),
+            is_http2,
+            forwarder: None,
+        })
     }
 
-    async fn through(&self, proxy: &Intercept, uri: &Uri, is_tls: bool) -> Result<tokio::net::TcpStream, BoxError> {
+    async fn through(
+        &self,
+        proxy: &Intercept,
+        uri: &Uri,
+        is_tls: bool,
+    ) -> Result<tokio::net::TcpStream, BoxError> {
         if !is_tls {
-            return Ok(self.tcp.clone().oneshot(proxy.uri().clone()).await?.into_inner());
+            return Ok(self
+                .tcp
+                .clone()
+                .oneshot(proxy.uri().clone())
+                .await?
+                .into_inner());
         }
         let tunnel = Tunnel::new(proxy.uri().clone(), self.tcp.clone());
-        let tunnel = proxy.basic_auth().cloned().into_iter().fold(tunnel, Tunnel::with_auth);
+        let tunnel = proxy
+            .basic_auth()
+            .cloned()
+            .into_iter()
+            .fold(tunnel, Tunnel::with_auth);
         Ok(tunnel.oneshot(uri.clone()).await?.into_inner())
     }
 
@@ -113,11 +156,20 @@ impl Connector {
         if let Some(tls) = &*slot {
             return Ok(tls.clone());
         }
-        #[allow(deprecated, reason = "ring builds fastest; an application that installs aws-lc-rs gets that")]
+        #[allow(
+            deprecated,
+            reason = "ring builds fastest; an application that installs aws-lc-rs gets that"
+        )]
         let ring = || Arc::new(rustls::crypto::ring::default_provider());
-        let provider = rustls::crypto::CryptoProvider::get_default().cloned().unwrap_or_else(ring);
+        let provider = rustls::crypto::CryptoProvider::get_default()
+            .cloned()
+            .unwrap_or_else(ring);
         let verifier = Verifier::new_with_extra_roots(self.extra_roots.clone(), provider.clone())
-            .map_err(|error| Error::Config(format!("the platform's root certificates cannot be loaded: {error}")))?;
+            .map_err(|error| {
+            Error::Config(format!(
+                "the platform's root certificates cannot be loaded: {error}"
+            ))
+        })?;
         let mut config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .dangerous()
@@ -129,7 +181,10 @@ impl Connector {
 }
 
 pub(crate) fn is_loopback(host: &str) -> bool {
-    host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback())
+    host.eq_ignore_ascii_case("localhost")
+        || host
+            .parse::<IpAddr>()
+            .is_ok_and(|ip| ip.to_canonical().is_loopback())
 }
 
 /// The addresses that are connected to are the ones that were checked, so a second look-up cannot differ.
@@ -140,20 +195,29 @@ async fn addresses(
     why_not: &str,
 ) -> Result<Vec<std::net::SocketAddr>, BoxError> {
     let addresses: Vec<_> = tokio::net::lookup_host((host, port)).await?.collect();
-    let is_allowed = addresses.iter().all(|address| permits(address.ip().to_canonical()));
-    if is_allowed { Ok(addresses) } else { Err(Error::Input(format!("{host} {why_not}")).into()) }
+    let is_allowed = addresses
+        .iter()
+        .all(|address| permits(address.ip().to_canonical()));
+    if is_allowed {
+        Ok(addresses)
+    } else {
+        Err(Error::Input(format!("{host} {why_not}")).into())
+    }
 }
 
 fn is_public(ip: IpAddr) -> bool {
     match ip.to_canonical() {
         IpAddr::V4(ip) => {
-            let reserved =
-                matches!(ip.octets(), [0 | 224.., ..] | [100, 64..128, ..] | [192, 0, 0, _] | [198, 18..20, ..]);
+            let reserved = matches!(
+                ip.octets(),
+                [0 | 224.., ..] | [100, 64..128, ..] | [192, 0, 0, _] | [198, 18..20, ..]
+            );
             !(reserved || ip.is_loopback() || ip.is_private() || ip.is_link_local())
         }
         // Global unicast, less the ranges that carry an IPv4 address inside.
         IpAddr::V6(ip) => {
-            matches!(ip.segments(), [0x2000..0x4000, ..]) && !matches!(ip.segments(), [0x2002, ..] | [0x2001, 0, ..])
+            matches!(ip.segments(), [0x2000..0x4000, ..])
+                && !matches!(ip.segments(), [0x2002, ..] | [0x2001, 0, ..])
         }
     }
 }
@@ -163,10 +227,32 @@ mod tests {
     #[test]
     fn only_public_addresses_pass() {
         let passes = |ip: &str| super::is_public(ip.parse().unwrap());
-        for private in ["127.0.0.1", "10.1.2.3", "172.16.0.1", "192.168.1.1", "169.254.1.1", "100.64.0.1", "0.0.0.0"] {
-            assert!(!passes(private) && !passes(&format!("::ffff:{private}")), "{private}");
+        for private in [
+            "127.0.0.1",
+            "10.1.2.3",
+            "172.16.0.1",
+            "192.168.1.1",
+            "169.254.1.1",
+            "100.64.0.1",
+            "0.0.0.0",
+        ] {
+            assert!(
+                !passes(private) && !passes(&format!("::ffff:{private}")),
+                "{private}"
+            );
         }
-        assert!(!["::1", "::", "fe80::1", "fd00::1", "64:ff9b::a00:1", "2002:a00:1::"].into_iter().any(passes));
+        assert!(
+            ![
+                "::1",
+                "::",
+                "fe80::1",
+                "fd00::1",
+                "64:ff9b::a00:1",
+                "2002:a00:1::"
+            ]
+            .into_iter()
+            .any(passes)
+        );
         assert!(["203.0.113.9", "2001:db8::1"].into_iter().all(passes));
     }
 }

@@ -113,8 +113,14 @@ impl Client {
 
     /// Sends a request to an address from outside the program: past the user's layers, which may add credentials,
     /// and to a public host only.
-    pub(crate) async fn fetch(&self, request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
-        self.0.pool.send_unpooled(request, !self.0.limits.private_downloads).await
+    pub(crate) async fn fetch(
+        &self,
+        request: Request<Body>,
+    ) -> Result<Response<ResponseBody>, BoxError> {
+        self.0
+            .pool
+            .send_unpooled(request, !self.0.limits.private_downloads)
+            .await
     }
 }
 
@@ -136,7 +142,10 @@ impl Service<Request<Body>> for Client {
 impl ClientBuilder {
     /// The longest wait for a connection, TLS included; the default is 10 s.
     pub fn connect_timeout(self, limit: Duration) -> Self {
-        Self { connect_timeout: limit, ..self }
+        Self {
+            connect_timeout: limit,
+            ..self
+        }
     }
 
     /// The longest silence in a streamed reply; the default is 5 minutes.
@@ -193,26 +202,41 @@ impl ClientBuilder {
     /// Sends everything through this `http://` proxy. By default `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and
     /// `NO_PROXY` decide, and loopback is never proxied.
     pub fn proxy(self, url: impl AsRef<str>) -> Self {
-        Self { proxy: Some(setting::tidy(url.as_ref()).to_owned()), ..self }
+        Self {
+            proxy: Some(setting::tidy(url.as_ref()).to_owned()),
+            ..self
+        }
     }
 
     /// Connects only if `permits` accepts the host's name with each address that it resolves to, and never through a
     /// proxy. For URLs that others supply.
-    pub fn address_policy(self, permits: impl Fn(&str, std::net::IpAddr) -> bool + Send + Sync + 'static) -> Self {
-        Self { policy: Some(Arc::new(permits)), ..self }
+    pub fn address_policy(
+        self,
+        permits: impl Fn(&str, std::net::IpAddr) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            policy: Some(Arc::new(permits)),
+            ..self
+        }
     }
 
     /// Wraps the transport, and any layers so far, in a tower layer. It sees each attempt.
     pub fn layer<L>(mut self, layer: L) -> Self
     where
         L: Layer<Transport> + Send + 'static,
-        L::Service: Service<Request<Body>, Response = Response<ResponseBody>, Error: Into<BoxError>, Future: Send>
-            + Clone
+        L::Service: Service<
+                Request<Body>,
+                Response = Response<ResponseBody>,
+                Error: Into<BoxError>,
+                Future: Send,
+            > + Clone
             + Send
             + Sync
             + 'static,
     {
-        self.layers.push(Box::new(move |inner| Transport::new(layer.layer(inner).map_err(Into::into))));
+        self.layers.push(Box::new(move |inner| {
+            Transport::new(layer.layer(inner).map_err(Into::into))
+        }));
         self
     }
 
@@ -223,35 +247,62 @@ impl ClientBuilder {
     pub fn build(self) -> Result<Client> {
         let mut roots = Vec::new();
         for pem in &self.root_certificates {
-            let found: Vec<_> = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().unwrap_or_default();
+            let found: Vec<_> = CertificateDer::pem_slice_iter(pem)
+                .collect::<Result<_, _>>()
+                .unwrap_or_default();
             if found.is_empty() {
-                return Err(Error::Config("`root_certificates` was given no valid PEM certificate".into()));
+                return Err(Error::Config(
+                    "`root_certificates` was given no valid PEM certificate".into(),
+                ));
             }
             roots.extend(found);
         }
         let proxies = match &self.proxy {
             Some(url) => Matcher::builder().all(url.clone()),
             None => {
-                let matcher = Matcher::builder().all(variable("ALL_PROXY")).no(variable("NO_PROXY"));
-                matcher.http(variable("HTTP_PROXY")).https(variable("HTTPS_PROXY"))
+                let matcher = Matcher::builder()
+                    .all(variable("ALL_PROXY"))
+                    .no(variable("NO_PROXY"));
+                matcher
+                    .http(variable("HTTP_PROXY"))
+                    .https(variable("HTTPS_PROXY"))
             }
         };
         // A malformed proxy must not mean a direct connection.
         let proxies = proxies.build_strict().map_err(|_| {
-            Error::Config("a proxy (HTTPS_PROXY, HTTP_PROXY, ALL_PROXY or `.proxy(..)`) is not a valid URL".into())
+            Error::Config(
+                "a proxy (HTTPS_PROXY, HTTP_PROXY, ALL_PROXY or `.proxy(..)`) is not a valid URL"
+                    .into(),
+            )
         })?;
-        let mut connector = Connector::new(proxies, self.proxy.is_some(), roots, self.connect_timeout);
+        let mut connector =
+            Connector::new(proxies, self.proxy.is_some(), roots, self.connect_timeout);
         connector.policy = self.policy;
         let pool = Pool::new(connector);
-        let bare = || Client(Arc::new(Inner { pool: pool.clone(), layered: None, limits: self.limits }));
-        let layered = (!self.layers.is_empty())
-            .then(|| self.layers.into_iter().fold(Transport::new(bare()), |inner, wrap| wrap(inner)));
-        Ok(Client(Arc::new(Inner { pool, layered, limits: self.limits })))
+        let bare = || {
+            Client(Arc::new(Inner {
+                pool: pool.clone(),
+                layered: None,
+                limits: self.limits,
+            }))
+        };
+        let layered = (!self.layers.is_empty()).then(|| {
+            self.layers
+                .into_iter()
+                .fold(Transport::new(bare()), |inner, wrap| wrap(inner))
+        });
+        Ok(Client(Arc::new(Inner {
+            pool,
+            layered,
+            limits: self.limits,
+        })))
     }
 }
 
 fn variable(name: &str) -> String {
-    setting::variable(name).or_else(|| setting::variable(&name.to_lowercase())).unwrap_or_default()
+    setting::variable(name)
+        .or_else(|| setting::variable(&name.to_lowercase()))
+        .unwrap_or_default()
 }
 
 impl fmt::Debug for Client {

@@ -85,7 +85,9 @@ pub enum Delivery {
 impl Delivery {
     /// Reads an error of [`Client::send`](super::Client::send).
     pub fn of(error: &BoxError) -> Self {
-        error.downcast_ref::<Failure>().map_or(Self::Unknown, |failure| failure.delivery)
+        error
+            .downcast_ref::<Failure>()
+            .map_or(Self::Unknown, |failure| failure.delivery)
     }
 }
 
@@ -99,23 +101,43 @@ pub(crate) struct Failure {
 
 impl Pool {
     pub(super) fn new(connector: Connector) -> Arc<Self> {
-        Arc::new(Self { connector, lanes: Mutex::default() })
+        Arc::new(Self {
+            connector,
+            lanes: Mutex::default(),
+        })
     }
 
-    pub(super) async fn send(self: &Arc<Self>, request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
+    pub(super) async fn send(
+        self: &Arc<Self>,
+        request: Request<Body>,
+    ) -> Result<Response<ResponseBody>, BoxError> {
         let lane = self.lane(request.uri())?;
         let (connection, reused) = match lane.check_out() {
             Some(connection) => (connection, true),
             None => match Box::pin(self.in_time(self.dial(&lane, request.uri()))).await {
                 Ok(connection) => (connection, false),
                 Err(cause) => {
-                    let delivery =
-                        if cause.is::<callspec_core::Error>() { Delivery::Forbidden } else { Delivery::Unreachable };
-                    return Err(Failure { cause, delivery, was_stale: false }.into());
+                    let delivery = if cause.is::<callspec_core::Error>() {
+                        Delivery::Forbidden
+                    } else {
+                        Delivery::Unreachable
+                    };
+                    return Err(Failure {
+                        cause,
+                        delivery,
+                        was_stale: false,
+                    }
+                    .into());
                 }
             },
         };
-        Loan { connection, lane: Some(lane.clone()) }.send(request).await.map_err(|error| {
+        Loan {
+            connection,
+            lane: Some(lane.clone()),
+        }
+        .send(request)
+        .await
+        .map_err(|error| {
             if !reused {
                 return error;
             }
@@ -123,8 +145,17 @@ impl Pool {
             let stale = std::mem::take(&mut *lock(&lane.state));
             drop(stale);
             let is_unsent = error.downcast_ref().is_some_and(hyper::Error::is_canceled);
-            let delivery = if is_unsent { Delivery::Unsent } else { Delivery::Unknown };
-            Failure { cause: error, delivery, was_stale: true }.into()
+            let delivery = if is_unsent {
+                Delivery::Unsent
+            } else {
+                Delivery::Unknown
+            };
+            Failure {
+                cause: error,
+                delivery,
+                was_stale: true,
+            }
+            .into()
         })
     }
 
@@ -134,36 +165,67 @@ impl Pool {
         public_only: bool,
     ) -> Result<Response<ResponseBody>, BoxError> {
         let connection = self.in_time(self.open(request.uri(), public_only)).await?;
-        Loan { connection, lane: None }.send(request).await
+        Loan {
+            connection,
+            lane: None,
+        }
+        .send(request)
+        .await
     }
 
     fn lane(self: &Arc<Self>, uri: &Uri) -> Result<Arc<Lane>, BoxError> {
-        let (scheme, authority) = uri.scheme().zip(uri.authority()).ok_or("the URL has no scheme or host")?;
+        let (scheme, authority) = uri
+            .scheme()
+            .zip(uri.authority())
+            .ok_or("the URL has no scheme or host")?;
         let handle = Handle::try_current()?;
         let runtime = handle.id();
         let mut lanes = lock(&self.lanes);
         let is_ours = |lane: &&Arc<Lane>| {
-            lane.runtime == runtime && lane.authority.as_str() == authority.as_str() && lane.scheme == *scheme
+            lane.runtime == runtime
+                && lane.authority.as_str() == authority.as_str()
+                && lane.scheme == *scheme
         };
         if let Some(lane) = lanes.iter().find(is_ours) {
             return Ok(lane.clone());
         }
         let (scheme, authority) = (scheme.clone(), authority.clone());
-        let lane = Arc::new(Lane { runtime, scheme, authority, state: Mutex::default(), dialling: Default::default() });
+        let lane = Arc::new(Lane {
+            runtime,
+            scheme,
+            authority,
+            state: Mutex::default(),
+            dialling: Default::default(),
+        });
         lanes.push(lane.clone());
         drop(lanes);
-        handle.spawn(Sweeper { pool: Arc::downgrade(self), lane: Arc::downgrade(&lane) }.run());
+        handle.spawn(
+            Sweeper {
+                pool: Arc::downgrade(self),
+                lane: Arc::downgrade(&lane),
+            }
+            .run(),
+        );
         Ok(lane)
     }
 
-    async fn in_time<T>(&self, connecting: impl Future<Output = Result<T, BoxError>>) -> Result<T, BoxError> {
+    async fn in_time<T>(
+        &self,
+        connecting: impl Future<Output = Result<T, BoxError>>,
+    ) -> Result<T, BoxError> {
         let limit = self.connector.timeout;
-        timeout(limit, connecting).await.map_err(|_| format!("no connection within {limit:?}"))?
+        timeout(limit, connecting)
+            .await
+            .map_err(|_| format!("no connection within {limit:?}"))?
     }
 
     async fn dial(&self, lane: &Lane, uri: &Uri) -> Result<Connection, BoxError> {
         let may_multiplex = || lane.scheme == Scheme::HTTPS && !lock(&lane.state).speaks_http1;
-        let turn = if may_multiplex() { Some(lane.dialling.lock().await) } else { None };
+        let turn = if may_multiplex() {
+            Some(lane.dialling.lock().await)
+        } else {
+            None
+        };
         if let Some(connection) = lane.check_out() {
             return Ok(connection);
         }
@@ -177,20 +239,36 @@ impl Pool {
     }
 
     async fn open(&self, uri: &Uri, public_only: bool) -> Result<Connection, BoxError> {
-        let Stream { io, is_http2, forwarder } = self.connector.connect(uri, public_only).await?;
+        let Stream {
+            io,
+            is_http2,
+            forwarder,
+        } = self.connector.connect(uri, public_only).await?;
         if is_http2 {
             let mut builder = http2::Builder::new(TokioExecutor::new());
-            builder.timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(30));
+            builder
+                .timer(TokioTimer::new())
+                .keep_alive_interval(Duration::from_secs(30));
             // Small stream windows, so that stalled readers cannot use up the connection's.
-            builder.initial_stream_window_size(256 << 10).initial_connection_window_size(32 << 20);
+            builder
+                .initial_stream_window_size(256 << 10)
+                .initial_connection_window_size(32 << 20);
             let (sender, driver) = Box::pin(builder.handshake(TokioIo::new(io))).await?;
             tokio::spawn(driver);
             return Ok(Connection::Http2(Arc::new(sender)));
         }
-        let (sender, driver) = http1::Builder::new().max_buf_size(MAX_BUFFER_BYTES).handshake(TokioIo::new(io)).await?;
+        let (sender, driver) = http1::Builder::new()
+            .max_buf_size(MAX_BUFFER_BYTES)
+            .handshake(TokioIo::new(io))
+            .await?;
         let host = HeaderValue::from_str(uri.authority().map_or("", Authority::as_str))?;
         let forwarder = forwarder.map(Box::new);
-        Ok(Connection::Http1(Box::new(Http1 { sender, driver: Some(driver), host, forwarder })))
+        Ok(Connection::Http1(Box::new(Http1 {
+            sender,
+            driver: Some(driver),
+            host,
+            forwarder,
+        })))
     }
 }
 
@@ -198,26 +276,48 @@ impl Lane {
     fn check_out(&self) -> Option<Connection> {
         let mut state = lock(&self.state);
         state.multiplexed.retain(|sender| !sender.is_closed());
-        let with_room = state.multiplexed.iter().find(|sender| Arc::strong_count(sender) <= STREAMS_PER_HTTP2);
-        with_room.cloned().map(Connection::Http2).or_else(|| Some(Connection::Http1(state.idle.pop()?.0)))
+        let with_room = state
+            .multiplexed
+            .iter()
+            .find(|sender| Arc::strong_count(sender) <= STREAMS_PER_HTTP2);
+        with_room
+            .cloned()
+            .map(Connection::Http2)
+            .or_else(|| Some(Connection::Http1(state.idle.pop()?.0)))
     }
 }
 
 impl Http1 {
     fn drive(&mut self, cx: &mut Context<'_>) {
         // Its error reaches the reply or the body.
-        if self.driver.as_mut().is_some_and(|driver| Pin::new(driver).poll(cx).is_ready()) {
+        if self
+            .driver
+            .as_mut()
+            .is_some_and(|driver| Pin::new(driver).poll(cx).is_ready())
+        {
             self.driver = None;
         }
     }
 
     fn address(&self, request: &mut Request<Body>) {
-        request.headers_mut().entry(HOST).or_insert_with(|| self.host.clone());
+        request
+            .headers_mut()
+            .entry(HOST)
+            .or_insert_with(|| self.host.clone());
         match &self.forwarder {
-            Some(proxy) => {
-                request.headers_mut().extend(proxy.basic_auth().map(|auth| (PROXY_AUTHORIZATION, auth.clone())))
+            Some(proxy) => request.headers_mut().extend(
+                proxy
+                    .basic_auth()
+                    .map(|auth| (PROXY_AUTHORIZATION, auth.clone())),
+            ),
+            None => {
+                *request.uri_mut() = request
+                    .uri()
+                    .path_and_query()
+                    .cloned()
+                    .map(Uri::from)
+                    .unwrap_or_default()
             }
-            None => *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default(),
         }
     }
 }
@@ -228,9 +328,14 @@ fn quiet() -> Context<'static> {
 }
 
 impl Loan {
-    async fn send(mut self, mut request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
+    async fn send(
+        mut self,
+        mut request: Request<Body>,
+    ) -> Result<Response<ResponseBody>, BoxError> {
         let response = match &mut self.connection {
-            Connection::Http2(sender) => Box::pin(http2::SendRequest::clone(sender).send_request(request)).await?,
+            Connection::Http2(sender) => {
+                Box::pin(http2::SendRequest::clone(sender).send_request(request)).await?
+            }
             Connection::Http1(http1) => {
                 http1.address(&mut request);
                 let mut response = pin!(http1.sender.send_request(request));
@@ -238,7 +343,9 @@ impl Loan {
                     http1.drive(cx);
                     match response.as_mut().poll(&mut quiet()) {
                         // A spent tokio budget also reads as pending, and would wake nobody.
-                        Poll::Pending if !tokio::task::coop::has_budget_remaining() => response.as_mut().poll(cx),
+                        Poll::Pending if !tokio::task::coop::has_budget_remaining() => {
+                            response.as_mut().poll(cx)
+                        }
                         polled => polled,
                     }
                 });
@@ -254,7 +361,9 @@ impl Loan {
         cx: &mut Context<'_>,
         mut body: impl FnMut(&mut Context<'_>) -> Poll<T>,
     ) -> Poll<T> {
-        let Connection::Http1(http1) = &mut self.connection else { return body(cx) };
+        let Connection::Http1(http1) = &mut self.connection else {
+            return body(cx);
+        };
         if let Poll::Ready(frame) = body(&mut quiet()) {
             return Poll::Ready(frame);
         }
@@ -290,12 +399,19 @@ impl Sweeper {
     async fn run(self) {
         loop {
             sleep(IDLE_LIFETIME / 2).await;
-            let Some(lane) = self.lane.upgrade() else { return };
+            let Some(lane) = self.lane.upgrade() else {
+                return;
+            };
             let mut state = lock(&lane.state);
-            state.idle.retain(|(_, since)| since.elapsed() < IDLE_LIFETIME);
+            state
+                .idle
+                .retain(|(_, since)| since.elapsed() < IDLE_LIFETIME);
             state.multiplexed.retain(|sender| !sender.is_closed());
             // The pool holds one reference and this task the other.
-            if state.idle.is_empty() && state.multiplexed.is_empty() && Arc::strong_count(&lane) <= 2 {
+            if state.idle.is_empty()
+                && state.multiplexed.is_empty()
+                && Arc::strong_count(&lane) <= 2
+            {
                 return;
             }
         }

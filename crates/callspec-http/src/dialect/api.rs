@@ -42,34 +42,65 @@ impl Api {
     ///
     /// # Errors
     /// [`Error::Config`] for a URL, key or header that cannot be sent.
-    pub fn new(endpoint: Endpoint, provider: &str, auth: Auth, headers: &[(&str, &str)]) -> Result<Self> {
+    pub fn new(
+        endpoint: Endpoint,
+        provider: &str,
+        auth: Auth,
+        headers: &[(&str, &str)],
+    ) -> Result<Self> {
         let (uri, host) = check_url(&endpoint.base_url)?;
         let mut map = HeaderMap::new();
         map.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        map.insert(USER_AGENT, HeaderValue::from_static(concat!("callspec/", env!("CARGO_PKG_VERSION"))));
+        map.insert(
+            USER_AGENT,
+            HeaderValue::from_static(concat!("callspec/", env!("CARGO_PKG_VERSION"))),
+        );
         let key = endpoint.key.as_ref().map(|key| match auth {
-            Auth::Bearer => (AUTHORIZATION.as_str(), format!("Bearer {}", key.expose_secret())),
+            Auth::Bearer => (
+                AUTHORIZATION.as_str(),
+                format!("Bearer {}", key.expose_secret()),
+            ),
             Auth::Header(name) => (name, key.expose_secret().to_owned()),
         });
         let key = key.iter().map(|(name, value)| (*name, value.as_str()));
-        let own = endpoint.headers.iter().map(|(name, value)| (name.as_str(), value.expose_secret()));
+        let own = endpoint
+            .headers
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.expose_secret()));
         for (name, value) in headers.iter().copied().chain(key).chain(own) {
-            let parsed = HeaderName::try_from(name).ok().zip(HeaderValue::from_str(value).ok());
+            let parsed = HeaderName::try_from(name)
+                .ok()
+                .zip(HeaderValue::from_str(value).ok());
             let (name, mut value) = parsed.filter(|_| value.is_ascii()).ok_or_else(|| {
-                Error::Config(format!("the key or value for the header {name:?} has a character that cannot be sent"))
+                Error::Config(format!(
+                    "the key or value for the header {name:?} has a character that cannot be sent"
+                ))
             })?;
             value.set_sensitive(true);
             map.insert(name, value);
         }
-        let extra = endpoint.headers.iter().filter_map(|(_, value)| value.expose_secret().rsplit(' ').next());
-        let secrets = endpoint.key.iter().cloned().chain(extra.map(SecretString::from));
+        let extra = endpoint
+            .headers
+            .iter()
+            .filter_map(|(_, value)| value.expose_secret().rsplit(' ').next());
+        let secrets = endpoint
+            .key
+            .iter()
+            .cloned()
+            .chain(extra.map(SecretString::from));
         Ok(Self {
             client: endpoint.client.clone().map_or_else(Client::shared, Ok)?,
-            base: format!("{}://{host}{}", uri.scheme_str().unwrap_or_default(), uri.path().trim_end_matches('/')),
+            base: format!(
+                "{}://{host}{}",
+                uri.scheme_str().unwrap_or_default(),
+                uri.path().trim_end_matches('/')
+            ),
             query: uri.query().unwrap_or_default().to_owned(),
             host,
             headers: map,
-            secrets: secrets.filter(|secret| secret.expose_secret().len() >= SHORTEST_SECRET).collect(),
+            secrets: secrets
+                .filter(|secret| secret.expose_secret().len() >= SHORTEST_SECRET)
+                .collect(),
             provider: endpoint.provider.unwrap_or_else(|| provider.to_owned()),
         })
     }
@@ -119,7 +150,9 @@ impl Api {
         encode: impl Fn(&mut Downloads) -> Result<Body>,
     ) -> Result<Completion> {
         if request.model().is_empty() {
-            return Err(Error::Config("the agent has an engine but no model: name one with `.model(..)`".into()));
+            return Err(Error::Config(
+                "the agent has an engine but no model: name one with `.model(..)`".into(),
+            ));
         }
         let limits = self.client.limits();
         let (mut retry, mut downloads) = (Retry::default(), Downloads::default());
@@ -137,7 +170,8 @@ impl Api {
             *post.method_mut() = Method::POST;
             *post.uri_mut() = uri.clone();
             *post.headers_mut() = self.headers.clone();
-            let (error, was_stale) = match clock.watch(std::pin::pin!(self.client.send(post))).await {
+            let (error, was_stale) = match clock.watch(std::pin::pin!(self.client.send(post))).await
+            {
                 Ok(Ok(response)) => match read_reply::<D>(response, request, &mut clock).await {
                     Ok(mut completion) => {
                         target.sign(&mut completion.item);
@@ -151,11 +185,23 @@ impl Api {
                 },
                 Err(timed_out) => (timed_out, false),
             };
-            let Error::Provider(mut error) = error else { return Err(error) };
+            let Error::Provider(mut error) = error else {
+                return Err(error);
+            };
             self.describe(&mut error);
-            let delay = retry.after(&error, was_stale, limits).filter(|&delay| clock.has_time_for(delay));
-            let Some(delay) = delay.filter(|_| !request.deltas().shown()) else { return Err(Error::Provider(error)) };
-            tracing::debug!(host = self.host, status = error.status, code = error.code, ?delay, "retrying");
+            let delay = retry
+                .after(&error, was_stale, limits)
+                .filter(|&delay| clock.has_time_for(delay));
+            let Some(delay) = delay.filter(|_| !request.deltas().shown()) else {
+                return Err(Error::Provider(error));
+            };
+            tracing::debug!(
+                host = self.host,
+                status = error.status,
+                code = error.code,
+                ?delay,
+                "retrying"
+            );
             Box::pin(tokio::time::sleep(delay)).await;
         }
     }
@@ -163,7 +209,13 @@ impl Api {
     fn describe(&self, error: &mut ProviderError) {
         error.host = Some(self.host.clone());
         for secret in &self.secrets {
-            for text in [Some(&mut error.message), error.code.as_mut(), error.request_id.as_mut()].into_iter().flatten()
+            for text in [
+                Some(&mut error.message),
+                error.code.as_mut(),
+                error.request_id.as_mut(),
+            ]
+            .into_iter()
+            .flatten()
             {
                 *text = text.replace(secret.expose_secret(), "[redacted]");
             }
@@ -176,13 +228,26 @@ impl Api {
 /// No message quotes the URL, which may hold a secret.
 fn check_url(url: &str) -> Result<(Uri, String)> {
     let refuse = |why| Error::Config(format!("the base URL {why}"));
-    let uri = url.parse::<Uri>().ok().filter(|uri| [Some(&Scheme::HTTP), Some(&Scheme::HTTPS)].contains(&uri.scheme()));
-    let uri = uri.ok_or_else(|| refuse("must look like https://host/path or http://host:port/path"))?;
-    let host = uri.authority().map(|authority| authority.as_str().to_ascii_lowercase()).unwrap_or_default();
+    let uri = url
+        .parse::<Uri>()
+        .ok()
+        .filter(|uri| [Some(&Scheme::HTTP), Some(&Scheme::HTTPS)].contains(&uri.scheme()));
+    let uri =
+        uri.ok_or_else(|| refuse("must look like https://host/path or http://host:port/path"))?;
+    let host = uri
+        .authority()
+        .map(|authority| authority.as_str().to_ascii_lowercase())
+        .unwrap_or_default();
     if host.contains('@') {
-        return Err(refuse("must not hold a name or password: use `api_key` or a header"));
+        return Err(refuse(
+            "must not hold a name or password: use `api_key` or a header",
+        ));
     }
-    if uri.port().is_none() && uri.host().is_none_or(|name| name.is_empty() || name.len() < host.len()) {
+    if uri.port().is_none()
+        && uri
+            .host()
+            .is_none_or(|name| name.is_empty() || name.len() < host.len())
+    {
         return Err(refuse("has a bad host or port"));
     }
     Ok((uri, host))
@@ -190,6 +255,9 @@ fn check_url(url: &str) -> Result<(Uri, String)> {
 
 impl fmt::Debug for Api {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Api").field("provider", &self.provider).field("host", &self.host).finish_non_exhaustive()
+        f.debug_struct("Api")
+            .field("provider", &self.provider)
+            .field("host", &self.host)
+            .finish_non_exhaustive()
     }
 }

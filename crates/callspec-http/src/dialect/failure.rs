@@ -42,24 +42,40 @@ pub(super) fn unreachable(error: BoxError) -> Error {
         Ok(ours) => return *ours,
         Err(error) => error,
     };
-    let causes = std::iter::successors(Some(&*error as &dyn std::error::Error), |cause| cause.source());
+    let causes = std::iter::successors(Some(&*error as &dyn std::error::Error), |cause| {
+        cause.source()
+    });
     let causes: Vec<_> = causes.map(ToString::to_string).collect();
-    ProviderError::new(Unavailable, format!("the connection failed: {}", causes.join(": "))).into()
+    ProviderError::new(
+        Unavailable,
+        format!("the connection failed: {}", causes.join(": ")),
+    )
+    .into()
 }
 
 /// The error for a response that is not a success.
 pub(super) fn refused(head: &http::response::Parts, body: &str) -> Error {
     let mut error = read(body, Some(head.status.as_u16().into()));
     error.retry_after = retry::delay_in(&head.headers).or(error.retry_after);
-    match head.headers.get("x-should-retry").map(http::HeaderValue::as_bytes) {
+    match head
+        .headers
+        .get("x-should-retry")
+        .map(http::HeaderValue::as_bytes)
+    {
         Some(b"true") => error.kind = Unavailable,
         Some(b"false") if error.kind == Unavailable => error.kind = Rejected,
         _ => {}
     }
     if head.status.is_redirection() {
-        error.message = "a redirect, which is not followed with a key: set the base URL to the final address".into();
+        error.message =
+            "a redirect, which is not followed with a key: set the base URL to the final address"
+                .into();
     } else if error.message.is_empty() {
-        error.message = head.status.canonical_reason().unwrap_or("no message").into();
+        error.message = head
+            .status
+            .canonical_reason()
+            .unwrap_or("no message")
+            .into();
     }
     error.into()
 }
@@ -68,38 +84,67 @@ fn read(body: &str, status: Option<u64>) -> ProviderError {
     let body = &body[..body.floor_char_boundary(MAX_PARSED_BYTES)];
     let root: Value = serde_json::from_str(body).unwrap_or_default();
     let root = root.get(0).unwrap_or(&root);
-    let error = root.get("error").filter(|error| !error.is_null()).unwrap_or(root);
+    let error = root
+        .get("error")
+        .filter(|error| !error.is_null())
+        .unwrap_or(root);
 
-    let message = [error, &error["message"], &error["detail"]].into_iter().find_map(Value::as_str);
+    let message = [error, &error["message"], &error["detail"]]
+        .into_iter()
+        .find_map(Value::as_str);
     let mut message = message.unwrap_or(body).trim().to_owned();
     if let Some(upstream) = error["metadata"]["raw"].as_str() {
         message = format!("{message}: {upstream}");
     }
     // Gemini's word is in `status`, and its `code` only repeats the HTTP status.
-    let word = [&error["code"], &error["status"]].into_iter().find_map(Value::as_str).filter(|word| !word.is_empty());
+    let word = [&error["code"], &error["status"]]
+        .into_iter()
+        .find_map(Value::as_str)
+        .filter(|word| !word.is_empty());
     let kind_word = error["type"].as_str().filter(|word| *word != "error");
-    let code = word.map(str::to_owned).or(error["code"].as_i64().map(|code| code.to_string()));
+    let code = word
+        .map(str::to_owned)
+        .or(error["code"].as_i64().map(|code| code.to_string()));
     let code = code.or(kind_word.map(str::to_owned));
-    let stated = error["code"].as_u64().or(error["status_code"].as_u64()).or(word.and_then(|word| word.parse().ok()));
+    let stated = error["code"]
+        .as_u64()
+        .or(error["status_code"].as_u64())
+        .or(word.and_then(|word| word.parse().ok()));
 
     let words = [word, kind_word].map(Option::unwrap_or_default);
-    let kind = classify(words, status.or(stated.filter(|status| (400..600).contains(status))));
+    let kind = classify(
+        words,
+        status.or(stated.filter(|status| (400..600).contains(status))),
+    );
     let mut details = error["details"].as_array().into_iter().flatten();
-    let delay = details.find_map(|detail| retry::seconds(detail["retryDelay"].as_str()?.trim_end_matches('s')));
+    let delay = details
+        .find_map(|detail| retry::seconds(detail["retryDelay"].as_str()?.trim_end_matches('s')));
     let mut error = ProviderError::new(kind, message);
     (error.code, error.retry_after) = (code, delay);
     error
 }
 
 fn classify(words: [&str; 2], status: Option<u64>) -> ProviderErrorKind {
-    const REFUSALS: [&str; 7] =
-        ["invalid", "authentication", "permission", "not_found", "billing", "too_large", "length"];
+    const REFUSALS: [&str; 7] = [
+        "invalid",
+        "authentication",
+        "permission",
+        "not_found",
+        "billing",
+        "too_large",
+        "length",
+    ];
     match status {
         _ if words.contains(&"insufficient_quota") => Rejected,
         _ if words.contains(&"tool_use_failed") => ModelMistake,
         Some(408 | 409 | 429 | 500..) => Unavailable,
         Some(_) => Rejected,
-        None if words.iter().any(|word| REFUSALS.iter().any(|refusal| word.contains(refusal))) => Rejected,
+        None if words
+            .iter()
+            .any(|word| REFUSALS.iter().any(|refusal| word.contains(refusal))) =>
+        {
+            Rejected
+        }
         None => Unavailable,
     }
 }

@@ -17,8 +17,12 @@ pub const MAX_LIST: usize = 4096;
 /// # Errors
 /// [`malformed`], with the start of the text.
 pub fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T> {
-    serde_json::from_str(json)
-        .map_err(|error| malformed(format_args!("{error}, in: {}", &json[..json.floor_char_boundary(4096)])))
+    serde_json::from_str(json).map_err(|error| {
+        malformed(format_args!(
+            "{error}, in: {}",
+            &json[..json.floor_char_boundary(4096)]
+        ))
+    })
 }
 
 /// A field that should be text or a count.
@@ -36,7 +40,11 @@ pub enum Loose<'a> {
 impl Loose<'_> {
     /// The text, or `""`.
     pub fn as_str(&self) -> &str {
-        if let Loose::Text(text) = self { text } else { "" }
+        if let Loose::Text(text) = self {
+            text
+        } else {
+            ""
+        }
     }
 
     /// The text, unless it is empty.
@@ -142,7 +150,9 @@ impl<'de, T: Deserialize<'de>> FromArray<'de> for List<T> {
         let mut list = Vec::new();
         while let Some(element) = seq.next_element::<Option<T>>()? {
             if list.len() == MAX_LIST {
-                return Err(de::Error::custom(format_args!("a list has more than {MAX_LIST} elements")));
+                return Err(de::Error::custom(format_args!(
+                    "a list has more than {MAX_LIST} elements"
+                )));
             }
             list.extend(element);
         }

@@ -29,9 +29,15 @@ impl<'a> Offer<'a> {
     /// The agent's tools alone.
     pub fn new(request: &Request<'a>) -> Self {
         let tools = request.tools().iter();
-        let tools =
-            tools.map(|t| OfferedTool { name: &t.name, description: &t.description, parameters: t.parameters.json() });
-        Self { tools: tools.collect(), choice: request.tool_choice().cloned() }
+        let tools = tools.map(|t| OfferedTool {
+            name: &t.name,
+            description: &t.description,
+            parameters: t.parameters.json(),
+        });
+        Self {
+            tools: tools.collect(),
+            choice: request.tool_choice().cloned(),
+        }
     }
 
     /// With the output tool too, if the request has an output schema. If `may_force`, the model must call some tool.
@@ -40,16 +46,28 @@ impl<'a> Offer<'a> {
     /// If the agent has a tool of the same name.
     pub fn with_output_tool(request: &Request<'a>, may_force: bool) -> Result<Self> {
         let mut offer = Self::new(request);
-        let Some(schema) = request.output() else { return Ok(offer) };
+        let Some(schema) = request.output() else {
+            return Ok(offer);
+        };
         if offer.tools.iter().any(|tool| tool.name == OUTPUT_TOOL) {
-            return Err(Error::Config(format!("the tool name {OUTPUT_TOOL:?} is reserved: choose another")));
+            return Err(Error::Config(format!(
+                "the tool name {OUTPUT_TOOL:?} is reserved: choose another"
+            )));
         }
         if offer.choice == Some(ToolChoice::None) {
             offer.tools.clear();
         }
-        let description = "Give your final answer by calling this tool. Never answer in plain text.";
-        offer.tools.push(OfferedTool { name: OUTPUT_TOOL, description, parameters: schema.json() });
-        if matches!(offer.choice, None | Some(ToolChoice::Auto | ToolChoice::None)) {
+        let description =
+            "Give your final answer by calling this tool. Never answer in plain text.";
+        offer.tools.push(OfferedTool {
+            name: OUTPUT_TOOL,
+            description,
+            parameters: schema.json(),
+        });
+        if matches!(
+            offer.choice,
+            None | Some(ToolChoice::Auto | ToolChoice::None)
+        ) {
             offer.choice = may_force.then_some(ToolChoice::Required);
         }
         Ok(offer)
@@ -63,14 +81,23 @@ impl<'a> Offer<'a> {
     /// Turns a call of the output tool into the reply's text. Beside other calls it came too early, and is dropped.
     pub fn adopt_answer(request: &Request<'_>, mut completion: Completion) -> Completion {
         let item = &mut completion.item;
-        let offered = request.output().is_some() && request.tools().iter().all(|tool| tool.name != OUTPUT_TOOL);
-        let answer =
-            item.tool_calls().find(|call| offered && call.name == OUTPUT_TOOL).map(|call| call.arguments.clone());
+        let offered = request.output().is_some()
+            && request.tools().iter().all(|tool| tool.name != OUTPUT_TOOL);
+        let answer = item
+            .tool_calls()
+            .find(|call| offered && call.name == OUTPUT_TOOL)
+            .map(|call| call.arguments.clone());
         if let Some(answer) = answer {
-            item.parts.retain(|part| !matches!(part, Part::ToolCall(call) if call.name == OUTPUT_TOOL));
+            item.parts
+                .retain(|part| !matches!(part, Part::ToolCall(call) if call.name == OUTPUT_TOOL));
             if item.tool_calls().next().is_none() {
-                item.parts.retain(|part| matches!(part, Part::Reasoning { .. }));
-                item.parts.push(Part::text(if answer.is_empty() { "{}".into() } else { answer }));
+                item.parts
+                    .retain(|part| matches!(part, Part::Reasoning { .. }));
+                item.parts.push(Part::text(if answer.is_empty() {
+                    "{}".into()
+                } else {
+                    answer
+                }));
             }
         }
         completion

@@ -31,9 +31,22 @@ pub(super) struct Clock<'a> {
 }
 
 impl<'a> Clock<'a> {
-    pub(super) fn start(timer: Pin<&'a mut Option<Sleep>>, limits: &'a Limits, streamed: bool) -> Self {
-        let idle_limit = if streamed { limits.idle_timeout } else { Duration::MAX };
-        Self { timer, limits, started: Instant::now(), idle_limit }
+    pub(super) fn start(
+        timer: Pin<&'a mut Option<Sleep>>,
+        limits: &'a Limits,
+        streamed: bool,
+    ) -> Self {
+        let idle_limit = if streamed {
+            limits.idle_timeout
+        } else {
+            Duration::MAX
+        };
+        Self {
+            timer,
+            limits,
+            started: Instant::now(),
+            idle_limit,
+        }
     }
 
     pub(super) fn has_time_for(&self, delay: Duration) -> bool {
@@ -41,11 +54,16 @@ impl<'a> Clock<'a> {
     }
 
     /// Waits for `work`, unless a timeout comes first.
-    pub(super) fn watch<F: Future + Unpin>(&mut self, mut work: F) -> impl Future<Output = Result<F::Output>> {
+    pub(super) fn watch<F: Future + Unpin>(
+        &mut self,
+        mut work: F,
+    ) -> impl Future<Output = Result<F::Output>> {
         let mut waiting_since = None;
         std::future::poll_fn(move |cx| match Pin::new(&mut work).poll(cx) {
             Poll::Ready(output) => Poll::Ready(Ok(output)),
-            Poll::Pending => self.poll_expired(cx, *waiting_since.get_or_insert_with(Instant::now)).map(Err),
+            Poll::Pending => self
+                .poll_expired(cx, *waiting_since.get_or_insert_with(Instant::now))
+                .map(Err),
         })
     }
 
@@ -55,7 +73,10 @@ impl<'a> Clock<'a> {
                 std::task::ready!(timer.poll(cx));
             }
             let (total, idle) = (self.limits.total_timeout, self.idle_limit);
-            let left = (total.saturating_sub(self.started.elapsed()), idle.saturating_sub(waiting_since.elapsed()));
+            let left = (
+                total.saturating_sub(self.started.elapsed()),
+                idle.saturating_sub(waiting_since.elapsed()),
+            );
             let message = match left {
                 (Duration::ZERO, _) => format!("no complete reply within {total:?}"),
                 (_, Duration::ZERO) => format!("the stream was silent for {idle:?}"),
@@ -70,13 +91,22 @@ impl<'a> Clock<'a> {
 
     async fn next_chunk(&mut self, body: &mut ResponseBody) -> Result<Option<Bytes>> {
         match self.watch(body.frame()).await? {
-            Some(frame) => Ok(Some(frame.map_err(failure::unreachable)?.into_data().unwrap_or_default())),
+            Some(frame) => Ok(Some(
+                frame
+                    .map_err(failure::unreachable)?
+                    .into_data()
+                    .unwrap_or_default(),
+            )),
             None => Ok(None),
         }
     }
 
     /// The body, and whether that is all of it.
-    pub(super) async fn collect(&mut self, mut body: ResponseBody, limit: usize) -> Result<(Bytes, bool)> {
+    pub(super) async fn collect(
+        &mut self,
+        mut body: ResponseBody,
+        limit: usize,
+    ) -> Result<(Bytes, bool)> {
         let (mut first, mut joined) = (Bytes::new(), Vec::new());
         while let Some(chunk) = self.next_chunk(&mut body).await? {
             if first.is_empty() && joined.is_empty() {
@@ -89,7 +119,11 @@ impl<'a> Clock<'a> {
                 break;
             }
         }
-        let bytes = if joined.is_empty() { first } else { joined.into() };
+        let bytes = if joined.is_empty() {
+            first
+        } else {
+            joined.into()
+        };
         let is_whole = bytes.len() <= limit;
         Ok((bytes, is_whole))
     }
@@ -103,16 +137,25 @@ pub(super) fn read_reply<'a, 'c, D: Decoder>(
 ) -> impl Future<Output = Result<Completion>> + use<'a, 'c, D> {
     let (head, body) = response.into_parts();
     let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
-    let content_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let is_stream = content_type.starts_with("text/event-stream") || request.stream() && !content_type.contains("json");
-    let request_id = header("x-request-id").or_else(|| header("request-id")).map(str::to_owned);
+    let content_type = head
+        .headers
+        .get(CONTENT_TYPE)
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default();
+    let is_stream = content_type.starts_with("text/event-stream")
+        || request.stream() && !content_type.contains("json");
+    let request_id = header("x-request-id")
+        .or_else(|| header("request-id"))
+        .map(str::to_owned);
     let (status, deltas) = (head.status, request.deltas());
     let refusal = (!status.is_success()).then(|| Box::new(head));
     async move {
         let result = match refusal {
             Some(head) => {
-                let text =
-                    Box::pin(clock.collect(body, MAX_ERROR_BYTES)).await.map(|(text, _)| text).unwrap_or_default();
+                let text = Box::pin(clock.collect(body, MAX_ERROR_BYTES))
+                    .await
+                    .map(|(text, _)| text)
+                    .unwrap_or_default();
                 Err(failure::refused(&head, &String::from_utf8_lossy(&text)))
             }
             None if is_stream => read_stream::<D>(body, deltas, clock).await,
@@ -129,14 +172,24 @@ pub(super) fn read_reply<'a, 'c, D: Decoder>(
 
 async fn read_whole<D: Decoder>(body: ResponseBody, clock: &mut Clock<'_>) -> Result<Completion> {
     let limit = clock.limits.max_body_bytes;
-    let (bytes, true) = clock.collect(body, limit).await? else { return Err(failure::too_large("the reply", limit)) };
+    let (bytes, true) = clock.collect(body, limit).await? else {
+        return Err(failure::too_large("the reply", limit));
+    };
     let mut decoder = D::default();
     decoder.body(failure::text(&bytes)?.trim_start_matches('\u{feff}'))?;
     decoder.finish()
 }
 
-async fn read_stream<D: Decoder>(mut body: ResponseBody, deltas: &Deltas, clock: &mut Clock<'_>) -> Result<Completion> {
-    let Limits { max_body_bytes, max_event_bytes, .. } = *clock.limits;
+async fn read_stream<D: Decoder>(
+    mut body: ResponseBody,
+    deltas: &Deltas,
+    clock: &mut Clock<'_>,
+) -> Result<Completion> {
+    let Limits {
+        max_body_bytes,
+        max_event_bytes,
+        ..
+    } = *clock.limits;
     let (mut decoder, mut sse, mut received) = (D::default(), Sse::new(max_event_bytes), 0);
     loop {
         let chunk = match clock.next_chunk(&mut body).await {
@@ -144,8 +197,16 @@ async fn read_stream<D: Decoder>(mut body: ResponseBody, deltas: &Deltas, clock:
             ended => {
                 // The last event may lack its blank line, or be cut short; the decoder knows if it was needed.
                 let last = sse.finish(|event| decode(&mut decoder, event, deltas));
-                last.or_else(|error| if failure::is_malformed(&error) { Ok(true) } else { Err(error) })?;
-                return decoder.finish().map_err(|error| ended.err().unwrap_or(error));
+                last.or_else(|error| {
+                    if failure::is_malformed(&error) {
+                        Ok(true)
+                    } else {
+                        Err(error)
+                    }
+                })?;
+                return decoder
+                    .finish()
+                    .map_err(|error| ended.err().unwrap_or(error));
             }
         };
         received += chunk.len();
@@ -169,13 +230,19 @@ fn decode(decoder: &mut impl Decoder, event: SseEvent<'_>, deltas: &Deltas) -> R
         return Err(failure::reported(data));
     }
     // Anything else is some server's idea of a keep-alive.
-    if data.starts_with(['{', '[']) { decoder.event(data, deltas) } else { Ok(false) }
+    if data.starts_with(['{', '[']) {
+        decoder.event(data, deltas)
+    } else {
+        Ok(false)
+    }
 }
 
 /// Reads what follows the end marker, without keeping the caller waiting, so that the connection can be used again.
 fn drain(mut body: ResponseBody) {
-    if !matches!(Pin::new(&mut body).poll_frame(&mut Context::from_waker(Waker::noop())), Poll::Ready(None))
-        && let Ok(runtime) = tokio::runtime::Handle::try_current()
+    if !matches!(
+        Pin::new(&mut body).poll_frame(&mut Context::from_waker(Waker::noop())),
+        Poll::Ready(None)
+    ) && let Ok(runtime) = tokio::runtime::Handle::try_current()
     {
         let rest = http_body_util::Limited::new(body, MAX_ERROR_BYTES).collect();
         runtime.spawn(tokio::time::timeout(Duration::from_secs(1), rest));

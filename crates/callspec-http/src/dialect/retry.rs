@@ -16,14 +16,21 @@ pub(super) struct Retry {
 
 impl Retry {
     /// How long to wait before trying again, if at all.
-    pub(super) fn after(&mut self, error: &ProviderError, was_stale: bool, limits: &Limits) -> Option<Duration> {
+    pub(super) fn after(
+        &mut self,
+        error: &ProviderError,
+        was_stale: bool,
+        limits: &Limits,
+    ) -> Option<Duration> {
         if was_stale && !std::mem::replace(&mut self.redialled, true) {
             return Some(Duration::ZERO);
         }
         if error.kind != ProviderErrorKind::Unavailable || self.retries >= limits.retries {
             return None;
         }
-        let backoff = limits.first_backoff.saturating_mul(1 << self.retries.min(4));
+        let backoff = limits
+            .first_backoff
+            .saturating_mul(1 << self.retries.min(4));
         self.retries += 1;
         match error.retry_after {
             Some(delay) => (delay <= LONGEST_SERVER_DELAY).then_some(delay),
@@ -34,14 +41,27 @@ impl Retry {
 
 pub(super) fn delay_in(headers: &HeaderMap) -> Option<Duration> {
     let header = |name| headers.get(name)?.to_str().ok();
-    let until =
-        |date| Some(httpdate::parse_http_date(date).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
-    let millis = header("retry-after-ms").and_then(seconds).map(|delay| delay / 1000);
-    millis.or_else(|| header("retry-after").and_then(|value| seconds(value).or_else(|| until(value))))
+    let until = |date| {
+        Some(
+            httpdate::parse_http_date(date)
+                .ok()?
+                .duration_since(SystemTime::now())
+                .unwrap_or_default(),
+        )
+    };
+    let millis = header("retry-after-ms")
+        .and_then(seconds)
+        .map(|delay| delay / 1000);
+    millis
+        .or_else(|| header("retry-after").and_then(|value| seconds(value).or_else(|| until(value))))
 }
 
 /// `None` for a negative number or none at all.
 pub(super) fn seconds(text: &str) -> Option<Duration> {
-    let seconds = text.trim().parse::<f64>().ok().filter(|seconds| *seconds >= 0.0)?;
+    let seconds = text
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .filter(|seconds| *seconds >= 0.0)?;
     Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
 }

@@ -27,7 +27,10 @@ pub(super) struct Sse {
 
 impl Sse {
     pub(super) fn new(limit: usize) -> Self {
-        Self { limit, ..Self::default() }
+        Self {
+            limit,
+            ..Self::default()
+        }
     }
 
     /// Consumes `input` up to the end of the next event, and gives `handle`'s verdict on it. With no event in the
@@ -54,10 +57,14 @@ impl Sse {
             // Nearly every event is one whole line and a blank one, and needs no copy.
             if self.line.is_empty()
                 && self.data.is_empty()
-                && let (Some(data), Some(rest)) = (line.strip_prefix(b"data:"), rest.strip_prefix(b"\n\n"))
+                && let (Some(data), Some(rest)) =
+                    (line.strip_prefix(b"data:"), rest.strip_prefix(b"\n\n"))
             {
                 *input = rest;
-                return handle(SseEvent { data, is_error: std::mem::take(&mut self.is_error) });
+                return handle(SseEvent {
+                    data,
+                    is_error: std::mem::take(&mut self.is_error),
+                });
             }
             (self.after_cr, *input) = (rest[0] == b'\r', &rest[1..]);
             if !self.line.is_empty() {
@@ -75,10 +82,17 @@ impl Sse {
     }
 
     /// Hands over what is left when the stream ends.
-    pub(super) fn finish(&mut self, handle: impl FnOnce(SseEvent<'_>) -> Result<bool>) -> Result<bool> {
+    pub(super) fn finish(
+        &mut self,
+        handle: impl FnOnce(SseEvent<'_>) -> Result<bool>,
+    ) -> Result<bool> {
         let line = std::mem::take(&mut self.line);
         self.read_line(&line);
-        if self.data.is_empty() { Ok(false) } else { self.dispatch(handle) }
+        if self.data.is_empty() {
+            Ok(false)
+        } else {
+            self.dispatch(handle)
+        }
     }
 
     fn read_line(&mut self, line: &[u8]) {
@@ -86,14 +100,20 @@ impl Sse {
         self.in_bare_json |= self.data.is_empty() && line.starts_with(b"{");
         if let Some(name) = line.strip_prefix(b"event:") {
             self.is_error = name.trim_ascii() == b"error";
-        } else if let Some(data) = line.strip_prefix(b"data:").or(self.in_bare_json.then_some(line)) {
+        } else if let Some(data) = line
+            .strip_prefix(b"data:")
+            .or(self.in_bare_json.then_some(line))
+        {
             self.data.extend_from_slice(data);
             self.data.push(b'\n');
         }
     }
 
     fn dispatch(&mut self, handle: impl FnOnce(SseEvent<'_>) -> Result<bool>) -> Result<bool> {
-        let verdict = handle(SseEvent { data: &self.data, is_error: self.is_error });
+        let verdict = handle(SseEvent {
+            data: &self.data,
+            is_error: self.is_error,
+        });
         self.data.clear();
         (self.is_error, self.in_bare_json) = (false, false);
         verdict

@@ -13,8 +13,26 @@ const STRUCTURE: [&str; 10] = [
     "description",
 ];
 /// These cannot be left out, or moved into the description, without changing what the schema accepts too much.
-const UNFIT: [&str; 7] = ["prefixItems", "patternProperties", "propertyNames", "uniqueItems", "allOf", "not", "if"];
-const FORMATS: [&str; 9] = ["date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"];
+const UNFIT: [&str; 7] = [
+    "prefixItems",
+    "patternProperties",
+    "propertyNames",
+    "uniqueItems",
+    "allOf",
+    "not",
+    "if",
+];
+const FORMATS: [&str; 9] = [
+    "date-time",
+    "time",
+    "date",
+    "duration",
+    "email",
+    "hostname",
+    "ipv4",
+    "ipv6",
+    "uuid",
+];
 
 /// A provider's subset of JSON Schema for constrained answers, in which every object is closed.
 #[derive(Debug, Clone, Copy)]
@@ -36,9 +54,13 @@ impl Strict {
             return self.recursion.then(|| json!({ "$ref": reference }));
         }
         if let Some(variants) = node.shift_remove("oneOf") {
-            node.insert("anyOf".into(), variants).is_none().then_some(())?;
+            node.insert("anyOf".into(), variants)
+                .is_none()
+                .then_some(())?;
         }
-        let is_typed = ["type", "properties", "enum", "const", "anyOf"].iter().any(|key| node.contains_key(*key));
+        let is_typed = ["type", "properties", "enum", "const", "anyOf"]
+            .iter()
+            .any(|key| node.contains_key(*key));
         if !is_typed || UNFIT.iter().any(|key| node.contains_key(*key)) {
             return None;
         }
@@ -46,7 +68,9 @@ impl Strict {
             match (key.as_str(), value) {
                 ("items", items) => *items = self.convert(items)?,
                 ("anyOf", Value::Array(variants)) => self.convert_all(variants.iter_mut())?,
-                ("properties" | "$defs", Value::Object(named)) => self.convert_all(named.values_mut())?,
+                ("properties" | "$defs", Value::Object(named)) => {
+                    self.convert_all(named.values_mut())?
+                }
                 _ => {}
             }
         }
@@ -62,15 +86,24 @@ impl Strict {
     }
 
     fn close(&self, node: &mut Map<String, Value>) -> Option<()> {
-        let was_open = node.insert("additionalProperties".into(), false.into()).is_some_and(|open| open != false);
+        let was_open = node
+            .insert("additionalProperties".into(), false.into())
+            .is_some_and(|open| open != false);
         if was_open || node.contains_key("anyOf") {
             return None;
         }
         node.entry("type").or_insert("object".into());
-        let required = node.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
+        let required = node
+            .get("required")
+            .and_then(Value::as_array)
+            .cloned()
+            .unwrap_or_default();
         let properties = node.get_mut("properties")?.as_object_mut()?;
         if self.all_required {
-            for (_, optional) in properties.iter_mut().filter(|(name, _)| !required.iter().any(|r| r == *name)) {
+            for (_, optional) in properties
+                .iter_mut()
+                .filter(|(name, _)| !required.iter().any(|r| r == *name))
+            {
                 if !is_nullable(optional) {
                     *optional = json!({ "anyOf": [optional.take(), { "type": "null" }] });
                 }
@@ -85,25 +118,43 @@ impl Strict {
         let (is_string, mut notes) = (has_type(node, "string"), Vec::new());
         node.retain(|key, value| {
             let is_format = key == "format" && FORMATS.iter().any(|format| value == format);
-            let keep = is_format || STRUCTURE.contains(&key.as_str()) || self.constraints.contains(&key.as_str());
+            let keep = is_format
+                || STRUCTURE.contains(&key.as_str())
+                || self.constraints.contains(&key.as_str());
             if !keep && !value.is_null() && key != "title" && (key != "format" || is_string) {
                 notes.push(format!("{key}: {value}"));
             }
             keep
         });
         if !notes.is_empty() {
-            let description = node.get("description").and_then(Value::as_str).unwrap_or_default();
-            node.insert("description".into(), format!("{description} ({})", notes.join(", ")).trim().into());
+            let description = node
+                .get("description")
+                .and_then(Value::as_str)
+                .unwrap_or_default();
+            node.insert(
+                "description".into(),
+                format!("{description} ({})", notes.join(", "))
+                    .trim()
+                    .into(),
+            );
         }
     }
 }
 
 fn has_type(node: &Map<String, Value>, name: &str) -> bool {
-    node.get("type")
-        .is_some_and(|types| types == name || types.as_array().is_some_and(|all| all.iter().any(|t| t == name)))
+    node.get("type").is_some_and(|types| {
+        types == name
+            || types
+                .as_array()
+                .is_some_and(|all| all.iter().any(|t| t == name))
+    })
 }
 
 fn is_nullable(schema: &Value) -> bool {
-    schema.as_object().is_some_and(|node| has_type(node, "null"))
-        || schema["anyOf"].as_array().is_some_and(|variants| variants.iter().any(is_nullable))
+    schema
+        .as_object()
+        .is_some_and(|node| has_type(node, "null"))
+        || schema["anyOf"]
+            .as_array()
+            .is_some_and(|variants| variants.iter().any(is_nullable))
 }

@@ -54,8 +54,10 @@ pub struct BodyWriter {
 impl BodyWriter {
     /// Starts with the request's head.
     pub fn new(head: &Bytes) -> Self {
-        let mut writer =
-            Self { pieces: VecDeque::new(), open: Vec::with_capacity(head.len().min(SHARE_FROM_BYTES) + 1024) };
+        let mut writer = Self {
+            pieces: VecDeque::new(),
+            open: Vec::with_capacity(head.len().min(SHARE_FROM_BYTES) + 1024),
+        };
         writer.piece(head);
         writer
     }

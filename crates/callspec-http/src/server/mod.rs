@@ -36,7 +36,8 @@ pub async fn serve<F>(
             Some(_) = connections.join_next() => continue,
             () = &mut shutdown => break,
         };
-        let Ok((tcp, _)) = accepted.inspect_err(|error| tracing::warn!(%error, "a connection could not be accepted"))
+        let Ok((tcp, _)) = accepted
+            .inspect_err(|error| tracing::warn!(%error, "a connection could not be accepted"))
         else {
             // Most likely there are no file descriptors left, until some connection ends.
             tokio::time::sleep(Duration::from_millis(50)).await;
@@ -51,7 +52,10 @@ pub async fn serve<F>(
             async { Ok::<_, Infallible>(reply.await) }
         });
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+        builder
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIMEOUT)
+            .max_buf_size(MAX_HEAD_BYTES);
         let mut connection = Box::pin(builder.serve_connection(TokioIo::new(tcp), service));
         connections.spawn(async move {
             tokio::select! {

@@ -38,7 +38,11 @@ pub struct Refusal {
 impl Refusal {
     /// A refusal with no category.
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), category: None }
+        Self {
+            status,
+            message: message.into(),
+            category: None,
+        }
     }
 
     /// 400.
@@ -54,7 +58,10 @@ impl Refusal {
     /// Sets the category.
     #[must_use]
     pub fn category(self, category: &'static str) -> Self {
-        Self { category: Some(category), ..self }
+        Self {
+            category: Some(category),
+            ..self
+        }
     }
 
     /// The reply.
@@ -71,10 +78,17 @@ impl std::fmt::Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
-fn reply(content_type: &'static str, body: impl Body<Data = Bytes, Error = Infallible> + Send + 'static) -> Reply {
+fn reply(
+    content_type: &'static str,
+    body: impl Body<Data = Bytes, Error = Infallible> + Send + 'static,
+) -> Reply {
     let mut reply = Response::new(body.boxed_unsync());
-    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    reply.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    reply
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    reply
+        .headers_mut()
+        .insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     reply
 }
 
@@ -103,8 +117,13 @@ pub fn event_stream(pieces: mpsc::Receiver<Bytes>) -> Reply {
     let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut reply = reply("text/event-stream", EventStream { pieces, ticks });
-    reply.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform"));
-    reply.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
+    reply.headers_mut().insert(
+        CACHE_CONTROL,
+        HeaderValue::from_static("no-cache, no-transform"),
+    );
+    reply
+        .headers_mut()
+        .insert("x-accel-buffering", HeaderValue::from_static("no"));
     reply
 }
 
@@ -117,9 +136,15 @@ impl Body for EventStream {
     type Data = Bytes;
     type Error = Infallible;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         let piece = match self.pieces.poll_recv(cx) {
-            Poll::Pending => self.ticks.poll_tick(cx).map(|_| Some(Bytes::from_static(b": keep-alive\n\n"))),
+            Poll::Pending => self
+                .ticks
+                .poll_tick(cx)
+                .map(|_| Some(Bytes::from_static(b": keep-alive\n\n"))),
             piece => piece,
         };
         piece.map(|piece| piece.map(|piece| Ok(Frame::data(piece))))

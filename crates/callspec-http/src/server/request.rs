@@ -13,12 +13,16 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A header's text, trimmed. `None` if it is absent, blank or not UTF-8.
 pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    str::from_utf8(headers.get(name)?.as_bytes()).ok().map(str::trim).filter(|text| !text.is_empty())
+    str::from_utf8(headers.get(name)?.as_bytes())
+        .ok()
+        .map(str::trim)
+        .filter(|text| !text.is_empty())
 }
 
 /// Whether the request names this machine as its host. A page whose own name was pointed at loopback does not.
 pub fn is_loopback_host(request: &http::request::Parts) -> bool {
-    let is_loopback = |host: Authority| crate::client::is_loopback(host.host().trim_matches(['[', ']']));
+    let is_loopback =
+        |host: Authority| crate::client::is_loopback(host.host().trim_matches(['[', ']']));
     // HTTP/2 has no such header.
     let host = header(&request.headers, "host").or(request.uri.authority().map(Authority::as_str));
     host.is_none_or(|host| host.parse().is_ok_and(is_loopback))
@@ -28,9 +32,16 @@ pub fn is_loopback_host(request: &http::request::Parts) -> bool {
 ///
 /// # Errors
 /// 413, 408, or 400 if it breaks off.
-pub async fn read_body(body: impl http_body::Body<Error: Into<BoxError>>, limit: usize) -> Result<Bytes, Refusal> {
-    let too_large =
-        || Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {limit} bytes"));
+pub async fn read_body(
+    body: impl http_body::Body<Error: Into<BoxError>>,
+    limit: usize,
+) -> Result<Bytes, Refusal> {
+    let too_large = || {
+        Refusal::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body is over the limit of {limit} bytes"),
+        )
+    };
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
@@ -38,7 +49,10 @@ pub async fn read_body(body: impl http_body::Body<Error: Into<BoxError>>, limit:
         Ok(Ok(collected)) => Ok(collected.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
         Ok(Err(_)) => Err(Refusal::bad_request("the body broke off")),
-        Err(_) => Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_TIMEOUT:?}"))),
+        Err(_) => Err(Refusal::new(
+            StatusCode::REQUEST_TIMEOUT,
+            format!("the body took over {BODY_TIMEOUT:?}"),
+        )),
     }
 }
 
@@ -48,7 +62,10 @@ pub async fn read_body(body: impl http_body::Body<Error: Into<BoxError>>, limit:
 /// 400, saying what is wrong.
 pub fn parse_json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Refusal> {
     serde_json::from_slice(body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body)).map_err(|mistake| {
-        Refusal::bad_request(format!("the body is not a valid request: {:.300}", mistake.to_string()))
+        Refusal::bad_request(format!(
+            "the body is not a valid request: {:.300}",
+            mistake.to_string()
+        ))
     })
 }
 

@@ -32,7 +32,10 @@ async fn a_lease_does_not_create_its_session(p: Pair) -> Checked {
     want!(p.a.acquire(&lease).await?, None);
     want!(p.version().await?, None);
     let version = p.a.write(&p.fenced("one", &lease, true)).await?;
-    want!(p.b.acquire(&lease).await?.map(|session| session.version), Some(version));
+    want!(
+        p.b.acquire(&lease).await?.map(|session| session.version),
+        Some(version)
+    );
     p.b.release(&lease).await?;
     want!(p.version().await?, Some(version));
     Ok(())
@@ -57,7 +60,11 @@ async fn an_expired_lease_that_nobody_took_still_counts(p: Pair) -> Checked {
     p.a.acquire(&lease).await?;
     outlast_brief().await;
     p.a.write(&p.fenced("late", &lease, false)).await?;
-    p.a.renew(&Lease { ttl: LONG, ..lease.clone() }).await?;
+    p.a.renew(&Lease {
+        ttl: LONG,
+        ..lease.clone()
+    })
+    .await?;
     outlast_brief().await;
     want!(p.b.acquire(&p.lease(LONG)).await, is Err(SessionBusy));
     Ok(p.a.release(&lease).await?)

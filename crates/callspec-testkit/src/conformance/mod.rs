@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use callspec_core::BoxFuture;
 use callspec_core::error::BoxError;
-use callspec_core::store::{Change, IntoStore, Lease, SessionStore, SessionStoreExt, Uuid, Version, Write};
+use callspec_core::store::{
+    Change, IntoStore, Lease, SessionStore, SessionStoreExt, Uuid, Version, Write,
+};
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(60);
 const LONG: Duration = Duration::from_secs(600);
@@ -27,16 +29,33 @@ type Check = (&'static str, fn(Pair) -> BoxFuture<'static, Checked>);
 /// If any check fails, naming each.
 pub async fn check_store(first: impl IntoStore, second: impl IntoStore) {
     let failures = store_failures(first, second).await;
-    assert!(failures.is_empty(), "the store breaks its contract:\n{}", failures.join("\n"));
+    assert!(
+        failures.is_empty(),
+        "the store breaks its contract:\n{}",
+        failures.join("\n")
+    );
 }
 
 /// As [`check_store`], but gives a line for each check that failed.
 pub async fn store_failures(first: impl IntoStore, second: impl IntoStore) -> Vec<String> {
     let (a, b) = (first.into_store(), second.into_store());
     let mut failures = Vec::new();
-    for (name, check) in [leases::CHECKS, logs::CHECKS, races::CHECKS, sessions::CHECKS].concat() {
-        let pair = Pair { a: a.clone(), b: b.clone(), id: format!("{name}-{}", Uuid::new_v4()) };
-        let outcome = tokio::time::timeout(CHECK_TIMEOUT, check(pair)).await.unwrap_or_else(|late| Err(late.into()));
+    for (name, check) in [
+        leases::CHECKS,
+        logs::CHECKS,
+        races::CHECKS,
+        sessions::CHECKS,
+    ]
+    .concat()
+    {
+        let pair = Pair {
+            a: a.clone(),
+            b: b.clone(),
+            id: format!("{name}-{}", Uuid::new_v4()),
+        };
+        let outcome = tokio::time::timeout(CHECK_TIMEOUT, check(pair))
+            .await
+            .unwrap_or_else(|late| Err(late.into()));
         failures.extend(outcome.err().map(|why| format!("{name}: {why}")));
     }
     failures
@@ -52,29 +71,53 @@ struct Pair {
 
 impl Pair {
     fn lease(&self, ttl: Duration) -> Lease {
-        Lease { session: self.id.clone(), token: Uuid::new_v4(), ttl }
+        Lease {
+            session: self.id.clone(),
+            token: Uuid::new_v4(),
+            ttl,
+        }
     }
 
     /// A write that appends `key` to the log `log`.
     fn put(&self, key: &str) -> Write {
-        Write::new(&self.id, vec![Change::put("log", key, format!("data of {key}"))])
+        Write::new(
+            &self.id,
+            vec![Change::put("log", key, format!("data of {key}"))],
+        )
     }
 
     fn fenced(&self, key: &str, lease: &Lease, release: bool) -> Write {
-        Write { lease: Some(lease.token), release, ..self.put(key) }
+        Write {
+            lease: Some(lease.token),
+            release,
+            ..self.put(key)
+        }
     }
 
     fn child(&self, suffix: &str) -> Self {
-        Self { id: format!("{}{suffix}", self.id), ..self.clone() }
+        Self {
+            id: format!("{}{suffix}", self.id),
+            ..self.clone()
+        }
     }
 
     /// The keys of `log`, read through the second handle.
     async fn keys(&self, log: &str) -> callspec_core::Result<Vec<String>> {
-        Ok(self.b.read_all(&self.id, log).await?.into_iter().map(|entry| entry.key).collect())
+        Ok(self
+            .b
+            .read_all(&self.id, log)
+            .await?
+            .into_iter()
+            .map(|entry| entry.key)
+            .collect())
     }
 
     async fn version(&self) -> callspec_core::Result<Option<Version>> {
-        Ok(self.b.session(&self.id).await?.map(|session| session.version))
+        Ok(self
+            .b
+            .session(&self.id)
+            .await?
+            .map(|session| session.version))
     }
 }
 
@@ -93,7 +136,12 @@ macro_rules! want {
         match $actual {
             $pattern => {}
             other => {
-                return Err(format!("`{}` gave {other:?}, not {}", stringify!($actual), stringify!($pattern)).into())
+                return Err(format!(
+                    "`{}` gave {other:?}, not {}",
+                    stringify!($actual),
+                    stringify!($pattern)
+                )
+                .into())
             }
         }
     };

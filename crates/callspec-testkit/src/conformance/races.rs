@@ -5,7 +5,12 @@ use callspec_core::{Error, Result};
 
 use super::{Checked, LONG, Pair, checks, want};
 
-checks![one_of_many_gets_the_lease, versions_lose_no_update, leases_lose_no_update, a_write_is_seen_whole];
+checks![
+    one_of_many_gets_the_lease,
+    versions_lose_no_update,
+    leases_lose_no_update,
+    a_write_is_seen_whole
+];
 
 const WORKERS: usize = 6;
 const ROUNDS: usize = 8;
@@ -16,9 +21,16 @@ where
     T: Send + 'static,
     F: Future<Output = Result<T>> + Send + 'static,
 {
-    let tasks =
-        [&p.a, &p.b].into_iter().cycle().take(WORKERS).map(|store| tokio::spawn(work(p.clone(), store.clone())));
-    futures_util::future::try_join_all(tasks).await.map_err(Error::other)?.into_iter().collect()
+    let tasks = [&p.a, &p.b]
+        .into_iter()
+        .cycle()
+        .take(WORKERS)
+        .map(|store| tokio::spawn(work(p.clone(), store.clone())));
+    futures_util::future::try_join_all(tasks)
+        .await
+        .map_err(Error::other)?
+        .into_iter()
+        .collect()
 }
 
 async fn one_of_many_gets_the_lease(p: Pair) -> Checked {
@@ -38,12 +50,22 @@ async fn one_of_many_gets_the_lease(p: Pair) -> Checked {
 
 /// Counts up in the metadata, and appends the count to the log.
 fn increment(p: &Pair, metadata: Option<&str>) -> Write {
-    let next = (metadata.and_then(|count| count.parse::<usize>().ok()).unwrap_or(0) + 1).to_string();
-    Write { metadata: Some(next.clone()), ..p.put(&next) }
+    let next = (metadata
+        .and_then(|count| count.parse::<usize>().ok())
+        .unwrap_or(0)
+        + 1)
+    .to_string();
+    Write {
+        metadata: Some(next.clone()),
+        ..p.put(&next)
+    }
 }
 
 async fn expect_every_increment(p: &Pair) -> Checked {
-    want!(p.keys("log").await?, Vec::from_iter((1..=WORKERS * ROUNDS).map(|count| count.to_string())));
+    want!(
+        p.keys("log").await?,
+        Vec::from_iter((1..=WORKERS * ROUNDS).map(|count| count.to_string()))
+    );
     Ok(())
 }
 
@@ -54,7 +76,13 @@ async fn versions_lose_no_update(p: Pair) -> Checked {
             let seen = store.session(&p.id).await?;
             tokio::task::yield_now().await;
             let expect = Expect::from(seen.as_ref().map(|session| session.version));
-            match store.write(&Write { expect, ..increment(&p, seen.as_ref().map(|s| &*s.metadata)) }).await {
+            match store
+                .write(&Write {
+                    expect,
+                    ..increment(&p, seen.as_ref().map(|s| &*s.metadata))
+                })
+                .await
+            {
                 Err(Error::Conflict) => {}
                 written => done += written.map(|_| 1)?,
             }
@@ -74,7 +102,14 @@ async fn leases_lose_no_update(p: Pair) -> Checked {
             tokio::time::sleep(std::time::Duration::from_millis(1)).await;
             if !matches!(acquired, Err(Error::SessionBusy)) {
                 let write = increment(&p, acquired?.as_ref().map(|session| &*session.metadata));
-                done += store.write(&Write { lease: Some(lease.token), release: true, ..write }).await.map(|_| 1)?;
+                done += store
+                    .write(&Write {
+                        lease: Some(lease.token),
+                        release: true,
+                        ..write
+                    })
+                    .await
+                    .map(|_| 1)?;
             }
         }
         Ok(())
@@ -89,15 +124,31 @@ async fn a_write_is_seen_whole(p: Pair) -> Checked {
         let mut is_whole = true;
         for _ in 0..ROUNDS {
             let batch = p.lease(LONG).token.to_string();
-            let changes = (0..BATCH).map(|n| Change::put("log", format!("{batch}-{n}"), &batch)).collect();
+            let changes = (0..BATCH)
+                .map(|n| Change::put("log", format!("{batch}-{n}"), &batch))
+                .collect();
             store.write(&Write::new(&p.id, changes)).await?;
-            let seen = store.read(&p.id, "log", &Select::After { position: 0, limit: u32::MAX }).await?;
-            is_whole &= seen.chunk_by(|a, b| a.data == b.data).all(|batch| batch.len() == BATCH);
+            let seen = store
+                .read(
+                    &p.id,
+                    "log",
+                    &Select::After {
+                        position: 0,
+                        limit: u32::MAX,
+                    },
+                )
+                .await?;
+            is_whole &= seen
+                .chunk_by(|a, b| a.data == b.data)
+                .all(|batch| batch.len() == BATCH);
         }
         Ok(is_whole)
     });
     want!(is_whole.await?, [true; WORKERS]);
     want!(p.keys("log").await?.len(), WORKERS * ROUNDS * BATCH);
-    want!(p.version().await?.map(|version| version.writes), Some((WORKERS * ROUNDS) as i64));
+    want!(
+        p.version().await?.map(|version| version.writes),
+        Some((WORKERS * ROUNDS) as i64)
+    );
     Ok(())
 }

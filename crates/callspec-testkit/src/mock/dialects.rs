@@ -36,26 +36,40 @@ pub(super) fn render(step: &Step, request: &MockRequest) -> MockResponse {
         finish: step.completion.finish,
         tokens,
     };
-    let Forms { whole, mut content, end } =
-        match request.path.split('?').next().and_then(|path| path.rsplit('/').next()) {
-            Some("completions") => script.chat(),
-            Some("responses") => script.responses(),
-            Some("messages") => script.anthropic(),
-            _ => script.gemini(),
-        };
+    let Forms {
+        whole,
+        mut content,
+        end,
+    } = match request
+        .path
+        .split('?')
+        .next()
+        .and_then(|path| path.rsplit('/').next())
+    {
+        Some("completions") => script.chat(),
+        Some("responses") => script.responses(),
+        Some("messages") => script.anthropic(),
+        _ => script.gemini(),
+    };
     let error = step
         .error
         .as_ref()
         .map(|error| json!({ "type": "error", "error": { "type": "overloaded_error", "message": error.message } }));
     let is_stream = request.body["stream"] == true || request.path.contains(":stream");
     match error {
-        Some(error) if !is_stream || text.is_empty() => return MockResponse::json(error).status(503),
+        Some(error) if !is_stream || text.is_empty() => {
+            return MockResponse::json(error).status(503);
+        }
         None if !is_stream => return MockResponse::json(whole),
         Some(error) => content.push(error),
         None if step.hangs => {}
         None => content.extend(end),
     }
-    MockResponse::events(content.iter().map(|event| event.as_str().map_or_else(|| event.to_string(), str::to_owned)))
+    MockResponse::events(content.iter().map(|event| {
+        event
+            .as_str()
+            .map_or_else(|| event.to_string(), str::to_owned)
+    }))
 }
 
 fn arguments(call: &ToolCall) -> Value {
@@ -91,7 +105,10 @@ impl Script<'_> {
         let reason = self.reason(["stop", "tool_calls", "length", "content_filter"]);
         let usage = json!({ "prompt_tokens": self.tokens.0, "completion_tokens": self.tokens.1 });
         let message = json!({ "role": "assistant", "content": self.text, "reasoning_content": self.thought(), "tool_calls": calls });
-        let deltas = self.thought().map(|thought| json!({ "reasoning_content": thought })).into_iter();
+        let deltas = self
+            .thought()
+            .map(|thought| json!({ "reasoning_content": thought }))
+            .into_iter();
         let deltas = deltas.chain(self.words().map(|word| json!({ "content": word })));
         let pieces = self.calls.iter().enumerate().flat_map(|(index, call)| {
             let start = json!({ "index": index, "id": call.id, "type": "function", "function": { "name": call.name } });
@@ -101,7 +118,9 @@ impl Script<'_> {
         let deltas = deltas.chain(pieces.map(|piece| json!({ "tool_calls": [piece] })));
         Forms {
             whole: json!({ "choices": [{ "index": 0, "message": message, "finish_reason": reason }], "usage": usage }),
-            content: deltas.map(|delta| json!({ "choices": [{ "index": 0, "delta": delta }] })).collect(),
+            content: deltas
+                .map(|delta| json!({ "choices": [{ "index": 0, "delta": delta }] }))
+                .collect(),
             end: vec![
                 json!({ "choices": [{ "index": 0, "delta": {}, "finish_reason": reason }] }),
                 json!({ "choices": [], "usage": usage }),
@@ -122,7 +141,9 @@ impl Script<'_> {
                     .iter()
                     .map(|delta| json!({ "type": kind, "output_index": index, "item_id": id, "delta": delta })),
             );
-            content.push(json!({ "type": "response.output_item.done", "output_index": index, "item": item }));
+            content.push(
+                json!({ "type": "response.output_item.done", "output_index": index, "item": item }),
+            );
             output.push(item);
         };
         if let Some(thought) = self.thought() {
@@ -138,8 +159,7 @@ impl Script<'_> {
             add(item, "output_text", self.words().collect());
         }
         for call in &self.calls {
-            let item =
-                json!({ "type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments });
+            let item = json!({ "type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments });
             add(item, "function_call_arguments", fragments(call).collect());
         }
         let status = self.reason(["completed", "completed", "incomplete", "incomplete"]);
@@ -149,7 +169,11 @@ impl Script<'_> {
             "output": output,
             "usage": { "input_tokens": self.tokens.0, "output_tokens": self.tokens.1 },
         });
-        Forms { end: vec![json!({ "type": format!("response.{status}"), "response": whole })], whole, content }
+        Forms {
+            end: vec![json!({ "type": format!("response.{status}"), "response": whole })],
+            whole,
+            content,
+        }
     }
 
     fn anthropic(&self) -> Forms {
@@ -160,10 +184,12 @@ impl Script<'_> {
         let mut add = |block: Value, deltas: Vec<Value>| {
             let index = blocks.len();
             let start = json!({ "type": block["type"], "id": block["id"], "name": block["name"] });
-            content.push(json!({ "type": "content_block_start", "index": index, "content_block": start }));
-            content.extend(
-                deltas.iter().map(|delta| json!({ "type": "content_block_delta", "index": index, "delta": delta })),
+            content.push(
+                json!({ "type": "content_block_start", "index": index, "content_block": start }),
             );
+            content.extend(deltas.iter().map(
+                |delta| json!({ "type": "content_block_delta", "index": index, "delta": delta }),
+            ));
             content.push(json!({ "type": "content_block_stop", "index": index }));
             blocks.push(block);
         };
@@ -172,19 +198,26 @@ impl Script<'_> {
                 json!({ "type": "thinking_delta", "thinking": thought }),
                 json!({ "type": "signature_delta", "signature": SIGNATURE }),
             ];
-            add(json!({ "type": "thinking", "thinking": thought, "signature": SIGNATURE }), deltas);
+            add(
+                json!({ "type": "thinking", "thinking": thought, "signature": SIGNATURE }),
+                deltas,
+            );
         }
         if !self.text.is_empty() {
             add(
                 json!({ "type": "text", "text": self.text }),
-                self.words().map(|word| json!({ "type": "text_delta", "text": word })).collect(),
+                self.words()
+                    .map(|word| json!({ "type": "text_delta", "text": word }))
+                    .collect(),
             );
         }
         for call in &self.calls {
             let block = json!({ "type": "tool_use", "id": call.id, "name": call.name, "input": arguments(call) });
             add(
                 block,
-                fragments(call).map(|json| json!({ "type": "input_json_delta", "partial_json": json })).collect(),
+                fragments(call)
+                    .map(|json| json!({ "type": "input_json_delta", "partial_json": json }))
+                    .collect(),
             );
         }
         let reason = self.reason(["end_turn", "tool_use", "max_tokens", "refusal"]);
@@ -200,7 +233,10 @@ impl Script<'_> {
     }
 
     fn gemini(&self) -> Forms {
-        let mut parts = Vec::from_iter(self.thought().map(|thought| json!({ "text": thought, "thought": true })));
+        let mut parts = Vec::from_iter(
+            self.thought()
+                .map(|thought| json!({ "text": thought, "thought": true })),
+        );
         parts.extend(self.words().map(|word| json!({ "text": word })));
         parts.extend(self.calls.iter().enumerate().map(|(index, call)| {
             let signature = self.thought().filter(|_| index == 0).map(|_| SIGNATURE);
@@ -212,8 +248,13 @@ impl Script<'_> {
                 "usageMetadata": { "promptTokenCount": self.tokens.0, "candidatesTokenCount": self.tokens.1 },
             })
         };
-        let content =
-            parts.iter().map(|part| json!({ "candidates": [{ "content": { "role": "model", "parts": [part] } }] }));
-        Forms { whole: last(&parts), content: content.collect(), end: vec![last(&[])] }
+        let content = parts.iter().map(
+            |part| json!({ "candidates": [{ "content": { "role": "model", "parts": [part] } }] }),
+        );
+        Forms {
+            whole: last(&parts),
+            content: content.collect(),
+            end: vec![last(&[])],
+        }
     }
 }

@@ -54,8 +54,11 @@ impl MockProvider {
     /// # Panics
     /// Outside a tokio runtime, or if no port is free.
     pub fn new(responses: impl IntoIterator<Item = impl Into<MockResponse>>) -> Self {
-        let responses: Mutex<VecDeque<MockResponse>> = Mutex::new(responses.into_iter().map(Into::into).collect());
-        let exhausted = || MockResponse::json(r#"{"error":"the mock provider has no response left"}"#).status(400);
+        let responses: Mutex<VecDeque<MockResponse>> =
+            Mutex::new(responses.into_iter().map(Into::into).collect());
+        let exhausted = || {
+            MockResponse::json(r#"{"error":"the mock provider has no response left"}"#).status(400)
+        };
         Self::from_fn(move |_| lock(&responses).pop_front().unwrap_or_else(exhausted))
     }
 
@@ -63,11 +66,21 @@ impl MockProvider {
     ///
     /// # Panics
     /// Outside a tokio runtime, or if no port is free.
-    pub fn from_fn<R: Into<MockResponse>>(respond: impl Fn(&MockRequest) -> R + Send + Sync + 'static) -> Self {
+    pub fn from_fn<R: Into<MockResponse>>(
+        respond: impl Fn(&MockRequest) -> R + Send + Sync + 'static,
+    ) -> Self {
         let (listener, address) = listen().expect("a free port on the loopback interface");
         let log = Arc::<Log>::default();
-        let server = tokio::spawn(serve(listener, Arc::new(move |request| respond(request).into()), log.clone()));
-        Self { address, log, server }
+        let server = tokio::spawn(serve(
+            listener,
+            Arc::new(move |request| respond(request).into()),
+            log.clone(),
+        ));
+        Self {
+            address,
+            log,
+            server,
+        }
     }
 
     /// The base URL, for any engine.
@@ -112,7 +125,9 @@ async fn serve(listener: TcpListener, respond: Arc<Respond>, log: Arc<Log>) {
         let (respond, log) = (respond.clone(), log.clone());
         connections.spawn(async move {
             let service = service_fn(|request| answer(request, &*respond, &log));
-            let _ = http1::Builder::new().serve_connection(TokioIo::new(tcp), service).await;
+            let _ = http1::Builder::new()
+                .serve_connection(TokioIo::new(tcp), service)
+                .await;
             log.closed.fetch_add(1, SeqCst);
         });
         while connections.try_join_next().is_some() {}
@@ -125,10 +140,18 @@ async fn answer(
     log: &Log,
 ) -> Result<response::Wire, callspec_core::error::BoxError> {
     let (head, body) = request.into_parts();
-    let headers =
-        head.headers.iter().map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()));
+    let headers = head.headers.iter().map(|(name, value)| {
+        (
+            name.to_string(),
+            String::from_utf8_lossy(value.as_bytes()).into(),
+        )
+    });
     let body = serde_json::from_slice(&body.collect().await?.to_bytes()).unwrap_or_default();
-    let request = MockRequest { path: head.uri.to_string(), headers: headers.collect(), body };
+    let request = MockRequest {
+        path: head.uri.to_string(),
+        headers: headers.collect(),
+        body,
+    };
     let response = respond(&request).rendered_for(&request);
     lock(&log.requests).push(request);
     response.send().await

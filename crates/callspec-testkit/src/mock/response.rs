@@ -10,7 +10,8 @@ use super::{MockRequest, dialects};
 use crate::Step;
 use crate::scripted::pause;
 
-pub(super) type Wire = hyper::Response<StreamBody<BoxStream<'static, std::io::Result<Frame<Bytes>>>>>;
+pub(super) type Wire =
+    hyper::Response<StreamBody<BoxStream<'static, std::io::Result<Frame<Bytes>>>>>;
 
 /// What a [`MockProvider`](super::MockProvider) sends: exact bytes, or a [`Step`].
 #[derive(Debug, Clone)]
@@ -55,8 +56,14 @@ impl MockResponse {
 
     /// A stream with one event for each of `data`.
     pub fn events(data: impl IntoIterator<Item = impl ToString>) -> Self {
-        let chunks = data.into_iter().map(|data| format!("data: {}\n\n", data.to_string()).into()).collect();
-        Self { chunks, ..Self::new("text/event-stream", "") }
+        let chunks = data
+            .into_iter()
+            .map(|data| format!("data: {}\n\n", data.to_string()).into())
+            .collect();
+        Self {
+            chunks,
+            ..Self::new("text/event-stream", "")
+        }
     }
 
     /// Sets the status.
@@ -72,29 +79,59 @@ impl MockResponse {
 
     /// Sends the body in chunks of random sizes, the same for the same `seed`.
     pub fn split(self, seed: u64) -> Self {
-        Self { split_seed: Some(seed), ..self }
+        Self {
+            split_seed: Some(seed),
+            ..self
+        }
     }
 
     /// Breaks the connection after the body, in place of ending it.
     pub fn then_cut(self) -> Self {
-        Self { ending: Ending::Cut, ..self }
+        Self {
+            ending: Ending::Cut,
+            ..self
+        }
     }
 
     /// Keeps the connection open and silent after the body.
     pub fn then_hang(self) -> Self {
-        Self { ending: Ending::Hang, ..self }
+        Self {
+            ending: Ending::Hang,
+            ..self
+        }
     }
 
     pub(super) fn rendered_for(mut self, request: &MockRequest) -> Self {
-        let Some(step) = self.step.take() else { return self };
+        let Some(step) = self.step.take() else {
+            return self;
+        };
         let mut rendered = dialects::render(&step, request);
         rendered.headers.extend(self.headers.drain(1..));
-        let ending = if step.hangs { Ending::Hang } else { self.ending };
-        Self { delay: step.delay, pace: step.pace, ending, split_seed: self.split_seed, ..rendered }
+        let ending = if step.hangs {
+            Ending::Hang
+        } else {
+            self.ending
+        };
+        Self {
+            delay: step.delay,
+            pace: step.pace,
+            ending,
+            split_seed: self.split_seed,
+            ..rendered
+        }
     }
 
     pub(super) async fn send(self) -> Result<Wire, BoxError> {
-        let Self { status, headers, mut chunks, split_seed, delay, pace, ending, .. } = self;
+        let Self {
+            status,
+            headers,
+            mut chunks,
+            split_seed,
+            delay,
+            pace,
+            ending,
+            ..
+        } = self;
         pause(delay).await;
         if let Some(seed) = split_seed {
             chunks = split(chunks.concat().into(), seed);
@@ -103,29 +140,41 @@ impl MockResponse {
             pause(pace).await;
             Ok(Frame::data(chunk))
         });
-        let end = stream::iter((ending != Ending::Clean).then_some(())).then(move |()| async move {
-            // Lets what came before be flushed.
-            tokio::task::yield_now().await;
-            if ending == Ending::Hang {
-                std::future::pending().await
-            } else {
-                Err(std::io::ErrorKind::BrokenPipe.into())
-            }
-        });
-        let head = headers.into_iter().fold(hyper::Response::builder(), |head, (name, value)| head.header(name, value));
-        Ok(head.status(status).body(StreamBody::new(body.chain(end).boxed()))?)
+        let end =
+            stream::iter((ending != Ending::Clean).then_some(())).then(move |()| async move {
+                // Lets what came before be flushed.
+                tokio::task::yield_now().await;
+                if ending == Ending::Hang {
+                    std::future::pending().await
+                } else {
+                    Err(std::io::ErrorKind::BrokenPipe.into())
+                }
+            });
+        let head = headers
+            .into_iter()
+            .fold(hyper::Response::builder(), |head, (name, value)| {
+                head.header(name, value)
+            });
+        Ok(head
+            .status(status)
+            .body(StreamBody::new(body.chain(end).boxed()))?)
     }
 }
 
 fn split(mut body: Bytes, seed: u64) -> Vec<Bytes> {
     let mut random = fastrand::Rng::with_seed(seed);
     let longest = [3, 17, 300][(seed % 3) as usize];
-    std::iter::from_fn(|| (!body.is_empty()).then(|| body.split_to(random.usize(1..=longest).min(body.len()))))
-        .collect()
+    std::iter::from_fn(|| {
+        (!body.is_empty()).then(|| body.split_to(random.usize(1..=longest).min(body.len())))
+    })
+    .collect()
 }
 
 impl From<Step> for MockResponse {
     fn from(step: Step) -> Self {
-        Self { step: Some(Box::new(step)), ..Self::json("") }
+        Self {
+            step: Some(Box::new(step)),
+            ..Self::json("")
+        }
     }
 }

@@ -19,21 +19,33 @@ pub(crate) fn resolve(route: &Route) -> Result<(Arc<dyn Engine>, String)> {
     let name = model.unwrap_or(DEFAULT_MODEL);
     let (preset, name) = match (provider, base_url) {
         (Some(provider), _) => (
-            by_name(provider).ok_or_else(|| unknown(format!("the provider {provider:?} is not known")))?,
+            by_name(provider)
+                .ok_or_else(|| unknown(format!("the provider {provider:?} is not known")))?,
             name.to_owned(),
         ),
         (None, Some(url)) => (by_url(url), name.to_owned()),
         (None, None) => by_model(name)?,
     };
-    let url = base_url.map(str::to_owned).or_else(|| variable(preset.url_variable));
-    if model.is_none() && url.is_none() && preset.is_hosted() && !preset.names[0].starts_with("gemini") {
-        return Err(Error::Config(format!("{} needs a model: name one with `.model(..)`", preset.names[0])));
+    let url = base_url
+        .map(str::to_owned)
+        .or_else(|| variable(preset.url_variable));
+    if model.is_none()
+        && url.is_none()
+        && preset.is_hosted()
+        && !preset.names[0].starts_with("gemini")
+    {
+        return Err(Error::Config(format!(
+            "{} needs a model: name one with `.model(..)`",
+            preset.names[0]
+        )));
     }
     let url = url.as_deref().unwrap_or(preset.base_url);
     let endpoint = Endpoint::new(url).provider(preset.names[0]);
     let keyed = match &route.api_key {
         Some(key) => filled(Some(key.expose_secret())).map(|key| endpoint.clone().api_key(key)),
-        None if preset.is_official(url) || preset.is_configured(url) => preset.credentials(endpoint.clone()),
+        None if preset.is_official(url) || preset.is_configured(url) => {
+            preset.credentials(endpoint.clone())
+        }
         None => None,
     };
     let lacks_key = keyed.is_none() && preset.is_hosted() && preset.is_official(url);
@@ -49,31 +61,49 @@ pub(crate) fn resolve(route: &Route) -> Result<(Arc<dyn Engine>, String)> {
 }
 
 fn by_name(name: &str) -> Option<&'static Preset> {
-    PRESETS.iter().find(|preset| preset.names.iter().any(|known| known.eq_ignore_ascii_case(name)))
+    PRESETS.iter().find(|preset| {
+        preset
+            .names
+            .iter()
+            .any(|known| known.eq_ignore_ascii_case(name))
+    })
 }
 
 fn by_url(url: &str) -> &'static Preset {
     // Of two presets for one server, the later speaks Chat Completions, which any stand-in for it does too.
     let configured = || PRESETS.iter().rfind(|preset| preset.is_configured(url));
     let official = || PRESETS.iter().filter(|preset| preset.is_official(url));
-    let by_path =
-        official().rev().filter(|preset| url.contains(preset.base_url)).max_by_key(|preset| preset.base_url.len());
-    by_path.or_else(|| official().next()).or_else(configured).unwrap_or(&COMPATIBLE)
+    let by_path = official()
+        .rev()
+        .filter(|preset| url.contains(preset.base_url))
+        .max_by_key(|preset| preset.base_url.len());
+    by_path
+        .or_else(|| official().next())
+        .or_else(configured)
+        .unwrap_or(&COMPATIBLE)
 }
 
 fn by_model(model: &str) -> Result<(&'static Preset, String)> {
-    if let Some((preset, name)) =
-        model.split_once('/').and_then(|(provider, name)| Some((by_name(provider.trim())?, name)))
+    if let Some((preset, name)) = model
+        .split_once('/')
+        .and_then(|(provider, name)| Some((by_name(provider.trim())?, name)))
     {
         return Ok((preset, name.trim().to_owned()));
     }
     let lower = model.to_ascii_lowercase();
     let is_tuned = lower.starts_with("ft:");
     // Open weights and Ollama's tags share prefixes with hosted models, and their prompts may be meant to stay here.
-    let may_be_local = lower.starts_with("gpt-oss") || !is_tuned && lower.contains(':') || lower.ends_with(".gguf");
-    let preset =
-        PRESETS.iter().find(|preset| !may_be_local && preset.model_prefixes.iter().any(|p| lower.starts_with(p)));
-    let preset = preset.ok_or_else(|| unknown(format!("the name {model:?} does not tell who serves that model")))?;
+    let may_be_local = lower.starts_with("gpt-oss")
+        || !is_tuned && lower.contains(':')
+        || lower.ends_with(".gguf");
+    let preset = PRESETS
+        .iter()
+        .find(|preset| !may_be_local && preset.model_prefixes.iter().any(|p| lower.starts_with(p)));
+    let preset = preset.ok_or_else(|| {
+        unknown(format!(
+            "the name {model:?} does not tell who serves that model"
+        ))
+    })?;
     Ok((preset, if is_tuned { model.to_owned() } else { lower }))
 }
 
@@ -91,22 +121,35 @@ impl Preset {
     }
 
     fn is_official(&self, url: &str) -> bool {
-        let origin =
-            |url: &str| url.parse::<Uri>().ok().map(Uri::into_parts).and_then(|uri| uri.scheme.zip(uri.authority));
+        let origin = |url: &str| {
+            url.parse::<Uri>()
+                .ok()
+                .map(Uri::into_parts)
+                .and_then(|uri| uri.scheme.zip(uri.authority))
+        };
         origin(url).is_some_and(|asked| Some(asked) == origin(self.base_url))
     }
 
     fn is_configured(&self, url: &str) -> bool {
-        variable(self.url_variable).is_some_and(|set| set.trim_end_matches('/') == url.trim_end_matches('/'))
+        variable(self.url_variable)
+            .is_some_and(|set| set.trim_end_matches('/') == url.trim_end_matches('/'))
     }
 
     fn credentials(&self, endpoint: Endpoint) -> Option<Endpoint> {
         let endpoint = match self.key_variables.iter().find_map(|name| variable(name)) {
             Some(key) => endpoint.api_key(key),
-            None => endpoint.header("authorization", format!("Bearer {}", variable(self.token_variable?)?)),
+            None => endpoint.header(
+                "authorization",
+                format!("Bearer {}", variable(self.token_variable?)?),
+            ),
         };
-        let headers = self.header_variables.iter().filter_map(|(header, name)| Some((header, variable(name)?)));
-        Some(headers.fold(endpoint, |endpoint, (header, value)| endpoint.header(header, value)))
+        let headers = self
+            .header_variables
+            .iter()
+            .filter_map(|(header, name)| Some((header, variable(name)?)));
+        Some(headers.fold(endpoint, |endpoint, (header, value)| {
+            endpoint.header(header, value)
+        }))
     }
 }
 

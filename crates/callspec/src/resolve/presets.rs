@@ -48,8 +48,13 @@ const OPENAI: Preset = Preset {
     base_url: "https://api.openai.com/v1",
     url_variable: "OPENAI_BASE_URL",
     key_variables: &["OPENAI_API_KEY"],
-    header_variables: &[("openai-organization", "OPENAI_ORG_ID"), ("openai-project", "OPENAI_PROJECT_ID")],
-    model_prefixes: &["gpt-", "chatgpt-", "codex-", "o1", "o3", "o4", "ft:gpt-", "ft:o"],
+    header_variables: &[
+        ("openai-organization", "OPENAI_ORG_ID"),
+        ("openai-project", "OPENAI_PROJECT_ID"),
+    ],
+    model_prefixes: &[
+        "gpt-", "chatgpt-", "codex-", "o1", "o3", "o4", "ft:gpt-", "ft:o",
+    ],
     ..COMPATIBLE
 };
 
@@ -79,7 +84,12 @@ macro_rules! compatible {
 
 pub(super) const PRESETS: &[Preset] = &[
     OPENAI,
-    Preset { names: &["openai-chat"], connect: connect!("openai", ChatEngine, OPENAI), model_prefixes: &[], ..OPENAI },
+    Preset {
+        names: &["openai-chat"],
+        connect: connect!("openai", ChatEngine, OPENAI),
+        model_prefixes: &[],
+        ..OPENAI
+    },
     Preset {
         names: &["anthropic", "claude"],
         connect: connect!("anthropic", AnthropicEngine),
@@ -98,17 +108,54 @@ pub(super) const PRESETS: &[Preset] = &[
         ..COMPATIBLE
     },
     compatible!(["groq"], GROQ, "https://api.groq.com/openai/v1", "GROQ", []),
-    compatible!(["deepseek"], DEEPSEEK, "https://api.deepseek.com", "DEEPSEEK", ["deepseek-"]),
-    compatible!(["xai", "grok"], XAI, "https://api.x.ai/v1", "XAI", ["grok-"]),
-    compatible!(["openrouter"], OPENROUTER, "https://openrouter.ai/api/v1", "OPENROUTER", []),
+    compatible!(
+        ["deepseek"],
+        DEEPSEEK,
+        "https://api.deepseek.com",
+        "DEEPSEEK",
+        ["deepseek-"]
+    ),
+    compatible!(
+        ["xai", "grok"],
+        XAI,
+        "https://api.x.ai/v1",
+        "XAI",
+        ["grok-"]
+    ),
+    compatible!(
+        ["openrouter"],
+        OPENROUTER,
+        "https://openrouter.ai/api/v1",
+        "OPENROUTER",
+        []
+    ),
     compatible!(
         ["mistral"],
         MISTRAL,
         "https://api.mistral.ai/v1",
         "MISTRAL",
-        ["mistral-", "magistral-", "ministral-", "codestral-", "devstral-", "pixtral-"]
+        [
+            "mistral-",
+            "magistral-",
+            "ministral-",
+            "codestral-",
+            "devstral-",
+            "pixtral-"
+        ]
     ),
-    compatible!(["ollama"], OLLAMA, "http://localhost:11434/v1", "OLLAMA", []),
+    compatible!(
+        ["ollama"],
+        OLLAMA,
+        "http://localhost:11434/v1",
+        "OLLAMA",
+        []
+    ),
     compatible!(["vllm"], VLLM, "http://localhost:8000/v1", "VLLM", []),
-    compatible!(["llama.cpp", "llamacpp", "llama-cpp"], LLAMA_CPP, "http://localhost:8080/v1", "LLAMA_CPP", []),
+    compatible!(
+        ["llama.cpp", "llamacpp", "llama-cpp"],
+        LLAMA_CPP,
+        "http://localhost:8080/v1",
+        "LLAMA_CPP",
+        []
+    ),
 ];

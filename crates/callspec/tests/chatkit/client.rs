@@ -8,7 +8,9 @@ use serde_json::Value;
 use tower::ServiceExt;
 
 pub(crate) fn backend<T: Answer>(runner: &Runner<T>) -> ChatKit<T> {
-    ChatKit::new(runner.clone(), |request| Some(request.headers.get("x-user")?.to_str().ok()?.to_owned()))
+    ChatKit::new(runner.clone(), |request| {
+        Some(request.headers.get("x-user")?.to_str().ok()?.to_owned())
+    })
 }
 
 pub(crate) fn input(text: &str) -> Value {
@@ -34,11 +36,20 @@ impl Page {
     }
 
     pub(crate) fn at(url: String) -> Self {
-        Self { url, user: "ana", thread: Value::Null, items: Vec::new(), events: Vec::new() }
+        Self {
+            url,
+            user: "ana",
+            thread: Value::Null,
+            items: Vec::new(),
+            events: Vec::new(),
+        }
     }
 
     pub(crate) fn as_user(&self, user: &'static str) -> Self {
-        Self { user, ..self.clone() }
+        Self {
+            user,
+            ..self.clone()
+        }
     }
 
     pub(crate) async fn send(
@@ -46,19 +57,32 @@ impl Page {
         head: http::request::Builder,
         body: impl Into<Body>,
     ) -> http::Response<ResponseBody> {
-        Client::shared().unwrap().oneshot(head.header("x-user", self.user).body(body.into()).unwrap()).await.unwrap()
+        Client::shared()
+            .unwrap()
+            .oneshot(head.header("x-user", self.user).body(body.into()).unwrap())
+            .await
+            .unwrap()
     }
 
     pub(crate) async fn post(&self, kind: &str, mut params: Value) -> http::Response<ResponseBody> {
-        params.as_object_mut().unwrap().entry("thread_id").or_insert(self.thread.clone());
-        let head = http::Request::post(&self.url).header("content-type", "Application/JSON; charset=utf-8");
-        self.send(head, json!({ "params": params, "type": kind }).to_string()).await
+        params
+            .as_object_mut()
+            .unwrap()
+            .entry("thread_id")
+            .or_insert(self.thread.clone());
+        let head = http::Request::post(&self.url)
+            .header("content-type", "Application/JSON; charset=utf-8");
+        self.send(head, json!({ "params": params, "type": kind }).to_string())
+            .await
     }
 
     /// The status and the JSON.
     pub(crate) async fn call(&self, kind: &str, params: Value) -> (u16, Value) {
         let response = self.post(kind, params).await;
-        (response.status().as_u16(), serde_json::from_slice(&response.collect().await.unwrap().to_bytes()).unwrap())
+        (
+            response.status().as_u16(),
+            serde_json::from_slice(&response.collect().await.unwrap().to_bytes()).unwrap(),
+        )
     }
 
     /// Reads a stream until `is_enough`, and gives what is left of it.
@@ -69,7 +93,12 @@ impl Page {
         is_enough: impl Fn(&Self) -> bool,
     ) -> ResponseBody {
         let (response, mut buffer) = (self.post(kind, params).await, Vec::new());
-        assert_eq!(response.status(), 200, "{:?}", response.collect().await.unwrap().to_bytes());
+        assert_eq!(
+            response.status(),
+            200,
+            "{:?}",
+            response.collect().await.unwrap().to_bytes()
+        );
         let mut body = response.into_body();
         self.events.clear();
         while !is_enough(self)
@@ -92,27 +121,44 @@ impl Page {
         self.stream_until(kind, params, |_| false).await;
         let stored = self.clone().reload().await.items.clone();
         // A client tool's completion comes with no event.
-        let comparable =
-            |items: &[Value]| Vec::from_iter(items.iter().filter(|item| item["type"] != "client_tool_call").cloned());
+        let comparable = |items: &[Value]| {
+            Vec::from_iter(
+                items
+                    .iter()
+                    .filter(|item| item["type"] != "client_tool_call")
+                    .cloned(),
+            )
+        };
         assert_eq!(comparable(&stored), comparable(&self.items));
     }
 
     pub(crate) fn opener(&self) -> &'static str {
-        if self.thread.is_null() { "threads.create" } else { "threads.add_user_message" }
+        if self.thread.is_null() {
+            "threads.create"
+        } else {
+            "threads.add_user_message"
+        }
     }
 
     pub(crate) async fn say(&mut self, text: &str) -> &mut Self {
-        self.stream(self.opener(), json!({ "input": input(text) })).await;
+        self.stream(self.opener(), json!({ "input": input(text) }))
+            .await;
         self
     }
 
     pub(crate) async fn retry(&mut self, at: usize) {
         self.items.truncate(at + 1);
-        self.stream("threads.retry_after_item", json!({ "item_id": self.items[at]["id"] })).await;
+        self.stream(
+            "threads.retry_after_item",
+            json!({ "item_id": self.items[at]["id"] }),
+        )
+        .await;
     }
 
     pub(crate) async fn reload(&mut self) -> &mut Self {
-        let (_, page) = self.call("items.list", json!({ "order": "asc", "limit": 200 })).await;
+        let (_, page) = self
+            .call("items.list", json!({ "order": "asc", "limit": 200 }))
+            .await;
         self.items = page["data"].as_array().unwrap().clone();
         self
     }
@@ -127,7 +173,10 @@ impl Page {
 
     fn apply(&mut self, event: Value) {
         let id = event.get("item_id").unwrap_or(&event["item"]["id"]);
-        let (at, update) = (self.items.iter().position(|item| item["id"] == *id), &event["update"]);
+        let (at, update) = (
+            self.items.iter().position(|item| item["id"] == *id),
+            &event["update"],
+        );
         match (event["type"].as_str().unwrap(), at) {
             ("thread.created", _) => self.thread = event["thread"]["id"].clone(),
             ("thread.item.removed", Some(at)) => drop(self.items.remove(at)),
@@ -138,10 +187,18 @@ impl Page {
             ("thread.item.done", Some(at)) if event["item"]["type"] == "assistant_message" => {
                 assert_eq!(self.items[at], event["item"])
             }
-            ("thread.item.done" | "thread.item.replaced", Some(at)) => self.items[at] = event["item"].clone(),
-            ("thread.item.done" | "thread.item.added", None) => self.items.push(event["item"].clone()),
+            ("thread.item.done" | "thread.item.replaced", Some(at)) => {
+                self.items[at] = event["item"].clone()
+            }
+            ("thread.item.done" | "thread.item.added", None) => {
+                self.items.push(event["item"].clone())
+            }
             (kind, _) => {
-                assert!(!kind.starts_with("thread.item") || update.get("task").is_some() && at.is_some(), "{event}")
+                assert!(
+                    !kind.starts_with("thread.item")
+                        || update.get("task").is_some() && at.is_some(),
+                    "{event}"
+                )
             }
         }
         self.events.push(event);
@@ -154,12 +211,30 @@ impl Page {
             "user_message" => format!("user: {}", word(&item["content"][0]["text"])),
             "assistant_message" => format!("assistant: {}", word(&item["content"][0]["text"])),
             "workflow" => {
-                let task =
-                    |task: &Value| word(&task["title"]) + if task["status_indicator"] == "complete" { "" } else { "!" };
-                let tasks = Vec::from_iter(item["workflow"]["tasks"].as_array().unwrap().iter().map(task));
-                format!("{}[{}]", word(&item["workflow"]["summary"]["title"]), tasks.join(", "))
+                let task = |task: &Value| {
+                    word(&task["title"])
+                        + if task["status_indicator"] == "complete" {
+                            ""
+                        } else {
+                            "!"
+                        }
+                };
+                let tasks = Vec::from_iter(
+                    item["workflow"]["tasks"]
+                        .as_array()
+                        .unwrap()
+                        .iter()
+                        .map(task),
+                );
+                format!(
+                    "{}[{}]",
+                    word(&item["workflow"]["summary"]["title"]),
+                    tasks.join(", ")
+                )
             }
-            other => format!("{other} {}", word(&item["status"])).trim().to_owned(),
+            other => format!("{other} {}", word(&item["status"]))
+                .trim()
+                .to_owned(),
         };
         self.items.iter().map(line).collect()
     }

@@ -26,14 +26,17 @@ async fn pay() -> &'static str {
 }
 
 fn clerk() -> Runner {
-    let engine = ScriptedEngine::from_fn(|sent| match (sent.tool_result(), sent.prompt().as_str()) {
-        (Some(result), _) => Step::text(result),
-        (None, "pay") => Step::text("I will pay.").and_call("pay", "{}"),
-        (None, "locate") => Step::call("locate", r#"{"count":1,"size":"Small"}"#),
-        _ => Step::text("Fine."),
-    });
-    let clerk =
-        agent("Clerk").engine(engine).tool(pay().needs_approval()).tool(client_tool::<Order>("locate", "Locate."));
+    let engine =
+        ScriptedEngine::from_fn(|sent| match (sent.tool_result(), sent.prompt().as_str()) {
+            (Some(result), _) => Step::text(result),
+            (None, "pay") => Step::text("I will pay.").and_call("pay", "{}"),
+            (None, "locate") => Step::call("locate", r#"{"count":1,"size":"Small"}"#),
+            _ => Step::text("Fine."),
+        });
+    let clerk = agent("Clerk")
+        .engine(engine)
+        .tool(pay().needs_approval())
+        .tool(client_tool::<Order>("locate", "Locate."));
     Runner::agent(&clerk.build().unwrap())
 }
 
@@ -44,17 +47,37 @@ fn answers(page: &Page, answers: Value) -> Value {
 #[tokio::test]
 async fn an_approval_is_a_form_that_works_once() {
     let runner = clerk();
-    for (choice, result) in
-        [("approve ", "Paid."), ("Not today", "The person did not allow this. They said: Not today")]
-    {
+    for (choice, result) in [
+        ("approve ", "Paid."),
+        (
+            "Not today",
+            "The person did not allow this. They said: Not today",
+        ),
+    ] {
         let mut page = Page::open(backend(&runner)).await;
-        assert_eq!(page.say("pay").await.lines(), ["user: pay", "assistant: I will pay.", "structured_input pending"]);
+        assert_eq!(
+            page.say("pay").await.lines(),
+            [
+                "user: pay",
+                "assistant: I will pay.",
+                "structured_input pending"
+            ]
+        );
         let submission = answers(&page, json!({ "answer": { "values": [choice] } }));
-        page.stream("threads.add_structured_input", submission.clone()).await;
+        page.stream("threads.add_structured_input", submission.clone())
+            .await;
         let lines = page.lines();
-        assert_eq!(lines[1..3], ["structured_input answered", "assistant: I will pay."]);
+        assert_eq!(
+            lines[1..3],
+            ["structured_input answered", "assistant: I will pay."]
+        );
         assert_eq!(*lines.last().unwrap(), format!("assistant: {result}"));
-        assert_eq!(page.call("threads.add_structured_input", submission).await.0, 409);
+        assert_eq!(
+            page.call("threads.add_structured_input", submission)
+                .await
+                .0,
+            409
+        );
     }
 }
 
@@ -62,22 +85,57 @@ async fn an_approval_is_a_form_that_works_once() {
 async fn a_new_message_takes_back_what_the_paused_turn_said() {
     let runner = clerk();
     let mut page = Page::open(backend(&runner)).await;
-    let submission = answers(page.say("pay").await, json!({ "answer": { "values": ["Approve"] } }));
-    assert_eq!(page.say("No").await.lines(), ["user: pay", "structured_input skipped", "user: No", "assistant: Fine."]);
-    assert_eq!(page.call("threads.add_structured_input", submission).await.0, 409);
-    assert_eq!(page.remembered(&runner).await, ["user: No", "assistant: Fine."]);
+    let submission = answers(
+        page.say("pay").await,
+        json!({ "answer": { "values": ["Approve"] } }),
+    );
+    assert_eq!(
+        page.say("No").await.lines(),
+        [
+            "user: pay",
+            "structured_input skipped",
+            "user: No",
+            "assistant: Fine."
+        ]
+    );
+    assert_eq!(
+        page.call("threads.add_structured_input", submission)
+            .await
+            .0,
+        409
+    );
+    assert_eq!(
+        page.remembered(&runner).await,
+        ["user: No", "assistant: Fine."]
+    );
 }
 
 #[tokio::test]
 async fn a_client_tool_runs_in_the_page() {
     let mut page = Page::open(backend(&clerk())).await;
-    assert_eq!(page.say("locate").await.items.last().unwrap()["arguments"], json!({ "count": 1, "size": "Small" }));
-    page.stream("threads.add_client_tool_output", json!({ "result": { "city": "Oslo" } })).await;
+    assert_eq!(
+        page.say("locate").await.items.last().unwrap()["arguments"],
+        json!({ "count": 1, "size": "Small" })
+    );
+    page.stream(
+        "threads.add_client_tool_output",
+        json!({ "result": { "city": "Oslo" } }),
+    )
+    .await;
     assert_eq!(
         page.reload().await.lines()[2..],
-        ["client_tool_call completed", "[locate]", r#"assistant: {"city":"Oslo"}"#]
+        [
+            "client_tool_call completed",
+            "[locate]",
+            r#"assistant: {"city":"Oslo"}"#
+        ]
     );
-    assert_eq!(page.call("threads.add_client_tool_output", json!({ "result": null })).await.0, 409);
+    assert_eq!(
+        page.call("threads.add_client_tool_output", json!({ "result": null }))
+            .await
+            .0,
+        409
+    );
 }
 
 #[tokio::test]
@@ -85,11 +143,24 @@ async fn a_typed_question_is_a_form_that_is_asked_again_if_the_answer_does_not_f
     let runner = Runner::flow(async |_| Ok(json!(ask::<Order>("Your order?").await?).to_string()));
     let mut page = Page::open(backend(&runner)).await;
     let inputs = &page.say("Hi").await.items[1]["inputs"];
-    assert_eq!(inputs[0], json!({ "type": "freeform", "id": "count", "question": "Your order?\nHow many?" }));
-    assert_eq!([&inputs[1]["options"][1]["value"], &inputs[2]["options"][0]["value"]], ["Large", "Yes"]);
+    assert_eq!(
+        inputs[0],
+        json!({ "type": "freeform", "id": "count", "question": "Your order?\nHow many?" })
+    );
+    assert_eq!(
+        [
+            &inputs[1]["options"][1]["value"],
+            &inputs[2]["options"][0]["value"]
+        ],
+        ["Large", "Yes"]
+    );
     for count in ["many", " 3 "] {
         let given = json!({ "count": { "values": [count] }, "size": { "values": ["large", "Small"] }, "gift": { "values": ["No"] } });
-        page.stream("threads.add_structured_input", answers(&page, given)).await;
+        page.stream("threads.add_structured_input", answers(&page, given))
+            .await;
     }
-    assert_eq!(page.lines()[3..], [r#"assistant: {"count":3,"size":"Large","gift":false}"#]);
+    assert_eq!(
+        page.lines()[3..],
+        [r#"assistant: {"count":3,"size":"Large","gift":false}"#]
+    );
 }

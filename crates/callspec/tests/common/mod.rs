@@ -17,7 +17,10 @@ pub(crate) fn millis(count: u64) -> Duration {
 /// An agent that gives these replies in order, and its engine.
 pub(crate) fn scripted(steps: impl IntoIterator<Item = Step>) -> (Agent, ScriptedEngine) {
     let engine = ScriptedEngine::new(steps);
-    (agent("Scripted").engine(engine.clone()).build().unwrap(), engine)
+    (
+        agent("Scripted").engine(engine.clone()).build().unwrap(),
+        engine,
+    )
 }
 
 /// An agent that answers `re <prompt>` after 10 ms. It fails on `fail` and hangs on `hang`.
@@ -27,11 +30,17 @@ pub(crate) fn echo() -> (Agent, ScriptedEngine) {
         "hang" => Step::text("so far").then_hang(),
         prompt => Step::text(format!("re {prompt}")).after(millis(10)),
     });
-    (agent("Echo").engine(engine.clone()).build().unwrap(), engine)
+    (
+        agent("Echo").engine(engine.clone()).build().unwrap(),
+        engine,
+    )
 }
 
 /// A runner for a flow that is given its own clone of `state`.
-pub(crate) fn flow<S, T, F>(state: &S, flow: impl Fn(S, String) -> F + Send + Sync + 'static) -> Runner<T>
+pub(crate) fn flow<S, T, F>(
+    state: &S,
+    flow: impl Fn(S, String) -> F + Send + Sync + 'static,
+) -> Runner<T>
 where
     S: Clone + Send + Sync + 'static,
     F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'static>,
@@ -46,8 +55,20 @@ pub(crate) async fn stored<T>(runner: &Runner<T>) -> Vec<String> {
 
 /// The transcript of a session, whoever owns it.
 pub(crate) async fn stored_in<T>(runner: &Runner<T>, id: &str) -> Vec<String> {
-    let owner = runner.session_store().unwrap().session(id).await.unwrap().and_then(|session| session.owner);
-    transcript(&owner.into_iter().fold(runner.history(id), callspec::Lookup::owner).await.unwrap())
+    let owner = runner
+        .session_store()
+        .unwrap()
+        .session(id)
+        .await
+        .unwrap()
+        .and_then(|session| session.owner);
+    transcript(
+        &owner
+            .into_iter()
+            .fold(runner.history(id), callspec::Lookup::owner)
+            .await
+            .unwrap(),
+    )
 }
 
 pub(crate) fn last_sent(engine: &ScriptedEngine) -> Vec<String> {
@@ -103,7 +124,13 @@ impl Log<Event> {
     }
 
     pub(crate) fn text(&self) -> String {
-        let text = |event: Event| if let EventKind::TextDelta { text, .. } = event.kind { text } else { String::new() };
+        let text = |event: Event| {
+            if let EventKind::TextDelta { text, .. } = event.kind {
+                text
+            } else {
+                String::new()
+            }
+        };
         self.all().into_iter().map(text).collect()
     }
 }
@@ -112,7 +139,10 @@ impl Log<Event> {
 #[track_caller]
 pub(crate) fn refusal<T: std::fmt::Debug>(result: Result<T>, words: &str) -> Error {
     let error = result.expect_err(words);
-    assert!(error.to_string().contains(words), "{words:?} is not in: {error}");
+    assert!(
+        error.to_string().contains(words),
+        "{words:?} is not in: {error}"
+    );
     error
 }
 
@@ -135,8 +165,16 @@ pub(crate) fn in_environment<V: AsRef<std::ffi::OsStr> + ?Sized>(variables: &[(&
     }
     let mut child = std::process::Command::new(std::env::current_exe().unwrap());
     child.args(["--exact", std::thread::current().name().unwrap()]);
-    let output = child.env_clear().env(MARK, "1").envs(variables.iter().copied()).output().unwrap();
+    let output = child
+        .env_clear()
+        .env(MARK, "1")
+        .envs(variables.iter().copied())
+        .output()
+        .unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && printed.contains(" 1 passed"), "{printed}");
+    assert!(
+        output.status.success() && printed.contains(" 1 passed"),
+        "{printed}"
+    );
     false
 }

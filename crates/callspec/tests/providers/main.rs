@@ -41,14 +41,27 @@ fn adding() -> Step {
 
 /// An agent on `server` as if that were `provider`.
 fn on(server: &MockProvider, provider: &str) -> AgentBuilder {
-    let model = DIALECTS.iter().find(|(known, _)| *known == provider).map_or("model", |(_, model)| model);
-    agent(provider).provider(provider).model(model).base_url(server.url()).api_key("secret-key-123")
+    let model = DIALECTS
+        .iter()
+        .find(|(known, _)| *known == provider)
+        .map_or("model", |(_, model)| model);
+    agent(provider)
+        .provider(provider)
+        .model(model)
+        .base_url(server.url())
+        .api_key("secret-key-123")
 }
 
 /// An agent on a Chat Completions server, through its own client.
 fn through(client: ClientBuilder, url: &str) -> Agent {
-    let endpoint = Endpoint::new(url).api_key("secret-key-123").client(client.build().unwrap());
-    agent("A").model("model").engine(ChatEngine::new(endpoint, Quirks::COMPATIBLE).unwrap()).build().unwrap()
+    let endpoint = Endpoint::new(url)
+        .api_key("secret-key-123")
+        .client(client.build().unwrap());
+    agent("A")
+        .model("model")
+        .engine(ChatEngine::new(endpoint, Quirks::COMPATIBLE).unwrap())
+        .build()
+        .unwrap()
 }
 
 fn last_body(server: &MockProvider) -> Value {
@@ -57,5 +70,9 @@ fn last_body(server: &MockProvider) -> Value {
 
 /// A server that sends `first`, and then answers `ok` in any protocol.
 fn first_then_ok(first: impl Into<MockResponse>) -> MockProvider {
-    MockProvider::new([first.into()].into_iter().chain(std::iter::repeat_n(Step::text("ok").into(), 5)))
+    MockProvider::new(
+        [first.into()]
+            .into_iter()
+            .chain(std::iter::repeat_n(Step::text("ok").into(), 5)),
+    )
 }

@@ -38,7 +38,10 @@ fn objects(schema: &Value) -> Vec<&Value> {
         Value::Object(fields) => fields.values().flat_map(objects).collect(),
         _ => Vec::new(),
     };
-    inner.into_iter().chain(schema.get("properties").map(|_| schema)).collect()
+    inner
+        .into_iter()
+        .chain(schema.get("properties").map(|_| schema))
+        .collect()
 }
 
 /// Has each dialect answer with `answer`, and gives the requests.
@@ -49,9 +52,18 @@ where
     let mut bodies = Vec::new();
     for (provider, _) in DIALECTS {
         let server = MockProvider::new([Step::text(&answer)]);
-        let output = on(&server, provider).output::<T>().build().unwrap().call("Hi").await.unwrap();
+        let output = on(&server, provider)
+            .output::<T>()
+            .build()
+            .unwrap()
+            .call("Hi")
+            .await
+            .unwrap();
         assert_eq!(&json!(output), answer.get("response").unwrap_or(&answer));
-        assert!(!last_body(&server).to_string().contains("$schema"), "{provider}");
+        assert!(
+            !last_body(&server).to_string().contains("$schema"),
+            "{provider}"
+        );
         bodies.push(last_body(&server));
     }
     bodies
@@ -59,20 +71,37 @@ where
 
 #[tokio::test]
 async fn strict_schemas_close_every_object_nullable_ones_too() {
-    let order =
-        json!({ "note": null, "address": { "city": "Oslo" }, "payments": ["Cash", { "Card": { "last_digits": 1 } }] });
+    let order = json!({ "note": null, "address": { "city": "Oslo" }, "payments": ["Cash", { "Card": { "last_digits": 1 } }] });
     let bodies = ask::<Order>(order).await;
-    for format in [&bodies[0]["response_format"]["json_schema"], &bodies[1]["text"]["format"]] {
+    for format in [
+        &bodies[0]["response_format"]["json_schema"],
+        &bodies[1]["text"]["format"],
+    ] {
         assert_eq!(format["strict"], true);
         for object in objects(format) {
-            assert_eq!(object["required"], json!(Vec::from_iter(object["properties"].as_object().unwrap().keys())));
+            assert_eq!(
+                object["required"],
+                json!(Vec::from_iter(
+                    object["properties"].as_object().unwrap().keys()
+                ))
+            );
         }
     }
     for body in &bodies[..3] {
-        assert_eq!(Vec::from_iter(objects(body).iter().map(|object| &object["additionalProperties"])), [false; 4]);
+        assert_eq!(
+            Vec::from_iter(
+                objects(body)
+                    .iter()
+                    .map(|object| &object["additionalProperties"])
+            ),
+            [false; 4]
+        );
         assert!(!body.to_string().contains("oneOf"));
     }
-    assert_eq!(objects(&bodies[3]["generationConfig"]["responseJsonSchema"]).len(), 4);
+    assert_eq!(
+        objects(&bodies[3]["generationConfig"]["responseJsonSchema"]).len(),
+        4
+    );
 }
 
 #[tokio::test]
@@ -84,28 +113,51 @@ async fn a_map_is_not_squeezed_into_strict_mode() {
 
 #[tokio::test]
 async fn recursion_uses_what_each_provider_allows() {
-    let bodies = ask::<Tree>(json!({ "name": "a", "children": [{ "name": "b", "children": [] }] })).await;
-    assert_eq!(bodies[1]["text"]["format"]["schema"]["properties"]["children"]["items"], json!({ "$ref": "#" }));
+    let bodies =
+        ask::<Tree>(json!({ "name": "a", "children": [{ "name": "b", "children": [] }] })).await;
+    assert_eq!(
+        bodies[1]["text"]["format"]["schema"]["properties"]["children"]["items"],
+        json!({ "$ref": "#" })
+    );
     assert_eq!(bodies[2]["tools"][0]["name"], "submit_final_answer");
-    assert_eq!(bodies[3]["generationConfig"]["responseJsonSchema"]["required"], json!(["name"]));
+    assert_eq!(
+        bodies[3]["generationConfig"]["responseJsonSchema"]["required"],
+        json!(["name"])
+    );
 }
 
 #[tokio::test]
 async fn a_root_that_is_no_object_is_wrapped_in_one() {
-    for bodies in
-        [ask::<Vec<u8>>(json!({ "response": [1] })).await, ask::<Payment>(json!({ "response": "Cash" })).await]
-    {
-        assert!(bodies.iter().all(|body| objects(body).last().unwrap()["required"] == json!(["response"])));
+    for bodies in [
+        ask::<Vec<u8>>(json!({ "response": [1] })).await,
+        ask::<Payment>(json!({ "response": "Cash" })).await,
+    ] {
+        assert!(
+            bodies
+                .iter()
+                .all(|body| objects(body).last().unwrap()["required"] == json!(["response"]))
+        );
     }
 }
 
 #[tokio::test]
 async fn a_derived_agent_is_told_its_own_schema() -> Result<()> {
     let server = MockProvider::new([Step::text("1"), Step::text("true")]);
-    let counter = on(&server, "deepseek").instructions("Answer.").output::<u8>().build()?;
+    let counter = on(&server, "deepseek")
+        .instructions("Answer.")
+        .output::<u8>()
+        .build()?;
     let judge = counter.to_builder().output::<bool>().build()?;
-    assert_eq!((counter.call("Hi").await?, judge.call("Hi").await?), (1, true));
-    assert!(last_body(&server)["messages"][0]["content"].as_str().unwrap().contains("boolean"));
+    assert_eq!(
+        (counter.call("Hi").await?, judge.call("Hi").await?),
+        (1, true)
+    );
+    assert!(
+        last_body(&server)["messages"][0]["content"]
+            .as_str()
+            .unwrap()
+            .contains("boolean")
+    );
     Ok(())
 }
 
@@ -117,12 +169,26 @@ fn a_mistake_is_not_mended_into_something_else_and_is_told_briefly() {
         order: u32,
         euros: u32,
     }
-    let mistake = |text: &str| callspec::Schema::of::<Payment>().parse::<Payment>(text).unwrap_err().to_string();
+    let mistake = |text: &str| {
+        callspec::Schema::of::<Payment>()
+            .parse::<Payment>(text)
+            .unwrap_err()
+            .to_string()
+    };
     assert_eq!(mistake("[7,80]"), "expected a JSON object");
     let long = mistake(&json!({ "order": "ż".repeat(1 << 20) }).to_string());
     assert!(long.len() < 1100 && long.contains("expected u32"), "{long}");
 
-    let any = |text| callspec::Schema::of::<callspec::Value>().parse::<callspec::Value>(text).ok();
+    let any = |text| {
+        callspec::Schema::of::<callspec::Value>()
+            .parse::<callspec::Value>(text)
+            .ok()
+    };
     assert_eq!([any("[1]"), any("not json {")], [Some(json!([1])), None]);
-    assert_eq!(callspec::Schema::of::<Vec<Vec<u8>>>().parse::<Vec<Vec<u8>>>("[[]]").unwrap(), [[0; 0]]);
+    assert_eq!(
+        callspec::Schema::of::<Vec<Vec<u8>>>()
+            .parse::<Vec<Vec<u8>>>("[[]]")
+            .unwrap(),
+        [[0; 0]]
+    );
 }

@@ -26,7 +26,11 @@ fn pay(log: &Log<(u32, String)>) -> FunctionTool {
         log.push((euros, Scope::current().idempotency_key().unwrap()));
         async move {
             tokio::time::sleep(millis(euros.into())).await;
-            if is_unlucky { Err("the bank is down".into()) } else { Ok(format!("paid {euros}")) }
+            if is_unlucky {
+                Err("the bank is down".into())
+            } else {
+                Ok(format!("paid {euros}"))
+            }
         }
     })
 }
@@ -38,13 +42,31 @@ fn amounts(log: &Log<(u32, String)>) -> Vec<u32> {
 /// An agent that pays each number in its prompt, and answers with the results.
 fn payer(tool: FunctionTool) -> (Agent, ScriptedEngine) {
     let engine = ScriptedEngine::from_fn(|sent| match sent.tool_result() {
-        Some(_) => Step::text(Vec::from_iter(sent.history.last().unwrap().tool_results().map(|r| &*r.text)).join(", ")),
+        Some(_) => Step::text(
+            Vec::from_iter(
+                sent.history
+                    .last()
+                    .unwrap()
+                    .tool_results()
+                    .map(|r| &*r.text),
+            )
+            .join(", "),
+        ),
         None => sent
             .prompt()
             .split(' ')
-            .fold(Step::text(""), |step, euros| step.and_call("pay", format!(r#"{{"euros":{euros}}}"#))),
+            .fold(Step::text(""), |step, euros| {
+                step.and_call("pay", format!(r#"{{"euros":{euros}}}"#))
+            }),
     });
-    (agent("Payer").engine(engine.clone()).tool(tool).build().unwrap(), engine)
+    (
+        agent("Payer")
+            .engine(engine.clone())
+            .tool(tool)
+            .build()
+            .unwrap(),
+        engine,
+    )
 }
 
 async fn waiting<T: Send + std::fmt::Debug + 'static>(turn: Turn<T>) -> Vec<Pending> {

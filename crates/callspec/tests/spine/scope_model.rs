@@ -50,11 +50,28 @@ type Trace = Log<(Option<u64>, Happened)>;
 
 fn generate(random: &mut Rng, depth: u32, may_spawn: bool) -> Op {
     let one_in = |random: &mut Rng, n| random.u32(..n) == 0;
-    let several = |random: &mut Rng| (0..random.u32(1..4)).map(|_| generate(random, depth - 1, may_spawn)).collect();
+    let several = |random: &mut Rng| {
+        (0..random.u32(1..4))
+            .map(|_| generate(random, depth - 1, may_spawn))
+            .collect()
+    };
     let (id, fails) = (random.u64(..), one_in(random, 6));
     match if depth == 0 { 0 } else { random.u32(..10) } {
-        0..3 => Op::Call(CallOp { id, isolated: one_in(random, 5), snapshot: one_in(random, 4), fails }),
-        3..6 => Op::Phase(PhaseOp { id, shares: !one_in(random, 3), persists: random.bool(), fails }, several(random)),
+        0..3 => Op::Call(CallOp {
+            id,
+            isolated: one_in(random, 5),
+            snapshot: one_in(random, 4),
+            fails,
+        }),
+        3..6 => Op::Phase(
+            PhaseOp {
+                id,
+                shares: !one_in(random, 3),
+                persists: random.bool(),
+                fails,
+            },
+            several(random),
+        ),
         6 if may_spawn => Op::Spawned(generate(random, depth - 1, true).into()),
         6..9 => Op::Together(several(random)),
         // A task would outlive the cancelled future that waits for it.
@@ -62,14 +79,22 @@ fn generate(random: &mut Rng, depth: u32, may_spawn: bool) -> Op {
     }
 }
 
-fn execute<'a>(op: &'a Op, within: Option<u64>, agent: &'a Agent, trace: &'a Trace) -> BoxFuture<'a, ()> {
+fn execute<'a>(
+    op: &'a Op,
+    within: Option<u64>,
+    agent: &'a Agent,
+    trace: &'a Trace,
+) -> BoxFuture<'a, ()> {
     Box::pin(async move {
         match op {
             Op::Call(op) => {
                 let call = agent.call(format!("{} {}", op.id, op.fails));
                 let call = if op.isolated { call.isolated() } else { call };
                 trace.push((within, Happened::CallBegan(*op)));
-                if if op.snapshot { call.snapshot() } else { call }.await.is_ok() {
+                if if op.snapshot { call.snapshot() } else { call }
+                    .await
+                    .is_ok()
+                {
                     trace.push((within, Happened::CallSucceeded(*op)));
                 }
             }
@@ -78,15 +103,23 @@ fn execute<'a>(op: &'a Op, within: Option<u64>, agent: &'a Agent, trace: &'a Tra
                     for inner in body {
                         execute(inner, Some(op.id), agent, trace).await;
                     }
-                    if op.fails { Err(Error::other("failed")) } else { Ok(()) }
+                    if op.fails {
+                        Err(Error::other("failed"))
+                    } else {
+                        Ok(())
+                    }
                 };
                 let phase = phase("P", body).share_context(op.shares);
                 trace.push((within, Happened::PhaseBegan(*op)));
                 let ended = if op.persists { phase.persist() } else { phase }.await;
                 trace.push((within, Happened::PhaseEnded(*op, ended.is_ok())));
             }
-            Op::Together(ops) => drop(join_all(ops.iter().map(|op| execute(op, within, agent, trace))).await),
-            Op::CancelAfter(ms, op) => drop(tokio::time::timeout(millis(*ms), execute(op, within, agent, trace)).await),
+            Op::Together(ops) => {
+                drop(join_all(ops.iter().map(|op| execute(op, within, agent, trace))).await)
+            }
+            Op::CancelAfter(ms, op) => {
+                drop(tokio::time::timeout(millis(*ms), execute(op, within, agent, trace)).await)
+            }
             Op::Spawned(op) => {
                 let (op, agent, trace) = (op.clone(), agent.clone(), trace.clone());
                 let task = callspec::spawn(async move {
@@ -110,10 +143,19 @@ struct Model {
 
 impl Model {
     fn apply(&mut self, within: Option<u64>, happened: Happened) {
-        let exchange = |op: CallOp| [format!("user: {} {}", op.id, op.fails), format!("assistant: {}", op.id)];
+        let exchange = |op: CallOp| {
+            [
+                format!("user: {} {}", op.id, op.fails),
+                format!("assistant: {}", op.id),
+            ]
+        };
         match (happened, within.and_then(|id| self.phases.get_mut(&id))) {
             (Happened::CallBegan(op), phase) => {
-                let mut view = if op.isolated { Vec::new() } else { phase.map_or(&self.session, |p| &p.0).clone() };
+                let mut view = if op.isolated {
+                    Vec::new()
+                } else {
+                    phase.map_or(&self.session, |p| &p.0).clone()
+                };
                 let [prompt, _] = exchange(op);
                 view.push(prompt.clone());
                 self.views.insert(prompt, view);
@@ -124,13 +166,21 @@ impl Model {
                 view.extend(exchange(op).into_iter().filter(|_| *shares));
                 *last = exchange(op).last().cloned();
             }
-            (Happened::PhaseBegan(op), _) => drop(self.phases.insert(op.id, (self.session.clone(), op.shares, None))),
+            (Happened::PhaseBegan(op), _) => drop(
+                self.phases
+                    .insert(op.id, (self.session.clone(), op.shares, None)),
+            ),
             (Happened::PhaseEnded(op, succeeded), _) => {
                 let answer = self.phases[&op.id].2.clone();
                 assert_eq!(succeeded, !op.fails && (!op.persists || answer.is_some()));
                 if succeeded && op.persists {
                     let is_first = !std::mem::replace(&mut self.message_recorded, true);
-                    self.session.extend(is_first.then(|| "user: message".to_owned()).into_iter().chain(answer));
+                    self.session.extend(
+                        is_first
+                            .then(|| "user: message".to_owned())
+                            .into_iter()
+                            .chain(answer),
+                    );
                 }
             }
         }
@@ -147,28 +197,65 @@ async fn random_programs_keep_to_the_scope_table() {
             let engine = ScriptedEngine::from_fn(|sent| {
                 let prompt = sent.prompt();
                 let (id, fails) = prompt.split_once(' ').unwrap();
-                let step = if fails == "true" { Step::fail("failed") } else { Step::text(id) };
+                let step = if fails == "true" {
+                    Step::fail("failed")
+                } else {
+                    Step::text(id)
+                };
                 step.after(millis(id.parse::<u64>().unwrap() % 12))
             });
-            let program = Arc::new(Vec::from_iter((0..3).map(|_| generate(&mut random, 3, true))));
-            let (agent, trace, turn_fails) =
-                (agent("A").engine(engine.clone()).build().unwrap(), Log::new(), random.u32(..5) == 0);
-            let runner = flow(&(program.clone(), agent, trace.clone()), move |(program, agent, trace), _| async move {
-                for op in program.iter() {
-                    execute(op, None, &agent, &trace).await;
-                }
-                if turn_fails { Err(Error::other("failed")) } else { Ok(()) }
-            });
+            let program = Arc::new(Vec::from_iter(
+                (0..3).map(|_| generate(&mut random, 3, true)),
+            ));
+            let (agent, trace, turn_fails) = (
+                agent("A").engine(engine.clone()).build().unwrap(),
+                Log::new(),
+                random.u32(..5) == 0,
+            );
+            let runner = flow(
+                &(program.clone(), agent, trace.clone()),
+                move |(program, agent, trace), _| async move {
+                    for op in program.iter() {
+                        execute(op, None, &agent, &trace).await;
+                    }
+                    if turn_fails {
+                        Err(Error::other("failed"))
+                    } else {
+                        Ok(())
+                    }
+                },
+            );
             let runner = runner.store(store.clone());
-            assert_eq!(runner.run("s", "message").await.is_err(), turn_fails, "seed {seed}");
+            assert_eq!(
+                runner.run("s", "message").await.is_err(),
+                turn_fails,
+                "seed {seed}"
+            );
 
-            let mut model = Model { session: committed.clone(), ..Model::default() };
-            trace.all().into_iter().for_each(|(within, happened)| model.apply(within, happened));
-            let views = engine.sent().into_iter().map(|sent| (format!("user: {}", sent.prompt()), sent.transcript()));
-            assert_eq!(HashMap::from_iter(views), model.views, "seed {seed}: {program:#?}");
+            let mut model = Model {
+                session: committed.clone(),
+                ..Model::default()
+            };
+            trace
+                .all()
+                .into_iter()
+                .for_each(|(within, happened)| model.apply(within, happened));
+            let views = engine
+                .sent()
+                .into_iter()
+                .map(|sent| (format!("user: {}", sent.prompt()), sent.transcript()));
+            assert_eq!(
+                HashMap::from_iter(views),
+                model.views,
+                "seed {seed}: {program:#?}"
+            );
             calls += model.views.len();
             committed = if turn_fails { committed } else { model.session };
-            assert_eq!(stored(&runner).await, committed, "seed {seed}: {program:#?}");
+            assert_eq!(
+                stored(&runner).await,
+                committed,
+                "seed {seed}: {program:#?}"
+            );
         }
     }
     assert!(calls > 5000, "only {calls} calls were made");

@@ -23,8 +23,14 @@ async fn sqlite() -> Result<()> {
 #[tokio::test(flavor = "multi_thread")]
 async fn postgres_directly_and_behind_pgbouncer() -> Result<()> {
     for variable in ["DATABASE_URL", "CALLSPEC_TEST_PGBOUNCER"] {
-        let Some(url) = fresh_database(variable).await else { return Ok(()) };
-        check_store(PostgresStore::connect(&url).await?, PostgresStore::connect(&url).await?).await;
+        let Some(url) = fresh_database(variable).await else {
+            return Ok(());
+        };
+        check_store(
+            PostgresStore::connect(&url).await?,
+            PostgresStore::connect(&url).await?,
+        )
+        .await;
     }
     Ok(())
 }
@@ -33,8 +39,12 @@ async fn postgres_directly_and_behind_pgbouncer() -> Result<()> {
 async fn the_suite_catches_broken_stores() {
     type Flaw = fn(&mut Write);
     let flaws: [(&str, Flaw); 4] = [
-        ("no fencing", |write| write.lease.take_if(|_| !write.release).map_or((), drop)),
-        ("half a commit", |write| write.changes.truncate(write.changes.len().div_ceil(2))),
+        ("no fencing", |write| {
+            write.lease.take_if(|_| !write.release).map_or((), drop)
+        }),
+        ("half a commit", |write| {
+            write.changes.truncate(write.changes.len().div_ceil(2))
+        }),
         ("lost order", |write| write.changes.reverse()),
         ("no version check", |write| write.expect = Expect::Any),
     ];
@@ -43,6 +53,9 @@ async fn the_suite_catches_broken_stores() {
             tamper(&mut write);
             async move { store.write(&write).await }
         });
-        assert!(!store_failures(store.clone(), store).await.is_empty(), "{flaw} went unnoticed");
+        assert!(
+            !store_failures(store.clone(), store).await.is_empty(),
+            "{flaw} went unnoticed"
+        );
     }
 }

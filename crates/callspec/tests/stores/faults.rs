@@ -14,8 +14,16 @@ fn flaky(failures: u32, lands: bool) -> Tampered {
     Tampered::new(move |store, write| {
         let fails = seen.fetch_add(1, SeqCst) < failures;
         async move {
-            let written = if lands || !fails { store.write(&write).await } else { Err(Error::Conflict) };
-            if fails { Err(StoreError::transient("connection reset")) } else { written }
+            let written = if lands || !fails {
+                store.write(&write).await
+            } else {
+                Err(Error::Conflict)
+            };
+            if fails {
+                Err(StoreError::transient("connection reset"))
+            } else {
+                written
+            }
         }
     })
 }
@@ -27,7 +35,10 @@ async fn a_commit_whose_acknowledgement_is_lost_is_neither_doubled_nor_denied() 
         let runner = Runner::agent(&agent).store(flaky(failures, lands));
         runner.run("s", "a").await?;
         runner.run("s", "b").await?;
-        assert_eq!(last_sent(&engine), ["user: a", "assistant: re a", "user: b"]);
+        assert_eq!(
+            last_sent(&engine),
+            ["user: a", "assistant: re a", "user: b"]
+        );
         assert_eq!(stored(&runner).await.len(), 4);
     }
     Ok(())
@@ -49,17 +60,29 @@ async fn a_commit_that_has_begun_finishes_without_its_caller() {
         store.write(&write).await
     });
     let events = Log::new();
-    let runner = Runner::agent(&echo().0).store(slow).on_event(events.handler());
-    tokio::time::timeout(SECOND, runner.run("s", "a")).await.unwrap_err();
+    let runner = Runner::agent(&echo().0)
+        .store(slow)
+        .on_event(events.handler());
+    tokio::time::timeout(SECOND, runner.run("s", "a"))
+        .await
+        .unwrap_err();
     assert_eq!(events.kinds().last().unwrap(), "call_ended ok");
     tokio::time::sleep(SECOND * 2).await;
-    assert_eq!((&**events.kinds().last().unwrap(), stored(&runner).await.len()), ("turn_ended ok", 2));
+    assert_eq!(
+        (
+            &**events.kinds().last().unwrap(),
+            stored(&runner).await.len()
+        ),
+        ("turn_ended ok", 2)
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_turn_that_lost_its_lease_takes_no_further_step() -> Result<()> {
-    let ((agent, engine), store) =
-        (scripted([Step::call("t", "{}").after(SECOND * 20), Step::text("late")]), MemoryStore::new());
+    let ((agent, engine), store) = (
+        scripted([Step::call("t", "{}").after(SECOND * 20), Step::text("late")]),
+        MemoryStore::new(),
+    );
     let runner = Runner::agent(&agent).store(store.clone());
     let turn = tokio::spawn(runner.run("s", "a").into_future());
     tokio::time::sleep(SECOND).await;

@@ -44,13 +44,39 @@ async fn a_file_that_cannot_grow_fails_the_turn_and_keeps_the_earlier_ones() -> 
     }
     let _ignored = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw())).unwrap();
     let folder = tempfile::tempdir().unwrap();
-    let runner = Runner::agent(&echo().0).store(SqliteStore::open(folder.path().join("chat.db")).await?);
+    let runner =
+        Runner::agent(&echo().0).store(SqliteStore::open(folder.path().join("chat.db")).await?);
     runner.run("s", "First").await?;
 
-    setrlimit(Resource::Fsize, Rlimit { current: Some(1 << 20), maximum: None }).unwrap();
-    assert!(matches!(refusal(runner.run("s", "x".repeat(2 << 20)).await, "chat.db"), Error::Store(_)));
-    setrlimit(Resource::Fsize, Rlimit { current: None, maximum: None }).unwrap();
+    setrlimit(
+        Resource::Fsize,
+        Rlimit {
+            current: Some(1 << 20),
+            maximum: None,
+        },
+    )
+    .unwrap();
+    assert!(matches!(
+        refusal(runner.run("s", "x".repeat(2 << 20)).await, "chat.db"),
+        Error::Store(_)
+    ));
+    setrlimit(
+        Resource::Fsize,
+        Rlimit {
+            current: None,
+            maximum: None,
+        },
+    )
+    .unwrap();
     runner.run("s", "Second").await?;
-    assert_eq!(stored(&runner).await, ["user: First", "assistant: re First", "user: Second", "assistant: re Second"]);
+    assert_eq!(
+        stored(&runner).await,
+        [
+            "user: First",
+            "assistant: re First",
+            "user: Second",
+            "assistant: re Second"
+        ]
+    );
     Ok(())
 }

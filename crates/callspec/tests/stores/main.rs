@@ -14,9 +14,18 @@ use callspec::store::{PgPool, Uuid};
 
 /// The URL of a new, empty database on the server that `variable` names.
 async fn fresh_database(variable: &str) -> Option<String> {
-    let (admin, url) = (callspec::testkit::service("DATABASE_URL")?, callspec::testkit::service(variable)?);
+    let (admin, url) = (
+        callspec::testkit::service("DATABASE_URL")?,
+        callspec::testkit::service(variable)?,
+    );
     let name = format!("callspec_test_{}", Uuid::new_v4().simple());
     let create = sqlx::AssertSqlSafe(format!("CREATE DATABASE {name}"));
-    sqlx::raw_sql(create).execute(&PgPool::connect(&admin).await.unwrap()).await.unwrap();
-    Some(format!("{url}{}dbname={name}", if url.contains('?') { '&' } else { '?' }))
+    sqlx::raw_sql(create)
+        .execute(&PgPool::connect(&admin).await.unwrap())
+        .await
+        .unwrap();
+    Some(format!(
+        "{url}{}dbname={name}",
+        if url.contains('?') { '&' } else { '?' }
+    ))
 }

@@ -10,15 +10,22 @@ use crate::fresh_database;
 #[tokio::test(flavor = "multi_thread")]
 async fn many_migrate_at_once_and_a_thousand_turns_fly_on_a_pool_of_ten() -> Result<()> {
     for variable in ["DATABASE_URL", "CALLSPEC_TEST_PGBOUNCER"] {
-        let Some(url) = fresh_database(variable).await else { return Ok(()) };
-        let store = try_join_all((0..6).map(|_| PostgresStore::connect(&url))).await?.remove(0);
-        let runner =
-            flow(&(Arc::new(tokio::sync::Barrier::new(1000)), echo().0), |(all_open, agent), message| async move {
+        let Some(url) = fresh_database(variable).await else {
+            return Ok(());
+        };
+        let store = try_join_all((0..6).map(|_| PostgresStore::connect(&url)))
+            .await?
+            .remove(0);
+        let runner = flow(
+            &(Arc::new(tokio::sync::Barrier::new(1000)), echo().0),
+            |(all_open, agent), message| async move {
                 all_open.wait().await;
                 agent.call(message).await
-            });
+            },
+        );
         let runner = runner.store(store.clone());
-        try_join_all((0..1000).map(|number| runner.run(number.to_string(), "Hi").into_future())).await?;
+        try_join_all((0..1000).map(|number| runner.run(number.to_string(), "Hi").into_future()))
+            .await?;
         assert_eq!(store.list(&List::first(2000)).await?.len(), 1000);
     }
     Ok(())
@@ -26,24 +33,39 @@ async fn many_migrate_at_once_and_a_thousand_turns_fly_on_a_pool_of_ten() -> Res
 
 #[tokio::test]
 async fn it_shares_the_applications_pool_and_refuses_a_newer_schema() -> Result<()> {
-    let Some(url) = fresh_database("DATABASE_URL").await else { return Ok(()) };
+    let Some(url) = fresh_database("DATABASE_URL").await else {
+        return Ok(());
+    };
     let pool = PgPool::connect(&url).await.unwrap();
     sqlx::raw_sql("CREATE TABLE sessions (id int); CREATE TABLE _sqlx_migrations (version int)")
         .execute(&pool)
         .await
         .unwrap();
-    Runner::agent(&echo().0).store(PostgresStore::from_pool(pool.clone()).await?).run("s", "Hi").await?;
-    sqlx::raw_sql("INSERT INTO callspec_migrations VALUES (99)").execute(&pool).await.unwrap();
+    Runner::agent(&echo().0)
+        .store(PostgresStore::from_pool(pool.clone()).await?)
+        .run("s", "Hi")
+        .await?;
+    sqlx::raw_sql("INSERT INTO callspec_migrations VALUES (99)")
+        .execute(&pool)
+        .await
+        .unwrap();
     refusal(PostgresStore::from_pool(pool).await, "schema version 99");
     Ok(())
 }
 
 #[tokio::test]
 async fn a_bad_url_or_a_dead_server_is_named_without_the_password() {
-    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    for (url, words) in
-        [(format!("postgres://a:hunter2@{address}/db"), "refused"), ("pg://a:hunter2@h".into(), "must look like")]
-    {
-        assert!(!format!("{:?}", refusal(PostgresStore::connect(&url).await, words)).contains("hunter2"));
+    let address = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
+    for (url, words) in [
+        (format!("postgres://a:hunter2@{address}/db"), "refused"),
+        ("pg://a:hunter2@h".into(), "must look like"),
+    ] {
+        assert!(
+            !format!("{:?}", refusal(PostgresStore::connect(&url).await, words))
+                .contains("hunter2")
+        );
     }
 }

@@ -16,7 +16,10 @@ impl Tampered {
     where
         F: Future<Output = Result<Version>> + Send + 'static,
     {
-        Self(MemoryStore::new(), Arc::new(move |store, asked| Box::pin(write(store, asked))))
+        Self(
+            MemoryStore::new(),
+            Arc::new(move |store, asked| Box::pin(write(store, asked))),
+        )
     }
 }
 
@@ -36,7 +39,12 @@ impl SessionStore for Tampered {
     fn session<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Option<Session>>> {
         self.0.session(id)
     }
-    fn read<'a>(&'a self, id: &'a str, log: &'a str, select: &'a Select) -> BoxFuture<'a, Result<Vec<Entry>>> {
+    fn read<'a>(
+        &'a self,
+        id: &'a str,
+        log: &'a str,
+        select: &'a Select,
+    ) -> BoxFuture<'a, Result<Vec<Entry>>> {
         self.0.read(id, log, select)
     }
     fn logs<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Vec<String>>> {

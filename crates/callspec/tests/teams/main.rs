@@ -18,7 +18,14 @@ use callspec::testkit::{ScriptedEngine, Step};
 fn cast(steps: impl IntoIterator<Item = Step>) -> (impl Fn(&str) -> AgentBuilder, ScriptedEngine) {
     let engine = ScriptedEngine::new(steps);
     let shared = engine.clone();
-    (move |name: &str| agent(name).instructions(format!("Secret brief of {name}")).engine(shared.clone()), engine)
+    (
+        move |name: &str| {
+            agent(name)
+                .instructions(format!("Secret brief of {name}"))
+                .engine(shared.clone())
+        },
+        engine,
+    )
 }
 
 fn transfer(to: &str) -> Step {

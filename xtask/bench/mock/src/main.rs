@@ -84,7 +84,10 @@ struct Message {
 impl Message {
     /// The content, whether sent as a string or as one text part.
     fn text(&self) -> &str {
-        self.content.as_str().or(self.content[0]["text"].as_str()).unwrap_or("")
+        self.content
+            .as_str()
+            .or(self.content[0]["text"].as_str())
+            .unwrap_or("")
     }
 }
 
@@ -121,7 +124,11 @@ fn chunk(nonce: u64, choices: &str, usage: &str) -> Bytes {
 }
 
 fn delta(nonce: u64, delta: &str, finish: &str) -> Bytes {
-    chunk(nonce, &format!(r#"{{"index":0,"delta":{delta},"logprobs":null,"finish_reason":{finish}}}"#), "null")
+    chunk(
+        nonce,
+        &format!(r#"{{"index":0,"delta":{delta},"logprobs":null,"finish_reason":{finish}}}"#),
+        "null",
+    )
 }
 
 fn usage(prompt: usize, completion: usize) -> String {
@@ -135,7 +142,9 @@ fn usage(prompt: usize, completion: usize) -> String {
 }
 
 fn respond(status: u16, content_type: &'static str, body: Body) -> Response<Body> {
-    let mut response = Response::builder().status(status).header("content-type", content_type);
+    let mut response = Response::builder()
+        .status(status)
+        .header("content-type", content_type);
     for (name, value) in [
         ("openai-organization", "example-org"),
         ("openai-processing-ms", "412"),
@@ -155,16 +164,26 @@ fn respond(status: u16, content_type: &'static str, body: Body) -> Response<Body
 }
 
 fn respond_json(status: u16, body: String) -> Response<Body> {
-    respond(status, "application/json", Full::new(body.into()).boxed_unsync())
+    respond(
+        status,
+        "application/json",
+        Full::new(body.into()).boxed_unsync(),
+    )
 }
 
 impl Run {
     fn new(turns: u64) -> Run {
-        let nonce = mix(SystemTime::now().duration_since(UNIX_EPOCH).expect("clock").as_nanos() as u64);
+        let nonce = mix(SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .expect("clock")
+            .as_nanos() as u64);
         Run {
             nonce,
             history: (0..HISTORY_LEN).map(contract::history_text).collect(),
-            events: WORDS.iter().map(|w| delta(nonce, &json!({"content": w}).to_string(), "null")).collect(),
+            events: WORDS
+                .iter()
+                .map(|w| delta(nonce, &json!({"content": w}).to_string(), "null"))
+                .collect(),
             stage: vec![0; turns as usize + 1],
             requests: 0,
             request_bytes: 0,
@@ -179,7 +198,11 @@ impl Run {
     /// The call id and the two operands of a turn's tool call.
     fn call(&self, turn: u64) -> (String, u64, u64) {
         let h = mix(self.nonce ^ turn);
-        (format!("call_Zt4Qe8Lm{h:016x}"), 1_000_000 + h % 1_000_000, 1_000_000 + (h >> 32) % 1_000_000)
+        (
+            format!("call_Zt4Qe8Lm{h:016x}"),
+            1_000_000 + h % 1_000_000,
+            1_000_000 + (h >> 32) % 1_000_000,
+        )
     }
 
     fn answer(&self, turn: u64) -> String {
@@ -195,14 +218,25 @@ impl Run {
         let (id, a, b) = self.call(turn);
         let sent = &call.tool_calls[0];
         let args: Value =
-            serde_json::from_str(sent["function"]["arguments"].as_str().unwrap_or("")).unwrap_or_default();
+            serde_json::from_str(sent["function"]["arguments"].as_str().unwrap_or(""))
+                .unwrap_or_default();
         ensure!(
             call.role == "assistant" && sent["id"] == *id && sent["function"]["name"] == "add",
             "turn {turn}: the tool call is not sent back"
         );
-        ensure!(args["a"] == a && args["b"] == b, "turn {turn}: the tool call's arguments changed");
-        ensure!(result.role == "tool" && result.tool_call_id == Some(id), "turn {turn}: no result for the tool call");
-        ensure!(result.text().contains(&(a + b).to_string()), "turn {turn}: wrong tool result {:?}", result.text());
+        ensure!(
+            args["a"] == a && args["b"] == b,
+            "turn {turn}: the tool call's arguments changed"
+        );
+        ensure!(
+            result.role == "tool" && result.tool_call_id == Some(id),
+            "turn {turn}: no result for the tool call"
+        );
+        ensure!(
+            result.text().contains(&(a + b).to_string()),
+            "turn {turn}: wrong tool result {:?}",
+            result.text()
+        );
         Ok(())
     }
 
@@ -213,7 +247,11 @@ impl Run {
             "sqlite" => earlier as usize * 4,
             _ => 0,
         };
-        ensure!(past.len() == want, "turn {turn}: {} earlier messages, expected {want}", past.len());
+        ensure!(
+            past.len() == want,
+            "turn {turn}: {} earlier messages, expected {want}",
+            past.len()
+        );
         if workload == "history" {
             for (k, m) in past.iter().enumerate() {
                 let same = m.role == ["user", "assistant"][k % 2] && m.text() == self.history[k];
@@ -221,27 +259,45 @@ impl Run {
             }
         } else {
             for (t, m) in (turn - earlier..).zip(past.chunks(4)) {
-                ensure!(m[0].role == "user" && m[0].text() == contract::prompt(t), "stored prompt {t} differs");
+                ensure!(
+                    m[0].role == "user" && m[0].text() == contract::prompt(t),
+                    "stored prompt {t} differs"
+                );
                 self.check_call(t, &m[1], &m[2])?;
-                ensure!(m[3].role == "assistant" && m[3].text() == self.answer(t), "stored answer {t} differs");
+                ensure!(
+                    m[3].role == "assistant" && m[3].text() == self.answer(t),
+                    "stored answer {t} differs"
+                );
             }
         }
         Ok(())
     }
 
     fn chat(&mut self, body: &[u8]) -> Result<Response<Body>, String> {
-        let chat: Chat = serde_json::from_slice(body).map_err(|e| format!("bad request JSON: {e}"))?;
+        let chat: Chat =
+            serde_json::from_slice(body).map_err(|e| format!("bad request JSON: {e}"))?;
         let workload = chat.model.strip_prefix("bench-").unwrap_or("");
         let streaming = matches!(workload, "stream" | "hold");
-        ensure!(streaming || matches!(workload, "tool" | "history" | "sqlite"), "unknown model {}", chat.model);
-        ensure!(chat.stream.unwrap_or(false) == streaming, "`stream` must be {streaming}");
+        ensure!(
+            streaming || matches!(workload, "tool" | "history" | "sqlite"),
+            "unknown model {}",
+            chat.model
+        );
+        ensure!(
+            chat.stream.unwrap_or(false) == streaming,
+            "`stream` must be {streaming}"
+        );
 
         let (system, messages) = chat.messages.split_first().ok_or("no messages")?;
         ensure!(
-            matches!(system.role.as_str(), "system" | "developer") && system.text().contains(INSTRUCTIONS),
+            matches!(system.role.as_str(), "system" | "developer")
+                && system.text().contains(INSTRUCTIONS),
             "the first message is not the instructions"
         );
-        let at = messages.iter().rposition(|m| m.role == "user").ok_or("no user message")?;
+        let at = messages
+            .iter()
+            .rposition(|m| m.role == "user")
+            .ok_or("no user message")?;
         let text = messages[at].text();
         let turn: u64 = text
             .strip_prefix("Turn ")
@@ -252,11 +308,22 @@ impl Run {
 
         if !streaming {
             let tools = chat.tools.as_array().map_or(&[][..], Vec::as_slice);
-            ensure!(tools.len() == TOOLS.len(), "{} tools, expected {}", tools.len(), TOOLS.len());
+            ensure!(
+                tools.len() == TOOLS.len(),
+                "{} tools, expected {}",
+                tools.len(),
+                TOOLS.len()
+            );
             for (name, description, params) in TOOLS {
-                let tool = tools.iter().map(|t| &t["function"]).find(|f| f["name"] == name);
+                let tool = tools
+                    .iter()
+                    .map(|t| &t["function"])
+                    .find(|f| f["name"] == name);
                 let tool = tool.ok_or_else(|| format!("tool {name} is missing"))?;
-                ensure!(tool["description"] == description, "tool {name}: wrong description");
+                ensure!(
+                    tool["description"] == description,
+                    "tool {name}: wrong description"
+                );
                 for (param, kind) in params {
                     let sent = &tool["parameters"]["properties"][param]["type"];
                     ensure!(
@@ -272,13 +339,20 @@ impl Run {
             ([], 0) if streaming => {
                 self.stage[turn as usize] = 2;
                 let with_usage = chat.stream_options["include_usage"] == true;
-                return Ok(self.stream(turn, workload == "hold", with_usage.then_some(prompt_tokens)));
+                return Ok(self.stream(
+                    turn,
+                    workload == "hold",
+                    with_usage.then_some(prompt_tokens),
+                ));
             }
             ([], 0) => {
                 let (id, a, b) = self.call(turn);
                 let function = format!(r#"{{"name":"add","arguments":"{{\"a\":{a},\"b\":{b}}}"}}"#);
                 let call = format!(r#"{{"id":"{id}","type":"function","function":{function}}}"#);
-                (format!(r#""content":null,"tool_calls":[{call}]"#), "tool_calls")
+                (
+                    format!(r#""content":null,"tool_calls":[{call}]"#),
+                    "tool_calls",
+                )
             }
             ([call, result], 1) => {
                 self.check_call(turn, call, result)?;
@@ -307,7 +381,11 @@ impl Run {
         let deltas = if hold { HOLD_DELTAS } else { STREAM_DELTAS };
         let offset = (mix(self.nonce ^ turn) % 1000) as usize;
         let mut events = Vec::with_capacity(deltas + 4);
-        events.push(delta(self.nonce, r#"{"role":"assistant","content":"","refusal":null}"#, "null"));
+        events.push(delta(
+            self.nonce,
+            r#"{"role":"assistant","content":"","refusal":null}"#,
+            "null",
+        ));
         for k in 1..=deltas {
             let word = (offset + k) % WORDS.len();
             self.expected.piece(k as u64, WORDS[word].as_bytes());
@@ -327,37 +405,63 @@ impl Run {
             self.held.subscribe()
         });
         // One frame for each event, so each is its own HTTP chunk.
-        let frames = stream::unfold((events.into_iter().enumerate(), gate), move |(mut events, mut gate)| async move {
-            let (k, event) = events.next()?;
-            if let Some(gate) = gate.as_mut().filter(|_| k <= deltas) {
-                if k == deltas / 2 {
-                    // If the other streams never come, the answer is cut short and the checksum fails.
-                    tokio::time::timeout(HOLD_LIMIT, gate.wait_for(|&n| n == all)).await.ok()?.ok()?;
+        let frames = stream::unfold(
+            (events.into_iter().enumerate(), gate),
+            move |(mut events, mut gate)| async move {
+                let (k, event) = events.next()?;
+                if let Some(gate) = gate.as_mut().filter(|_| k <= deltas) {
+                    if k == deltas / 2 {
+                        // If the other streams never come, the answer is cut short and the checksum fails.
+                        tokio::time::timeout(HOLD_LIMIT, gate.wait_for(|&n| n == all))
+                            .await
+                            .ok()?
+                            .ok()?;
+                    }
+                    tokio::time::sleep(HOLD_GAP).await;
                 }
-                tokio::time::sleep(HOLD_GAP).await;
-            }
-            Some((Ok(Frame::data(event)), (events, gate)))
-        });
-        respond(200, "text/event-stream; charset=utf-8", StreamBody::new(frames).boxed_unsync())
+                Some((Ok(Frame::data(event)), (events, gate)))
+            },
+        );
+        respond(
+            200,
+            "text/event-stream; charset=utf-8",
+            StreamBody::new(frames).boxed_unsync(),
+        )
     }
 }
 
-async fn handle(run: Rc<RefCell<Run>>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
+async fn handle(
+    run: Rc<RefCell<Run>>,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Infallible> {
     let (head, body) = request.into_parts();
-    let body = Limited::new(body, 16 << 20).collect().await.map(|b| b.to_bytes()).unwrap_or_default();
+    let body = Limited::new(body, 16 << 20)
+        .collect()
+        .await
+        .map(|b| b.to_bytes())
+        .unwrap_or_default();
     let mut run = run.borrow_mut();
     let outcome = match (head.method.as_str(), head.uri.path()) {
         ("POST", "/v1/chat/completions") => {
             run.requests += 1;
             run.request_bytes += body.len() as u64;
-            if head.headers.contains_key("authorization") { run.chat(&body) } else { Err("no API key".into()) }
+            if head.headers.contains_key("authorization") {
+                run.chat(&body)
+            } else {
+                Err("no API key".into())
+            }
         }
         ("POST", "/reset") => {
-            let turns = serde_json::from_slice::<Value>(&body).ok().and_then(|v| v["turns"].as_u64());
-            turns.filter(|&n| n <= MAX_TURNS).ok_or_else(|| "bad `turns`".to_string()).map(|turns| {
-                *run = Run::new(turns);
-                respond_json(200, "{}".into())
-            })
+            let turns = serde_json::from_slice::<Value>(&body)
+                .ok()
+                .and_then(|v| v["turns"].as_u64());
+            turns
+                .filter(|&n| n <= MAX_TURNS)
+                .ok_or_else(|| "bad `turns`".to_string())
+                .map(|turns| {
+                    *run = Run::new(turns);
+                    respond_json(200, "{}".into())
+                })
         }
         ("GET", "/stats") => Ok(respond_json(
             200,
@@ -377,7 +481,10 @@ async fn handle(run: Rc<RefCell<Run>>, request: Request<Incoming>) -> Result<Res
     Ok(outcome.unwrap_or_else(|why| {
         run.rejected += 1;
         run.first_error.get_or_insert_with(|| why.clone());
-        respond_json(400, json!({"error": {"message": why, "type": "invalid_request_error"}}).to_string())
+        respond_json(
+            400,
+            json!({"error": {"message": why, "type": "invalid_request_error"}}).to_string(),
+        )
     }))
 }
 
@@ -400,7 +507,11 @@ async fn main() -> std::io::Result<()> {
             let run = run.clone();
             let service = service_fn(move |request| handle(run.clone(), request));
             // Copying events into one buffer keeps the mock ahead of the fastest driver.
-            tokio::task::spawn_local(http1::Builder::new().writev(false).serve_connection(TokioIo::new(tcp), service));
+            tokio::task::spawn_local(
+                http1::Builder::new()
+                    .writev(false)
+                    .serve_connection(TokioIo::new(tcp), service),
+            );
         }
     };
     tokio::task::LocalSet::new().run_until(serve).await

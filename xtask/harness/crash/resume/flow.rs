@@ -19,7 +19,10 @@ fn jitter() -> Duration {
 }
 
 async fn effect(report: Report, name: String) -> String {
-    report(format!("ran {name} {}", Scope::current().idempotency_key().unwrap_or_default()));
+    report(format!(
+        "ran {name} {}",
+        Scope::current().idempotency_key().unwrap_or_default()
+    ));
     tokio::time::sleep(jitter()).await;
     format!("{name}-done")
 }
@@ -32,24 +35,37 @@ pub(super) fn runner(report: Report, repeatable: bool) -> Result<Runner> {
         paid(format!("paid {name}/model{}", u8::from(result.is_some())));
         let job = |part| json!({ "name": format!("{name}/{part}") });
         let calls = || Step::call("act", job("x")).and_call("act", job("y"));
-        result.map_or_else(calls, |result| Step::text(format!("({prompt} {result})"))).after(jitter())
+        result
+            .map_or_else(calls, |result| Step::text(format!("({prompt} {result})")))
+            .after(jitter())
     });
     let act = FunctionTool::new("act", "Act.", move |Job { name }| {
         let acting = effect(ran.clone(), name);
         async { Ok(acting.await) }
     });
-    let worker =
-        agent("Worker").engine(engine).tool(if repeatable { act.repeatable() } else { act }).hook(move |hook| {
+    let worker = agent("Worker")
+        .engine(engine)
+        .tool(if repeatable { act.repeatable() } else { act })
+        .hook(move |hook| {
             match hook {
-                Hook::ToolEnd { result, .. } => got(format!("got {}", result.text.trim_end_matches("-done"))),
+                Hook::ToolEnd { result, .. } => {
+                    got(format!("got {}", result.text.trim_end_matches("-done")))
+                }
                 Hook::ModelEnd { completion, .. } => {
-                    let call = completion
-                        .item
-                        .tool_calls()
-                        .next()
-                        .map(|call| call.arguments.replace("{\"name\":\"", "").replace("/x\"}", "/model0"));
-                    let answer =
-                        || format!("{}/model1", completion.item.text()[1..].split(' ').next().unwrap_or_default());
+                    let call = completion.item.tool_calls().next().map(|call| {
+                        call.arguments
+                            .replace("{\"name\":\"", "")
+                            .replace("/x\"}", "/model0")
+                    });
+                    let answer = || {
+                        format!(
+                            "{}/model1",
+                            completion.item.text()[1..]
+                                .split(' ')
+                                .next()
+                                .unwrap_or_default()
+                        )
+                    };
                     got(format!("got {}", call.unwrap_or_else(answer)));
                 }
                 _ => {}
@@ -57,7 +73,9 @@ pub(super) fn runner(report: Report, repeatable: bool) -> Result<Runner> {
             async { Ok(()) }
         });
     let worker = worker.build()?;
-    Ok(Runner::flow(move |message| flow(worker.clone(), report.clone(), repeatable, message)))
+    Ok(Runner::flow(move |message| {
+        flow(worker.clone(), report.clone(), repeatable, message)
+    }))
 }
 
 async fn flow(worker: Agent, report: Report, repeatable: bool, turn: String) -> Result<String> {
@@ -66,10 +84,30 @@ async fn flow(worker: Agent, report: Report, repeatable: bool, turn: String) -> 
     // Which of the two second calls comes first differs from run to run.
     let branch = async |name: &str| call(&format!("{name}2"), &call(name, &plan).await?).await;
     let (a, b) = phase("Research", async { try_join!(branch("a"), branch("b")) }).await?;
-    let booking = step("book", async { Ok(effect(report.clone(), format!("{turn}/book")).await) });
-    let booked = phase("Book", if repeatable { booking.repeatable() } else { booking }).await?;
+    let booking = step("book", async {
+        Ok(effect(report.clone(), format!("{turn}/book")).await)
+    });
+    let booked = phase(
+        "Book",
+        if repeatable {
+            booking.repeatable()
+        } else {
+            booking
+        },
+    )
+    .await?;
     report(format!("got {turn}/book"));
-    let review = async { try_join!(callspec::spawn(call("c", &a).snapshot()), phase("Inner", call("d", &b))) };
+    let review = async {
+        try_join!(
+            callspec::spawn(call("c", &a).snapshot()),
+            phase("Inner", call("d", &b))
+        )
+    };
     let (c, d) = phase("Review", review).await?;
-    phase("Answer", worker.call(format!("{turn}/answer {a} {b} {booked} {c} {d}"))).persist().await
+    phase(
+        "Answer",
+        worker.call(format!("{turn}/answer {a} {b} {booked} {c} {d}")),
+    )
+    .persist()
+    .await
 }

@@ -24,7 +24,11 @@ fn is_repeatable(session: &str) -> bool {
 
 fn runners(store: &Arc<dyn SessionStore>, report: flow::Report) -> Result<[Runner; 2]> {
     let runner = |repeatable| {
-        Ok::<_, Error>(flow::runner(report.clone(), repeatable)?.store(store.clone()).lease_ttl(LEASE_TTL))
+        Ok::<_, Error>(
+            flow::runner(report.clone(), repeatable)?
+                .store(store.clone())
+                .lease_ttl(LEASE_TTL),
+        )
     };
     Ok([runner(false)?, runner(true)?])
 }
@@ -35,19 +39,32 @@ async fn next_turn(runner: &Runner, session: &str) -> callspec::Result<()> {
     let mut progress = runner.run(session, &id).id(&id).or_pause().await?;
     while let Progress::Paused(pause) = progress {
         let decide = |pending: &callspec::Pending| {
-            let Need::Interrupted { arguments, .. } = &pending.need else { return Decision::reject(&pending.id, "") };
-            let name = serde_json::from_str::<callspec::Value>(arguments).unwrap_or_default()["name"]
-                .as_str()
-                .map(str::to_owned);
-            Decision::answer(&pending.id, format!("{}-done", name.unwrap_or(format!("{id}/book"))))
+            let Need::Interrupted { arguments, .. } = &pending.need else {
+                return Decision::reject(&pending.id, "");
+            };
+            let name =
+                serde_json::from_str::<callspec::Value>(arguments).unwrap_or_default()["name"]
+                    .as_str()
+                    .map(str::to_owned);
+            Decision::answer(
+                &pending.id,
+                format!("{}-done", name.unwrap_or(format!("{id}/book"))),
+            )
         };
-        progress = runner.resume(session, pause.waiting.iter().map(decide)).or_pause().await?;
+        progress = runner
+            .resume(session, pause.waiting.iter().map(decide))
+            .or_pause()
+            .await?;
     }
     Ok(())
 }
 
 fn is_contention(error: &Error) -> bool {
-    error.is_retryable() || matches!(error, Error::CommitUnknown(_) | Error::BadDecision(_) | Error::NotResumable(_))
+    error.is_retryable()
+        || matches!(
+            error,
+            Error::CommitUnknown(_) | Error::BadDecision(_) | Error::NotResumable(_)
+        )
 }
 
 pub(super) async fn work(store: Arc<dyn SessionStore>) -> Result<Tally> {
@@ -55,14 +72,19 @@ pub(super) async fn work(store: Arc<dyn SessionStore>) -> Result<Tally> {
     loop {
         let session = &SESSIONS[fastrand::usize(..SESSIONS.len())..][..1];
         match next_turn(&runners[usize::from(is_repeatable(session))], session).await {
-            Err(error) if is_contention(&error) => tokio::time::sleep(Duration::from_millis(5)).await,
+            Err(error) if is_contention(&error) => {
+                tokio::time::sleep(Duration::from_millis(5)).await
+            }
             result => result?,
         }
     }
 }
 
 pub(super) async fn audit(location: &str, reports: &Path) -> Result<Tally> {
-    let (log, mut tally) = (Arc::new(Mutex::new(std::fs::read_to_string(reports)?)), Tally::default());
+    let (log, mut tally) = (
+        Arc::new(Mutex::new(std::fs::read_to_string(reports)?)),
+        Tally::default(),
+    );
     let shared = log.clone();
     let disturbed = runners(
         &database::open(location).await?,
@@ -72,7 +94,9 @@ pub(super) async fn audit(location: &str, reports: &Path) -> Result<Tally> {
     tokio::time::sleep(LEASE_TTL * 2).await;
     let mut turns = 0;
     for session in SESSIONS.split_inclusive(|_| true) {
-        let runner = disturbed[usize::from(is_repeatable(session))].clone().lease_ttl(Duration::from_secs(15));
+        let runner = disturbed[usize::from(is_repeatable(session))]
+            .clone()
+            .lease_ttl(Duration::from_secs(15));
         tally.record(
             format!("session {session} can be finished"),
             next_turn(&runner, session).await.map_err(Into::into),
@@ -100,15 +124,23 @@ pub(super) async fn audit(location: &str, reports: &Path) -> Result<Tally> {
 
 /// Counts the steps, their replays, and the repeats that are allowed.
 fn check_log(log: &str) -> Result<(usize, usize, usize)> {
-    let (mut journalled, mut begun, mut replays, mut repeats) = (HashSet::new(), HashMap::new(), 0, 0);
+    let (mut journalled, mut begun, mut replays, mut repeats) =
+        (HashSet::new(), HashMap::new(), 0, 0);
     for line in log.lines() {
         let mut words = line.split(' ');
-        let (verb, name, key) = (words.next(), words.next().context("a line is cut")?, words.next());
+        let (verb, name, key) = (
+            words.next(),
+            words.next().context("a line is cut")?,
+            words.next(),
+        );
         if verb == Some("got") {
             replays += usize::from(!journalled.insert(name));
             continue;
         }
-        ensure!(!journalled.contains(name), "{name} came again after it was journalled");
+        ensure!(
+            !journalled.contains(name),
+            "{name} came again after it was journalled"
+        );
         let may_repeat = verb == Some("paid") || is_repeatable(name);
         match begun.insert(name, key) {
             Some(_) if !may_repeat => bail!("{name} ran twice and is not safe to repeat"),

@@ -9,7 +9,11 @@ use callspec::prelude::*;
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let argument = |at| std::env::args().nth(at).unwrap_or_default();
-    let shop = agent("Shop").model("bench").base_url(argument(1)).tools(tools::all()).build()?;
+    let shop = agent("Shop")
+        .model("bench")
+        .base_url(argument(1))
+        .tools(tools::all())
+        .build()?;
     let mut events = Runner::agent(&shop).run("session", argument(2)).events();
     while let Some(event) = events.next().await {
         if let EventKind::TextDelta { text, .. } = event.kind {

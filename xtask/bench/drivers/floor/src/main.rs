@@ -29,7 +29,10 @@ impl Body for Parts {
     type Data = Bytes;
     type Error = Infallible;
 
-    fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         Poll::Ready(self.0.next().map(|part| Ok(Frame::data(part))))
     }
 
@@ -65,8 +68,13 @@ fn prefix(args: &Args) -> Bytes {
     out += &format!(r#""messages":[{{"role":"system","content":"{INSTRUCTIONS}"}}"#);
     if args.workload == "history" {
         for k in 0..HISTORY_LEN {
-            let text = contract::history_text(k).replace('"', "\\\"").replace('\n', "\\n");
-            out += &format!(r#",{{"role":"{}","content":"{text}"}}"#, ["user", "assistant"][k % 2]);
+            let text = contract::history_text(k)
+                .replace('"', "\\\"")
+                .replace('\n', "\\n");
+            out += &format!(
+                r#",{{"role":"{}","content":"{text}"}}"#,
+                ["user", "assistant"][k % 2]
+            );
         }
     }
     out.into()
@@ -93,8 +101,12 @@ fn between<'a>(reply: &'a [u8], start: &str, end: u8) -> &'a str {
 fn run_tool(reply: &[u8]) -> String {
     let calls = between(reply, r#""tool_calls":["#, b']');
     let id = between(calls.as_bytes(), r#""id":""#, b'"');
-    let a: u64 = between(calls.as_bytes(), r#"\"a\":"#, b',').parse().unwrap();
-    let b: u64 = between(calls.as_bytes(), r#"\"b\":"#, b'}').parse().unwrap();
+    let a: u64 = between(calls.as_bytes(), r#"\"a\":"#, b',')
+        .parse()
+        .unwrap();
+    let b: u64 = between(calls.as_bytes(), r#"\"b\":"#, b'}')
+        .parse()
+        .unwrap();
     tool_messages(calls, id, a + b)
 }
 
@@ -122,26 +134,57 @@ impl Floor {
         let mut past = String::new();
         if let Some(db) = &self.db {
             let first = turn - turn.saturating_sub(1) % contract::CONVERSATION_TURNS;
-            let mut select = db.prepare_cached("SELECT messages FROM turns WHERE turn >= ? AND turn < ?").unwrap();
+            let mut select = db
+                .prepare_cached("SELECT messages FROM turns WHERE turn >= ? AND turn < ?")
+                .unwrap();
             let mut rows = select.query([first, turn]).unwrap();
             while let Some(row) = rows.next().unwrap() {
                 past += row.get_ref(0).unwrap().as_str().unwrap();
             }
         }
-        let user = format!(r#",{{"role":"user","content":"{}"}}"#, contract::prompt(turn));
-        let reply = self.post(http, [&past, &user, "]}"].concat()).await.collect().await.unwrap().to_bytes();
-        let call = if self.parse { parsed::run_tool(&reply) } else { run_tool(&reply) };
-        let reply = self.post(http, [&past, &user, &call, "]}"].concat()).await.collect().await.unwrap().to_bytes();
-        let answer = if self.parse { parsed::answer(&reply) } else { between(&reply, r#""content":""#, b'"').into() };
+        let user = format!(
+            r#",{{"role":"user","content":"{}"}}"#,
+            contract::prompt(turn)
+        );
+        let reply = self
+            .post(http, [&past, &user, "]}"].concat())
+            .await
+            .collect()
+            .await
+            .unwrap()
+            .to_bytes();
+        let call = if self.parse {
+            parsed::run_tool(&reply)
+        } else {
+            run_tool(&reply)
+        };
+        let reply = self
+            .post(http, [&past, &user, &call, "]}"].concat())
+            .await
+            .collect()
+            .await
+            .unwrap()
+            .to_bytes();
+        let answer = if self.parse {
+            parsed::answer(&reply)
+        } else {
+            between(&reply, r#""content":""#, b'"').into()
+        };
         if let Some(db) = &self.db {
             let messages = format!(r#"{user}{call},{{"role":"assistant","content":"{answer}"}}"#);
-            db.prepare_cached("INSERT INTO turns VALUES (?, ?)").unwrap().execute((turn, messages)).unwrap();
+            db.prepare_cached("INSERT INTO turns VALUES (?, ?)")
+                .unwrap()
+                .execute((turn, messages))
+                .unwrap();
         }
         sum.piece(1, answer.as_bytes());
     }
 
     async fn stream_turn(&self, http: &mut SendRequest<Parts>, turn: u64, sum: &mut Checksum) {
-        let tail = format!(r#",{{"role":"user","content":"{}"}}]}}"#, contract::prompt(turn));
+        let tail = format!(
+            r#",{{"role":"user","content":"{}"}}]}}"#,
+            contract::prompt(turn)
+        );
         let mut body = self.post(http, tail).await;
         let (mut partial, mut text, mut k) = (Vec::new(), Vec::new(), 0);
         while let Some(frame) = body.frame().await {
@@ -166,7 +209,11 @@ impl Floor {
                 let mut bytes = event[at + self.content.needle().len()..].iter().copied();
                 while let Some(byte) = bytes.next().filter(|&b| b != b'"') {
                     let escaped = if byte == b'\\' { bytes.next() } else { None };
-                    text.push(if escaped == Some(b'n') { b'\n' } else { escaped.unwrap_or(byte) });
+                    text.push(if escaped == Some(b'n') {
+                        b'\n'
+                    } else {
+                        escaped.unwrap_or(byte)
+                    });
                 }
                 if !text.is_empty() {
                     k += 1;
@@ -178,7 +225,9 @@ impl Floor {
     }
 
     async fn work(self: Rc<Self>, turns: impl Iterator<Item = u64>) -> Checksum {
-        let tcp = tokio::net::TcpStream::connect(self.host.to_str().unwrap()).await.unwrap();
+        let tcp = tokio::net::TcpStream::connect(self.host.to_str().unwrap())
+            .await
+            .unwrap();
         tcp.set_nodelay(true).unwrap();
         let (mut http, connection) = handshake(TokioIo::new(tcp)).await.unwrap();
         tokio::task::spawn_local(connection);

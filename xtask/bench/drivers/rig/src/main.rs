@@ -35,14 +35,28 @@ fn create_ticket(title: String, body: String, urgent: bool) -> Result<String, To
 }
 
 #[rig_tool(description = "Convert an amount between two currencies.")]
-fn convert_currency(amount: f64, source: String, target: String) -> Result<String, ToolExecutionError> {
+fn convert_currency(
+    amount: f64,
+    source: String,
+    target: String,
+) -> Result<String, ToolExecutionError> {
     Ok(format!("{amount} {source} in {target}"))
 }
 
 async fn work(args: Arc<Args>, agent: Arc<Agent>, turns: impl Iterator<Item = u64>) -> Checksum {
-    let mut history: Vec<Message> = (0..if args.workload == "history" { HISTORY_LEN } else { 0 })
+    let mut history: Vec<Message> = (0..if args.workload == "history" {
+        HISTORY_LEN
+    } else {
+        0
+    })
         .map(|k| (k, contract::history_text(k)))
-        .map(|(k, text)| if k % 2 == 0 { Message::user(text) } else { Message::assistant(text) })
+        .map(|(k, text)| {
+            if k % 2 == 0 {
+                Message::user(text)
+            } else {
+                Message::assistant(text)
+            }
+        })
         .collect();
     let mut sum = Checksum::default();
     for turn in turns {
@@ -51,8 +65,10 @@ async fn work(args: Arc<Args>, agent: Arc<Agent>, turns: impl Iterator<Item = u6
             let mut stream = agent.prompt(prompt).stream();
             let mut k = 0;
             while let Some(item) = stream.next().await {
-                if let MultiTurnStreamItem::StreamAssistantItem(Item::Event(StreamEvent::Text { text, .. })) =
-                    item.unwrap()
+                if let MultiTurnStreamItem::StreamAssistantItem(Item::Event(StreamEvent::Text {
+                    text,
+                    ..
+                })) = item.unwrap()
                     && !text.is_empty()
                 {
                     k += 1;
@@ -77,16 +93,28 @@ async fn work(args: Arc<Args>, agent: Arc<Agent>, turns: impl Iterator<Item = u6
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let args = Arc::new(Args::parse(&["tool", "stream", "history", "hold"]));
-    let model = OpenAIConfig::new("bench").with_base_url(&args.base_url).client().chat(args.model());
-    let builder = AgentBuilder::new(model).preamble(INSTRUCTIONS).default_max_turns(3);
+    let model = OpenAIConfig::new("bench")
+        .with_base_url(&args.base_url)
+        .client()
+        .chat(args.model());
+    let builder = AgentBuilder::new(model)
+        .preamble(INSTRUCTIONS)
+        .default_max_turns(3);
     let agent = Arc::new(if args.streaming() {
         builder.build()
     } else {
-        builder.tool(Add).tool(GetWeather).tool(SearchDocs).tool(CreateTicket).tool(ConvertCurrency).build()
+        builder
+            .tool(Add)
+            .tool(GetWeather)
+            .tool(SearchDocs)
+            .tool(CreateTicket)
+            .tool(ConvertCurrency)
+            .build()
     });
     let mut sum = work(args.clone(), agent.clone(), 0..1).await;
-    let workers: Vec<_> =
-        (0..args.workers()).map(|w| tokio::spawn(work(args.clone(), agent.clone(), args.share(w)))).collect();
+    let workers: Vec<_> = (0..args.workers())
+        .map(|w| tokio::spawn(work(args.clone(), agent.clone(), args.share(w))))
+        .collect();
     for worker in workers {
         sum.merge(worker.await.unwrap());
     }

@@ -14,7 +14,9 @@ use nix::unistd::Pid;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments = Vec::from_iter(std::env::args());
-    let [_, limit, program, rest @ ..] = &arguments[..] else { return Err("usage: measure SECONDS PROGRAM".into()) };
+    let [_, limit, program, rest @ ..] = &arguments[..] else {
+        return Err("usage: measure SECONDS PROGRAM".into());
+    };
     let (limit, started) = (Duration::from_secs(limit.parse()?), Instant::now());
     let mut child = Command::new(program).args(rest).spawn()?;
     let pid = Pid::from_raw(child.id().try_into()?);
@@ -22,9 +24,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         std::thread::sleep(limit);
         kill(pid, Signal::SIGKILL)
     });
-    let (exit, wall) = (child.wait()?.code().unwrap_or(-1), started.elapsed().as_secs_f64());
-    let (usage, seconds) =
-        (getrusage(UsageWho::RUSAGE_CHILDREN)?, |time: TimeVal| time.num_microseconds() as f64 / 1e6);
+    let (exit, wall) = (
+        child.wait()?.code().unwrap_or(-1),
+        started.elapsed().as_secs_f64(),
+    );
+    let (usage, seconds) = (getrusage(UsageWho::RUSAGE_CHILDREN)?, |time: TimeVal| {
+        time.num_microseconds() as f64 / 1e6
+    });
     let (user, sys) = (seconds(usage.user_time()), seconds(usage.system_time()));
     println!(
         "\n{}",
