@@ -5,6 +5,7 @@ use bytes::Bytes;
 use callspec_core::store::{Change, Expect, List, Session, SessionStoreExt, Write};
 use callspec_core::{Error, Media, MediaSource, Result};
 use callspec_http::server::{self, Refusal, Reply, header};
+use callspec_util::media::{self, MediaType};
 use http::{HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -20,14 +21,6 @@ const MAX_PER_MESSAGE: usize = 10;
 /// Past this many that no message has taken, a user's oldest goes.
 const MAX_UNSENT: u32 = 50;
 const MAX_NAME_CHARS: usize = 255;
-/// What every provider takes, and how each begins.
-const TYPES: [(&str, &[u8]); 5] = [
-    ("image/png", b"\x89PNG"),
-    ("image/jpeg", b"\xff\xd8\xff"),
-    ("image/gif", b"GIF8"),
-    ("image/webp", b"RIFF"),
-    ("application/pdf", b"%PDF"),
-];
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct File {
@@ -57,10 +50,8 @@ impl File {
             .map_or(0, |data| data.trim_end_matches('=').len() * 3 / 4)
     }
 
-    fn kind(&self) -> Option<(&'static str, &'static [u8])> {
-        TYPES
-            .into_iter()
-            .find(|(known, _)| *known == self.mime_type)
+    fn kind(&self) -> Option<MediaType> {
+        MediaType::portable(&self.mime_type)
     }
 }
 
@@ -81,7 +72,7 @@ impl<T: Answer> Visit<T> {
         if file.kind().is_none() {
             let why = format!(
                 "attachments may be {}",
-                TYPES.map(|(known, _)| known).join(", ")
+                media::PORTABLE.map(|known| known.name).join(", ")
             );
             return refuse(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, why));
         } else if size > limit as u64 {
@@ -125,7 +116,7 @@ impl<T: Answer> Visit<T> {
         // A provider that refused it would refuse every later turn of the thread too.
         if !file
             .kind()
-            .is_some_and(|(_, start)| bytes.starts_with(start))
+            .is_some_and(|kind| bytes.starts_with(kind.signature))
         {
             return refuse(Refusal::new(
                 StatusCode::UNSUPPORTED_MEDIA_TYPE,
@@ -147,11 +138,11 @@ impl<T: Answer> Visit<T> {
             Some(thread) => self.file(&self.threads.open(thread).await?.id, id).await?,
             None => self.unsent(id).await?.1,
         };
-        let Some(((mime_type, _), data)) = file.kind().zip(file.base64) else {
+        let Some((kind, data)) = file.kind().zip(file.base64) else {
             return refuse(Refusal::not_found("attachment"));
         };
         let mut reply = server::bytes(
-            mime_type,
+            kind.name,
             base64::prelude::BASE64_STANDARD
                 .decode(&*data)
                 .map_err(Error::other)?,

@@ -228,12 +228,6 @@ impl<T> fmt::Debug for ChatKit<T> {
     }
 }
 
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
 /// Ends a request with a status of its own, where other errors give 500.
 fn refuse<T>(refusal: server::Refusal) -> Result<T> {
     Err(Error::other(refusal))

@@ -4,13 +4,14 @@ use std::sync::{Arc, Mutex};
 
 use callspec_core::store::{Change, HISTORY, Select, Session, SessionStore, SessionStoreExt};
 use callspec_core::{BoxFuture, Companion, Error, Metadata, Pending, Result};
+use callspec_util::lock;
 use serde_json::{Value, json};
 
+use crate::Answer;
 use crate::attachments::{FILES, File, upload_session};
 use crate::inquiry::{INQUIRY, Inquiry, not_waiting};
 use crate::threads::{self, ITEMS, StoredItem, TITLE, Threads, decode, put, put_item};
 use crate::view::{Ending, View, stream_options};
-use crate::{Answer, lock};
 
 /// How a turn comes about.
 pub(crate) enum Opening {

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use callspec_core::store::SessionStoreExt;
 use callspec_core::{Decision, Error, EventKind, Events, Item, Result, Turn, TurnHandle};
 use callspec_http::server::{self, Refusal, Reply};
+use callspec_util::lock;
 use futures_util::FutureExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -20,7 +21,7 @@ use crate::scribe::{Opening, Scribe};
 use crate::service::Visit;
 use crate::threads::{check_depth, decode, session_id};
 use crate::view::View;
-use crate::{Answer, lock, new_id, now, refuse};
+use crate::{Answer, new_id, now, refuse};
 
 /// A client that takes nothing for this long is treated as gone.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);

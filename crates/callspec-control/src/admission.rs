@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use callspec_http::server::{Refusal, header};
 use callspec_mesh::wire::{DEPTH, DID_LABEL, FIRST_ATTEMPT, MAX_DEPTH, MAX_TIMEOUT, TIMEOUT};
+use callspec_util::lock;
 use hashlink::LruCache;
 use http::{HeaderMap, StatusCode};
 
 use crate::execution::{Execution, Json, Origin, State, Status, check_id};
 use crate::ledger::Live;
-use crate::{Answer, Plane, digest, lock, micros, new_id, now};
+use crate::{Answer, Plane, digest, micros, new_id, now};
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(90);
 pub(crate) const ASYNC_TIMEOUT: Duration = Duration::from_hours(6);

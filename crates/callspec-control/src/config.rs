@@ -1,7 +1,7 @@
 use std::fmt;
 
 use callspec_core::{Error, Result};
-use callspec_http::setting::tidy;
+use callspec_util::setting::tidy;
 
 /// How a control plane runs. The default is that of the command line, without the environment.
 #[derive(Clone, clap::Parser)]

@@ -9,15 +9,16 @@ use callspec_core::error::BoxError;
 use callspec_http::server::read_body;
 use callspec_http::{Body, Delivery};
 use callspec_mesh::wire::{DEPTH, DID_LABEL, MAX_BODY_BYTES, TIMEOUT};
+use callspec_util::lock;
 use http::{HeaderValue, Request, StatusCode, request};
 use serde_json::Value;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::Plane;
 use crate::execution::{Execution, Json, State, Status};
 use crate::ledger::Live;
 use crate::registry::Instance;
-use crate::{Plane, lock};
 
 /// Python nodes register before their port is open.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(15);

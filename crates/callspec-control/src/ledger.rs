@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use callspec_http::server::{Refusal, write_event};
+use callspec_util::lock;
 use serde_json::json;
 use tokio::sync::{broadcast, watch};
 
 use crate::execution::{Execution, State, Status, check_id};
-use crate::{Answer, Plane, lock, now, rfc3339};
+use crate::{Answer, Plane, now, rfc3339};
 
 /// A listener that falls further behind than this is cut off.
 const EVENT_BACKLOG: usize = 4096;

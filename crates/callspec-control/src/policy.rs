@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use callspec_core::{Error, Result};
-use callspec_http::setting::tidy;
+use callspec_util::setting::tidy;
 use ipnet::IpNet;
 
 /// Cloud metadata services that are outside the link-local ranges.

@@ -5,12 +5,13 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use callspec_util::lock;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::database::Sighting;
 use crate::execution::Json;
-use crate::{Answer, Plane, lock, micros};
+use crate::{Answer, Plane, micros};
 
 /// A process that is silent for this long is dead.
 pub(crate) const HEARTBEAT_TTL: Duration = Duration::from_secs(15);

@@ -1,11 +1,12 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::{Mutex, mpsc};
 
+use callspec_util::lock;
 use futures_util::FutureExt;
 use tokio::runtime::{Builder, Handle};
 use tracing::Instrument;
 
-use crate::{Error, Result, Scope, lock};
+use crate::{Error, Result, Scope};
 
 /// Runs `work` to its end and blocks until then: for programs with no async runtime, and for blocking tools.
 ///

@@ -1,10 +1,11 @@
 use std::ops::AddAssign;
 use std::sync::{Arc, Mutex};
 
+use callspec_util::lock;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Limit;
-use crate::{Error, Result, lock};
+use crate::{Error, Result};
 
 /// What a step, call or turn used.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,15 +4,13 @@ use std::any::Any;
 use std::fmt;
 use std::time::Duration;
 
+pub use callspec_util::{BoxError, ConfigError};
 use serde::{Deserialize, Serialize};
 
 use crate::{History, Pause, Usage};
 
 /// A result whose error is [`Error`] unless said otherwise.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// Any error that can cross threads.
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// What failed. [`fault`](Error::fault) says whose fault it was, and [`is_retryable`](Error::is_retryable) whether
 /// to try again. The message includes its cause.
@@ -208,6 +206,12 @@ impl Error {
             .map(String::as_str)
             .or(payload.downcast_ref::<&str>().copied());
         Error::Panicked(text.unwrap_or("no message").to_owned())
+    }
+}
+
+impl From<ConfigError> for Error {
+    fn from(error: ConfigError) -> Self {
+        Error::Config(error.to_string())
     }
 }
 

@@ -73,10 +73,3 @@ pub use spawn::{Task, spawn, standalone};
 
 /// A session's metadata. It is never sent to a model.
 pub type Metadata = serde_json::Map<String, serde_json::Value>;
-
-/// Locks past poisoning: no lock in this crate is held across a change that a panic could leave half made.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
-}

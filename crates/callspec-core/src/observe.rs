@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
+use callspec_util::lock;
 use futures_util::{Stream, StreamExt};
 
-use crate::{BoxFuture, Event, EventKind, Reply, Result, lock};
+use crate::{BoxFuture, Event, EventKind, Reply, Result};
 
 /// Models are not read while this many events wait for their reader.
 const QUEUE_CAPACITY: usize = 32;

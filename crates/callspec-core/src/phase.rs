@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
+use callspec_util::lock;
 use pin_project_lite::pin_project;
 use tokio::time::Instant;
 use tracing::Span;
@@ -12,7 +13,7 @@ use crate::call::Exchange;
 use crate::journal::Input;
 use crate::runner::{Salvage, TurnState};
 use crate::scope::{Frame, Place, Values};
-use crate::{Error, EventKind, History, Id, Outcome, Result, Scope, lock, trace};
+use crate::{Error, EventKind, History, Id, Outcome, Result, Scope, trace};
 
 /// Runs `body` in a scratch conversation: its calls see the session and each other, and leave nothing behind unless
 /// the phase is [persisted](Phase::persist).

@@ -3,6 +3,7 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
+use callspec_util::lock;
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinError, JoinHandle};
 use tracing::Instrument;
@@ -10,7 +11,7 @@ use tracing::Instrument;
 use crate::journal::Input;
 use crate::runner::TurnState;
 use crate::scope::Frame;
-use crate::{Error, Id, Result, Scope, lock};
+use crate::{Error, Id, Result, Scope};
 
 /// Runs `work` in a new task that keeps the current scope. The end of the turn aborts it.
 ///

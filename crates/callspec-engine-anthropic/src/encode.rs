@@ -2,6 +2,7 @@ use callspec_core::engine::Request;
 use callspec_core::{Error, Item, Media, MediaSource, Part, Result, Role};
 use callspec_http::Body;
 use callspec_http::dialect::{BodyWriter, WriteJson};
+use callspec_util::media::PDF;
 
 use crate::AnthropicEngine;
 use crate::head::{has_thinking_budget, head};
@@ -117,7 +118,7 @@ fn write_text(text: &str, out: &mut Vec<u8>) {
 fn write_media(media: &Media, out: &mut Vec<u8>) -> Result<()> {
     match media.mime_type.as_str() {
         _ if media.is_image() => out.raw(r#"{"type":"image","source":"#),
-        "application/pdf" => out.raw(r#"{"type":"document","source":"#),
+        PDF => out.raw(r#"{"type":"document","source":"#),
         other => {
             return Err(Error::Input(format!(
                 "Anthropic takes images and PDFs, not {other:?}"

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use callspec_core::{Media, MediaSource, Result, Schema, ToolResult, Usage};
 use callspec_http::dialect::{Loose, Strict, WriteJson, parse};
+use callspec_util::media::PDF;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -41,14 +42,11 @@ pub(crate) fn write_data_url(out: &mut Vec<u8>, media: &Media, base64: &str) {
 
 /// OpenAI refuses a file without a name.
 pub(crate) fn file_name(media: &Media) -> &str {
-    media
-        .name
-        .as_deref()
-        .unwrap_or(if media.mime_type == "application/pdf" {
-            "document.pdf"
-        } else {
-            "document"
-        })
+    media.name.as_deref().unwrap_or(if media.mime_type == PDF {
+        "document.pdf"
+    } else {
+        "document"
+    })
 }
 
 /// Some servers send arguments as JSON text, and some as the JSON itself.

@@ -3,7 +3,7 @@ use std::fmt;
 use callspec_core::engine::SecretString;
 
 use crate::Client;
-use crate::setting::{tidy, trim};
+use callspec_util::setting::{tidy, trim};
 
 /// Where a provider is, and how to get in. The engine that is given it checks it.
 #[derive(Clone)]

@@ -17,14 +17,7 @@ pub mod dialect;
 mod endpoint;
 #[cfg(feature = "server")]
 pub mod server;
-pub mod setting;
 
 pub use client::{Body, Client, ClientBuilder, Delivery, ResponseBody, Transport};
 pub use endpoint::Endpoint;
 pub use http;
-
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -23,7 +23,7 @@ use std::time::Duration;
 use callspec_core::error::BoxError;
 use callspec_core::{Error, Result};
 use callspec_http::Client;
-use callspec_http::setting::tidy;
+use callspec_util::setting::tidy;
 use rmcp::ServiceExt;
 use rmcp::service::{RoleClient, RunningService};
 pub use tool::McpTool;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use callspec_core::tool::{Tool, ToolDefinition, ToolError, ToolOutput, free_name};
 use callspec_core::{BoxFuture, Media, MediaSource, Schema, Scope, ToolCall};
+use callspec_util::media::MediaType;
 use rmcp::ServiceError;
 use rmcp::model::{
     CallToolRequestParams, CallToolResult, ContentBlock, EmbeddedResource, ErrorCode,
@@ -12,15 +13,6 @@ use rmcp::model::{
 };
 
 use crate::Link;
-
-/// What every provider takes. Anything else would fail the whole request.
-const CARRIED_MEDIA: [&str; 5] = [
-    "image/png",
-    "image/jpeg",
-    "image/gif",
-    "image/webp",
-    "application/pdf",
-];
 
 /// One tool of an [`McpServer`](crate::McpServer).
 #[derive(Clone)]
@@ -119,7 +111,7 @@ fn output(result: CallToolResult) -> Result<ToolOutput, ToolError> {
             }
         };
         match Media::new(&mime_type, MediaSource::Base64(data.into())) {
-            piece if CARRIED_MEDIA.contains(&piece.mime_type.as_str()) => media.push(piece),
+            piece if MediaType::portable(&piece.mime_type).is_some() => media.push(piece),
             _ => texts.push(format!("[Content of the type {mime_type:?} is left out.]")),
         }
     }

@@ -5,11 +5,12 @@ use std::sync::Mutex;
 use std::time::{Instant, SystemTime};
 
 use callspec_core::{Event, EventKind, Id, Usage};
+use callspec_util::lock;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::function::Outcome;
-use crate::{Execution, Function, MeshError, lock, new_key};
+use crate::{Execution, Function, MeshError, new_key};
 
 /// A local call's input and result have no limit. Larger ones than this are left out of its entry.
 const MAX_REPORTED_BYTES: usize = crate::wire::MAX_BODY_BYTES / 8;

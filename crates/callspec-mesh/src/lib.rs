@@ -40,12 +40,6 @@ pub use execution::Execution;
 pub use function::Function;
 pub use node::{Node, NodeBuilder};
 
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
 /// Sorts by the time at which it was made, which keeps the plane's indexes compact.
 fn new_key() -> String {
     uuid::Uuid::now_v7().simple().to_string()

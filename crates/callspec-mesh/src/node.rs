@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use callspec_core::engine::{ExposeSecret, SecretString};
 use callspec_core::{Error, Result};
-use callspec_http::setting::{tidy, variable};
 use callspec_http::{Client, server};
+use callspec_util::lock;
+use callspec_util::setting::{tidy, variable};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -21,7 +22,7 @@ use crate::plane::{Message, Planes};
 use crate::reporter::{self, Reporter};
 use crate::serve::{self, Jobs};
 use crate::wire::{MAX_ID_BYTES, is_name};
-use crate::{Execution, Function, MeshCall, MeshError, lock, new_key};
+use crate::{Execution, Function, MeshCall, MeshError, new_key};
 
 const DEFAULT_PLANE: &str = "http://127.0.0.1:8080";
 const HEARTBEAT: Duration = Duration::from_secs(2);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::SystemTime;
 
-use callspec_http::dialect::WriteJson;
+use callspec_util::json::WriteJson;
 use serde::Serialize;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};

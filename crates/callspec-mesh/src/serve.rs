@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use callspec_core::engine::ExposeSecret;
 use callspec_http::server::{self, Incoming, Refusal, Reply, header};
+use callspec_util::lock;
 use http::{Method, Request, StatusCode};
 use serde_json::json;
 use tokio::sync::{Notify, watch};
@@ -16,7 +17,7 @@ use crate::graph::Standing;
 use crate::node::Shared;
 use crate::plane::Message;
 use crate::wire::MAX_BODY_BYTES;
-use crate::{Execution, Function, MeshError, lock};
+use crate::{Execution, Function, MeshError};
 
 /// Longer work is answered with 202 and a callback, since planes and proxies drop long requests.
 const LONGEST_REPLY: Duration = Duration::from_secs(20);

@@ -13,7 +13,7 @@ mod log;
 
 use std::collections::{BTreeMap, HashMap};
 use std::future::ready;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use callspec_core::error::StoreError;
@@ -21,6 +21,7 @@ use callspec_core::store::{
     Change, Entry, Lease, List, Select, Session, SessionStore, Uuid, Version, Write,
 };
 use callspec_core::{BoxFuture, Error, Result};
+use callspec_util::lock;
 use log::{Log, OVERHEAD_BYTES};
 use tokio::time::Instant;
 
@@ -68,9 +69,7 @@ impl MemoryStore {
         &self,
         operation: impl FnOnce(&mut State) -> Result<T>,
     ) -> BoxFuture<'static, Result<T>> {
-        Box::pin(ready(operation(
-            &mut self.state.lock().unwrap_or_else(PoisonError::into_inner),
-        )))
+        Box::pin(ready(operation(&mut lock(&self.state))))
     }
 }
 

@@ -16,6 +16,7 @@ mod store;
 
 use callspec_core::error::StoreError;
 use callspec_core::{Error, Result};
+use callspec_util::setting::tidy;
 pub use sqlx::PgPool;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{ConnectOptions, Connection};
@@ -39,10 +40,8 @@ impl PostgresStore {
     /// If the server cannot be reached or refuses, or its tables are those of a newer callspec.
     pub async fn connect(url: &str) -> Result<Self> {
         // Neither the URL nor the parser's message is quoted: either may hold the password.
-        let url = Some(
-            url.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '"' | '\'')),
-        )
-        .filter(|url| url.starts_with("postgres://") || url.starts_with("postgresql://"));
+        let url = Some(tidy(url))
+            .filter(|url| url.starts_with("postgres://") || url.starts_with("postgresql://"));
         let options: PgConnectOptions = url.and_then(|url| url.parse().ok()).ok_or_else(|| {
             Error::Config(
                 "the database URL must look like postgres://user:password@host:port/database"

@@ -42,9 +42,3 @@ pub fn service(variable: &str) -> Option<String> {
     }
     value
 }
-
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -8,8 +8,7 @@ use callspec_core::error::{ProviderError, ProviderErrorKind};
 use callspec_core::{
     BoxFuture, Error, History, Item, ModelSettings, Part, Result, Role, ToolCall, ToolChoice, Usage,
 };
-
-use crate::lock;
+use callspec_util::lock;
 
 type Script = dyn Fn(&Sent) -> Option<Step> + Send + Sync;
 

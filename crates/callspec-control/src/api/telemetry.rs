@@ -1,9 +1,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use callspec_http::server::{self, Reply};
+use callspec_util::lock;
 
+use crate::Plane;
 use crate::execution::Status;
-use crate::{Plane, lock};
 
 /// In Prometheus's text format. It needs no key, so it holds counts and no names.
 pub(super) fn metrics(plane: &Plane) -> Reply {

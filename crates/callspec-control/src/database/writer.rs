@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use callspec_util::lock;
 use sqlx::{AssertSqlSafe, Row, query};
 use tokio::sync::{Notify, oneshot};
 
 use super::{CHANNEL, Database, unavailable};
+use crate::Answer;
 use crate::execution::{Execution, Json};
-use crate::{Answer, lock};
 
 /// How long records that nobody waits for are gathered.
 const GATHERING: Duration = Duration::from_millis(25);

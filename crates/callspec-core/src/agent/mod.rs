@@ -8,13 +8,14 @@ use std::sync::{Arc, Mutex};
 
 pub use builder::AgentBuilder;
 use builder::Draft;
+use callspec_util::lock;
 use roster::Roster;
 
 use crate::engine::{Engine, Instructions, Setup};
 use crate::guardrail::Guardrail;
 use crate::hook::HookFn;
 use crate::tool::{AfterTools, Tool, ToolDefinition};
-use crate::{BoxFuture, Call, Item, ModelSettings, Result, RunConfig, Schema, Scope, lock};
+use crate::{BoxFuture, Call, Item, ModelSettings, Result, RunConfig, Schema, Scope};
 
 /// How many overridden set-ups an agent keeps ready.
 const MAX_KEPT_OVERRIDES: usize = 8;

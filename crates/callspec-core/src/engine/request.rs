@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use callspec_util::lock;
 use serde_json::{Map, Value};
 
 use super::Target;
@@ -12,7 +13,7 @@ use super::target::hash;
 use crate::cached::Encodings;
 use crate::tool::ToolDefinition;
 use crate::{
-    Error, EventKind, History, ModelSettings, Result, Schema, Scope, ToolChoice, lock, settings,
+    Error, EventKind, History, ModelSettings, Result, Schema, Scope, ToolChoice, settings,
 };
 
 /// What is the same in every request of an agent.

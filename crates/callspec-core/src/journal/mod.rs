@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
 
+use callspec_util::lock;
 pub(crate) use entry::{Entry, Output};
 pub(crate) use operation::{Clearance, Operation};
 pub(crate) use pause::Choice;
@@ -24,7 +25,7 @@ use uuid::Uuid;
 
 use crate::runner::{Control, Tenure};
 use crate::store::Change;
-use crate::{Error, Metadata, Result, Usage, lock};
+use crate::{Error, Metadata, Result, Usage};
 
 /// The log that holds the steps of a session's unfinished turn.
 pub(crate) const JOURNAL: &str = "journal";

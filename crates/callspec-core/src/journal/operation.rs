@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::task::Poll;
 use std::time::Duration;
 
+use callspec_util::lock;
 use serde_json::Value;
 
 use super::entry::Failure;
@@ -13,7 +14,7 @@ use super::position::Body;
 use super::{Choice, Input, Journal, Need, Output, Pending, Position};
 use crate::runner::TurnState;
 use crate::scope::Frame;
-use crate::{Error, Metadata, Result, Scope, lock};
+use crate::{Error, Metadata, Result, Scope};
 
 /// How much longer than the first time a flow may take to come to the next step of a replay.
 const REPLAY_GRACE: Duration = Duration::from_secs(10);

@@ -5,10 +5,11 @@ use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use callspec_util::lock;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use crate::{History, Metadata, lock};
+use crate::{History, Metadata};
 
 type Label = (&'static str, Arc<str>);
 

@@ -4,12 +4,13 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll};
 
+use callspec_util::lock;
 use futures_util::task::AtomicWaker;
 use tokio::sync::Notify;
 
 use super::seat::Presence;
 use crate::budget::Meter;
-use crate::{Error, Usage, lock};
+use crate::{Error, Usage};
 
 /// Stops a turn from elsewhere, and reads its usage. Get it from [`Turn::handle`](crate::Turn::handle).
 #[derive(Debug, Clone)]

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Duration;
 
+use callspec_util::lock;
 use futures_util::FutureExt;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
@@ -26,7 +27,7 @@ use crate::scope::{Frame, Place};
 use crate::store::Change;
 use crate::{
     BoxFuture, Call, Error, Event, EventKind, Guardrail, Metadata, Outcome, Reply, Result, Scope,
-    lock, trace,
+    trace,
 };
 
 impl<T: Send + 'static> Turn<T> {

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 
+use callspec_util::lock;
 use tokio::sync::Semaphore;
 
-use crate::{Error, Result, lock};
+use crate::{Error, Result};
 
 #[derive(Debug, Default)]
 pub(super) struct Seats(Mutex<HashMap<Arc<str>, Weak<Seat>>>);

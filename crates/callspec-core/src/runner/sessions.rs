@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use callspec_util::lock;
 use futures_util::FutureExt;
 use futures_util::future::{Either, select};
 use tokio::time::{Instant, sleep, timeout};
@@ -14,7 +15,7 @@ use super::tenure::{Held, Keepers};
 use super::window::{Cache, Window};
 use crate::error::StoreError;
 use crate::store::{Lease, Session, SessionStore, Uuid};
-use crate::{Error, Result, lock, spawn};
+use crate::{Error, Result, spawn};
 
 const STORE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A process that dies while next in line holds up the others for this long.

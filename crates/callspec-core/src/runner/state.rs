@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use callspec_util::lock;
 use serde_json::Value;
 use uuid::Uuid;
 
@@ -12,7 +13,7 @@ use super::tenure::Tenure;
 use crate::call::Exchange;
 use crate::journal::Journal;
 use crate::spawn::Tasks;
-use crate::{Error, History, Id, Item, Metadata, Outcome, Result, Transfer, lock};
+use crate::{Error, History, Id, Item, Metadata, Outcome, Result, Transfer};
 
 pub(crate) struct TurnState {
     pub(crate) id: Uuid,

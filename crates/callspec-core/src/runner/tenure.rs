@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
+use callspec_util::lock;
 use futures_util::StreamExt;
 use tokio::runtime::{self, Handle};
 use tokio::task::JoinHandle;
@@ -15,7 +16,7 @@ use super::seat::Permit;
 use super::sessions::{Sessions, bounded};
 use super::writer::Writer;
 use crate::store::{Lease, Uuid};
-use crate::{Error, Outcome, Result, lock};
+use crate::{Error, Outcome, Result};
 
 /// A turn that is not polled for this many lease lifetimes is given up.
 const PATIENCE_IN_TTLS: u32 = 4;

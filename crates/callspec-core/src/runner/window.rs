@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
+use callspec_util::lock;
 use hashlink::LinkedHashMap;
 
 use super::record::Record;
 use crate::error::StoreError;
 use crate::store::{Entry, HISTORY, Select, SessionStore, Version};
-use crate::{History, Result, lock};
+use crate::{History, Result};
 
 /// What the model is sent of a session.
 #[derive(Default)]

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use callspec_core::Error;
 use callspec_core::error::BoxError;
+use callspec_util::lock;
 use http::Uri;
 use http::uri::Scheme;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -17,8 +18,6 @@ use rustls_platform_verifier::Verifier;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tower::ServiceExt;
-
-use crate::lock;
 
 const PRIVATE: &str =
     "is a private address: send the bytes, or use `allow_private_downloads` on the client";

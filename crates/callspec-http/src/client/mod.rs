@@ -10,6 +10,8 @@ use std::time::Duration;
 pub use body::{Body, ResponseBody};
 use callspec_core::error::BoxError;
 use callspec_core::{BoxFuture, Error, Result};
+use callspec_util::lock;
+use callspec_util::setting;
 #[cfg(feature = "server")]
 pub(crate) use connect::is_loopback;
 use connect::{AddressPolicy, Connector};
@@ -22,8 +24,6 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tower::util::BoxCloneSyncService;
 use tower::{Layer, Service, ServiceExt};
-
-use crate::{lock, setting};
 
 /// The service that a layer given to [`ClientBuilder::layer`] wraps.
 pub type Transport = BoxCloneSyncService<Request<Body>, Response<ResponseBody>, BoxError>;

@@ -10,6 +10,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use callspec_core::error::BoxError;
+use callspec_util::lock;
 use http::header::{HOST, PROXY_AUTHORIZATION};
 use http::uri::{Authority, Scheme};
 use http::{HeaderValue, Request, Response, Uri};
@@ -21,7 +22,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::body::{Body, ResponseBody};
 use super::connect::{Connector, Io, Stream};
-use crate::lock;
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(60);
 /// What servers commonly allow. Past it a request would queue, so it gets a new connection.

@@ -15,12 +15,13 @@ mod writer;
 pub use api::{Api, Auth};
 use callspec_core::Result;
 use callspec_core::engine::{Completion, Deltas};
+pub use callspec_util::json::WriteJson;
 pub use download::Downloads;
 pub use failure::{broken_off, malformed, reported};
 pub use lenient::{First, List, Loose, MAX_LIST, parse};
 pub use offer::{Offer, OfferedTool};
 pub use strict::Strict;
-pub use writer::{BodyWriter, WriteJson};
+pub use writer::BodyWriter;
 
 /// Reads one reply.
 pub trait Decoder: Default + Send {

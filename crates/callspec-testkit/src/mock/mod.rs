@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
+use callspec_util::lock;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -15,8 +16,6 @@ pub use response::MockResponse;
 use serde_json::Value;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::{JoinHandle, JoinSet};
-
-use crate::lock;
 
 /// A provider on a loopback port, so that a test runs the real HTTP path. It stops when dropped.
 #[derive(Debug)]

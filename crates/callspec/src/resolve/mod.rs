@@ -8,7 +8,7 @@ use callspec_core::engine::{Engine, ExposeSecret, Route};
 use callspec_core::{Error, Result};
 use callspec_http::Endpoint;
 use callspec_http::http::Uri;
-use callspec_http::setting::{tidy, variable};
+use callspec_util::setting::{tidy, variable};
 use presets::{COMPATIBLE, PRESETS, Preset};
 
 const DEFAULT_MODEL: &str = "gemini-2.5-flash";

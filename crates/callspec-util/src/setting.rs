@@ -16,6 +16,7 @@ pub fn variable(name: &str) -> Option<String> {
     Some(tidy(&value.to_string_lossy()).to_owned()).filter(|value| !value.is_empty())
 }
 
-pub(crate) fn trim(text: &str) -> &str {
+/// `text` without the spaces and invisible marks around it.
+pub fn trim(text: &str) -> &str {
     text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}' || c == '\u{200b}')
 }

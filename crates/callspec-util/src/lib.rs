@@ -1,0 +1,24 @@
+//! Small helpers that several of callspec's crates share. It knows nothing of agents or HTTP, so
+//! any crate may depend on it.
+//!
+//! ```
+//! use callspec_util::setting::tidy;
+//!
+//! assert_eq!(tidy(" \"sk-123\"\r\n"), "sk-123");
+//! ```
+
+mod error;
+pub mod json;
+pub mod media;
+pub mod setting;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use error::{BoxError, ConfigError};
+
+/// Locks `mutex`, even if a thread panicked while it held the lock.
+///
+/// Use it only where the lock is never held across a change that a panic could leave half made.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
