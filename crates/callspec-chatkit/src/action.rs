@@ -2,7 +2,7 @@
 
 use callspec_core::store::{Session, Write};
 use callspec_core::{Error, Result};
-use callspec_http::server::{self, Refusal, Reply};
+use callspec_http_server::{self as server, Refusal, Reply};
 use http::StatusCode;
 use serde_json::{Value, json};
 

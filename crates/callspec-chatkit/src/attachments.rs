@@ -4,7 +4,7 @@ use base64::Engine;
 use bytes::Bytes;
 use callspec_core::store::{Change, Expect, List, Session, SessionStoreExt, Write};
 use callspec_core::{Error, Media, MediaSource, Result};
-use callspec_http::server::{self, Refusal, Reply, header};
+use callspec_http_server::{self as server, Refusal, Reply, header};
 use callspec_util::media::{self, MediaType};
 use http::{HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};

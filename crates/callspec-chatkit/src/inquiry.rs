@@ -2,7 +2,7 @@
 
 use callspec_core::tool::{Tool, ToolDefinition, ToolError, ToolOutput};
 use callspec_core::{BoxFuture, Decision, Need, Pending, Result, Schema, Scope, ToolCall, ask};
-use callspec_http::server::Refusal;
+use callspec_http_server::Refusal;
 use http::StatusCode;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;

@@ -27,7 +27,7 @@ use std::sync::Arc;
 pub use action::{Action, Feedback, Reaction};
 use callspec_core::error::BoxError;
 use callspec_core::{BoxFuture, Error, Result, Runner, Turn};
-use callspec_http::server;
+use callspec_http_server as server;
 pub use http::request::Parts;
 pub use inquiry::client_tool;
 use serde::Serialize;

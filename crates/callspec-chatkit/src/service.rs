@@ -2,7 +2,7 @@
 
 use callspec_core::error::BoxError;
 use callspec_core::{Error, Result};
-use callspec_http::server::{self, Refusal, Reply, header};
+use callspec_http_server::{self as server, Refusal, Reply, header};
 use http::header::{
     ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
     ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_REQUEST_HEADERS, ORIGIN, VARY,

@@ -7,7 +7,7 @@ use callspec_core::store::{
     Change, Entry, Expect, List, Select, Session, SessionStore, SessionStoreExt, Uuid, Write,
 };
 use callspec_core::{Error, Metadata, Result};
-use callspec_http::server::Refusal;
+use callspec_http_server::Refusal;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

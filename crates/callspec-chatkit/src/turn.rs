@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use callspec_core::store::SessionStoreExt;
 use callspec_core::{Decision, Error, EventKind, Events, Item, Result, Turn, TurnHandle};
-use callspec_http::server::{self, Refusal, Reply};
+use callspec_http_server::{self as server, Refusal, Reply};
 use callspec_util::lock;
 use futures_util::FutureExt;
 use serde::Deserialize;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use callspec_http::server::{Refusal, header};
+use callspec_http_server::{Refusal, header};
 use callspec_mesh::wire::{DEPTH, DID_LABEL, FIRST_ATTEMPT, MAX_DEPTH, MAX_TIMEOUT, TIMEOUT};
 use callspec_util::lock;
 use hashlink::LruCache;

@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
-use callspec_core::error::BoxError;
-use callspec_http::server::read_body;
 use callspec_http::{Body, Delivery};
+use callspec_http_server::read_body;
 use callspec_mesh::wire::{DEPTH, DID_LABEL, MAX_BODY_BYTES, TIMEOUT};
+use callspec_util::BoxError;
 use callspec_util::lock;
 use http::{HeaderValue, Request, StatusCode, request};
 use serde_json::Value;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use callspec_http::server::{Refusal, write_event};
+use callspec_http_server::{Refusal, write_event};
 use callspec_util::lock;
 use serde_json::json;
 use tokio::sync::{broadcast, watch};

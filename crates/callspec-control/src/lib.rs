@@ -31,7 +31,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use callspec_core::{Error, Result};
-use callspec_http::server::{self, Refusal};
+use callspec_http_server::{self as server, Refusal};
 pub use config::Config;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};

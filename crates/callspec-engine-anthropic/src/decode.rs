@@ -3,9 +3,7 @@ use std::collections::BTreeMap;
 use callspec_core::engine::{Completion, Deltas, Finish};
 use callspec_core::error::{ProviderError, ProviderErrorKind};
 use callspec_core::{Item, Opaque, Part, Result, Role, ToolCall, Usage};
-use callspec_http::dialect::{
-    Decoder, List, Loose, MAX_LIST, broken_off, malformed, parse, reported,
-};
+use callspec_dialect::{Decoder, List, Loose, MAX_LIST, broken_off, malformed, parse, reported};
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;

@@ -1,7 +1,7 @@
 use callspec_core::engine::Request;
 use callspec_core::{Error, Item, Media, MediaSource, Part, Result, Role};
+use callspec_dialect::{BodyWriter, WriteJson};
 use callspec_http::Body;
-use callspec_http::dialect::{BodyWriter, WriteJson};
 use callspec_util::media::PDF;
 
 use crate::AnthropicEngine;

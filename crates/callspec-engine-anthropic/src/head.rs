@@ -2,7 +2,7 @@
 
 use callspec_core::engine::Request;
 use callspec_core::{Effort, Result, ToolChoice};
-use callspec_http::dialect::{Offer, Strict};
+use callspec_dialect::{Offer, Strict};
 use serde_json::{Value, json};
 
 /// Room for the answer when the agent sets no limit; the protocol demands one.

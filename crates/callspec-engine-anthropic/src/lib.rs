@@ -3,7 +3,7 @@
 //! ```
 //! use callspec_core::AgentBuilder;
 //! use callspec_engine_anthropic::AnthropicEngine;
-//! use callspec_http::Endpoint;
+//! use callspec_dialect::Endpoint;
 //!
 //! let engine = AnthropicEngine::new(Endpoint::new("https://api.anthropic.com").api_key("your key"))?;
 //! let agent = AgentBuilder::new("Writer").engine(engine).model("claude-sonnet-4-5").build()?;
@@ -16,8 +16,8 @@ mod head;
 
 use callspec_core::engine::{Completion, Engine, Request, Target};
 use callspec_core::{BoxFuture, Result};
-use callspec_http::Endpoint;
-use callspec_http::dialect::{Api, Auth, Offer};
+use callspec_dialect::Endpoint;
+use callspec_dialect::{Api, Auth, Offer};
 use callspec_http::http::Uri;
 
 const DIALECT: &str = "anthropic";

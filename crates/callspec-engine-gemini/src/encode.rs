@@ -1,7 +1,7 @@
 use callspec_core::engine::{Request, Target};
 use callspec_core::{Item, Media, MediaSource, Opaque, Part, Result, Role};
+use callspec_dialect::{BodyWriter, Downloads, WriteJson};
 use callspec_http::Body;
-use callspec_http::dialect::{BodyWriter, Downloads, WriteJson};
 
 use crate::LOCAL_ID_PREFIX;
 use crate::head::head;

@@ -2,7 +2,7 @@
 
 use callspec_core::engine::Request;
 use callspec_core::{Effort, Result, ToolChoice};
-use callspec_http::dialect::Offer;
+use callspec_dialect::Offer;
 use schemars::Schema;
 use schemars::transform::transform_subschemas;
 use serde_json::{Map, Value, json};

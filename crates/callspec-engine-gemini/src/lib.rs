@@ -3,7 +3,7 @@
 //! ```
 //! use callspec_core::AgentBuilder;
 //! use callspec_engine_gemini::GeminiEngine;
-//! use callspec_http::Endpoint;
+//! use callspec_dialect::Endpoint;
 //!
 //! let engine = GeminiEngine::new(Endpoint::new("https://generativelanguage.googleapis.com").api_key("your key"))?;
 //! let agent = AgentBuilder::new("Reader").engine(engine).model("gemini-2.5-flash").build()?;
@@ -16,8 +16,8 @@ mod head;
 
 use callspec_core::engine::{Completion, Engine, Request, Target};
 use callspec_core::{BoxFuture, Error, Result};
-use callspec_http::Endpoint;
-use callspec_http::dialect::{Api, Auth, Offer};
+use callspec_dialect::Endpoint;
+use callspec_dialect::{Api, Auth, Offer};
 use callspec_http::http::Uri;
 
 /// Starts the id of a call that came without one, so that it is not sent back.

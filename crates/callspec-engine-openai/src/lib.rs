@@ -4,7 +4,7 @@
 //! ```
 //! use callspec_core::AgentBuilder;
 //! use callspec_engine_openai::{ChatEngine, Quirks};
-//! use callspec_http::Endpoint;
+//! use callspec_dialect::Endpoint;
 //!
 //! let engine = ChatEngine::new(Endpoint::new("http://localhost:8080/v1"), Quirks::LLAMA_CPP)?;
 //! let agent = AgentBuilder::new("Local").engine(engine).model("local").build()?;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use callspec_core::{Media, MediaSource, Result, Schema, ToolResult, Usage};
-use callspec_http::dialect::{Loose, Strict, WriteJson, parse};
+use callspec_dialect::{Loose, Strict, WriteJson, parse};
 use callspec_util::media::PDF;
 use serde::Deserialize;
 use serde_json::value::RawValue;

@@ -1,23 +1,27 @@
-//! The transport that callspec's engines share, on hyper and rustls.
-//!
-//! An [`Endpoint`] says where a provider is, and a [`Client`] how to reach it. Engines are built on [`dialect`].
+//! The HTTP client that callspec's crates share, on hyper and rustls: a connection pool, TLS and
+//! proxies. It knows nothing of models or agents.
 //!
 //! ```
 //! use std::time::Duration;
-//! use callspec_http::{Client, Endpoint};
 //!
-//! let client = Client::builder().connect_timeout(Duration::from_secs(2)).retries(4).build()?;
-//! let endpoint = Endpoint::new("https://llm.example.com/v1").api_key("secret").client(client);
-//! assert!(!format!("{endpoint:?}").contains("secret"));
-//! # Ok::<(), callspec_core::Error>(())
+//! use callspec_http::Client;
+//!
+//! let client = Client::builder()
+//!     .connect_timeout(Duration::from_secs(2))
+//!     .retries(4)
+//!     .build()?;
+//! assert_eq!(client.limits().retries, 4);
+//! # Ok::<(), callspec_http::ConfigError>(())
 //! ```
 
+mod body;
 mod client;
-pub mod dialect;
-mod endpoint;
-#[cfg(feature = "server")]
-pub mod server;
+mod connect;
+mod error;
+mod pool;
 
-pub use client::{Body, Client, ClientBuilder, Delivery, ResponseBody, Transport};
-pub use endpoint::Endpoint;
+pub use body::{Body, ResponseBody};
+pub use callspec_util::ConfigError;
+pub use client::{Client, ClientBuilder, Limits, Transport};
+pub use error::{Delivery, ForbiddenAddress, SendError};
 pub use http;

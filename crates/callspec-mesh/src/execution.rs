@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use callspec_core::Scope;
-use callspec_http::server::header;
+use callspec_http_server::header;
 use http::HeaderMap;
 use serde::Serialize;
 use tokio::time::Instant;

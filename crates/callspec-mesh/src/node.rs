@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use callspec_core::engine::{ExposeSecret, SecretString};
 use callspec_core::{Error, Result};
-use callspec_http::{Client, server};
+use callspec_http::Client;
+use callspec_http_server as server;
 use callspec_util::lock;
 use callspec_util::setting::{tidy, variable};
 use schemars::JsonSchema;

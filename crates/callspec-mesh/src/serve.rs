@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use callspec_core::engine::ExposeSecret;
-use callspec_http::server::{self, Incoming, Refusal, Reply, header};
+use callspec_http_server::{self as server, Incoming, Refusal, Reply, header};
 use callspec_util::lock;
 use http::{Method, Request, StatusCode};
 use serde_json::json;

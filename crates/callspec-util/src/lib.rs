@@ -8,6 +8,7 @@
 //! ```
 
 mod error;
+pub mod host;
 pub mod json;
 pub mod media;
 pub mod setting;

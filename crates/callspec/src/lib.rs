@@ -36,8 +36,7 @@ mod resolve;
 pub use callspec_chatkit as chatkit;
 pub use callspec_core::*;
 pub use callspec_handoffs::{Handoff, HandoffExt};
-#[cfg(any(feature = "openai", feature = "anthropic", feature = "gemini"))]
-pub use callspec_http as http;
+
 #[cfg(feature = "mesh")]
 pub use callspec_mesh as mesh;
 #[cfg(feature = "testkit")]
@@ -57,6 +56,15 @@ pub mod engine {
     pub use callspec_engine_gemini::GeminiEngine;
     #[cfg(feature = "openai")]
     pub use callspec_engine_openai::{ChatEngine, Quirks, ResponsesEngine};
+}
+
+/// How engines reach their providers.
+#[cfg(any(feature = "openai", feature = "anthropic", feature = "gemini"))]
+pub mod http {
+    pub use callspec_dialect::{self as dialect, Endpoint};
+    pub use callspec_http::*;
+    #[cfg(any(feature = "chatkit", feature = "mesh"))]
+    pub use callspec_http_server as server;
 }
 
 /// The stores, and the contract that they keep.

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use callspec_http::dialect::WriteJson;
-use callspec_http::server::write_event;
+use callspec_http_server::write_event;
+use callspec_util::json::WriteJson;
 use serde_json::{Value, json};
 
 use crate::{new_id, now};

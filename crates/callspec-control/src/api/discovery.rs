@@ -1,4 +1,4 @@
-use callspec_http::server::{Refusal, Reply};
+use callspec_http_server::{Refusal, Reply};
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use callspec_http::server::{Refusal, Reply};
+use callspec_http_server::{Refusal, Reply};
 use serde::Serialize;
 use serde_json::{Value, json};
 

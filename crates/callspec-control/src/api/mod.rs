@@ -10,7 +10,7 @@ mod telemetry;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use callspec_http::server::{self, Incoming, Refusal, Reply, header};
+use callspec_http_server::{self as server, Incoming, Refusal, Reply, header};
 use callspec_mesh::wire::MAX_BODY_BYTES;
 use http::header::{CONTENT_SECURITY_POLICY, RETRY_AFTER};
 use http::request::Parts;

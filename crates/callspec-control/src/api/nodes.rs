@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use callspec_http::server::{self, Refusal, Reply};
+use callspec_http_server::{self as server, Refusal, Reply};
 use http::{StatusCode, Uri};
 use serde::{Deserialize, Serialize};
 use serde_json::json;

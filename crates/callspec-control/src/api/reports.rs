@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use callspec_http::server::{Refusal, Reply, header};
+use callspec_http_server::{Refusal, Reply, header};
 use http::StatusCode;
 use serde::Deserialize;
 use serde_json::json;

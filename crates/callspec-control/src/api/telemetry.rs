@@ -1,6 +1,6 @@
 use std::sync::atomic::Ordering::Relaxed;
 
-use callspec_http::server::{self, Reply};
+use callspec_http_server::{self as server, Reply};
 use callspec_util::lock;
 
 use crate::Plane;

@@ -7,7 +7,7 @@ mod writer;
 use std::time::Duration;
 
 use callspec_core::{Error, Result};
-use callspec_http::server::Refusal;
+use callspec_http_server::Refusal;
 use http::StatusCode;
 pub(crate) use instances::Sighting;
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};

@@ -1,7 +1,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use callspec_http::dialect::{List, Loose};
+use callspec_dialect::{List, Loose};
 use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};

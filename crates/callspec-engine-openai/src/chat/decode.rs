@@ -1,7 +1,7 @@
 use callspec_core::engine::{Completion, Deltas, Finish};
 use callspec_core::error::{ProviderError, ProviderErrorKind};
 use callspec_core::{Item, Opaque, Part, Result, Role, ToolCall, Usage};
-use callspec_http::dialect::{
+use callspec_dialect::{
     Decoder, First, List, Loose, MAX_LIST, broken_off, malformed, parse, reported,
 };
 use serde::Deserialize;

@@ -2,8 +2,8 @@ use std::borrow::Cow;
 
 use callspec_core::engine::Request;
 use callspec_core::{Effort, History, Item, Media, Part, Result, Role, ToolChoice};
+use callspec_dialect::{BodyWriter, Downloads, Offer, WriteJson};
 use callspec_http::Body;
-use callspec_http::dialect::{BodyWriter, Downloads, Offer, WriteJson};
 use serde_json::{Value, json};
 
 use super::{ChatEngine, Echo};

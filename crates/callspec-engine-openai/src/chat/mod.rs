@@ -6,8 +6,8 @@ mod quirks;
 
 use callspec_core::engine::{Completion, Engine, Request, Target};
 use callspec_core::{BoxFuture, Result};
-use callspec_http::Endpoint;
-use callspec_http::dialect::{Api, Auth, Offer};
+use callspec_dialect::Endpoint;
+use callspec_dialect::{Api, Auth, Offer};
 use callspec_http::http::Uri;
 pub use quirks::Quirks;
 use serde::{Deserialize, Serialize};

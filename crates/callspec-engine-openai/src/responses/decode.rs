@@ -1,8 +1,6 @@
 use callspec_core::engine::{Completion, Deltas, Finish};
 use callspec_core::{Item, Opaque, Part, Result, Role, ToolCall, Usage};
-use callspec_http::dialect::{
-    Decoder, List, Loose, MAX_LIST, broken_off, malformed, parse, reported,
-};
+use callspec_dialect::{Decoder, List, Loose, MAX_LIST, broken_off, malformed, parse, reported};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 

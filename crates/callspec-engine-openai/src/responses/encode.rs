@@ -1,7 +1,7 @@
 use callspec_core::engine::{Request, Target};
 use callspec_core::{Effort, Item, Media, MediaSource, Part, Result, Role, ToolChoice};
+use callspec_dialect::{BodyWriter, Offer, WriteJson};
 use callspec_http::Body;
-use callspec_http::dialect::{BodyWriter, Offer, WriteJson};
 use serde_json::{Value, json};
 
 use super::Replay;

@@ -3,8 +3,8 @@ mod encode;
 
 use callspec_core::engine::{Completion, Engine, Request, Target};
 use callspec_core::{BoxFuture, Result};
-use callspec_http::Endpoint;
-use callspec_http::dialect::{Api, Auth};
+use callspec_dialect::Endpoint;
+use callspec_dialect::{Api, Auth};
 use callspec_http::http::Uri;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use callspec_core::engine::{Engine, ExposeSecret, Route};
 use callspec_core::{Error, Result};
-use callspec_http::Endpoint;
+use callspec_dialect::Endpoint;
 use callspec_http::http::Uri;
 use callspec_util::setting::{tidy, variable};
 use presets::{COMPATIBLE, PRESETS, Preset};

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use callspec_core::Result;
 use callspec_core::engine::Engine;
-use callspec_http::Endpoint;
+use callspec_dialect::Endpoint;
 
 pub(super) type Connect = fn(Endpoint) -> Result<Arc<dyn Engine>>;
 

@@ -1,13 +1,13 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use callspec_core::error::BoxError;
+use callspec_util::BoxError;
 use http::uri::Authority;
 use http::{HeaderMap, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde::Deserialize;
 
-use super::Refusal;
+use crate::Refusal;
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -22,7 +22,7 @@ pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 /// Whether the request names this machine as its host. A page whose own name was pointed at loopback does not.
 pub fn is_loopback_host(request: &http::request::Parts) -> bool {
     let is_loopback =
-        |host: Authority| crate::client::is_loopback(host.host().trim_matches(['[', ']']));
+        |host: Authority| callspec_util::host::is_loopback(host.host().trim_matches(['[', ']']));
     // HTTP/2 has no such header.
     let host = header(&request.headers, "host").or(request.uri.authority().map(Authority::as_str));
     host.is_none_or(|host| host.parse().is_ok_and(is_loopback))

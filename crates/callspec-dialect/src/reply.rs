@@ -8,30 +8,30 @@ use bytes::Bytes;
 use callspec_core::engine::{Completion, Deltas, Request};
 use callspec_core::error::{ProviderError, ProviderErrorKind};
 use callspec_core::{Error, Result};
+use callspec_http::ResponseBody;
 use http::Response;
 use http::header::CONTENT_TYPE;
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::sse::{Sse, SseEvent};
-use super::{Decoder, failure};
-use crate::ResponseBody;
-use crate::client::Limits;
+use crate::sse::{Sse, SseEvent};
+use crate::{Decoder, failure};
+use callspec_http::Limits;
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
 /// The total and idle timeouts of one request, on one timer that is moved only when it fires.
-pub(super) struct Clock<'a> {
+pub(crate) struct Clock<'a> {
     timer: Pin<&'a mut Option<Sleep>>,
-    pub(super) limits: &'a Limits,
+    pub(crate) limits: &'a Limits,
     started: Instant,
     /// An unstreamed reply is silent until it is complete.
     idle_limit: Duration,
 }
 
 impl<'a> Clock<'a> {
-    pub(super) fn start(
+    pub(crate) fn start(
         timer: Pin<&'a mut Option<Sleep>>,
         limits: &'a Limits,
         streamed: bool,
@@ -49,12 +49,12 @@ impl<'a> Clock<'a> {
         }
     }
 
-    pub(super) fn has_time_for(&self, delay: Duration) -> bool {
+    pub(crate) fn has_time_for(&self, delay: Duration) -> bool {
         self.started.elapsed().saturating_add(delay) < self.limits.total_timeout
     }
 
     /// Waits for `work`, unless a timeout comes first.
-    pub(super) fn watch<F: Future + Unpin>(
+    pub(crate) fn watch<F: Future + Unpin>(
         &mut self,
         mut work: F,
     ) -> impl Future<Output = Result<F::Output>> {
@@ -102,7 +102,7 @@ impl<'a> Clock<'a> {
     }
 
     /// The body, and whether that is all of it.
-    pub(super) async fn collect(
+    pub(crate) async fn collect(
         &mut self,
         mut body: ResponseBody,
         limit: usize,
@@ -130,7 +130,7 @@ impl<'a> Clock<'a> {
 }
 
 /// Not an `async fn`: the headers pin the connection's read buffer, so they go before the body is read.
-pub(super) fn read_reply<'a, 'c, D: Decoder>(
+pub(crate) fn read_reply<'a, 'c, D: Decoder>(
     response: Response<ResponseBody>,
     request: Request<'a>,
     clock: &'a mut Clock<'c>,

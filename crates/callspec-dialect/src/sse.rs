@@ -6,15 +6,15 @@
 use callspec_core::Result;
 use memchr::memchr2;
 
-use super::failure::too_large;
+use crate::failure::too_large;
 
-pub(super) struct SseEvent<'a> {
-    pub(super) data: &'a [u8],
-    pub(super) is_error: bool,
+pub(crate) struct SseEvent<'a> {
+    pub(crate) data: &'a [u8],
+    pub(crate) is_error: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Sse {
+pub(crate) struct Sse {
     limit: usize,
     /// The start of a line whose end has not arrived.
     line: Vec<u8>,
@@ -26,7 +26,7 @@ pub(super) struct Sse {
 }
 
 impl Sse {
-    pub(super) fn new(limit: usize) -> Self {
+    pub(crate) fn new(limit: usize) -> Self {
         Self {
             limit,
             ..Self::default()
@@ -35,7 +35,7 @@ impl Sse {
 
     /// Consumes `input` up to the end of the next event, and gives `handle`'s verdict on it. With no event in the
     /// rest of `input` it gives `false`.
-    pub(super) fn next(
+    pub(crate) fn next(
         &mut self,
         input: &mut &[u8],
         handle: impl FnOnce(SseEvent<'_>) -> Result<bool>,
@@ -82,7 +82,7 @@ impl Sse {
     }
 
     /// Hands over what is left when the stream ends.
-    pub(super) fn finish(
+    pub(crate) fn finish(
         &mut self,
         handle: impl FnOnce(SseEvent<'_>) -> Result<bool>,
     ) -> Result<bool> {

@@ -1,4 +1,15 @@
 //! What callspec's servers share: accepting connections, reading requests within limits, and replying.
+//!
+//! ```no_run
+//! use callspec_http_server::{bytes, serve};
+//!
+//! # async fn run() -> std::io::Result<()> {
+//! let listener = tokio::net::TcpListener::bind("127.0.0.1:8000").await?;
+//! let answer = async |_request| bytes("text/plain", "Hello");
+//! serve(listener, answer, std::future::pending()).await;
+//! # Ok(())
+//! # }
+//! ```
 
 mod reply;
 mod request;

@@ -5,17 +5,24 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use callspec_core::error::BoxError;
+use callspec_util::BoxError;
 use http_body::{Frame, SizeHint};
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::Incoming;
 
-use super::pool::Loan;
+use crate::pool::Loan;
 
 /// A request body: pieces that are sent without being joined.
 #[derive(Clone, Default)]
-pub struct Body(pub(crate) VecDeque<Bytes>);
+pub struct Body(VecDeque<Bytes>);
+
+impl Body {
+    /// A body of these pieces, in order.
+    pub fn from_pieces(pieces: impl Into<VecDeque<Bytes>>) -> Self {
+        Self(pieces.into())
+    }
+}
 
 impl<T: Into<Bytes>> From<T> for Body {
     fn from(bytes: T) -> Self {

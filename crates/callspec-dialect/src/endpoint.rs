@@ -1,8 +1,8 @@
 use std::fmt;
 
 use callspec_core::engine::SecretString;
+use callspec_http::Client;
 
-use crate::Client;
 use callspec_util::setting::{tidy, trim};
 
 /// Where a provider is, and how to get in. The engine that is given it checks it.

@@ -3,9 +3,10 @@
 use callspec_core::error::ProviderErrorKind::{Malformed, ModelMistake, Rejected, Unavailable};
 use callspec_core::error::{BoxError, ProviderError, ProviderErrorKind};
 use callspec_core::{Error, Result};
+use callspec_http::{ConfigError, ForbiddenAddress};
 use serde_json::Value;
 
-use super::retry;
+use crate::retry;
 
 const MAX_MESSAGE_BYTES: usize = 2000;
 const MAX_PARSED_BYTES: usize = 256 << 10;
@@ -25,19 +26,25 @@ pub fn reported(json: &str) -> Error {
     read(json, None).into()
 }
 
-pub(super) fn is_malformed(error: &Error) -> bool {
+pub(crate) fn is_malformed(error: &Error) -> bool {
     matches!(error, Error::Provider(error) if error.kind == Malformed)
 }
 
-pub(super) fn too_large(what: &str, limit: usize) -> Error {
+pub(crate) fn too_large(what: &str, limit: usize) -> Error {
     malformed(format_args!("{what} is over the limit of {limit} bytes"))
 }
 
-pub(super) fn text(bytes: &[u8]) -> Result<&str> {
+pub(crate) fn text(bytes: &[u8]) -> Result<&str> {
     str::from_utf8(bytes).map_err(malformed)
 }
 
-pub(super) fn unreachable(error: BoxError) -> Error {
+pub(crate) fn unreachable(error: BoxError) -> Error {
+    if error.is::<ConfigError>() {
+        return Error::Config(error.to_string());
+    }
+    if error.is::<ForbiddenAddress>() {
+        return Error::Input(error.to_string());
+    }
     let error = match error.downcast::<Error>() {
         Ok(ours) => return *ours,
         Err(error) => error,
@@ -54,7 +61,7 @@ pub(super) fn unreachable(error: BoxError) -> Error {
 }
 
 /// The error for a response that is not a success.
-pub(super) fn refused(head: &http::response::Parts, body: &str) -> Error {
+pub(crate) fn refused(head: &http::response::Parts, body: &str) -> Error {
     let mut error = read(body, Some(head.status.as_u16().into()));
     error.retry_after = retry::delay_in(&head.headers).or(error.retry_after);
     match head
@@ -149,7 +156,7 @@ fn classify(words: [&str; 2], status: Option<u64>) -> ProviderErrorKind {
     }
 }
 
-pub(super) fn shorten(message: &mut String) {
+pub(crate) fn shorten(message: &mut String) {
     if message.len() > MAX_MESSAGE_BYTES {
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
         message.push('…');

@@ -3,11 +3,11 @@ use std::time::Duration;
 
 use callspec_core::error::BoxError;
 use callspec_core::{Error, Media, MediaSource, Result};
+use callspec_http::Body;
+use callspec_http::Client;
 use http::header::{LOCATION, USER_AGENT};
 use http::{Request, Uri};
 use http_body_util::{BodyExt, Limited};
-
-use crate::{Body, Client};
 
 const MAX_DOWNLOAD_BYTES: usize = 20 << 20;
 const MAX_REDIRECTS: usize = 5;
@@ -41,11 +41,11 @@ impl Downloads {
         })
     }
 
-    pub(super) fn take_wanted(&mut self) -> Option<String> {
+    pub(crate) fn take_wanted(&mut self) -> Option<String> {
         self.wanted.take()
     }
 
-    pub(super) async fn fetch(&mut self, client: &Client, url: String) -> Result<()> {
+    pub(crate) async fn fetch(&mut self, client: &Client, url: String) -> Result<()> {
         let fetched = tokio::time::timeout(DOWNLOAD_TIMEOUT, get(client, &url))
             .await
             .unwrap_or_else(|late| Err(late.into()));

@@ -1,8 +1,18 @@
 //! What an engine over HTTP is made of. The engine writes the request and reads the reply; [`Api::exchange`] does
 //! the rest.
+//!
+//! ```
+//! use callspec_dialect::{Api, Auth, Endpoint};
+//!
+//! let endpoint = Endpoint::new("https://llm.example.com/v1").api_key("secret");
+//! let api = Api::new(endpoint, "example", Auth::Bearer, &[])?;
+//! assert_eq!(api.uri("/chat")?, "https://llm.example.com/v1/chat");
+//! # Ok::<(), callspec_core::Error>(())
+//! ```
 
 mod api;
 mod download;
+mod endpoint;
 mod failure;
 mod lenient;
 mod offer;
@@ -17,6 +27,7 @@ use callspec_core::Result;
 use callspec_core::engine::{Completion, Deltas};
 pub use callspec_util::json::WriteJson;
 pub use download::Downloads;
+pub use endpoint::Endpoint;
 pub use failure::{broken_off, malformed, reported};
 pub use lenient::{First, List, Loose, MAX_LIST, parse};
 pub use offer::{Offer, OfferedTool};

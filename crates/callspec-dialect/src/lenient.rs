@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use callspec_core::Result;
 use serde::de::{self, Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::malformed;
+use crate::malformed;
 
 /// The most elements in any list of a reply: parts, blocks, tool calls.
 pub const MAX_LIST: usize = 4096;

@@ -1,29 +1,20 @@
-mod body;
-mod connect;
-mod pool;
-
 use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-pub use body::{Body, ResponseBody};
-use callspec_core::error::BoxError;
-use callspec_core::{BoxFuture, Error, Result};
-use callspec_util::lock;
-use callspec_util::setting;
-#[cfg(feature = "server")]
-pub(crate) use connect::is_loopback;
-use connect::{AddressPolicy, Connector};
+use callspec_util::{BoxError, ConfigError, lock, setting};
+use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use hyper_util::client::proxy::matcher::Matcher;
-pub use pool::Delivery;
-pub(crate) use pool::Failure;
-use pool::Pool;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tower::util::BoxCloneSyncService;
 use tower::{Layer, Service, ServiceExt};
+
+use crate::body::{Body, ResponseBody};
+use crate::connect::{AddressPolicy, Connector};
+use crate::pool::Pool;
 
 /// The service that a layer given to [`ClientBuilder::layer`] wraps.
 pub type Transport = BoxCloneSyncService<Request<Body>, Response<ResponseBody>, BoxError>;
@@ -40,15 +31,23 @@ struct Inner {
     limits: Limits,
 }
 
+/// The limits that a client was built with, for whoever retries its requests and reads its replies.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Limits {
-    pub(crate) idle_timeout: Duration,
-    pub(crate) total_timeout: Duration,
-    pub(crate) retries: u32,
-    pub(crate) first_backoff: Duration,
-    pub(crate) max_body_bytes: usize,
-    pub(crate) max_event_bytes: usize,
-    pub(crate) private_downloads: bool,
+#[non_exhaustive]
+pub struct Limits {
+    /// See [`ClientBuilder::idle_timeout`].
+    pub idle_timeout: Duration,
+    /// See [`ClientBuilder::total_timeout`].
+    pub total_timeout: Duration,
+    /// See [`ClientBuilder::retries`].
+    pub retries: u32,
+    /// See [`ClientBuilder::backoff`].
+    pub first_backoff: Duration,
+    /// See [`ClientBuilder::max_body_bytes`].
+    pub max_body_bytes: usize,
+    /// See [`ClientBuilder::max_event_bytes`].
+    pub max_event_bytes: usize,
+    private_downloads: bool,
 }
 
 /// Configures a [`Client`].
@@ -87,7 +86,7 @@ impl Client {
     ///
     /// # Errors
     /// If a proxy variable is malformed.
-    pub fn shared() -> Result<Self> {
+    pub fn shared() -> Result<Self, ConfigError> {
         static SHARED: Mutex<Option<Client>> = Mutex::new(None);
         let mut shared = lock(&SHARED);
         match &*shared {
@@ -96,14 +95,15 @@ impl Client {
         }
     }
 
-    pub(crate) fn limits(&self) -> &Limits {
+    /// The limits that it was built with.
+    pub fn limits(&self) -> &Limits {
         &self.0.limits
     }
 
     /// Sends one request, once.
     ///
     /// # Errors
-    /// If no response came. [`Delivery::of`] tells whether the server may have the request.
+    /// If no response came. [`Delivery::of`](crate::Delivery::of) tells whether the server may have the request.
     pub async fn send(&self, request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
         match &self.0.layered {
             Some(layered) => Box::pin(layered.clone().oneshot(request)).await,
@@ -113,10 +113,10 @@ impl Client {
 
     /// Sends a request to an address from outside the program: past the user's layers, which may add credentials,
     /// and to a public host only.
-    pub(crate) async fn fetch(
-        &self,
-        request: Request<Body>,
-    ) -> Result<Response<ResponseBody>, BoxError> {
+    ///
+    /// # Errors
+    /// If no response came, or the host is not public.
+    pub async fn fetch(&self, request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
         self.0
             .pool
             .send_unpooled(request, !self.0.limits.private_downloads)
@@ -244,15 +244,15 @@ impl ClientBuilder {
     ///
     /// # Errors
     /// If a proxy or a certificate is malformed.
-    pub fn build(self) -> Result<Client> {
+    pub fn build(self) -> Result<Client, ConfigError> {
         let mut roots = Vec::new();
         for pem in &self.root_certificates {
             let found: Vec<_> = CertificateDer::pem_slice_iter(pem)
                 .collect::<Result<_, _>>()
                 .unwrap_or_default();
             if found.is_empty() {
-                return Err(Error::Config(
-                    "`root_certificates` was given no valid PEM certificate".into(),
+                return Err(ConfigError::new(
+                    "`root_certificates` was given no valid PEM certificate",
                 ));
             }
             roots.extend(found);
@@ -270,9 +270,8 @@ impl ClientBuilder {
         };
         // A malformed proxy must not mean a direct connection.
         let proxies = proxies.build_strict().map_err(|_| {
-            Error::Config(
-                "a proxy (HTTPS_PROXY, HTTP_PROXY, ALL_PROXY or `.proxy(..)`) is not a valid URL"
-                    .into(),
+            ConfigError::new(
+                "a proxy (HTTPS_PROXY, HTTP_PROXY, ALL_PROXY or `.proxy(..)`) is not a valid URL",
             )
         })?;
         let mut connector =

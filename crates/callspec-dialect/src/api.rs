@@ -3,14 +3,16 @@ use std::fmt;
 use callspec_core::engine::{Completion, ExposeSecret, Request, SecretString, Target};
 use callspec_core::error::ProviderError;
 use callspec_core::{Error, Result};
+use callspec_http::Body;
+use callspec_http::Client;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
 use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 
-use super::reply::{Clock, read_reply};
-use super::retry::Retry;
-use super::{Decoder, Downloads, failure};
-use crate::{Body, Client, Endpoint};
+use crate::Endpoint;
+use crate::reply::{Clock, read_reply};
+use crate::retry::Retry;
+use crate::{Decoder, Downloads, failure};
 
 /// Shorter values are placeholders, and would blot out ordinary words.
 const SHORTEST_SECRET: usize = 8;
@@ -179,7 +181,7 @@ impl Api {
                     }
                     Err(error) => (error, false),
                 },
-                Ok(Err(error)) => match error.downcast::<crate::client::Failure>() {
+                Ok(Err(error)) => match error.downcast::<callspec_http::SendError>() {
                     Ok(failed) => (failure::unreachable(failed.cause), failed.was_stale),
                     Err(error) => (failure::unreachable(error), false),
                 },

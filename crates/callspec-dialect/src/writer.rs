@@ -3,9 +3,8 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use callspec_core::engine::{Request, Target};
 use callspec_core::{History, Item, Result};
+use callspec_http::Body;
 use callspec_util::json::WriteJson;
-
-use crate::Body;
 
 /// Pieces of this size are sent from where they are kept; smaller ones are cheaper to copy than to track.
 const SHARE_FROM_BYTES: usize = 16 << 10;
@@ -82,7 +81,7 @@ impl BodyWriter {
         history.encode(target, encode, |piece| _ = self.piece(piece))?;
         self.open.close("]}");
         self.flush();
-        Ok(Body(self.pieces))
+        Ok(Body::from_pieces(self.pieces))
     }
 
     fn flush(&mut self) {

@@ -3,13 +3,13 @@
 //! An HTTP/1 connection has no task of its own: whoever reads the reply drives it, which saves two task switches
 //! for every delta. That is why this is not hyper-util's pool.
 
-use std::fmt;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use callspec_core::error::BoxError;
+use callspec_util::BoxError;
+use callspec_util::ConfigError;
 use callspec_util::lock;
 use http::header::{HOST, PROXY_AUTHORIZATION};
 use http::uri::{Authority, Scheme};
@@ -20,8 +20,9 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::runtime::{self, Handle};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::body::{Body, ResponseBody};
-use super::connect::{Connector, Io, Stream};
+use crate::body::{Body, ResponseBody};
+use crate::connect::{Connector, Io, Stream};
+use crate::error::{Delivery, ForbiddenAddress, SendError};
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(60);
 /// What servers commonly allow. Past it a request would queue, so it gets a new connection.
@@ -69,36 +70,6 @@ pub(super) struct Loan {
     lane: Option<Arc<Lane>>,
 }
 
-/// What became of a request that got no response.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Delivery {
-    /// The client would not connect: its policy or its set-up forbids that.
-    Forbidden,
-    /// No connection could be made.
-    Unreachable,
-    /// The server had closed the idle connection before any of it was sent.
-    Unsent,
-    /// The server may have it.
-    Unknown,
-}
-
-impl Delivery {
-    /// Reads an error of [`Client::send`](super::Client::send).
-    pub fn of(error: &BoxError) -> Self {
-        error
-            .downcast_ref::<Failure>()
-            .map_or(Self::Unknown, |failure| failure.delivery)
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct Failure {
-    pub(crate) cause: BoxError,
-    delivery: Delivery,
-    /// It was on a pooled connection, so the request is worth sending again at once.
-    pub(crate) was_stale: bool,
-}
-
 impl Pool {
     pub(super) fn new(connector: Connector) -> Arc<Self> {
         Arc::new(Self {
@@ -117,12 +88,12 @@ impl Pool {
             None => match Box::pin(self.in_time(self.dial(&lane, request.uri()))).await {
                 Ok(connection) => (connection, false),
                 Err(cause) => {
-                    let delivery = if cause.is::<callspec_core::Error>() {
+                    let delivery = if cause.is::<ConfigError>() || cause.is::<ForbiddenAddress>() {
                         Delivery::Forbidden
                     } else {
                         Delivery::Unreachable
                     };
-                    return Err(Failure {
+                    return Err(SendError {
                         cause,
                         delivery,
                         was_stale: false,
@@ -150,7 +121,7 @@ impl Pool {
             } else {
                 Delivery::Unknown
             };
-            Failure {
+            SendError {
                 cause: error,
                 delivery,
                 was_stale: true,
@@ -423,17 +394,5 @@ impl Drop for Sweeper {
         if let (Some(pool), Some(ours)) = (self.pool.upgrade(), self.lane.upgrade()) {
             lock(&pool.lanes).retain(|lane| !Arc::ptr_eq(lane, &ours));
         }
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.cause.fmt(f)
-    }
-}
-
-impl std::error::Error for Failure {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.cause.source()
     }
 }

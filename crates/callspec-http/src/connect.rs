@@ -4,8 +4,9 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use callspec_core::Error;
-use callspec_core::error::BoxError;
+use callspec_util::BoxError;
+use callspec_util::ConfigError;
+use callspec_util::host::is_loopback;
 use callspec_util::lock;
 use http::Uri;
 use http::uri::Scheme;
@@ -18,6 +19,8 @@ use rustls_platform_verifier::Verifier;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tower::ServiceExt;
+
+use crate::error::ForbiddenAddress;
 
 const PRIVATE: &str =
     "is a private address: send the bytes, or use `allow_private_downloads` on the client";
@@ -77,7 +80,7 @@ impl Connector {
             .as_ref()
             .is_some_and(|proxy| proxy.uri().scheme() != Some(&Scheme::HTTP))
         {
-            return Err(Error::Config("only http:// proxies are supported".into()).into());
+            return Err(ConfigError::new("only http:// proxies are supported").into());
         }
         let port = uri.port_u16().unwrap_or(if is_tls { 443 } else { 80 });
         // Behind a proxy a name may not resolve here at all, and the proxy decides where it leads.
@@ -112,7 +115,7 @@ impl Connector {
         let tls =
             self.tls()?.connect(ServerName::try_from(host.to_owned())?, tcp).await.map_err(|error| {
                 match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-                    Some(rustls::Error::InvalidCertificate(_)) => Error::Config(format!(
+                    Some(rustls::Error::InvalidCertificate(_)) => ConfigError::new(format!(
                         "{host}: {error}; to trust a private authority, set SSL_CERT_FILE or `root_certificates`"
                     ))
                     .into(),
@@ -165,7 +168,7 @@ impl Connector {
             .unwrap_or_else(ring);
         let verifier = Verifier::new_with_extra_roots(self.extra_roots.clone(), provider.clone())
             .map_err(|error| {
-            Error::Config(format!(
+            ConfigError::new(format!(
                 "the platform's root certificates cannot be loaded: {error}"
             ))
         })?;
@@ -177,13 +180,6 @@ impl Connector {
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok(slot.insert(Arc::new(config).into()).clone())
     }
-}
-
-pub(crate) fn is_loopback(host: &str) -> bool {
-    host.eq_ignore_ascii_case("localhost")
-        || host
-            .parse::<IpAddr>()
-            .is_ok_and(|ip| ip.to_canonical().is_loopback())
 }
 
 /// The addresses that are connected to are the ones that were checked, so a second look-up cannot differ.
@@ -200,7 +196,7 @@ async fn addresses(
     if is_allowed {
         Ok(addresses)
     } else {
-        Err(Error::Input(format!("{host} {why_not}")).into())
+        Err(ForbiddenAddress(format!("{host} {why_not}")).into())
     }
 }
 

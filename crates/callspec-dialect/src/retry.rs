@@ -3,20 +3,20 @@ use std::time::{Duration, SystemTime};
 use callspec_core::error::{ProviderError, ProviderErrorKind};
 use http::HeaderMap;
 
-use crate::client::Limits;
+use callspec_http::Limits;
 
 /// A server that asks for a longer wait gets none: the caller hears of it instead.
 const LONGEST_SERVER_DELAY: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
-pub(super) struct Retry {
+pub(crate) struct Retry {
     retries: u32,
     redialled: bool,
 }
 
 impl Retry {
     /// How long to wait before trying again, if at all.
-    pub(super) fn after(
+    pub(crate) fn after(
         &mut self,
         error: &ProviderError,
         was_stale: bool,
@@ -39,7 +39,7 @@ impl Retry {
     }
 }
 
-pub(super) fn delay_in(headers: &HeaderMap) -> Option<Duration> {
+pub(crate) fn delay_in(headers: &HeaderMap) -> Option<Duration> {
     let header = |name| headers.get(name)?.to_str().ok();
     let until = |date| {
         Some(
@@ -57,7 +57,7 @@ pub(super) fn delay_in(headers: &HeaderMap) -> Option<Duration> {
 }
 
 /// `None` for a negative number or none at all.
-pub(super) fn seconds(text: &str) -> Option<Duration> {
+pub(crate) fn seconds(text: &str) -> Option<Duration> {
     let seconds = text
         .trim()
         .parse::<f64>()
