@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use callspec_http_server::{Refusal, header};
-use callspec_mesh::wire::{DEPTH, DID_LABEL, FIRST_ATTEMPT, MAX_DEPTH, MAX_TIMEOUT, TIMEOUT};
+use callspec_mesh_protocol::{DEPTH, DID_LABEL, FIRST_ATTEMPT, MAX_DEPTH, MAX_TIMEOUT, TIMEOUT};
 use callspec_util::lock;
 use hashlink::LruCache;
 use http::{HeaderMap, StatusCode};

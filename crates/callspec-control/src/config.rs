@@ -1,6 +1,6 @@
 use std::fmt;
 
-use callspec_core::{Error, Result};
+use callspec_util::ConfigError;
 use callspec_util::setting::tidy;
 
 /// How a control plane runs. The default is that of the command line, without the environment.
@@ -70,7 +70,7 @@ impl Default for Config {
 }
 
 impl Config {
-    pub(crate) fn checked(mut self) -> Result<Self> {
+    pub(crate) fn checked(mut self) -> Result<Self, ConfigError> {
         let clean = |text: &str| tidy(text).to_owned();
         (self.listen, self.database) = (clean(&self.listen), clean(&self.database));
         self.api_key = self.api_key.as_deref().map(clean);
@@ -95,7 +95,7 @@ impl Config {
             } => "a limit cannot be 0",
             _ => return Ok(self),
         };
-        Err(Error::Config(mistake.into()))
+        Err(ConfigError::new(mistake))
     }
 
     pub(crate) fn keys_of_nodes(&self) -> impl Iterator<Item = (&str, &str)> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use callspec_http::{Body, Delivery};
 use callspec_http_server::read_body;
-use callspec_mesh::wire::{DEPTH, DID_LABEL, MAX_BODY_BYTES, TIMEOUT};
+use callspec_mesh_protocol::{DEPTH, DID_LABEL, MAX_BODY_BYTES, TIMEOUT};
 use callspec_util::BoxError;
 use callspec_util::lock;
 use http::{HeaderValue, Request, StatusCode, request};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use callspec_http_server::Refusal;
-use callspec_mesh::wire::{MAX_ID_BYTES, is_id};
+use callspec_mesh_protocol::{MAX_ID_BYTES, is_id};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 

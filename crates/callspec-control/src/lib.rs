@@ -4,11 +4,12 @@
 //! ```
 //! use callspec_control::{Config, ControlPlane};
 //!
-//! # #[tokio::main] async fn main() -> callspec_core::Result<()> {
+//! # #[tokio::main] async fn main() -> Result<(), callspec_control::ConfigError> {
 //! # let folder = tempfile::tempdir().unwrap();
 //! # let path = folder.path().join("mesh.db").display().to_string();
 //! let mut config = Config::default();
-//! (config.listen, config.database) = ("127.0.0.1:0".into(), path);
+//! config.listen = "127.0.0.1:0".into();
+//! config.database = path;
 //! let plane = ControlPlane::start(config).await?;
 //! println!("The dashboard is at {}", plane.url());
 //! plane.shutdown().await;
@@ -30,8 +31,8 @@ mod registry;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use callspec_core::{Error, Result};
 use callspec_http_server::{self as server, Refusal};
+pub use callspec_util::ConfigError;
 pub use config::Config;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
@@ -71,16 +72,16 @@ impl ControlPlane {
     ///
     /// # Errors
     /// If the address or the database cannot be used, or the address is not loopback and there is no key.
-    pub async fn start(config: Config) -> Result<Self> {
+    pub async fn start(config: Config) -> Result<Self, ConfigError> {
         let config = config.checked()?;
-        let unusable = |why| Error::Config(format!("cannot listen on {}: {why}", config.listen));
+        let unusable = |why| ConfigError::new(format!("cannot listen on {}: {why}", config.listen));
         let addresses = Vec::from_iter(
             tokio::net::lookup_host(&config.listen)
                 .await
                 .map_err(unusable)?,
         );
         if config.api_key.is_none() && addresses.iter().any(|address| !address.ip().is_loopback()) {
-            return Err(Error::Config(format!(
+            return Err(ConfigError::new(format!(
                 "{} is not loopback, so it needs an API key",
                 config.listen
             )));
@@ -105,7 +106,10 @@ impl ControlPlane {
             stopped: watch::Sender::new(false),
             config,
         });
-        plane.check_in().await.map_err(Error::other)?;
+        plane
+            .check_in()
+            .await
+            .map_err(|refusal| ConfigError::new(refusal.message))?;
 
         let ((closing, mut closed), mut server, mut background) =
             (watch::channel(()), JoinSet::new(), JoinSet::new());

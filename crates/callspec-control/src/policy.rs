@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use callspec_core::{Error, Result};
+use callspec_util::ConfigError;
 use callspec_util::setting::tidy;
 use ipnet::IpNet;
 
@@ -19,7 +19,7 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
-    pub(crate) fn new(allowed: &[String]) -> Result<Self> {
+    pub(crate) fn new(allowed: &[String]) -> Result<Self, ConfigError> {
         let mut policy = Self::default();
         for entry in allowed
             .iter()
@@ -32,7 +32,7 @@ impl Policy {
                     policy.names.push(entry.to_ascii_lowercase())
                 }
                 Err(_) => {
-                    return Err(Error::Config(format!(
+                    return Err(ConfigError::new(format!(
                         "{entry:?} is no host name, address or CIDR range"
                     )));
                 }

@@ -18,8 +18,8 @@ use crate::function::Outcome;
 use crate::graph::Entry;
 use crate::node::Shared;
 use crate::plane::Message;
-use crate::wire::{FIRST_ATTEMPT, MAX_DEPTH, MAX_TIMEOUT, REPLAYED, TIMEOUT, is_name};
 use crate::{Execution, MeshError, new_key};
+use callspec_mesh_protocol::{FIRST_ATTEMPT, MAX_DEPTH, MAX_TIMEOUT, REPLAYED, TIMEOUT, is_name};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 

@@ -9,8 +9,8 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use crate::node::Shared;
-use crate::wire::{DEPTH, DID_LABEL, TIMEOUT};
 use crate::{MeshCall, new_key};
+use callspec_mesh_protocol::{DEPTH, DID_LABEL, TIMEOUT};
 
 /// One run of one function, and where it came from. Cheap to clone.
 ///

@@ -13,7 +13,7 @@ use crate::function::Outcome;
 use crate::{Execution, Function, MeshError, new_key};
 
 /// A local call's input and result have no limit. Larger ones than this are left out of its entry.
-const MAX_REPORTED_BYTES: usize = crate::wire::MAX_BODY_BYTES / 8;
+const MAX_REPORTED_BYTES: usize = callspec_mesh_protocol::MAX_BODY_BYTES / 8;
 
 /// An open entry of the graph. Dropping it reports it as cancelled.
 pub(crate) struct Entry {

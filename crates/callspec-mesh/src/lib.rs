@@ -30,8 +30,6 @@ mod node;
 mod plane;
 mod reporter;
 mod serve;
-#[doc(hidden)]
-pub mod wire;
 
 pub use call::MeshCall;
 pub use discovery::MeshTool;

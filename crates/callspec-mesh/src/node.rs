@@ -22,8 +22,8 @@ use tokio::time::timeout;
 use crate::plane::{Message, Planes};
 use crate::reporter::{self, Reporter};
 use crate::serve::{self, Jobs};
-use crate::wire::{MAX_ID_BYTES, is_name};
 use crate::{Execution, Function, MeshCall, MeshError, new_key};
+use callspec_mesh_protocol::{MAX_ID_BYTES, is_name};
 
 const DEFAULT_PLANE: &str = "http://127.0.0.1:8080";
 const HEARTBEAT: Duration = Duration::from_secs(2);

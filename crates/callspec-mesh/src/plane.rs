@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::MeshError;
-use crate::wire::MAX_BODY_BYTES;
+use callspec_mesh_protocol::MAX_BODY_BYTES;
 
 /// How long a plane may be away: enough for a restart.
 const PATIENCE: Duration = Duration::from_secs(15);

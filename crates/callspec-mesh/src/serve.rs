@@ -16,8 +16,8 @@ use crate::function::Outcome;
 use crate::graph::Standing;
 use crate::node::Shared;
 use crate::plane::Message;
-use crate::wire::MAX_BODY_BYTES;
 use crate::{Execution, Function, MeshError};
+use callspec_mesh_protocol::MAX_BODY_BYTES;
 
 /// Longer work is answered with 202 and a callback, since planes and proxies drop long requests.
 const LONGEST_REPLY: Duration = Duration::from_secs(20);

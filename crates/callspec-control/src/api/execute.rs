@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use callspec_http_server::{self as server, Refusal, Reply};
-use callspec_mesh::wire::{MAX_BODY_BYTES, REPLAYED};
+use callspec_mesh_protocol::{MAX_BODY_BYTES, REPLAYED};
 use http::{HeaderValue, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::json;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use callspec_http_server::{self as server, Incoming, Refusal, Reply, header};
-use callspec_mesh::wire::MAX_BODY_BYTES;
+use callspec_mesh_protocol::MAX_BODY_BYTES;
 use http::header::{CONTENT_SECURITY_POLICY, RETRY_AFTER};
 use http::request::Parts;
 use http::{HeaderValue, Request, StatusCode};

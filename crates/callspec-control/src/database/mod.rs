@@ -6,8 +6,8 @@ mod writer;
 
 use std::time::Duration;
 
-use callspec_core::{Error, Result};
 use callspec_http_server::Refusal;
+use callspec_util::ConfigError;
 use http::StatusCode;
 pub(crate) use instances::Sighting;
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
@@ -28,7 +28,7 @@ pub(crate) struct Database {
 }
 
 impl Database {
-    pub(crate) async fn open(location: &str) -> Result<Self> {
+    pub(crate) async fn open(location: &str) -> Result<Self, ConfigError> {
         sqlx::any::install_default_drivers();
         let postgres_url = ["postgres://", "postgresql://"]
             .iter()
@@ -36,7 +36,7 @@ impl Database {
             .then(|| location.to_owned());
         let is_sqlite = postgres_url.is_none();
         let unusable = |why: &dyn std::fmt::Display| {
-            Error::Config(format!(
+            ConfigError::new(format!(
                 "{} cannot be used: {why}",
                 if is_sqlite && !location.contains('@') {
                     location
