@@ -2,6 +2,7 @@
 
 mod executions;
 mod instances;
+mod migrate;
 mod writer;
 
 use std::time::Duration;
@@ -11,12 +12,12 @@ use callspec_util::ConfigError;
 use http::StatusCode;
 pub(crate) use instances::Sighting;
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
+use sqlx::migrate::MigrateError;
 use sqlx::postgres::PgListener;
-use sqlx::{AnyPool, AssertSqlSafe, ConnectOptions, Connection, query, query_scalar, raw_sql};
+use sqlx::{AnyPool, AssertSqlSafe, ConnectOptions, Connection, query, raw_sql};
 
 use crate::{Answer, micros};
 
-const MIGRATIONS: [&str; 1] = [include_str!("../../migrations/1.sql")];
 /// Where planes announce the ids of executions that have ended.
 const CHANNEL: &str = "callspec_mesh";
 const SQLITE_SETTINGS: &str = "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
@@ -83,41 +84,13 @@ impl Database {
             postgres_url,
             writer: Default::default(),
         };
-        match database.migrate().await.map_err(|why| unusable(&why))? {
-            found if found > MIGRATIONS.len() => Err(unusable(&format_args!(
+        match database.migrate().await {
+            Ok(()) => Ok(database),
+            Err(MigrateError::VersionMissing(found)) => Err(unusable(&format_args!(
                 "it has schema version {found}: upgrade callspec-control"
             ))),
-            _ => Ok(database),
+            Err(why) => Err(unusable(&why)),
         }
-    }
-
-    /// Gives the version that it found.
-    async fn migrate(&self) -> sqlx::Result<usize> {
-        let mut db = self.begin().await?;
-        if self.postgres_url.is_some() {
-            raw_sql("SELECT 1 FROM pg_advisory_xact_lock(7161124099771426148)")
-                .execute(&mut *db)
-                .await?;
-        }
-        raw_sql("CREATE TABLE IF NOT EXISTS callspec_mesh_migrations (version BIGINT PRIMARY KEY)")
-            .execute(&mut *db)
-            .await?;
-        let found: i64 =
-            query_scalar("SELECT coalesce(max(version), 0) FROM callspec_mesh_migrations")
-                .fetch_one(&mut *db)
-                .await?;
-        for (migration, version) in MIGRATIONS
-            .iter()
-            .zip(1..)
-            .filter(|(_, version)| *version > found)
-        {
-            let step =
-                format!("{migration} INSERT INTO callspec_mesh_migrations VALUES ({version})");
-            raw_sql(AssertSqlSafe(step)).execute(&mut *db).await?;
-        }
-        db.commit()
-            .await
-            .map(|()| found.try_into().unwrap_or_default())
     }
 
     async fn begin(&self) -> sqlx::Result<sqlx::Transaction<'static, sqlx::Any>> {

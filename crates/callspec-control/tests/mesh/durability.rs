@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use callspec::mesh::{Node, NodeBuilder};
 use callspec::prelude::*;
+use callspec_control::{Config, ControlPlane};
 use futures_util::future::join_all;
 use serde_json::Value;
 use sqlx::ConnectOptions;
+use sqlx::{AssertSqlSafe, Connection, PgConnection, raw_sql};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
@@ -173,4 +175,34 @@ async fn a_database_of_schema_1_opens() {
         json!({ "a": 1 })
     );
     assert_eq!(api.get("v1/nodes/n").await["skills"][0]["id"], "f");
+}
+
+#[tokio::test]
+async fn a_postgres_database_of_schema_1_opens_and_a_newer_one_is_refused() {
+    let Ok(server) = std::env::var("DATABASE_URL") else {
+        assert!(std::env::var_os("CI").is_none(), "DATABASE_URL is not set");
+        return eprintln!("SKIPPED: DATABASE_URL is not set");
+    };
+    let schema = format!("plane_{}", uuid::Uuid::now_v7().simple());
+    let as_release_0_1_left_it = format!(
+        "CREATE SCHEMA {schema}; SET search_path = {schema}; {}
+         CREATE TABLE callspec_mesh_migrations (version BIGINT PRIMARY KEY);
+         INSERT INTO callspec_mesh_migrations VALUES (1)",
+        include_str!("../../migrations/1.sql"),
+    );
+    let mut db = PgConnection::connect(&server).await.unwrap();
+    let created = raw_sql(AssertSqlSafe(as_release_0_1_left_it)).execute(&mut db);
+    created.await.unwrap();
+
+    let joint = if server.contains('?') { '&' } else { '?' };
+    let mut config = Config::default();
+    config.listen = "127.0.0.1:0".into();
+    config.database = format!("{server}{joint}options[search_path]={schema}");
+    let start = || ControlPlane::start(config.clone());
+    drop(try_join!(start(), start(), start()).unwrap());
+
+    let upgrade = raw_sql("UPDATE callspec_mesh_schema SET version = 99").execute(&mut db);
+    assert_eq!(upgrade.await.unwrap().rows_affected(), 1);
+    let refusal = start().await.unwrap_err().to_string();
+    assert!(refusal.contains("schema version 99"), "{refusal}");
 }
