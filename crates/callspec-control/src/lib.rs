@@ -26,6 +26,7 @@ mod execution;
 mod janitor;
 mod ledger;
 mod policy;
+mod registration;
 mod registry;
 
 use std::sync::{Arc, Mutex};

@@ -6,39 +6,15 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use callspec_util::lock;
-use serde::{Deserialize, Serialize};
+
 use serde_json::Value;
 
 use crate::database::Sighting;
-use crate::execution::Json;
+use crate::registration::Registration;
 use crate::{Answer, Plane, micros};
 
 /// A process that is silent for this long is dead.
 pub(crate) const HEARTBEAT_TTL: Duration = Duration::from_secs(15);
-
-/// What a process says of itself, as it is stored.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Registration {
-    pub(crate) id: String,
-    pub(crate) base_url: String,
-    pub(crate) instance_id: Option<String>,
-    pub(crate) team_id: Option<String>,
-    pub(crate) version: Option<String>,
-    pub(crate) lifecycle_status: Option<String>,
-    pub(crate) reasoners: Option<Vec<Function>>,
-    pub(crate) skills: Option<Vec<Function>>,
-    /// What a callspec node wants to see with each call. Such a node runs an execution once, however often it is sent.
-    pub(crate) callspec_token: Option<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Function {
-    pub(crate) id: String,
-    pub(crate) description: Option<String>,
-    pub(crate) tags: Option<Vec<String>>,
-    pub(crate) input_schema: Option<Json>,
-    pub(crate) output_schema: Option<Json>,
-}
 
 #[derive(Clone)]
 pub(crate) struct Instance {
@@ -55,24 +31,6 @@ pub(crate) struct Registry {
     nodes: Mutex<Arc<Nodes>>,
     /// When the last refresh began, and since when refreshes have gone on without a break.
     refreshed: tokio::sync::Mutex<Option<(Instant, Instant)>>,
-}
-
-impl Registration {
-    pub(crate) fn functions(&self) -> impl Iterator<Item = (&'static str, &Function)> {
-        let of = |kind, list| {
-            Option::iter(list)
-                .flatten()
-                .map(move |function| (kind, function))
-        };
-        of("reasoner", &self.reasoners).chain(of("skill", &self.skills))
-    }
-
-    /// A reasoner wins over a skill of its name.
-    pub(crate) fn kind_of(&self, function: &str) -> Option<&'static str> {
-        self.functions()
-            .find(|(_, known)| known.id == function)
-            .map(|(kind, _)| kind)
-    }
 }
 
 impl Instance {

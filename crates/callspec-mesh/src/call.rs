@@ -13,10 +13,10 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::time::Instant;
 
+use crate::error::Outcome;
+use crate::execution::LocalNode;
 use crate::execution::{Context, Identity};
-use crate::function::Outcome;
-use crate::graph::Entry;
-use crate::node::Shared;
+use crate::graph::GraphEntry;
 use crate::plane::Message;
 use crate::{Execution, MeshError, new_key};
 use callspec_mesh_protocol::{FIRST_ATTEMPT, MAX_DEPTH, MAX_TIMEOUT, REPLAYED, TIMEOUT, is_name};
@@ -36,16 +36,28 @@ pub struct MeshCall<T = Value> {
 }
 
 struct Spec {
-    node: Arc<Shared>,
+    node: Arc<LocalNode>,
     caller: Option<Execution>,
     target: String,
     timeout: Option<Duration>,
     identity: Identity,
 }
 
+impl Execution {
+    /// Describes a call from this execution. See [`Node::call`](crate::Node::call).
+    pub fn call<T>(&self, target: impl Into<String>, input: impl Serialize) -> MeshCall<T> {
+        MeshCall::new(
+            self.0.node.clone(),
+            Some(self.clone()),
+            target.into(),
+            &input,
+        )
+    }
+}
+
 impl<T> MeshCall<T> {
     pub(crate) fn new(
-        node: Arc<Shared>,
+        node: Arc<LocalNode>,
         caller: Option<Execution>,
         target: String,
         input: &impl Serialize,
@@ -123,7 +135,7 @@ impl<T: DeserializeOwned + 'static> IntoFuture for MeshCall<T> {
 impl Spec {
     async fn run(&self, input: &RawValue) -> Outcome {
         let unknown = || MeshError::UnknownTarget(self.target.clone());
-        let (node, function) = self
+        let (node, name) = self
             .target
             .split_once('.')
             .filter(|(a, b)| is_name(a) && is_name(b))
@@ -142,13 +154,13 @@ impl Spec {
             .identity
             .clone()
             .or(caller.map(|caller| &caller.identity));
-        if node != self.node.id {
+        if node != self.node.member.id {
             return tokio::time::timeout_at(deadline, self.run_remotely(input, identity, deadline))
                 .await
                 .map_err(|_| MeshError::Timeout)?;
         }
 
-        let function = self.node.functions.get(function).ok_or_else(unknown)?;
+        let function = self.node.functions.get(name).ok_or_else(unknown)?;
         let depth = caller.map_or(0, |caller| caller.depth.saturating_add(1));
         if depth > MAX_DEPTH {
             return Err(MeshError::Refused(format!(
@@ -169,8 +181,8 @@ impl Spec {
             identity,
             deadline: Some(deadline),
         }));
-        let entry = Entry::of_function(&execution, function, input);
-        let outcome = Box::pin(function.run(execution, input.get())).await;
+        let entry = GraphEntry::of_function(&execution, function.kind(), name, input);
+        let outcome = function.run(execution, input.get()).await;
         entry.end(&outcome);
         outcome
     }
@@ -212,10 +224,11 @@ impl Spec {
             let first = stable_key.is_none().then_some(FIRST_ATTEMPT);
             let reply = self
                 .node
+                .member
                 .planes
                 .send(
                     &message,
-                    self.node.plane_is_ours.load(Relaxed),
+                    self.node.member.planes.is_ours.load(Relaxed),
                     first,
                     Duration::MAX,
                 )
@@ -276,7 +289,7 @@ impl Spec {
 
 /// Cancels the execution of a call that is dropped. One that is out of time the plane ends by itself.
 struct Canceller<'a> {
-    node: &'a Shared,
+    node: &'a LocalNode,
     key: Option<String>,
     deadline: Instant,
 }
@@ -284,7 +297,7 @@ struct Canceller<'a> {
 impl Drop for Canceller<'_> {
     fn drop(&mut self) {
         if let Some(key) = self.key.take().filter(|_| Instant::now() < self.deadline) {
-            self.node.reporter.post(Message::post(
+            self.node.member.reporter.post(Message::post(
                 format!("executions/exec_{key}/cancel"),
                 r#"{"reason":"the caller went away"}"#,
             ));

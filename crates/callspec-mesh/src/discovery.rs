@@ -8,7 +8,7 @@ use callspec_core::tool::{Tool, ToolDefinition, ToolError, ToolOutput, free_name
 use callspec_core::{BoxFuture, Result, Schema, Scope, ToolCall};
 use serde_json::{Map, Value};
 
-use crate::node::Shared;
+use crate::execution::LocalNode;
 use crate::plane::Message;
 use crate::{MeshCall, MeshError, Node};
 
@@ -17,7 +17,7 @@ const PAGE: usize = 100;
 /// A function of the mesh, as a tool named `node_function`.
 #[derive(Clone)]
 pub struct MeshTool {
-    node: Arc<Shared>,
+    node: Arc<LocalNode>,
     target: String,
     definition: ToolDefinition,
     needs_approval: bool,
@@ -56,7 +56,8 @@ impl Node {
                 "discovery/capabilities?{filter}&include_input_schema=true&limit={PAGE}&offset={offset}"
             );
             let page = self
-                .shared()
+                .local()
+                .member
                 .planes
                 .ask(&Message {
                     path,
@@ -85,7 +86,7 @@ impl Node {
                     // The call inside is journalled, and carries an idempotency key.
                     definition.repeatable = true;
                     tools.push(MeshTool {
-                        node: self.shared().clone(),
+                        node: self.local().clone(),
                         target,
                         definition,
                         needs_approval: false,

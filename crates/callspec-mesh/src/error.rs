@@ -1,6 +1,10 @@
 use std::fmt;
 
 use callspec_core::Error;
+use serde_json::value::RawValue;
+
+/// What an execution ends with: its result as JSON, or why it has none.
+pub(crate) type Outcome = Result<Box<RawValue>, MeshError>;
 
 /// Why a call has no result. It comes inside an [`Error`]: get it with `error.downcast_ref::<MeshError>()`.
 #[derive(Debug, Clone, PartialEq, Eq)]

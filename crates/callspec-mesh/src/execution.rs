@@ -1,15 +1,19 @@
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use callspec_core::Scope;
+use callspec_core::{BoxFuture, Scope};
 use callspec_http_server::header;
 use http::HeaderMap;
-use serde::Serialize;
+use serde_json::json;
+
 use tokio::time::Instant;
 
-use crate::node::Shared;
-use crate::{MeshCall, new_key};
+use crate::error::Outcome;
+use crate::member::Member;
+use crate::new_key;
+use crate::plane::Message;
 use callspec_mesh_protocol::{DEPTH, DID_LABEL, TIMEOUT};
 
 /// One run of one function, and where it came from. Cheap to clone.
@@ -18,8 +22,23 @@ use callspec_mesh_protocol::{DEPTH, DID_LABEL, TIMEOUT};
 #[derive(Clone)]
 pub struct Execution(pub(crate) Arc<Context>);
 
+/// What an execution can reach: the mesh, and the functions of its own node.
+pub(crate) struct LocalNode {
+    pub(crate) member: Member,
+    pub(crate) functions: HashMap<String, Arc<dyn Callable>>,
+}
+
+/// A function that a node serves, as those who run it see it.
+pub(crate) trait Callable: Send + Sync {
+    /// `"reasoner"` or `"skill"`.
+    fn kind(&self) -> &'static str;
+
+    /// Runs it in a scope of its own, until it ends or its deadline passes.
+    fn run<'a>(&'a self, execution: Execution, input: &'a str) -> BoxFuture<'a, Outcome>;
+}
+
 pub(crate) struct Context {
-    pub(crate) node: Arc<Shared>,
+    pub(crate) node: Arc<LocalNode>,
     pub(crate) id: String,
     pub(crate) run: String,
     pub(crate) parent: Option<String>,
@@ -78,26 +97,23 @@ impl Execution {
             .map(|deadline| deadline.saturating_duration_since(Instant::now()))
     }
 
-    /// Describes a call from this execution. See [`Node::call`](crate::Node::call).
-    pub fn call<T>(&self, target: impl Into<String>, input: impl Serialize) -> MeshCall<T> {
-        MeshCall::new(
-            self.0.node.clone(),
-            Some(self.clone()),
-            target.into(),
-            &input,
-        )
-    }
-
     /// Puts a note on this execution, in the background.
     pub fn note(&self, text: impl Into<String>, tags: impl IntoIterator<Item = impl Into<String>>) {
-        self.0.node.reporter.note(
-            &self.0,
-            text.into(),
-            tags.into_iter().map(Into::into).collect(),
-        );
+        let member = &self.0.node.member;
+        let tags: Vec<String> = tags.into_iter().map(Into::into).collect();
+        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let note = json!({
+            "message": text.into(),
+            "tags": tags,
+            "timestamp": since_epoch.as_secs_f64(),
+            "agent_node_id": member.id,
+        });
+        let mut message = Message::post("executions/note", note.to_string());
+        message.headers.push(("x-execution-id", self.0.id.clone()));
+        member.reporter.post(message);
     }
 
-    pub(crate) fn from_headers(node: Arc<Shared>, headers: &HeaderMap) -> Self {
+    pub(crate) fn from_headers(node: Arc<LocalNode>, headers: &HeaderMap) -> Self {
         let text = |name| header(headers, name).map(str::to_owned);
         let millis = header(headers, TIMEOUT).and_then(|millis| millis.parse::<u32>().ok());
         Self(Arc::new(Context {
@@ -122,18 +138,11 @@ impl Execution {
     /// The headers of a call that this execution makes.
     pub(crate) fn lineage(&self) -> [(&'static str, String); 5] {
         let Context { id, run, depth, .. } = &*self.0;
-        let ids = [
-            ("x-run-id", run),
-            ("x-workflow-id", run),
-            ("x-execution-id", id),
-            ("x-parent-execution-id", id),
-        ];
-        let [run, workflow, own, parent] = ids.map(|(name, value)| (name, value.clone()));
         [
-            run,
-            workflow,
-            own,
-            parent,
+            ("x-run-id", run.clone()),
+            ("x-workflow-id", run.clone()),
+            ("x-execution-id", id.clone()),
+            ("x-parent-execution-id", id.clone()),
             (DEPTH, depth.saturating_add(1).to_string()),
         ]
     }

@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 
+use crate::error::Outcome;
+use crate::execution::Callable;
 use crate::graph::Tracer;
 use crate::{Execution, MeshError};
 
-pub(crate) type Outcome = Result<Box<RawValue>, MeshError>;
 type Start = dyn Fn(Execution, &str) -> serde_json::Result<BoxFuture<'static, Result<Box<RawValue>>>>
     + Send
     + Sync;
@@ -106,14 +107,11 @@ impl Function {
         runner: Runner<T>,
     ) -> Self {
         Self::reasoner(name, move |execution: Execution, Message { message }| {
-            let turn = runner.run(
-                format!("mesh:{}", execution.session_id().unwrap_or(execution.id())),
-                message,
-            );
-            let turn = execution
-                .actor_id()
-                .into_iter()
-                .fold(turn, callspec_core::Turn::owner);
+            let session = execution.session_id().unwrap_or(execution.id());
+            let mut turn = runner.run(format!("mesh:{session}"), message);
+            if let Some(actor) = execution.actor_id() {
+                turn = turn.owner(actor);
+            }
             async { Ok(turn.await?.output) }
         })
     }
@@ -130,8 +128,7 @@ impl Function {
         self
     }
 
-    /// Runs it in a scope of its own, until it ends or its deadline passes.
-    pub(crate) async fn run(&self, execution: Execution, input: &str) -> Outcome {
+    async fn run_until_deadline(&self, execution: Execution, input: &str) -> Outcome {
         let (tracer, deadline) = (Tracer::new(&execution), execution.0.deadline);
         let scope = Scope::ambient(execution.clone(), move |event| tracer.follow(event));
         let work = async {
@@ -172,6 +169,16 @@ impl Function {
                 .map(|value| given.entry(field).or_insert(value));
         }
         Some(Value::from(given).to_string())
+    }
+}
+
+impl Callable for Function {
+    fn kind(&self) -> &'static str {
+        if self.is_skill { "skill" } else { "reasoner" }
+    }
+
+    fn run<'a>(&'a self, execution: Execution, input: &'a str) -> BoxFuture<'a, Outcome> {
+        Box::pin(self.run_until_deadline(execution, input))
     }
 }
 

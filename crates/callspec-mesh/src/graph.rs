@@ -9,14 +9,14 @@ use callspec_util::lock;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::function::Outcome;
-use crate::{Execution, Function, MeshError, new_key};
+use crate::error::Outcome;
+use crate::{Execution, MeshError, new_key};
 
 /// A local call's input and result have no limit. Larger ones than this are left out of its entry.
 const MAX_REPORTED_BYTES: usize = callspec_mesh_protocol::MAX_BODY_BYTES / 8;
 
 /// An open entry of the graph. Dropping it reports it as cancelled.
-pub(crate) struct Entry {
+pub(crate) struct GraphEntry {
     execution: Execution,
     id: String,
     parent: Option<String>,
@@ -29,7 +29,7 @@ pub(crate) struct Entry {
 
 /// How an execution stands, in an event or a callback.
 #[derive(Default, Serialize)]
-pub(crate) struct Standing<'a> {
+pub(crate) struct Status<'a> {
     pub(crate) status: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     result: Option<&'a RawValue>,
@@ -39,7 +39,7 @@ pub(crate) struct Standing<'a> {
     pub(crate) error_status_code: Option<u16>,
 }
 
-impl<'a> Standing<'a> {
+impl<'a> Status<'a> {
     fn bare(status: &'static str) -> Self {
         Self {
             status,
@@ -80,7 +80,7 @@ struct Report<'a> {
     input_data: Option<&'a RawValue>,
     duration_ms: Option<u128>,
     #[serde(flatten)]
-    standing: Standing<'a>,
+    standing: Status<'a>,
     // The rest is ours.
     kind: &'static str,
     depth: u32,
@@ -90,23 +90,19 @@ struct Report<'a> {
     usage: Option<Usage>,
 }
 
-impl Entry {
+impl GraphEntry {
     pub(crate) fn of_function(
         execution: &Execution,
-        function: &Function,
+        kind: &'static str,
+        name: &str,
         input: &RawValue,
     ) -> Self {
-        let kind = if function.is_skill {
-            "skill"
-        } else {
-            "reasoner"
-        };
         Self::begin(
             execution,
             execution.0.id.clone(),
             execution.0.parent.clone(),
             kind,
-            &function.name,
+            name,
             Some(input),
         )
     }
@@ -134,30 +130,30 @@ impl Entry {
             usage: None,
             has_ended: false,
         };
-        entry.report(Standing::bare("running"), input);
+        entry.report(Status::bare("running"), input);
         entry
     }
 
     pub(crate) fn end(self, outcome: &Outcome) {
-        self.end_as(Standing::of(outcome));
+        self.end_as(Status::of(outcome));
     }
 
-    fn end_as(mut self, standing: Standing<'_>) {
+    fn end_as(mut self, standing: Status<'_>) {
         self.has_ended = true;
         self.report(standing, None);
     }
 
-    fn report(&self, mut standing: Standing<'_>, input_data: Option<&RawValue>) {
+    fn report(&self, mut standing: Status<'_>, input_data: Option<&RawValue>) {
         let fits = |json: &&RawValue| json.get().len() <= MAX_REPORTED_BYTES;
         let input_data = input_data.filter(fits);
         standing.result = standing.result.filter(fits);
         let context = &*self.execution.0;
-        context.node.reporter.event(&Report {
+        context.node.member.reporter.event(&Report {
             execution_id: &self.id,
             run_id: &context.run,
             workflow_id: &context.run,
             parent_execution_id: self.parent.as_deref(),
-            agent_node_id: &context.node.id,
+            agent_node_id: &context.node.member.id,
             reasoner_id: &self.name,
             r#type: &self.name,
             input_data,
@@ -178,10 +174,10 @@ impl Entry {
     }
 }
 
-impl Drop for Entry {
+impl Drop for GraphEntry {
     fn drop(&mut self) {
         if !std::mem::replace(&mut self.has_ended, true) {
-            self.report(Standing::bare("cancelled"), None);
+            self.report(Status::bare("cancelled"), None);
         }
     }
 }
@@ -189,7 +185,7 @@ impl Drop for Entry {
 /// Turns the phases and agent calls inside one execution into entries: names, timing and usage, but nobody's text.
 pub(crate) struct Tracer {
     execution: Execution,
-    open: Mutex<HashMap<Id, Entry>>,
+    open: Mutex<HashMap<Id, GraphEntry>>,
 }
 
 impl Tracer {
@@ -202,7 +198,9 @@ impl Tracer {
 
     pub(crate) fn follow(&self, event: &Event) {
         // Of the phase and the call around something, the one that began later is the inner.
-        let innermost = event.phase.max(event.call);
+        let Some(innermost) = event.phase.max(event.call) else {
+            return;
+        };
         let (kind, name, outer) = match &event.kind {
             EventKind::PhaseStarted { label, parent, .. } => {
                 ("phase", label, event.call.max(*parent))
@@ -210,46 +208,39 @@ impl Tracer {
             EventKind::CallStarted { agent, parent, .. } => {
                 ("agent", agent, event.phase.max(*parent))
             }
-            EventKind::Usage { usage, .. } => {
-                return innermost
-                    .and_then(|id| {
-                        lock(&self.open)
-                            .get_mut(&id)
-                            .map(|entry| *entry.usage.get_or_insert_default() += *usage)
-                    })
-                    .unwrap_or(());
-            }
+            EventKind::Usage { usage, .. } => return self.add_usage(innermost, *usage),
             EventKind::PhaseEnded { outcome, .. } | EventKind::CallEnded { outcome, .. } => {
-                let status = match outcome {
-                    callspec_core::Outcome::Ok => "succeeded",
-                    callspec_core::Outcome::Failed(_) | callspec_core::Outcome::Panicked => {
-                        "failed"
-                    }
-                    _ => "cancelled",
-                };
-                return innermost
-                    .and_then(|id| lock(&self.open).remove(&id))
-                    .map_or((), |entry| entry.end_as(Standing::bare(status)));
+                return self.close(innermost, outcome);
             }
             _ => return,
         };
         let mut open = lock(&self.open);
-        let parent = outer
-            .and_then(|id| open.get(&id))
-            .map_or(self.execution.id(), |entry| &entry.id)
-            .to_owned();
-        open.extend(innermost.map(|id| {
-            (
-                id,
-                Entry::begin(
-                    &self.execution,
-                    format!("exec_{}", new_key()),
-                    Some(parent),
-                    kind,
-                    name,
-                    None,
-                ),
-            )
-        }));
+        let parent = match outer.and_then(|id| open.get(&id)) {
+            Some(entry) => entry.id.clone(),
+            None => self.execution.id().to_owned(),
+        };
+        let id = format!("exec_{}", new_key());
+        open.insert(
+            innermost,
+            GraphEntry::begin(&self.execution, id, Some(parent), kind, name, None),
+        );
+    }
+
+    fn add_usage(&self, id: Id, usage: Usage) {
+        if let Some(entry) = lock(&self.open).get_mut(&id) {
+            *entry.usage.get_or_insert_default() += usage;
+        }
+    }
+
+    fn close(&self, id: Id, outcome: &callspec_core::Outcome) {
+        let status = match outcome {
+            callspec_core::Outcome::Ok => "succeeded",
+            callspec_core::Outcome::Failed(_) | callspec_core::Outcome::Panicked => "failed",
+            _ => "cancelled",
+        };
+        let entry = lock(&self.open).remove(&id);
+        if let Some(entry) = entry {
+            entry.end_as(Status::bare(status));
+        }
     }
 }

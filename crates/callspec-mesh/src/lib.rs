@@ -26,8 +26,10 @@ mod error;
 mod execution;
 mod function;
 mod graph;
+mod member;
 mod node;
 mod plane;
+mod registration;
 mod reporter;
 mod serve;
 

@@ -1,10 +1,10 @@
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use callspec_core::engine::{ExposeSecret, SecretString};
+use callspec_core::engine::SecretString;
 use callspec_core::{Error, Result};
 use callspec_http::Client;
 use callspec_http_server as server;
@@ -13,20 +13,23 @@ use callspec_util::setting::{tidy, variable};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use crate::execution::LocalNode;
+use crate::member::Member;
 use crate::plane::{Message, Planes};
-use crate::reporter::{self, Reporter};
-use crate::serve::{self, Jobs};
-use crate::{Execution, Function, MeshCall, MeshError, new_key};
+use crate::registration::Registration;
+use crate::reporter::Reporter;
+use crate::serve::{self, Server};
+use crate::{Execution, Function, MeshCall, new_key};
 use callspec_mesh_protocol::{MAX_ID_BYTES, is_name};
 
 const DEFAULT_PLANE: &str = "http://127.0.0.1:8080";
-const HEARTBEAT: Duration = Duration::from_secs(2);
+
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -35,27 +38,14 @@ const FAREWELL_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Node(Arc<Running>);
 
 struct Running {
-    shared: Arc<Shared>,
+    state: Arc<Server>,
+    /// Tells this process from its replicas.
+    instance: String,
     url: String,
     server: Mutex<Option<JoinHandle<()>>>,
     heartbeat: JoinHandle<()>,
     reporter: JoinHandle<()>,
     closing: watch::Sender<()>,
-}
-
-pub(crate) struct Shared {
-    pub(crate) id: String,
-    instance: String,
-    /// What the plane must show with each call.
-    pub(crate) token: SecretString,
-    pub(crate) functions: HashMap<String, Arc<Function>>,
-    pub(crate) planes: Planes,
-    /// Whether the plane is `callspec-control`, which knows idempotency keys and batches.
-    pub(crate) plane_is_ours: AtomicBool,
-    pub(crate) reporter: Reporter,
-    pub(crate) jobs: Mutex<Jobs>,
-    /// Each piece of work that a shutdown waits for holds a receiver; `true` ends it.
-    pub(crate) stopping: watch::Sender<bool>,
 }
 
 /// Says what a [`Node`] serves, and where.
@@ -75,25 +65,24 @@ pub struct NodeBuilder {
 impl Node {
     /// Starts describing a node. Processes with one id are replicas, which share its calls.
     pub fn builder(id: impl AsRef<str>) -> NodeBuilder {
-        let (planes, key, token, advertise, client, functions) = Default::default();
         NodeBuilder {
             id: id.as_ref().trim().to_owned(),
-            planes,
-            key,
-            token,
+            planes: Vec::new(),
+            key: None,
+            token: None,
             listen: "127.0.0.1:0".into(),
-            advertise,
-            client,
-            functions,
+            advertise: None,
+            client: None,
+            functions: Vec::new(),
         }
     }
 
     /// Describes a call to `node.function`. Nothing runs until it is awaited.
     ///
     /// Inside an execution it carries on that one's run, session, actor and deadline. A function of this node runs in
-    /// this process. A failure is a [`MeshError`].
+    /// this process. A failure is a [`MeshError`](crate::MeshError).
     pub fn call<T>(&self, target: impl Into<String>, input: impl Serialize) -> MeshCall<T> {
-        MeshCall::new(self.shared().clone(), None, target.into(), &input)
+        MeshCall::new(self.local().clone(), None, target.into(), &input)
     }
 
     /// Where the plane reaches it.
@@ -104,35 +93,41 @@ impl Node {
     /// Takes no more calls, gives those under way 30 s to finish, and sends its last reports.
     pub async fn shutdown(&self) {
         let Running {
-            shared,
+            state,
+            instance,
             server,
             heartbeat,
             closing,
             ..
         } = &*self.0;
-        lock(&shared.jobs).is_draining = true;
+        let member = &state.node.member;
+        lock(&state.jobs).is_draining = true;
         heartbeat.abort();
-        let notice = json!({ "reason": "signal", "instance_id": shared.instance, "timeout_seconds": DRAIN_TIMEOUT.as_secs() });
-        let notice = Message::post(format!("nodes/{}/shutdown", shared.id), notice.to_string());
+        let notice = json!({
+            "reason": "signal",
+            "instance_id": instance,
+            "timeout_seconds": DRAIN_TIMEOUT.as_secs(),
+        });
+        let notice = Message::post(format!("nodes/{}/shutdown", member.id), notice.to_string());
         let _ = tokio::join!(
-            timeout(FAREWELL_TIMEOUT, shared.planes.ask(&notice)),
-            timeout(DRAIN_TIMEOUT, shared.stopping.closed())
+            timeout(FAREWELL_TIMEOUT, member.planes.ask(&notice)),
+            timeout(DRAIN_TIMEOUT, state.stopping.closed())
         );
-        shared.stopping.send_replace(true);
+        state.stopping.send_replace(true);
         closing.send_replace(());
         let server = lock(server).take();
         let farewell = async {
             tokio::join!(
                 futures_util::future::join_all(server),
-                shared.stopping.closed(),
-                shared.reporter.flush()
+                state.stopping.closed(),
+                member.reporter.flush()
             )
         };
         let _ = timeout(FAREWELL_TIMEOUT, farewell).await;
     }
 
-    pub(crate) fn shared(&self) -> &Arc<Shared> {
-        &self.0.shared
+    pub(crate) fn local(&self) -> &Arc<LocalNode> {
+        &self.0.state.node
     }
 }
 
@@ -249,36 +244,52 @@ impl NodeBuilder {
             }
         };
         let (reporter, reports) = Reporter::new();
-        let shared = Arc::new(Shared {
+        let member = Member {
             planes: self.planes()?,
             id: self.id,
-            instance: new_key(),
-            token: self
-                .token
-                .unwrap_or_else(|| uuid::Uuid::new_v4().simple().to_string().into()),
-            functions: self
-                .functions
-                .into_iter()
-                .map(|function| (function.name.clone(), Arc::new(function)))
-                .collect(),
-            plane_is_ours: AtomicBool::new(false),
             reporter,
+        };
+        let by_name = self
+            .functions
+            .into_iter()
+            .map(|function| (function.name.clone(), function));
+        let functions: BTreeMap<String, Function> = by_name.collect();
+        let callables = functions
+            .iter()
+            .map(|(name, function)| (name.clone(), Arc::new(function.clone()) as _));
+        let node = Arc::new(LocalNode {
+            member,
+            functions: callables.collect(),
+        });
+        let random_token = || uuid::Uuid::new_v4().simple().to_string().into();
+        let state = Arc::new(Server {
+            node: node.clone(),
+            token: self.token.unwrap_or_else(random_token),
             jobs: Mutex::default(),
             stopping: watch::Sender::new(false),
         });
-        shared.register(&url).await?;
+        let instance = new_key();
+        let registration = Registration::new(&state, &instance, &url, &functions);
+        registration.send().await?;
 
-        let ((closing, mut closed), node) = (watch::channel(()), shared.clone());
+        let (closing, mut closed) = watch::channel(());
+        let answering = state.clone();
+        let answer = move |request| serve::answer(answering.clone(), request);
         let serving = server::serve(
             listener,
-            move |request| serve::answer(node.clone(), request),
+            answer,
             async move { drop(closed.changed().await) },
         );
+        let reporting = async move {
+            let member = &node.member;
+            member.reporter.run(&member.planes, reports).await;
+        };
         Ok(Node(Arc::new(Running {
             server: Mutex::new(Some(tokio::spawn(serving))),
-            heartbeat: tokio::spawn(shared.clone().beat(url.clone())),
-            reporter: tokio::spawn(reporter::run(shared.clone(), reports)),
-            shared,
+            heartbeat: tokio::spawn(registration.keep_alive()),
+            reporter: tokio::spawn(reporting),
+            state,
+            instance,
             url,
             closing,
         })))
@@ -309,59 +320,9 @@ impl NodeBuilder {
     }
 }
 
-impl Shared {
-    async fn register(&self, url: &str) -> Result<(), MeshError> {
-        let listings = |skills: bool| -> Vec<&Value> {
-            let mut chosen = Vec::from_iter(
-                self.functions
-                    .values()
-                    .filter(|function| function.is_skill == skills),
-            );
-            chosen.sort_by_key(|function| &function.name);
-            chosen
-                .into_iter()
-                .map(|function| &function.listing)
-                .collect()
-        };
-        let registration = json!({
-            "id": self.id,
-            "team_id": "default",
-            "base_url": url,
-            "version": "1.0.0",
-            "instance_id": self.instance,
-            "lifecycle_status": "ready",
-            "reasoners": listings(false),
-            "skills": listings(true),
-            "communication_config": { "protocols": ["http"], "heartbeat_interval": "2s" },
-            "callspec_token": self.token.expose_secret(),
-        });
-        let reply = self
-            .planes
-            .ask(&Message::post("nodes/register", registration.to_string()))
-            .await?;
-        self.plane_is_ours.store(reply["callspec"] == true, Relaxed);
-        Ok(())
-    }
-
-    async fn beat(self: Arc<Self>, url: String) {
-        let body = json!({ "status": "ready", "version": "1.0.0", "instance_id": self.instance });
-        let heartbeat = Message::post(format!("nodes/{}/heartbeat", self.id), body.to_string());
-        loop {
-            tokio::time::sleep(HEARTBEAT).await;
-            let result = match self.planes.ask(&heartbeat).await {
-                Err(MeshError::Refused(_)) => self.register(&url).await,
-                result => result.map(drop),
-            };
-            result.unwrap_or_else(
-                |error| tracing::warn!(%error, "the control plane has not heard from this node"),
-            );
-        }
-    }
-}
-
 impl Drop for Running {
     fn drop(&mut self) {
-        self.shared.stopping.send_replace(true);
+        self.state.stopping.send_replace(true);
         lock(&self.server)
             .iter()
             .chain([&self.heartbeat, &self.reporter])
@@ -372,7 +333,7 @@ impl Drop for Running {
 impl fmt::Debug for Node {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Node")
-            .field("id", &self.shared().id)
+            .field("id", &self.local().member.id)
             .field("url", &self.url())
             .finish()
     }

@@ -1,6 +1,6 @@
 //! Requests to the control plane, or to the next one when that does not answer.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -26,6 +26,8 @@ const MAX_REPLY_BYTES: usize = 2 * MAX_BODY_BYTES;
 pub(crate) struct Planes {
     urls: Vec<String>,
     current: AtomicUsize,
+    /// Whether the plane is `callspec-control`, which knows idempotency keys and batches.
+    pub(crate) is_ours: AtomicBool,
     headers: HeaderMap,
     client: Client,
 }
@@ -75,6 +77,7 @@ impl Planes {
         Ok(Self {
             urls,
             current: AtomicUsize::new(0),
+            is_ours: AtomicBool::new(false),
             headers,
             client,
         })

@@ -1,17 +1,13 @@
 //! What the plane is told in the background, in order: events, notes and cancellations.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::SystemTime;
 
 use callspec_util::json::WriteJson;
 use serde::Serialize;
-use serde_json::json;
+
 use tokio::sync::{mpsc, oneshot};
 
-use crate::execution::Context;
-use crate::node::Shared;
-use crate::plane::Message;
+use crate::plane::{Message, Planes};
 
 /// Past this, reports are dropped: the work itself does not wait for them.
 const MAX_QUEUED_BYTES: usize = 64 << 20;
@@ -58,19 +54,6 @@ impl Reporter {
         self.push(Report::Event(json));
     }
 
-    pub(crate) fn note(&self, on: &Context, text: String, tags: Vec<String>) {
-        let timestamp = SystemTime::UNIX_EPOCH
-            .elapsed()
-            .unwrap_or_default()
-            .as_secs_f64();
-        let note = json!({ "message": text, "tags": tags, "timestamp": timestamp, "agent_node_id": on.node.id });
-        let headers = vec![("x-execution-id", on.id.clone())];
-        self.post(Message {
-            headers,
-            ..Message::post("executions/note", note.to_string())
-        });
-    }
-
     pub(crate) fn post(&self, message: Message) {
         self.push(Report::Other(message));
     }
@@ -82,55 +65,61 @@ impl Reporter {
         let _ = flushed.await;
     }
 
+    /// Sends what is queued, in order, until the task is aborted.
+    pub(crate) async fn run(&self, planes: &Planes, mut reports: mpsc::UnboundedReceiver<Report>) {
+        // The report that ended the last batch.
+        let mut held_over = None;
+        loop {
+            let report = match held_over.take() {
+                Some(report) => report,
+                None => match reports.recv().await {
+                    Some(report) => self.dequeued(report),
+                    None => return,
+                },
+            };
+            let message = match report {
+                Report::Flushed(done) => {
+                    let _ = done.send(());
+                    continue;
+                }
+                Report::Other(message) => message,
+                Report::Event(mut batch) => {
+                    if planes.is_ours.load(Relaxed) {
+                        held_over = self.fill_batch(&mut batch, &mut reports);
+                    }
+                    Message::post("workflow/executions/events", batch)
+                }
+            };
+            if let Err(error) = planes.ask(&message).await {
+                tracing::debug!(%error, path = message.path, "a report did not reach the control plane");
+            }
+        }
+    }
+
+    /// Adds the events that wait to `batch`, and returns the first report that does not fit.
+    fn fill_batch(
+        &self,
+        batch: &mut Vec<u8>,
+        reports: &mut mpsc::UnboundedReceiver<Report>,
+    ) -> Option<Report> {
+        loop {
+            match self.dequeued(reports.try_recv().ok()?) {
+                Report::Event(json) if batch.len() + json.len() < BATCH_BYTES => batch.extend(json),
+                other => return Some(other),
+            }
+        }
+    }
+
+    fn dequeued(&self, report: Report) -> Report {
+        self.queued_bytes.fetch_sub(report.bytes(), Relaxed);
+        report
+    }
+
     fn push(&self, report: Report) {
         if self.queued_bytes.load(Relaxed) > MAX_QUEUED_BYTES {
             return tracing::warn!("a report to the control plane is dropped, since too many wait");
         }
         self.queued_bytes.fetch_add(report.bytes(), Relaxed);
         let _ = self.queue.send(report);
-    }
-}
-
-pub(crate) async fn run(node: Arc<Shared>, mut reports: mpsc::UnboundedReceiver<Report>) {
-    let taken = |report: &Report| {
-        _ = node
-            .reporter
-            .queued_bytes
-            .fetch_sub(report.bytes(), Relaxed)
-    };
-    let mut next = None;
-    loop {
-        let Some(report) = (if next.is_some() {
-            next.take()
-        } else {
-            reports.recv().await.inspect(taken)
-        }) else {
-            return;
-        };
-        let message = match report {
-            Report::Flushed(done) => {
-                let _ = done.send(());
-                continue;
-            }
-            Report::Other(message) => message,
-            // Our plane takes several events in one body, one after another.
-            Report::Event(mut batch) => {
-                while next.is_none()
-                    && node.plane_is_ours.load(Relaxed)
-                    && let Ok(more) = reports.try_recv().inspect(taken)
-                {
-                    match more {
-                        Report::Event(json) if batch.len() + json.len() < BATCH_BYTES => {
-                            batch.extend(json)
-                        }
-                        other => next = Some(other),
-                    }
-                }
-                Message::post("workflow/executions/events", batch)
-            }
-        };
-        if let Err(error) = node.planes.ask(&message).await {
-            tracing::debug!(%error, path = message.path, "a report did not reach the control plane");
-        }
     }
 }

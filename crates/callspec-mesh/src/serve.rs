@@ -1,22 +1,22 @@
 //! What the plane asks of a node.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use callspec_core::engine::ExposeSecret;
+use callspec_core::engine::{ExposeSecret, SecretString};
 use callspec_http_server::{self as server, Incoming, Refusal, Reply, header};
 use callspec_util::lock;
 use http::{Method, Request, StatusCode};
 use serde_json::json;
 use tokio::sync::{Notify, watch};
 
-use crate::function::Outcome;
-use crate::graph::Standing;
-use crate::node::Shared;
+use crate::error::Outcome;
+use crate::execution::{Callable, LocalNode};
+use crate::graph::Status;
 use crate::plane::Message;
-use crate::{Execution, Function, MeshError};
+use crate::{Execution, MeshError};
 use callspec_mesh_protocol::MAX_BODY_BYTES;
 
 /// Longer work is answered with 202 and a callback, since planes and proxies drop long requests.
@@ -24,6 +24,16 @@ const LONGEST_REPLY: Duration = Duration::from_secs(20);
 /// The outcomes that are kept for a plane that asks again, as after its restart.
 const KEPT_OUTCOME_BYTES: usize = 32 << 20;
 const BYTES_PER_JOB: usize = 800;
+
+/// The side of a node that takes calls.
+pub(crate) struct Server {
+    pub(crate) node: Arc<LocalNode>,
+    /// What the plane must show with each call.
+    pub(crate) token: SecretString,
+    pub(crate) jobs: Mutex<Jobs>,
+    /// Each piece of work that a shutdown waits for holds a receiver; `true` ends it.
+    pub(crate) stopping: watch::Sender<bool>,
+}
 
 /// The executions that are running or have just ended, so that one which is asked for twice runs once.
 #[derive(Default)]
@@ -39,14 +49,15 @@ struct Job {
     cancel: Notify,
 }
 
-pub(crate) async fn answer(node: Arc<Shared>, request: Request<Incoming>) -> Reply {
+pub(crate) async fn answer(state: Arc<Server>, request: Request<Incoming>) -> Reply {
+    let node = &state.node;
     let (head, body) = request.into_parts();
     let token =
         header(&head.headers, "authorization").and_then(|value| value.strip_prefix("Bearer "));
     let standing = |status| {
         server::json(
             StatusCode::OK,
-            &json!({ "status": status, "node_id": node.id, "version": "1.0.0" }),
+            &json!({ "status": status, "node_id": node.member.id, "version": "1.0.0" }),
         )
     };
     match (
@@ -56,7 +67,7 @@ pub(crate) async fn answer(node: Arc<Shared>, request: Request<Incoming>) -> Rep
         (Method::GET, ["health"]) => standing("healthy"),
         (Method::GET, ["status"]) => standing("running"),
         _ if !token
-            .is_some_and(|token| server::is_same_secret(token, node.token.expose_secret())) =>
+            .is_some_and(|token| server::is_same_secret(token, state.token.expose_secret())) =>
         {
             Refusal::new(
                 StatusCode::UNAUTHORIZED,
@@ -70,10 +81,11 @@ pub(crate) async fn answer(node: Arc<Shared>, request: Request<Incoming>) -> Rep
             let execution = Execution::from_headers(node.clone(), &head.headers);
             match server::read_body(body, MAX_BODY_BYTES)
                 .await
-                .and_then(|input| admit(&execution, function, input))
+                .and_then(|input| admit(&state, &execution, function, input))
             {
                 Ok(job) => {
                     Waiter {
+                        state: state.clone(),
                         execution,
                         job,
                         is_answered: false,
@@ -85,7 +97,7 @@ pub(crate) async fn answer(node: Arc<Shared>, request: Request<Incoming>) -> Rep
             }
         }
         (Method::POST, ["_internal", "executions", id, "cancel"]) => {
-            let job = lock(&node.jobs)
+            let job = lock(&state.jobs)
                 .by_id
                 .get(*id)
                 .filter(|job| job.outcome.borrow().is_none())
@@ -101,12 +113,12 @@ pub(crate) async fn answer(node: Arc<Shared>, request: Request<Incoming>) -> Rep
 }
 
 fn admit(
+    state: &Arc<Server>,
     execution: &Execution,
-    function: &Arc<Function>,
+    function: &Arc<dyn Callable>,
     input: Bytes,
 ) -> Result<Arc<Job>, Refusal> {
-    let node = &execution.0.node;
-    let mut jobs = lock(&node.jobs);
+    let mut jobs = lock(&state.jobs);
     if let Some(job) = jobs.by_id.get(execution.id()) {
         return Ok(job.clone());
     } else if jobs.is_draining {
@@ -124,8 +136,9 @@ fn admit(
         execution.clone(),
         function.clone(),
         job.clone(),
-        node.stopping.subscribe(),
+        state.stopping.subscribe(),
     );
+    let state = state.clone();
     // A task, so that the work outlives a connection to a plane that dies.
     tokio::spawn(async move {
         let outcome = match str::from_utf8(&input) {
@@ -142,7 +155,7 @@ fn admit(
             .as_ref()
             .map_or_else(|error| error.to_string().len(), |result| result.get().len());
         own.outcome.send_replace(Some(outcome));
-        lock(&execution.0.node.jobs).retire(execution.0.id.clone(), BYTES_PER_JOB + bytes);
+        lock(&state.jobs).retire(execution.0.id.clone(), BYTES_PER_JOB + bytes);
     });
     Ok(job)
 }
@@ -179,6 +192,7 @@ impl Jobs {
 
 /// One request for a job. If it does not carry the outcome back, a callback does.
 struct Waiter {
+    state: Arc<Server>,
     execution: Execution,
     job: Arc<Job>,
     is_answered: bool,
@@ -195,7 +209,7 @@ impl Waiter {
             );
         };
         self.is_answered = true;
-        match (outcome, Standing::of(outcome)) {
+        match (outcome, Status::of(outcome)) {
             (Ok(result), _) => server::bytes("application/json", result.get().to_owned()),
             (Err(_), failure) => server::json(
                 failure
@@ -217,18 +231,18 @@ impl Drop for Waiter {
             return;
         };
         let (execution, mut outcome) = (self.execution.clone(), self.job.outcome.subscribe());
-        let keeps_node_up = execution.0.node.stopping.subscribe();
+        let keeps_node_up = self.state.stopping.subscribe();
         runtime.spawn(async move {
             let body = outcome
                 .wait_for(Option::is_some)
                 .await
                 .ok()
-                .and_then(|ended| serde_json::to_vec(&Standing::of(ended.as_ref()?)).ok());
+                .and_then(|ended| serde_json::to_vec(&Status::of(ended.as_ref()?)).ok());
             let callback = Message::post(
                 format!("executions/{}/status", execution.id()),
                 body.unwrap_or_default(),
             );
-            while let Err(error) = execution.0.node.planes.ask(&callback).await {
+            while let Err(error) = execution.0.node.member.planes.ask(&callback).await {
                 tracing::warn!(%error, "an outcome did not reach the control plane");
                 let is_awaited = execution.time_left().is_some_and(|left| !left.is_zero())
                     && !*keeps_node_up.borrow();

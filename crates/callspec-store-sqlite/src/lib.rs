@@ -11,6 +11,7 @@
 //! # Ok::<(), callspec_core::Error>(())
 //! ```
 
+mod error;
 mod open;
 mod sql;
 mod worker;

@@ -1,11 +1,11 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use callspec_core::Result;
 use callspec_core::error::StoreError;
-use callspec_core::{Error, Result};
-use rusqlite::{Connection, ErrorCode, ffi};
+use rusqlite::Connection;
 
-use crate::worker::Outcome;
+use crate::error::{Outcome, failure};
 
 const MIGRATIONS: [&str; 1] = [include_str!("../migrations/1.sql")];
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -53,17 +53,4 @@ fn connect(path: &Path) -> Outcome<Connection> {
     // Writes nothing, but fails now on a file that cannot be written.
     db.execute_batch("DELETE FROM callspec_migrations WHERE version < 0; COMMIT")?;
     Ok(Ok(db))
-}
-
-pub(crate) fn failure(path: &Path, error: &rusqlite::Error) -> Error {
-    let (path, code) = (path.display(), error.sqlite_error());
-    match code.map(|code| (code.code, code.extended_code)) {
-        Some(
-            (ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked, _) | (_, ffi::SQLITE_IOERR_FSYNC),
-        ) => StoreError::transient(format!("{path}: {error}")),
-        Some((ErrorCode::CannotOpen, _)) => StoreError::permanent(format!(
-            "{path} cannot be opened: does its folder exist, and may this user write there?"
-        )),
-        _ => StoreError::permanent(format!("{path}: {error}")),
-    }
 }

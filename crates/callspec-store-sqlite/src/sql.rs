@@ -6,7 +6,7 @@ use callspec_core::Error;
 use callspec_core::store::{Change, Entry, Lease, List, Select, Session, Uuid, Version, Write};
 use rusqlite::{Connection, Params, Result, Row};
 
-use crate::worker::Outcome;
+use crate::error::Outcome;
 
 macro_rules! sessions_where {
     ($($rest:literal),+) => {

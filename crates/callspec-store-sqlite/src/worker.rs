@@ -10,7 +10,8 @@ use callspec_core::{BoxFuture, Error, Result};
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
-use crate::open::{failure, open};
+use crate::error::{Outcome, failure};
+use crate::open::open;
 use crate::sql::execute;
 
 const MAX_BATCH: usize = 256;
@@ -24,13 +25,14 @@ pub(crate) enum Access {
     Durable,
 }
 
-/// The database's failure, which dooms the transaction, around the operation's own result. An operation that refuses
-/// must do so before it changes anything.
-pub(crate) type Outcome<T> = rusqlite::Result<Result<T>>;
-
 type Value = Box<dyn Any + Send>;
 type Operation = Box<dyn FnOnce(&Connection) -> Outcome<Value> + Send>;
-type Job = (Access, Operation, oneshot::Sender<Result<Value>>);
+
+struct Job {
+    access: Access,
+    operation: Operation,
+    reply: oneshot::Sender<Result<Value>>,
+}
 
 /// A thread and not a task, so that it serves any runtime and outlives each.
 #[derive(Debug)]
@@ -67,9 +69,14 @@ impl Worker {
             Box::new(|db| Ok(operation(db)?.map(|value| Box::new(value) as Value)));
         Box::pin(async move {
             let (reply, result) = oneshot::channel();
+            let job = Job {
+                access,
+                operation: erased,
+                reply,
+            };
             self.jobs
                 .as_ref()
-                .and_then(|jobs| jobs.send((access, erased, reply)).ok())
+                .and_then(|jobs| jobs.send(job).ok())
                 .ok_or_else(gone)?;
             result
                 .await
@@ -97,11 +104,10 @@ fn serve(db: &Connection, path: &Path, queue: &mpsc::Receiver<Job>) {
     let mut is_durable = None;
     while let Ok(first) = queue.recv() {
         let (mut access, mut operations, mut replies) = (Access::Read, Vec::new(), Vec::new());
-        for (needs, operation, reply) in [first].into_iter().chain(queue.try_iter()).take(MAX_BATCH)
-        {
-            access = access.max(needs);
-            operations.push(operation);
-            replies.push(reply);
+        for job in [first].into_iter().chain(queue.try_iter()).take(MAX_BATCH) {
+            access = access.max(job.access);
+            operations.push(job.operation);
+            replies.push(job.reply);
         }
         match transact(db, access, &mut is_durable, operations) {
             Ok(results) => replies

@@ -1,10 +1,11 @@
+use crate::registration::Function;
 use callspec_http_server::{Refusal, Reply};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Call, ok};
 use crate::execution::Json;
-use crate::registry::{Function, Instance, spokesman};
+use crate::registry::{Instance, spokesman};
 use crate::{Answer, now, rfc3339};
 
 const DEFAULT_PAGE: usize = 100;

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::registration::Function;
+use crate::registration::Registration;
 use callspec_http_server::{self as server, Refusal, Reply};
 use http::{StatusCode, Uri};
 use serde::{Deserialize, Serialize};
@@ -9,7 +11,7 @@ use serde_json::json;
 
 use super::{Call, ok};
 use crate::execution::check_id;
-use crate::registry::{Function, HEARTBEAT_TTL, Registration, spokesman};
+use crate::registry::{HEARTBEAT_TTL, spokesman};
 use crate::{Answer, digest, micros, now, rfc3339};
 
 const LEASE: Duration = Duration::from_secs(300);

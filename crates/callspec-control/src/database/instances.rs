@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use crate::registration::Registration;
 use sqlx::{Row, query};
 
 use super::executions::parsed;
 use super::writer::json;
 use super::{Database, unavailable};
-use crate::registry::Registration;
 use crate::{Answer, micros};
 
 /// The part of a row that changes.
