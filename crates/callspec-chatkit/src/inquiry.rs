@@ -1,8 +1,9 @@
 //! What a paused turn waits for, as a form or a call to the browser, and the way back to a decision.
 
 use callspec_core::tool::{Tool, ToolDefinition, ToolError, ToolOutput};
-use callspec_core::{BoxFuture, Decision, Need, Pending, Result, Schema, Scope, ToolCall, ask};
+use callspec_core::{BoxFuture, Need, Pending, Result, Schema, Scope, ToolCall, ask};
 use callspec_http_server::Refusal;
+use callspec_runner::Decision;
 use http::StatusCode;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;

@@ -3,7 +3,7 @@
 //! ```no_run
 //! use callspec_chatkit::ChatKit;
 //!
-//! # async fn run(runner: callspec_core::Runner) -> callspec_core::Result<()> {
+//! # async fn run(runner: callspec_runner::Runner) -> callspec_core::Result<()> {
 //! // The proxy in front has checked who this is.
 //! let chat = ChatKit::new(runner, |request| Some(request.headers.get("x-user")?.to_str().ok()?.to_owned()));
 //! chat.serve("127.0.0.1:8000").await
@@ -26,8 +26,10 @@ use std::sync::Arc;
 
 pub use action::{Action, Feedback, Reaction};
 use callspec_core::error::BoxError;
-use callspec_core::{BoxFuture, Error, Result, Runner, Turn};
+use callspec_core::{BoxFuture, Error, Result};
 use callspec_http_server as server;
+use callspec_runner::Runner;
+use callspec_runner::Turn;
 pub use http::request::Parts;
 pub use inquiry::client_tool;
 use serde::Serialize;

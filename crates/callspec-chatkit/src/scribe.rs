@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use callspec_core::store::{Change, HISTORY, Select, Session, SessionStore, SessionStoreExt};
-use callspec_core::{BoxFuture, Companion, Error, Metadata, Pending, Result};
+use callspec_core::{BoxFuture, Error, Metadata, Pending, Result};
+use callspec_runner::Companion;
 use callspec_util::lock;
 use serde_json::{Value, json};
 

@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use callspec_core::store::SessionStoreExt;
-use callspec_core::{Decision, Error, EventKind, Events, Item, Result, Turn, TurnHandle};
+use callspec_core::{Error, EventKind, Events, Item, Result};
 use callspec_http_server::{self as server, Refusal, Reply};
+use callspec_runner::Decision;
+use callspec_runner::Turn;
+use callspec_runner::TurnHandle;
 use callspec_util::lock;
 use futures_util::FutureExt;
 use serde::Deserialize;

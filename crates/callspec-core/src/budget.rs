@@ -1,58 +1,11 @@
-use std::ops::AddAssign;
+//! Limits on usage, and what counts it.
+
 use std::sync::{Arc, Mutex};
 
 use callspec_util::lock;
-use serde::{Deserialize, Serialize};
 
 use crate::error::Limit;
-use crate::{Error, Result};
-
-/// What a step, call or turn used.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Usage {
-    /// Model requests.
-    pub requests: u64,
-    /// Tool calls.
-    pub tool_calls: u64,
-    /// Tokens sent, cached ones included.
-    pub input_tokens: u64,
-    /// Tokens received, reasoning included.
-    pub output_tokens: u64,
-    /// The part of the input that the provider read from its cache.
-    pub cached_input_tokens: u64,
-    /// The part of the output that was reasoning.
-    pub reasoning_tokens: u64,
-}
-
-impl Usage {
-    /// A count of tokens alone.
-    pub fn tokens(input: u64, output: u64) -> Self {
-        Self {
-            input_tokens: input,
-            output_tokens: output,
-            ..Self::default()
-        }
-    }
-
-    /// Input and output tokens together.
-    pub fn total_tokens(&self) -> u64 {
-        self.input_tokens.saturating_add(self.output_tokens)
-    }
-}
-
-impl AddAssign for Usage {
-    fn add_assign(&mut self, more: Self) {
-        self.requests = self.requests.saturating_add(more.requests);
-        self.tool_calls = self.tool_calls.saturating_add(more.tool_calls);
-        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
-        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
-        self.cached_input_tokens = self
-            .cached_input_tokens
-            .saturating_add(more.cached_input_tokens);
-        self.reasoning_tokens = self.reasoning_tokens.saturating_add(more.reasoning_tokens);
-    }
-}
+use crate::{Error, Result, Usage};
 
 /// Limits on a whole turn or call, with everything nested in it. None by default.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -95,60 +48,109 @@ impl Budget {
     }
 
     fn exceeded_by(&self, used: &Usage) -> Option<Limit> {
-        let requests = self
-            .requests
-            .filter(|&limit| used.requests > limit)
-            .map(Limit::Requests);
-        let tool_calls = self
-            .tool_calls
-            .filter(|&limit| used.tool_calls > limit)
-            .map(Limit::ToolCalls);
-        requests.or(tool_calls).or(self
-            .tokens
-            .filter(|&limit| used.total_tokens() >= limit)
-            .map(Limit::Tokens))
+        if let Some(limit) = self.requests
+            && used.requests > limit
+        {
+            return Some(Limit::Requests(limit));
+        }
+        if let Some(limit) = self.tool_calls
+            && used.tool_calls > limit
+        {
+            return Some(Limit::ToolCalls(limit));
+        }
+        if let Some(limit) = self.tokens
+            && used.total_tokens() >= limit
+        {
+            return Some(Limit::Tokens(limit));
+        }
+        None
     }
 }
 
-/// Counts the usage of a call or turn, and passes it on to those around it.
+/// Counts the usage of a turn, call, tool or step, and passes it on to those around it.
 #[derive(Debug)]
 pub(crate) struct Meter {
-    used: Mutex<Usage>,
+    counts: Mutex<Counts>,
     budget: Budget,
     parent: Option<Arc<Meter>>,
+    /// False for a tool or step.
+    is_of_call_or_turn: bool,
+}
+
+#[derive(Debug, Default)]
+struct Counts {
+    spent: Usage,
+    /// What earlier runs of the turn spent on the results that this one has replayed.
+    replayed: Usage,
 }
 
 impl Meter {
+    /// A meter for a call or turn.
     pub(crate) fn new(budget: Budget, parent: Option<Arc<Meter>>) -> Arc<Self> {
         Arc::new(Self {
-            used: Mutex::default(),
+            counts: Mutex::default(),
             budget,
             parent,
+            is_of_call_or_turn: true,
         })
     }
 
+    /// A meter for a tool or step.
+    pub(crate) fn for_work(budget: Budget, parent: Option<Arc<Meter>>) -> Arc<Self> {
+        Arc::new(Self {
+            counts: Mutex::default(),
+            budget,
+            parent,
+            is_of_call_or_turn: false,
+        })
+    }
+
+    /// The meter of the innermost call or turn.
+    pub(crate) fn of_call(&self) -> &Self {
+        self.with_parents()
+            .find(|meter| meter.is_of_call_or_turn)
+            .unwrap_or(self)
+    }
+
     pub(crate) fn usage(&self) -> Usage {
-        *lock(&self.used)
+        lock(&self.counts).spent
+    }
+
+    pub(crate) fn usage_with_replays(&self) -> Usage {
+        let counts = lock(&self.counts);
+        let mut total = counts.spent;
+        total += counts.replayed;
+        total
     }
 
     /// Counts work that is about to start, at every level or at none.
     pub(crate) fn reserve(&self, work: Usage) -> Result<()> {
-        let mut used = lock(&self.used);
-        let mut after = *used;
+        let mut counts = lock(&self.counts);
+        let mut after = counts.spent;
         after += work;
         if let Some(limit) = self.budget.exceeded_by(&after) {
             return Err(Error::Budget(limit));
         }
-        self.parent
-            .as_ref()
-            .map_or(Ok(()), |parent| parent.reserve(work))?;
-        *used = after;
+        if let Some(parent) = &self.parent {
+            parent.reserve(work)?;
+        }
+        counts.spent = after;
         Ok(())
     }
 
     pub(crate) fn record(&self, spent: Usage) {
-        for meter in std::iter::successors(Some(self), |meter| meter.parent.as_deref()) {
-            *lock(&meter.used) += spent;
+        for meter in self.with_parents() {
+            lock(&meter.counts).spent += spent;
         }
+    }
+
+    pub(crate) fn record_replayed(&self, replayed: Usage) {
+        for meter in self.with_parents() {
+            lock(&meter.counts).replayed += replayed;
+        }
+    }
+
+    fn with_parents(&self) -> impl Iterator<Item = &Meter> {
+        std::iter::successors(Some(self), |meter| meter.parent.as_deref())
     }
 }

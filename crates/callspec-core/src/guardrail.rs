@@ -20,8 +20,8 @@ pub struct Guardrail {
     pub(crate) check: Check,
 }
 
-pub(crate) type Pending = BoxFuture<'static, Result<Verdict>>;
-type CheckFn<T> = Arc<dyn Fn(T) -> Pending + Send + Sync>;
+pub(crate) type PendingVerdict = BoxFuture<'static, Result<Verdict>>;
+type CheckFn<T> = Arc<dyn Fn(T) -> PendingVerdict + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) enum Check {

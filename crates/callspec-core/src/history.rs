@@ -1,12 +1,11 @@
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::cached::Encodings;
-use crate::engine::Target;
-use crate::{Item, Part, Result, Role};
+use crate::encodings::Encodings;
+use crate::{Item, Part, Role};
 
 /// A list of [`Item`]s that is cheap to clone and remembers its wire forms.
 ///
@@ -20,12 +19,20 @@ pub struct History {
 }
 
 /// Items that were added together and are encoded together. Never empty.
-struct Block {
-    items: Vec<Item>,
-    /// The roles of the first and last items that are sent; `None` if all are blank.
-    edges: Option<(Role, Role)>,
-    weight: usize,
-    encodings: Encodings,
+pub(crate) struct Block {
+    pub(crate) items: Vec<Item>,
+    /// `None` if all its items are blank.
+    pub(crate) edges: Option<Edges>,
+    has_media: bool,
+    pub(crate) memory_size: usize,
+    pub(crate) encodings: Encodings,
+}
+
+/// The roles of the first and the last item of a block that are sent.
+#[derive(Clone, Copy)]
+pub(crate) struct Edges {
+    pub(crate) first: Role,
+    pub(crate) last: Role,
 }
 
 impl History {
@@ -64,24 +71,85 @@ impl History {
         self.tail.extend(other.blocks().cloned());
     }
 
-    /// Adds the newest block of `other`, so that both share its encodings.
-    pub(crate) fn push_last_of(&mut self, other: &History) {
-        self.tail.extend(other.blocks().next_back().cloned());
-    }
-
-    pub(crate) fn block_count(&self) -> usize {
-        self.base.as_ref().map_or(0, |base| base.len()) + self.tail.len()
-    }
-
-    /// The blocks after the first `count`.
-    pub(crate) fn after(&self, count: usize) -> History {
-        History {
-            base: None,
-            tail: self.blocks().skip(count).cloned().collect(),
+    /// Removes the oldest `count` items, or all if there are fewer. The rest keep their encodings,
+    /// and a clone of them then costs one pointer.
+    pub fn drop_oldest(&mut self, mut count: usize) {
+        let blocks = Arc::make_mut(self.base.get_or_insert_default());
+        blocks.append(&mut self.tail);
+        let mut whole_blocks = 0;
+        for block in blocks.iter_mut() {
+            if block.items.len() > count {
+                if count > 0 {
+                    *block = Block::new(block.items[count..].to_vec());
+                }
+                break;
+            }
+            count -= block.items.len();
+            whole_blocks += 1;
         }
+        blocks.drain(..whole_blocks);
     }
 
-    /// What was added since the history was last settled: for a session's, what this turn has added.
+    /// Keeps only the items that `keep` accepts.
+    pub fn retain(&mut self, mut keep: impl FnMut(&Item) -> bool) {
+        self.rewrite(|item| keep(item).then_some(Cow::Borrowed(item)));
+    }
+
+    /// Replaces each item for which `replacement` returns another.
+    pub fn update(&mut self, mut replacement: impl FnMut(&Item) -> Option<Item>) {
+        self.rewrite(|item| Some(replacement(item).map_or(Cow::Borrowed(item), Cow::Owned)));
+    }
+
+    /// Roughly how many bytes of memory it holds, its encodings included.
+    pub fn memory_size(&self) -> usize {
+        self.blocks()
+            .map(|block| block.memory_size + block.encodings.memory_size())
+            .sum()
+    }
+
+    /// Keeps, replaces or drops each item. Blocks in which nothing changes keep their encodings.
+    fn rewrite(&mut self, mut rewrite: impl FnMut(&Item) -> Option<Cow<'_, Item>>) {
+        let mut tail = Vec::new();
+        for block in self.blocks() {
+            let items: Vec<_> = block.items.iter().filter_map(&mut rewrite).collect();
+            let is_unchanged = items.len() == block.items.len()
+                && items.iter().all(|item| matches!(item, Cow::Borrowed(_)));
+            if is_unchanged {
+                tail.push(block.clone());
+            } else if !items.is_empty() {
+                tail.push(Block::new(items.into_iter().map(Cow::into_owned).collect()));
+            }
+        }
+        *self = History { base: None, tail };
+    }
+
+    /// Drops every tool call that is not directly followed by its result, every result without its
+    /// call, and any item that is blank without them.
+    pub(crate) fn drop_unpaired_tool_items(&mut self) {
+        let original = self.clone();
+        let mut previous_items = std::iter::once(None).chain(original.iter().map(Some));
+        let mut next_items = original.iter().skip(1);
+        self.rewrite(|item| {
+            let previous = previous_items.next().flatten();
+            let next = next_items.next();
+            let is_paired = |part: &Part| match part {
+                Part::ToolCall(call) => next.is_some_and(|next| {
+                    next.tool_results().any(|result| result.call_id == call.id)
+                }),
+                Part::ToolResult(result) => previous.is_some_and(|previous| {
+                    previous.tool_calls().any(|call| call.id == result.call_id)
+                }),
+                _ => true,
+            };
+            let mut item = Cow::Borrowed(item);
+            if !item.parts.iter().all(is_paired) {
+                item.to_mut().parts.retain(is_paired);
+            }
+            (!item.is_blank()).then_some(item)
+        });
+    }
+
+    /// What was added to the shared start: for a session's history, what this turn has added.
     pub(crate) fn unsettled(&self) -> History {
         History {
             base: None,
@@ -89,132 +157,14 @@ impl History {
         }
     }
 
-    /// Forgets the first `count` blocks and makes a clone of the rest one pointer.
-    pub(crate) fn settle(&mut self, count: usize) {
-        let base = Arc::make_mut(self.base.get_or_insert_default());
-        base.append(&mut self.tail);
-        base.drain(..count);
+    pub(crate) fn has_media(&self) -> bool {
+        self.blocks().any(|block| block.has_media)
     }
 
-    /// Roughly the memory that it holds, encodings included.
-    pub(crate) fn weight(&self) -> usize {
-        self.blocks()
-            .map(|block| block.weight + block.encodings.weight())
-            .sum()
+    pub(crate) fn blocks(&self) -> impl DoubleEndedIterator<Item = &Arc<Block>> + Clone {
+        let base = self.base.as_deref().map(Vec::as_slice).unwrap_or_default();
+        base.iter().chain(&self.tail)
     }
-
-    fn blocks(&self) -> impl DoubleEndedIterator<Item = &Arc<Block>> + Clone {
-        self.base
-            .as_deref()
-            .map_or(&[][..], Vec::as_slice)
-            .iter()
-            .chain(&self.tail)
-    }
-
-    /// For engines: hands `sink` the wire form of the history, in pieces, calling `encode` only for items that
-    /// were not yet encoded for `target`.
-    ///
-    /// Blank items are left out and neighbours of one role are merged, since some servers demand alternation.
-    ///
-    /// # Errors
-    /// The first error of `encode`.
-    pub fn encode(
-        &self,
-        target: &Target,
-        mut encode: impl FnMut(&Item, &mut Vec<u8>) -> Result<()>,
-        mut sink: impl FnMut(&Bytes),
-    ) -> Result<()> {
-        let mut blocks = self
-            .blocks()
-            .filter_map(|block| Some((block, block.edges?)))
-            .peekable();
-        while let Some((block, (_, mut last_role))) = blocks.next() {
-            let mut joined = Vec::new();
-            while let Some((next, (_, role))) =
-                blocks.next_if(|(_, (first_role, _))| *first_role == last_role)
-            {
-                joined.push(next);
-                last_role = role;
-            }
-            let items = block
-                .items
-                .iter()
-                .chain(joined.iter().flat_map(|block| &block.items));
-            let encode_all = || encode_merged(items, block.weight, &mut encode);
-            if joined.is_empty() {
-                sink(&*block.encodings.get_or_encode(target.key(), encode_all)?);
-            } else {
-                sink(&{ encode_all }()?.into());
-            }
-        }
-        Ok(())
-    }
-}
-
-fn encode_merged<'a>(
-    items: impl Iterator<Item = &'a Item>,
-    capacity: usize,
-    encode: &mut impl FnMut(&Item, &mut Vec<u8>) -> Result<()>,
-) -> Result<Vec<u8>> {
-    let mut out = Vec::with_capacity(capacity);
-    let mut items = items.filter(|item| !item.is_blank()).peekable();
-    while let Some(item) = items.next() {
-        let mut merged = None;
-        while let Some(next) = items.next_if(|next| next.role == item.role) {
-            merged = Some(merge(merged.unwrap_or_else(|| item.clone()), next));
-        }
-        encode(merged.as_ref().unwrap_or(item), &mut out)?;
-    }
-    Ok(out)
-}
-
-/// Joins two items of one role. Only the later one keeps its provider data, since an item has one origin.
-fn merge(mut earlier: Item, later: &Item) -> Item {
-    earlier.parts.retain_mut(|part| match part {
-        Part::Reasoning { .. } => false,
-        Part::Text { opaque, .. } => {
-            *opaque = None;
-            true
-        }
-        _ => true,
-    });
-    if let Some(Part::Text { text, .. }) = earlier.parts.last_mut() {
-        text.push_str("\n\n");
-    }
-    // Reasoning has to open a message.
-    let opening = later
-        .parts
-        .iter()
-        .take_while(|part| matches!(part, Part::Reasoning { .. }))
-        .count();
-    let (reasoning, rest) = later.parts.split_at(opening);
-    earlier.parts.splice(..0, reasoning.iter().cloned());
-    earlier.parts.extend_from_slice(rest);
-    Item {
-        origin: later.origin.clone(),
-        ..earlier
-    }
-}
-
-/// Drops every tool call that is not directly followed by its result, and every result without its call.
-pub(crate) fn drop_unpaired(mut items: Vec<Item>) -> Vec<Item> {
-    for at in 0..items.len() {
-        let (before, rest) = items.split_at_mut(at);
-        let Some((item, after)) = rest.split_first_mut() else {
-            break;
-        };
-        item.parts.retain(|part| match part {
-            Part::ToolCall(call) => after
-                .first()
-                .is_some_and(|next| next.tool_results().any(|r| r.call_id == call.id)),
-            Part::ToolResult(r) => before
-                .last()
-                .is_some_and(|prior| prior.tool_calls().any(|c| c.id == r.call_id)),
-            _ => true,
-        });
-    }
-    items.retain(|item| !item.is_blank());
-    items
 }
 
 impl Block {
@@ -223,15 +173,16 @@ impl Block {
             .iter()
             .filter(|item| !item.is_blank())
             .map(|item| item.role);
-        let edges = roles
-            .next()
-            .map(|first| (first, roles.next_back().unwrap_or(first)));
-        let weight = size_of::<Self>() + items.iter().map(Item::weight).sum::<usize>();
+        let edges = roles.next().map(|first| Edges {
+            first,
+            last: roles.next_back().unwrap_or(first),
+        });
         Arc::new(Self {
-            items,
             edges,
-            weight,
+            has_media: items.iter().any(|item| item.all_media().next().is_some()),
+            memory_size: size_of::<Self>() + items.iter().map(Item::memory_size).sum::<usize>(),
             encodings: Encodings::default(),
+            items,
         })
     }
 }

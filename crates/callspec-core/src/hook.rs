@@ -1,4 +1,3 @@
-use std::fmt;
 use std::sync::Arc;
 
 use crate::engine::Completion;
@@ -71,11 +70,5 @@ impl HookFn {
         F: Future<Output = Result<()>> + Send + 'static,
     {
         Self(Arc::new(move |point| Box::pin(hook(point))))
-    }
-}
-
-impl fmt::Debug for HookFn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Hook")
     }
 }

@@ -1,4 +1,4 @@
-//! The provider-neutral form of a conversation. Its serde form is the stored format: see `runner/record.rs`.
+//! The provider-neutral form of a conversation. Its serde form is the stored format: see `store/record.rs`.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -185,6 +185,12 @@ impl Item {
         })
     }
 
+    /// Its images and files, and those of its tool results.
+    pub(crate) fn all_media(&self) -> impl Iterator<Item = &Media> {
+        let of_results = self.tool_results().flat_map(|result| &result.media);
+        self.media().chain(of_results)
+    }
+
     /// Its tool calls.
     pub fn tool_calls(&self) -> impl Iterator<Item = &ToolCall> + Clone {
         self.parts.iter().filter_map(|part| {
@@ -208,7 +214,7 @@ impl Item {
     }
 
     /// Whether there is nothing in it that a provider would accept as a message.
-    pub(crate) fn is_blank(&self) -> bool {
+    pub fn is_blank(&self) -> bool {
         self.parts.iter().all(|part| match part {
             Part::Text { text, .. } => text.trim().is_empty(),
             Part::Reasoning { .. } => true,
@@ -217,17 +223,19 @@ impl Item {
     }
 
     /// Roughly the memory that it holds.
-    pub(crate) fn weight(&self) -> usize {
+    pub(crate) fn memory_size(&self) -> usize {
         let opaque = |data: &Option<Opaque>| data.as_ref().map_or(0, |data| data.json().len());
         let parts = self.parts.iter().map(|part| match part {
             Part::Text { text, opaque: data } | Part::Reasoning { text, opaque: data } => {
                 text.len() + opaque(data)
             }
-            Part::Media(media) => media.weight(),
+            Part::Media(media) => media.memory_size(),
             Part::ToolCall(call) => {
                 call.id.len() + call.name.len() + call.arguments.len() + opaque(&call.opaque)
             }
-            Part::ToolResult(result) => result.call_id.len() + result.name.len() + result.weight(),
+            Part::ToolResult(result) => {
+                result.call_id.len() + result.name.len() + result.memory_size()
+            }
         });
         size_of::<Self>() + self.parts.capacity() * size_of::<Part>() + parts.sum::<usize>()
     }
@@ -288,18 +296,25 @@ impl ToolCall {
 impl ToolResult {
     /// A plain answer to `call`.
     pub fn new(call: &ToolCall, text: impl Into<String>) -> Self {
-        let (call_id, name) = (call.id.clone(), call.name.clone());
         Self {
-            call_id,
-            name,
+            call_id: call.id.clone(),
+            name: call.name.clone(),
             text: text.into(),
             media: Vec::new(),
             is_error: false,
         }
     }
 
-    pub(crate) fn weight(&self) -> usize {
-        self.text.len() + self.media.iter().map(Media::weight).sum::<usize>()
+    /// An answer that tells the model what was wrong with `call`.
+    pub fn mistake(call: &ToolCall, text: impl Into<String>) -> Self {
+        Self {
+            is_error: true,
+            ..Self::new(call, text)
+        }
+    }
+
+    pub(crate) fn memory_size(&self) -> usize {
+        self.text.len() + self.media.iter().map(Media::memory_size).sum::<usize>()
     }
 }
 
@@ -353,7 +368,7 @@ impl Media {
         self.mime_type.starts_with("image/")
     }
 
-    fn weight(&self) -> usize {
+    fn memory_size(&self) -> usize {
         match &self.source {
             MediaSource::Url(url) => url.len(),
             MediaSource::Base64(data) => data.len(),

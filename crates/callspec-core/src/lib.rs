@@ -1,7 +1,8 @@
-//! The contracts and the run loop of callspec: no HTTP, no SQL.
+//! The contracts and the agent loop of callspec: no HTTP, no SQL and no runner.
 //!
-//! Applications depend on the `callspec` facade. Depend on this crate to write an [`Engine`](engine::Engine), a
-//! [`Tool`](tool::Tool) or a [`SessionStore`](store::SessionStore); it follows semver for that reason.
+//! Applications depend on the `callspec` facade. Depend on this crate to write an
+//! [`Engine`](engine::Engine), a [`Tool`](tool::Tool), a [`Layer`](layer::Layer) or a
+//! [`SessionStore`](store::SessionStore); it follows semver for that reason.
 //!
 //! ```
 //! use callspec_core::engine::{Completion, Engine, Request};
@@ -21,36 +22,47 @@
 //! # Ok::<(), callspec_core::Error>(())
 //! ```
 
-mod agent;
-mod blocking;
+// The contracts. They import nothing from the groups below.
 mod budget;
-mod cached;
-mod call;
+mod encodings;
 pub mod engine;
 pub mod error;
 mod event;
-mod guardrail;
 mod history;
-mod hook;
 mod item;
-mod join;
-mod journal;
-mod observe;
-mod phase;
+mod pause;
 mod reply;
-mod run_config;
-mod runner;
 mod schema;
-mod scope;
 mod settings;
-mod spawn;
 pub mod store;
+mod tool_definition;
+mod turn_context;
+mod usage;
+
+// What a call runs in, and what can be plugged into it.
+mod guardrail;
+mod hook;
+pub mod layer;
+mod observe;
+mod run_config;
+mod scope;
 pub mod tool;
 mod trace;
 
+// What flows are made of.
+mod agent;
+mod blocking;
+mod call;
+mod join;
+mod phase;
+mod question;
+mod spawn;
+mod step;
+mod turn_scope;
+
 pub use agent::{Agent, AgentBuilder};
 pub use blocking::block_on;
-pub use budget::{Budget, Usage};
+pub use budget::Budget;
 pub use call::Call;
 pub use error::{Error, Result};
 pub use event::{Event, EventKind, Id, Outcome};
@@ -60,16 +72,30 @@ pub use history::History;
 pub use hook::Hook;
 pub use item::{Item, Media, MediaSource, Opaque, Origin, Part, Role, ToolCall, ToolResult};
 pub use join::try_join_all;
-pub use journal::{Decision, FlowStep, Need, Pause, Pending, Progress, Question, ask, step};
 pub use observe::Events;
+pub use pause::{Need, Pause, Pending};
 pub use phase::{Phase, PhaseFuture, phase};
+pub use question::{Question, ask};
 pub use reply::{Reply, Transfer};
 pub use run_config::{RunConfig, Tracing};
-pub use runner::{Companion, Lookup, Runner, Turn, TurnHandle};
 pub use schema::Schema;
 pub use scope::Scope;
 pub use settings::{Effort, ModelSettings, ToolChoice};
 pub use spawn::{Task, spawn, standalone};
+pub use step::{FlowStep, step};
+pub use usage::Usage;
+
+/// How calls reach the turn around them. Only a runner needs this module.
+///
+/// A runner implements [`TurnContext`](turn::TurnContext), gives it to
+/// [`TurnSetup::start`](turn::TurnSetup::start), and runs the flow in the scope that this returns.
+pub mod turn {
+    pub use crate::turn_context::{
+        Clearance, Ending, FinishedCall, FitCheck, Notice, Operation, OperationKind, Output,
+        PartialAnswer, Section, Start, Status, TurnContext, TurnInfo, Update, Work,
+    };
+    pub use crate::turn_scope::{TurnScope, TurnSetup, UsageMeter, current};
+}
 
 /// A session's metadata. It is never sent to a model.
 pub type Metadata = serde_json::Map<String, serde_json::Value>;

@@ -1,18 +1,17 @@
+//! Scratch conversations.
+
 use std::any::Any;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
-use callspec_util::lock;
 use pin_project_lite::pin_project;
 use tokio::time::Instant;
 use tracing::Span;
 
-use crate::call::Exchange;
-use crate::journal::Input;
-use crate::runner::{Salvage, TurnState};
-use crate::scope::{Frame, Place, Values};
+use crate::scope::{Conversation, Persist, PhaseState, Scratch, Values};
+use crate::turn_context::{Notice, PartialAnswer, Section, TurnContext, Update};
 use crate::{Error, EventKind, History, Id, Outcome, Result, Scope, trace};
 
 /// Runs `body` in a scratch conversation: its calls see the session and each other, and leave nothing behind unless
@@ -43,12 +42,6 @@ struct Options {
     data: Values,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Persist {
-    WithMessage,
-    Verbatim,
-}
-
 impl<F> Phase<F> {
     /// With `false`, calls see the session but not each other.
     pub fn share_context(mut self, shares: bool) -> Self {
@@ -66,7 +59,7 @@ impl<F> Phase<F> {
 
     /// As [`persist`](Phase::persist), but saves the last call's own prompt in place of the person's message.
     pub fn persist_verbatim(mut self) -> Self {
-        self.options.persist = Some(Persist::Verbatim);
+        self.options.persist = Some(Persist::WithPrompt);
         self
     }
 
@@ -119,8 +112,7 @@ impl<T, F: Future<Output = Result<T>>> Future for PhaseFuture<F> {
         open.outcome = Outcome::Panicked;
         let polled = open.span.in_scope(|| open.scope.run_sync(|| body.poll(cx)));
         open.outcome = Outcome::Cancelled;
-        let result =
-            std::task::ready!(polled).and_then(|output| open.state.save().map(|()| output));
+        let result = std::task::ready!(polled).and_then(|output| open.save().map(|()| output));
         trace::record_result(&open.span, &result);
         open.outcome = Outcome::of(&result);
         this.body.set(None);
@@ -139,155 +131,96 @@ struct OpenPhase {
 }
 
 impl OpenPhase {
-    fn start(
-        Options {
-            label,
-            shares,
-            persist,
-            data,
-        }: Options,
-    ) -> Result<Self> {
-        let outer = Scope::current_frame(true)?;
-        let session = outer.place.session().cloned();
-        let inherited = session
-            .as_ref()
-            .map(|turn| turn.history())
-            .unwrap_or_default();
-        let work = Mutex::new(Work {
-            items: History::new(),
-            last: None,
-            data,
-        });
+    fn start(options: Options) -> Result<Self> {
+        let mut frame = Scope::inherited_frame()?;
+        let reaches_session = frame.conversation.reaches_session();
+        let session = frame.turn.as_ref().filter(|_| reaches_session);
         let state = Arc::new(PhaseState {
             id: Id::next(),
-            label,
-            inherited,
-            session,
-            shares,
-            persist,
-            work,
+            label: options.label,
+            inherited: session.map(|turn| turn.history()).unwrap_or_default(),
+            reaches_session,
+            shares_context: options.shares,
+            persist: options.persist,
+            scratch: Mutex::new(Scratch {
+                data: options.data,
+                ..Scratch::default()
+            }),
         });
-        let parent = outer.phase.as_ref().map(|phase| phase.id);
-        let position = outer.next("phase", &state.label, Input::default);
-        let scope = Frame {
-            phase: Some(state.clone()),
-            place: Place::Phase(state.clone()),
-            position,
-            ..outer
-        }
-        .into_scope();
-        scope.report(|| EventKind::PhaseStarted {
+        let parent = frame.phase.replace(state.clone()).map(|outer| outer.id);
+        frame.conversation = Conversation::Phase(state.clone());
+        frame.enter(Section::Phase(&state.label));
+        frame.report(|| EventKind::PhaseStarted {
             label: state.label.clone(),
             parent,
         });
-        let span = trace::phase(&scope, &state.label);
+        let scope = Scope::from(frame);
         Ok(Self {
+            span: trace::phase(&scope, &state.label),
             state,
             scope,
-            span,
             started: Instant::now(),
             outcome: Outcome::Cancelled,
         })
+    }
+
+    /// The turn that keeps the phase's answer, if it is persisted.
+    fn persisting_turn(&self) -> Option<&dyn TurnContext> {
+        let frame = &self.scope.0;
+        frame
+            .turn
+            .as_deref()
+            .filter(|_| frame.conversation.keeps_answers())
+    }
+
+    fn save(&self) -> Result<()> {
+        let Some(turn) = self.persisting_turn() else {
+            return Ok(());
+        };
+        let Some(last_call) = self.state.take_last_call() else {
+            return Err(Error::Config(format!(
+                "the phase {:?} is persisted but has no answer to save: isolated and snapshot \
+                 calls, and calls in nested phases, do not count",
+                self.state.label
+            )));
+        };
+        turn.update(match self.state.persist {
+            Some(Persist::WithPrompt) => Update::AddPromptAndAnswer(&last_call),
+            _ => Update::AddAnswer(&last_call),
+        })
+    }
+
+    /// Offers a stopped turn the last answer that the phase had shown.
+    fn offer_partial_answer(&self) {
+        if let Some(turn) = self.persisting_turn()
+            && let Some(last_call) = self.state.take_last_call()
+            && last_call.was_shown
+        {
+            turn.notify(Notice::Stopped(PartialAnswer {
+                phase: Some(self.state.id),
+                items: History::from([last_call.answer()]),
+                agent: last_call.agent,
+                has_text: true,
+                is_whole: true,
+            }));
+        }
     }
 }
 
 impl Drop for OpenPhase {
     fn drop(&mut self) {
-        let Self { state, scope, .. } = &*self;
-        let outcome = if self.outcome == Outcome::Cancelled {
-            scope.0.outcome_of_drop()
-        } else {
-            self.outcome.clone()
+        let outcome = match &self.outcome {
+            Outcome::Cancelled => self.scope.0.outcome_of_drop(),
+            outcome => outcome.clone(),
         };
         if outcome == Outcome::Stopped {
-            state.salvage();
+            self.offer_partial_answer();
         }
-        scope.report(|| EventKind::PhaseEnded {
-            label: state.label.clone(),
+        self.scope.0.report(|| EventKind::PhaseEnded {
+            label: self.state.label.clone(),
             outcome,
             elapsed: self.started.elapsed(),
         });
-    }
-}
-
-pub(crate) struct PhaseState {
-    pub(crate) id: Id,
-    pub(crate) label: String,
-    pub(crate) inherited: History,
-    /// `None` outside a turn and inside a tool.
-    pub(crate) session: Option<Arc<TurnState>>,
-    shares: bool,
-    persist: Option<Persist>,
-    work: Mutex<Work>,
-}
-
-struct Work {
-    items: History,
-    last: Option<Exchange>,
-    data: Values,
-}
-
-impl PhaseState {
-    pub(crate) fn persists(&self) -> bool {
-        self.persist.is_some()
-    }
-
-    pub(crate) fn view(&self) -> History {
-        let mut view = self.inherited.clone();
-        view.append(&lock(&self.work).items);
-        view
-    }
-
-    pub(crate) fn items(&self) -> History {
-        lock(&self.work).items.clone()
-    }
-
-    pub(crate) fn data<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
-        lock(&self.work).data.share()
-    }
-
-    pub(crate) fn set_data<T: Any + Send + Sync>(&self, value: T) {
-        lock(&self.work).data.insert(value);
-    }
-
-    pub(crate) fn write(&self, exchange: Exchange) {
-        let mut work = lock(&self.work);
-        if self.shares {
-            work.items.append(&exchange.items);
-        }
-        work.last = Some(exchange);
-    }
-
-    fn save(&self) -> Result<()> {
-        let (Some(persist), Some(turn)) = (self.persist, &self.session) else {
-            return Ok(());
-        };
-        let last = lock(&self.work).last.take().ok_or_else(|| {
-            Error::Config(format!(
-                "the phase {:?} is persisted but has no answer to save: isolated and snapshot calls, and calls in \
-                 nested phases, do not count",
-                self.label
-            ))
-        })?;
-        turn.persist(&last, persist == Persist::Verbatim)
-    }
-
-    /// Offers the stopped turn the last answer that this phase had shown.
-    fn salvage(&self) {
-        let last = lock(&self.work)
-            .last
-            .take()
-            .filter(|last| last.shown && self.persists());
-        if let (Some(last), Some(turn)) = (last, &self.session) {
-            let items = History::from([last.answer()]);
-            turn.salvage(Salvage {
-                phase: Some(self.id),
-                finished: true,
-                has_text: true,
-                items,
-                agent: last.agent,
-            });
-        }
     }
 }
 

@@ -31,7 +31,19 @@ pub struct Transfer {
 }
 
 impl<T> Reply<T> {
-    pub(crate) fn with_output<U>(self, output: U) -> Reply<U> {
+    /// For runners: a reply with no agent, usage or items yet.
+    pub fn new(output: T) -> Self {
+        Self {
+            output,
+            agent: None,
+            transfers: Vec::new(),
+            usage: Usage::default(),
+            items: History::new(),
+        }
+    }
+
+    /// The same reply with another output.
+    pub fn with_output<U>(self, output: U) -> Reply<U> {
         Reply {
             output,
             agent: self.agent,

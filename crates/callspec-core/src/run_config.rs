@@ -1,21 +1,26 @@
+use std::fmt;
+use std::sync::Arc;
+
 use crate::hook::{HookFn, Hooks};
+use crate::layer::{Layer, Layered, SharedLayer};
 use crate::{Guardrail, Hook, ModelSettings, Result};
 
-const DEFAULT_MAX_HANDOFFS: u32 = 5;
+pub(crate) const DEFAULT_MAX_HANDOFFS: u32 = 5;
 
 /// Overrides for every agent of a run.
 ///
-/// A call's configuration is merged over its turn's, and that over the runner's: what is set wins, and guardrails
-/// and hooks add up.
-#[derive(Debug, Clone, Default)]
+/// A call's configuration is merged over its turn's, and that over the runner's: what is set wins, and layers,
+/// guardrails and hooks add up.
+#[derive(Clone, Default)]
 #[must_use]
 pub struct RunConfig {
     pub(crate) model: Option<String>,
     pub(crate) settings: Option<ModelSettings>,
     tracing: Option<Tracing>,
-    max_handoffs: Option<u32>,
+    pub(crate) max_handoffs: Option<u32>,
     pub(crate) guardrails: Vec<Guardrail>,
     pub(crate) hooks: Hooks,
+    pub(crate) layers: Vec<SharedLayer>,
 }
 
 /// What goes into `tracing` spans.
@@ -87,10 +92,6 @@ impl RunConfig {
         self.tracing.unwrap_or_default()
     }
 
-    pub(crate) fn handoff_limit(&self) -> u32 {
-        self.max_handoffs.unwrap_or(DEFAULT_MAX_HANDOFFS)
-    }
-
     pub(crate) fn over(self, base: Option<&RunConfig>) -> Self {
         let Some(base) = base else { return self };
         Self {
@@ -108,6 +109,7 @@ impl RunConfig {
                 .chain(self.guardrails)
                 .collect(),
             hooks: base.hooks.iter().cloned().chain(self.hooks).collect(),
+            layers: base.layers.iter().cloned().chain(self.layers).collect(),
         }
     }
 
@@ -118,5 +120,21 @@ impl RunConfig {
             hooks: Vec::new(),
             ..self.clone()
         }
+    }
+}
+
+impl Layered for RunConfig {
+    fn layer(mut self, layer: impl Layer + 'static) -> Self {
+        self.layers.push(Arc::new(layer));
+        self
+    }
+}
+
+impl fmt::Debug for RunConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RunConfig")
+            .field("model", &self.model)
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
     }
 }

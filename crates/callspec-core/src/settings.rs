@@ -1,3 +1,4 @@
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 /// How a model is asked. Only what is set is sent.
@@ -8,26 +9,34 @@ use serde_json::{Map, Value};
 /// let settings = ModelSettings::new().effort(Effort::Low).max_output_tokens(800).extra("seed", 7);
 /// assert_eq!(settings.temperature, None);
 /// ```
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 #[must_use]
 pub struct ModelSettings {
     /// Sampling temperature.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub temperature: Option<f64>,
     /// The most tokens that one reply may take, reasoning included.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_output_tokens: Option<u32>,
     /// Whether the model may, must or must not call a tool.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub tool_choice: Option<ToolChoice>,
     /// How hard a reasoning model thinks.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub effort: Option<Effort>,
     /// Whether to ask for a readable summary of the reasoning.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub reasoning_summary: Option<bool>,
     /// Fields merged into the request body last. Objects merge, and `null` removes a field.
+    #[serde(skip_serializing_if = "Map::is_empty")]
     pub extra: Map<String, Value>,
 }
 
 /// Whether the model may, must or must not call a tool. A forced choice holds until the agent's first tool round.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum ToolChoice {
     /// The model decides.
     Auto,
@@ -40,7 +49,8 @@ pub enum ToolChoice {
 }
 
 /// How hard a reasoning model thinks. Each engine maps it to its provider's nearest setting.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Effort {
     /// No reasoning.

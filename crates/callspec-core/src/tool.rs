@@ -1,15 +1,11 @@
 //! The contract between the run loop and a tool. `callspec-tools` makes tools from functions.
 
-use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use crate::error::BoxError;
-use crate::{BoxFuture, Error, Item, Media, Result, Schema, Scope, ToolCall, ToolResult};
-
-const DEFAULT_MAX_RESULT_BYTES: usize = 256 << 10;
-const MAX_NAME: usize = 64;
+pub use crate::tool_definition::{ToolDefinition, free_name};
+use crate::{BoxFuture, Item, Media, Result, Scope, ToolCall, ToolResult};
 
 /// Something that a model can ask to have run.
 #[diagnostic::on_unimplemented(
@@ -65,81 +61,6 @@ impl<T: Tool, F: FnOnce() -> T> IntoTool<fn() -> T> for F {
     fn into_tool(self) -> Arc<dyn Tool> {
         Arc::new(self())
     }
-}
-
-/// A tool's description for the model, and its limits.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub struct ToolDefinition {
-    /// Up to 64 ASCII letters, digits, `_` and `-`, starting with a letter or `_`: what every provider accepts.
-    pub name: String,
-    /// When to use it.
-    pub description: String,
-    /// Its arguments.
-    pub parameters: Schema,
-    /// Running longer than this fails the call.
-    pub timeout: Option<Duration>,
-    /// Whether the other tools of its round wait while it runs.
-    pub run_alone: bool,
-    /// Whether a resumed turn may run it again if it began and never ended. Only such a tool may itself pause.
-    pub repeatable: bool,
-    /// Text beyond this is cut, and the model is told so. The default is 256 KiB.
-    pub max_result_bytes: usize,
-    /// The agent that it hands off to. Of several such calls in one reply, none runs after the first that transfers.
-    pub transfers_to: Option<String>,
-}
-
-impl ToolDefinition {
-    /// A definition with the default limits.
-    pub fn new(
-        name: impl Into<String>,
-        description: impl Into<String>,
-        parameters: Schema,
-    ) -> Self {
-        Self {
-            name: name.into(),
-            description: description.into(),
-            parameters,
-            timeout: None,
-            run_alone: false,
-            repeatable: false,
-            max_result_bytes: DEFAULT_MAX_RESULT_BYTES,
-            transfers_to: None,
-        }
-    }
-
-    pub(crate) fn check(&self) -> Result<()> {
-        let name = &self.name;
-        let legal = name.len() <= MAX_NAME
-            && name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
-            && name
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
-        legal.then_some(()).ok_or_else(|| {
-            Error::Config(format!(
-                "providers refuse the tool name {name:?}: use up to 64 ASCII letters, digits, `_` and `-`, \
-                 starting with a letter or `_`"
-            ))
-        })
-    }
-}
-
-/// For tools that are named elsewhere: the nearest name that providers accept and that is not `taken`, which it joins.
-pub fn free_name(wanted: &str, taken: &mut HashSet<String>) -> String {
-    let mut base = wanted.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-    if !base.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_') {
-        base.insert(0, '_');
-    }
-    let suffixes = std::iter::once(String::new()).chain((2..).map(|n: u64| format!("_{n}")));
-    let mut names = suffixes.map(|suffix| {
-        format!(
-            "{}{suffix}",
-            &base[..base.len().min(MAX_NAME - suffix.len())]
-        )
-    });
-    names
-        .find(|name| taken.insert(name.clone()))
-        .unwrap_or_default()
 }
 
 /// Rewrites the conversation that the target of a handoff sees. Tool calls and results that it leaves without
@@ -230,7 +151,7 @@ type Decide = Arc<dyn Fn(&[ToolResult]) -> Option<String> + Send + Sync>;
 /// What an agent does once a round of tools has run. A result that is a mistake never ends the call.
 #[derive(Clone, Default)]
 #[must_use]
-pub struct AfterTools(pub(crate) Option<Decide>);
+pub struct AfterTools(Option<Decide>);
 
 impl AfterTools {
     /// Asks the model again. This is the default.
@@ -259,6 +180,21 @@ impl AfterTools {
         decide: impl Fn(&[ToolResult]) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
         Self(Some(Arc::new(decide)))
+    }
+
+    pub(crate) fn may_answer(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// The call's answer, if a round with these results ends it.
+    pub(crate) fn answer(&self, results: &[ToolResult]) -> Option<String> {
+        let decide = self.0.as_ref()?;
+        let good: Vec<_> = results
+            .iter()
+            .filter(|result| !result.is_error)
+            .cloned()
+            .collect();
+        if good.is_empty() { None } else { decide(&good) }
     }
 }
 

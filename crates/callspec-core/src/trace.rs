@@ -5,11 +5,11 @@ use tracing::field::Empty;
 use tracing::{Span, info_span};
 
 use crate::engine::{Completion, Request};
-use crate::{Result, Scope, ToolCall, Tracing, Usage};
+use crate::{Error, Result, Scope, ToolCall, Tracing, Usage};
 
 macro_rules! span {
     ($scope:expr, $name:literal, $($fields:tt)+) => {
-        match $scope.tracing() {
+        match $scope.0.tracing() {
             Tracing::Off => Span::none(),
             _ => info_span!(target: "callspec", $name, otel.status_code = Empty, "error.type" = Empty, $($fields)+),
         }
@@ -103,7 +103,7 @@ pub(crate) fn record_content(
     field: &str,
     content: &(impl Serialize + ?Sized),
 ) {
-    if !span.is_disabled() && scope.tracing() == Tracing::WithContent {
+    if !span.is_disabled() && scope.0.tracing() == Tracing::WithContent {
         match serde_json::to_value(content).unwrap_or_default() {
             serde_json::Value::String(text) => span.record(field, text),
             json => span.record(field, json.to_string()),
@@ -123,14 +123,16 @@ pub(crate) fn record_usage(span: &Span, usage: &Usage) {
     );
 }
 
-/// Records an error by its code alone: its message may quote a prompt.
 pub(crate) fn record_result<T>(span: &Span, result: &Result<T>) {
-    if let Some(error) = result
-        .as_ref()
-        .err()
-        .filter(|error| !matches!(error, crate::Error::Paused(_)))
-    {
-        span.record("otel.status_code", "error")
-            .record("error.type", error.code());
+    if let Err(error) = result {
+        record_error(span, error);
+    }
+}
+
+/// Records an error by its code alone: its message may quote a prompt.
+pub(crate) fn record_error(span: &Span, error: &Error) {
+    if !matches!(error, Error::Paused(_)) {
+        span.record("otel.status_code", "error");
+        span.record("error.type", error.code());
     }
 }

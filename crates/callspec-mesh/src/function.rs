@@ -2,7 +2,8 @@ use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use callspec_core::{Agent, BoxFuture, Error, Result, Runner, Scope};
+use callspec_core::{Agent, BoxFuture, Error, Result, Scope};
+use callspec_runner::Runner;
 use futures_util::FutureExt;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;

@@ -1,7 +1,7 @@
 //! A session store in memory: for tests, and for programs that may forget when they exit.
 //!
 //! ```
-//! use callspec_core::Runner;
+//! use callspec_runner::Runner;
 //! use callspec_store_memory::MemoryStore;
 //!
 //! let runner = Runner::storeless_flow(|message| async { Ok(message) }).store(MemoryStore::bounded(64 << 20));

@@ -1,7 +1,7 @@
 //! A session store in Postgres 14 or later, which any number of processes on any machines may share.
 //!
 //! ```no_run
-//! use callspec_core::Runner;
+//! use callspec_runner::Runner;
 //! use callspec_store_postgres::PostgresStore;
 //!
 //! # async fn run() -> callspec_core::Result<()> {

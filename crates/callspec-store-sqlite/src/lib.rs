@@ -1,7 +1,8 @@
 //! A session store in an SQLite file, which any number of processes on one machine may share.
 //!
 //! ```
-//! use callspec_core::{Runner, block_on};
+//! use callspec_core::block_on;
+//! use callspec_runner::Runner;
 //! use callspec_store_sqlite::SqliteStore;
 //! # let folder = tempfile::tempdir().unwrap();
 //! # let path = folder.path().join("chat.db");

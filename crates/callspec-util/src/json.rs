@@ -1,6 +1,7 @@
-//! Writing JSON piece by piece.
+//! Writing JSON piece by piece, and reading it by its format version.
 
-use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 /// Writes JSON straight into a buffer. End each element of an array with a comma, and the array with
 /// [`close`](WriteJson::close).
@@ -33,5 +34,34 @@ impl WriteJson for Vec<u8> {
     fn close(&mut self, end: &str) -> &mut Self {
         self.pop_if(|last| *last == b',');
         self.raw(end)
+    }
+}
+/// Reads stored JSON that has a `format` field, which `format_of` gets from the value.
+///
+/// # Errors
+/// What is wrong. A format above `newest_known` is refused by name, whether or not it would parse.
+pub fn read_versioned<T: DeserializeOwned>(
+    json: &str,
+    newest_known: u32,
+    format_of: impl Fn(&T) -> u32,
+) -> Result<T, String> {
+    #[derive(Deserialize)]
+    struct Header {
+        format: u32,
+    }
+
+    let parsed = serde_json::from_str::<T>(json);
+    let format = match &parsed {
+        Ok(value) => Some(format_of(value)),
+        Err(_) => serde_json::from_str(json)
+            .ok()
+            .map(|Header { format }| format),
+    };
+    match format {
+        Some(format) if format > newest_known => Err(format!(
+            "it has format version {format}, and this callspec reads up to {newest_known}: \
+             upgrade callspec"
+        )),
+        _ => parsed.map_err(|error| error.to_string()),
     }
 }

@@ -36,6 +36,7 @@ mod resolve;
 pub use callspec_chatkit as chatkit;
 pub use callspec_core::*;
 pub use callspec_handoffs::{Handoff, HandoffExt};
+pub use callspec_runner::*;
 
 #[cfg(feature = "mesh")]
 pub use callspec_mesh as mesh;
@@ -89,6 +90,7 @@ pub mod tool {
 pub mod prelude {
     pub use callspec_tools::{data, tool};
 
+    pub use crate::layer::Layered;
     #[cfg(feature = "postgres")]
     pub use crate::store::PostgresStore;
     #[cfg(feature = "sqlite")]

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use super::{Agent, Binding, Blueprint, InstructionSource, OutputType, Roster};
+use super::{Agent, Blueprint, InstructionSource, OutputType, Roster};
 use crate::engine::{Engine, Resolver, Route, Setup};
 use crate::hook::{HookFn, Hooks};
+use crate::layer::{Binding, Layer, Layered, SharedLayer};
 use crate::tool::{AfterTools, IntoTool, Tool, ToolDefinition};
 use crate::{Error, Guardrail, Hook, ModelSettings, Result, Schema, Scope, ToolChoice};
 
@@ -33,6 +34,7 @@ pub(super) struct Draft {
     pub(super) output: Option<OutputType>,
     pub(super) guardrails: Vec<Guardrail>,
     pub(super) hooks: Hooks,
+    pub(super) layers: Vec<SharedLayer>,
     pub(super) after_tools: AfterTools,
 }
 
@@ -55,6 +57,7 @@ impl AgentBuilder {
             output: None,
             guardrails: Vec::new(),
             hooks: Vec::new(),
+            layers: Vec::new(),
             after_tools: AfterTools::default(),
         })
     }
@@ -226,100 +229,72 @@ impl Draft {
         if self.name.is_empty() {
             return Err(Error::Config("an agent's name cannot be blank".into()));
         }
-        let mut set = ToolSet::default();
-        self.tools
-            .iter()
-            .try_for_each(|tool| set.add(tool.clone()))?;
-        self.late_tools
-            .iter()
-            .try_for_each(|make| set.add(make(&set.definitions)?))?;
+        let output = self.output.as_ref().map(|output| output.schema.clone());
+        let mut binding = Binding {
+            agent: self.name.as_str().into(),
+            setup: Arc::new(Setup::new(self.settings.clone(), Vec::new(), output)),
+            ..Binding::default()
+        };
+        for tool in &self.tools {
+            binding.add_tool(tool.clone())?;
+        }
+        for make_tool in &self.late_tools {
+            binding.add_tool(make_tool(&binding.setup.tools)?)?;
+        }
         if let Some(ToolChoice::Tool(name)) = &self.settings.tool_choice
-            && !set.definitions.iter().any(|tool| tool.name == *name)
+            && !binding.setup.tools.iter().any(|tool| tool.name == *name)
         {
             return Err(Error::Config(format!(
                 "the tool choice names {name:?}, which {:?} lacks",
                 self.name
             )));
         }
+        let roster = Roster::gather(&self, &binding.setup.tools)?;
+        let (engine, model) = self.resolve(None)?;
+        binding.engine = Some(engine.clone());
+        binding.model = model;
         Ok(Arc::new(Blueprint {
-            name: self.name.as_str().into(),
-            roster: Roster::gather(&self, &set.definitions)?,
-            binding: self.bind(None, None, set.definitions)?,
-            tools: set.tools,
-            overridden: Default::default(),
+            name: binding.agent.clone(),
             draft: self,
-        }))
-    }
-
-    pub(super) fn bind(
-        &self,
-        model: Option<&str>,
-        settings: Option<&ModelSettings>,
-        tools: Vec<ToolDefinition>,
-    ) -> Result<Arc<Binding>> {
-        let mut route = self.route.clone();
-        route.model = model.map(|model| model.trim().to_owned()).or(route.model);
-        let (engine, model) = match (&self.engine, &self.resolver) {
-            (Some(engine), _) => (engine.clone(), route.model.unwrap_or_default()),
-            (None, Some(resolve)) => {
-                // The agent's key was given for its own provider, which another model's name may not lead to.
-                let key_may_stray = model.is_some() && route.api_key.is_some();
-                let own = key_may_stray.then(|| resolve(&self.route)).transpose()?;
-                let (engine, name) = resolve(&route)?;
-                match own {
-                    Some((own, _)) if own.provider() != engine.provider() => resolve(&Route {
-                        api_key: None,
-                        ..route
-                    })?,
-                    _ => (engine, name),
-                }
-            }
-            (None, None) => {
-                return Err(Error::Config(format!(
-                    "{:?} has no engine: give it one with `.engine(..)`",
-                    self.name
-                )));
-            }
-        };
-        let settings = settings.map_or_else(
-            || self.settings.clone(),
-            |settings| settings.over(&self.settings),
-        );
-        let output = self.output.as_ref().map(|output| output.schema.clone());
-        Ok(Arc::new(Binding {
             engine,
-            setup: Setup {
-                model,
-                settings,
-                tools,
-                output,
-                encodings: Default::default(),
-            },
+            binding: Arc::new(binding),
+            overridden: Default::default(),
+            roster,
         }))
+    }
+
+    /// The engine for the agent's model or for `other_model`, and the name by which it knows that.
+    pub(super) fn resolve(&self, other_model: Option<&str>) -> Result<(Arc<dyn Engine>, String)> {
+        let mut route = self.route.clone();
+        if let Some(model) = other_model {
+            route.model = Some(model.trim().to_owned());
+        }
+        if let Some(engine) = &self.engine {
+            return Ok((engine.clone(), route.model.unwrap_or_default()));
+        }
+        let Some(resolve) = &self.resolver else {
+            return Err(Error::Config(format!(
+                "{:?} has no engine: give it one with `.engine(..)`",
+                self.name
+            )));
+        };
+        let (engine, model) = resolve(&route)?;
+        // The agent's key was given for its own provider, which another model may not have.
+        if other_model.is_some() && route.api_key.is_some() {
+            let (own_engine, _) = resolve(&self.route)?;
+            if own_engine.provider() != engine.provider() {
+                route.api_key = None;
+                return resolve(&route);
+            }
+        }
+        Ok((engine, model))
     }
 }
 
-#[derive(Default)]
-struct ToolSet {
-    definitions: Vec<ToolDefinition>,
-    tools: Vec<Arc<dyn Tool>>,
-}
-
-impl ToolSet {
-    fn add(&mut self, tool: Arc<dyn Tool>) -> Result<()> {
-        let definition = tool.definition();
-        definition.check()?;
-        if let Some(at) = self
-            .definitions
-            .iter()
-            .position(|known| known.name == definition.name)
-        {
-            (self.definitions[at], self.tools[at]) = (definition, tool);
-        } else {
-            self.definitions.push(definition);
-            self.tools.push(tool);
-        }
-        Ok(())
+impl<T> Layered for AgentBuilder<T> {
+    fn layer(mut self, layer: impl Layer + 'static) -> Self {
+        self.draft.layers.push(Arc::new(layer));
+        self
     }
 }
 

@@ -14,8 +14,9 @@ use roster::Roster;
 use crate::engine::{Engine, Instructions, Setup};
 use crate::guardrail::Guardrail;
 use crate::hook::HookFn;
-use crate::tool::{AfterTools, Tool, ToolDefinition};
-use crate::{BoxFuture, Call, Item, ModelSettings, Result, RunConfig, Schema, Scope};
+use crate::layer::{Binding, SharedLayer};
+use crate::tool::{AfterTools, ToolDefinition};
+use crate::{BoxFuture, ModelSettings, Result, RunConfig, Schema, Scope};
 
 /// How many overridden set-ups an agent keeps ready.
 const MAX_KEPT_OVERRIDES: usize = 8;
@@ -29,17 +30,11 @@ pub struct Agent<T = String> {
 pub(crate) struct Blueprint {
     pub(crate) name: Arc<str>,
     draft: Draft,
-    /// In the order of `binding.setup.tools`.
-    tools: Vec<Arc<dyn Tool>>,
+    engine: Arc<dyn Engine>,
+    /// What its requests share, unless a run overrides some of it.
     binding: Arc<Binding>,
     overridden: Mutex<Vec<Override>>,
-    pub(crate) roster: Roster,
-}
-
-/// An engine, and what is sent to it every time.
-pub(crate) struct Binding {
-    pub(crate) engine: Arc<dyn Engine>,
-    pub(crate) setup: Setup,
+    roster: Roster,
 }
 
 struct Override {
@@ -64,11 +59,6 @@ struct OutputType {
 }
 
 impl<T> Agent<T> {
-    /// Describes a call. Nothing runs until it is awaited.
-    pub fn call(&self, prompt: impl Into<Item>) -> Call<T> {
-        Call::new(self.blueprint.clone(), prompt.into())
-    }
-
     /// The agent's name.
     pub fn name(&self) -> &str {
         &self.blueprint.name
@@ -76,17 +66,22 @@ impl<T> Agent<T> {
 
     /// The model's name as its engine knows it.
     pub fn model(&self) -> &str {
-        &self.blueprint.binding.setup.model
+        &self.blueprint.binding.model
     }
 
     /// The engine, to wrap or to share.
     pub fn engine(&self) -> Arc<dyn Engine> {
-        self.blueprint.binding.engine.clone()
+        self.blueprint.engine.clone()
     }
 
     /// What the model is told about the agent's tools, transfers included.
     pub fn tools(&self) -> &[ToolDefinition] {
         &self.blueprint.binding.setup.tools
+    }
+
+    /// Whether `name` is this agent, or one that its handoffs lead to.
+    pub fn has_in_team(&self, name: &str) -> bool {
+        self.blueprint.member(name).is_some()
     }
 
     /// The instructions as they resolve in the current scope.
@@ -135,11 +130,17 @@ impl Blueprint {
         {
             return Ok(known.binding.clone());
         }
-        let binding = self.draft.bind(
-            model.as_deref(),
-            settings.as_ref(),
-            self.binding.setup.tools.clone(),
-        )?;
+        let mut binding = Binding::clone(&self.binding);
+        if let Some(model) = model {
+            let (engine, name) = self.draft.resolve(Some(model))?;
+            binding.engine = Some(engine);
+            binding.model = name;
+        }
+        if let Some(settings) = settings {
+            let setup = Setup::edit(&mut binding.setup);
+            setup.settings = settings.over(&setup.settings);
+        }
+        let binding = Arc::new(binding);
         kept.truncate(MAX_KEPT_OVERRIDES - 1);
         kept.insert(
             0,
@@ -152,11 +153,8 @@ impl Blueprint {
         Ok(binding)
     }
 
-    pub(crate) fn tool(&self, name: &str) -> Option<(&ToolDefinition, &dyn Tool)> {
-        let mut tools = self.binding.setup.tools.iter().zip(&self.tools);
-        tools
-            .find(|(definition, _)| definition.name == name)
-            .map(|(definition, tool)| (definition, &**tool))
+    pub(crate) fn layers(&self) -> &[SharedLayer] {
+        &self.draft.layers
     }
 
     /// Reads an answer as the output type. `None` for plain text.

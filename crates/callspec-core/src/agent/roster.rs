@@ -57,18 +57,28 @@ impl Roster {
         });
         Ok(Self { peers, dangling })
     }
-
-    pub(crate) fn check_complete(&self) -> Result<()> {
-        self.dangling.as_ref().map_or(Ok(()), |(from, to)| {
-            Err(Error::Config(format!(
-                "{from:?} hands off to {to:?}, which is not in this team: check the name, or start from an agent \
-                 that leads to it"
-            )))
-        })
-    }
 }
 
 impl Blueprint {
+    /// The agent that answers first in a call: this one, or the member of its team that is `named`.
+    pub(crate) fn first_agent(self: &Arc<Self>, named: Option<&str>) -> Result<Arc<Blueprint>> {
+        if let Some((from, to)) = &self.roster.dangling {
+            return Err(Error::Config(format!(
+                "{from:?} hands off to {to:?}, which is not in this team: check the name, or \
+                 start from an agent that leads to it"
+            )));
+        }
+        let Some(name) = named else {
+            return Ok(self.clone());
+        };
+        self.member(name).ok_or_else(|| {
+            Error::Config(format!(
+                "{:?} does not lead to an agent named {name:?}",
+                self.name
+            ))
+        })
+    }
+
     /// The agent of this name in the team that starts here.
     pub(crate) fn member(self: &Arc<Self>, name: &str) -> Option<Arc<Blueprint>> {
         if *self.name == *name {

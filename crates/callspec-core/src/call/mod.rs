@@ -1,7 +1,13 @@
+//! A call to an agent: its description here, and how it runs in the modules below.
+
 mod attachments;
-mod checks;
+mod converse;
+mod guardrails;
+mod hooks;
+mod layers;
+mod model;
 mod run;
-mod step;
+mod tool_call;
 mod tools;
 
 use std::any::Any;
@@ -14,7 +20,7 @@ use futures_util::FutureExt;
 use crate::agent::{Blueprint, Typed};
 use crate::observe::Queue;
 use crate::scope::Values;
-use crate::{BoxFuture, Budget, Error, Events, History, Item, Reply, Result, RunConfig, Transfer};
+use crate::{Agent, BoxFuture, Budget, Error, Events, History, Item, Reply, Result, RunConfig};
 
 const DEFAULT_MAX_TURNS: u32 = 10;
 
@@ -30,12 +36,12 @@ struct Spec {
     /// The agent whose roster holds the team.
     team: Arc<Blueprint>,
     /// The member who answers first, if not that one.
-    active: Option<Arc<Blueprint>>,
+    first_agent: Option<Arc<str>>,
     prompt: Item,
-    stream: bool,
-    silent: bool,
-    isolated: bool,
-    snapshot: bool,
+    is_streamed: bool,
+    is_silent: bool,
+    is_isolated: bool,
+    is_snapshot: bool,
     max_turns: u32,
     budget: Option<Box<Budget>>,
     context: Values,
@@ -43,71 +49,52 @@ struct Spec {
     config: Option<Box<RunConfig>>,
 }
 
-/// A finished call, as the phase or session that it writes to needs it.
-pub(crate) struct Exchange {
-    /// The prompt, the tool rounds and the answer.
-    pub(crate) items: History,
-    pub(crate) agent: Arc<str>,
-    pub(crate) transfers: Vec<Transfer>,
-    /// Whether someone was shown the answer.
-    pub(crate) shown: bool,
-}
-
-impl Exchange {
-    /// The answer as plain text. Provider ids go with the reasoning: providers refuse one without the other.
-    pub(crate) fn answer(&self) -> Item {
-        Item::assistant(self.items.last().map(Item::text).unwrap_or_default())
-    }
-}
-
-impl<T> Call<T> {
-    pub(crate) fn new(team: Arc<Blueprint>, prompt: Item) -> Self {
+impl<T> Agent<T> {
+    /// Describes a call. Nothing runs until it is awaited.
+    pub fn call(&self, prompt: impl Into<Item>) -> Call<T> {
         let spec = Spec {
-            team,
-            active: None,
-            prompt,
-            stream: false,
-            silent: false,
-            isolated: false,
-            snapshot: false,
+            team: self.blueprint.clone(),
+            first_agent: None,
+            prompt: prompt.into(),
+            is_streamed: false,
+            is_silent: false,
+            is_isolated: false,
+            is_snapshot: false,
             max_turns: DEFAULT_MAX_TURNS,
             budget: None,
             context: Values::default(),
             history: None,
             config: None,
         };
-        Self {
+        Call {
             spec,
             output: PhantomData,
         }
     }
+}
 
-    pub(crate) fn starting_at(mut self, member: Option<Arc<Blueprint>>) -> Self {
-        self.spec.active = member;
-        self
-    }
-
+impl<T> Call<T> {
     /// Reports text and reasoning as they arrive.
     pub fn stream(mut self) -> Self {
-        self.spec.stream = true;
+        self.spec.is_streamed = true;
         self
     }
 
     /// Reports nothing that is said in this call, or in those that its tools make. It still writes as usual.
     pub fn silent(mut self) -> Self {
-        self.spec.silent = true;
+        self.spec.is_silent = true;
         self
     }
 
     /// Sees no conversation and writes to none.
     pub fn isolated(mut self) -> Self {
-        self.spec.isolated = true;
+        self.spec.is_isolated = true;
         self
     }
 
     /// Sees what a plain call would, and writes nothing: for calls that run side by side.
     pub fn snapshot(mut self) -> Self {
-        self.spec.snapshot = true;
+        self.spec.is_snapshot = true;
         self
     }
 
@@ -133,6 +120,13 @@ impl<T> Call<T> {
     /// Sees this history, whole, in place of the one that its position would give it.
     pub fn history(mut self, items: impl Into<History>) -> Self {
         self.spec.history = Some(items.into());
+        self
+    }
+
+    /// Lets the agent of this name answer first: one that the called agent can hand off to. The
+    /// call fails if there is none.
+    pub fn start_with(mut self, agent: impl Into<Arc<str>>) -> Self {
+        self.spec.first_agent = Some(agent.into());
         self
     }
 

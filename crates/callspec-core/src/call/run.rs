@@ -5,32 +5,32 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::{Exchange, Spec};
+use super::Spec;
 use crate::agent::{Blueprint, Typed};
 use crate::budget::Meter;
 use crate::engine::Deltas;
 use crate::error::Partial;
-use crate::journal::Input;
-use crate::observe::{Observer, Queue};
-use crate::runner::Salvage;
-use crate::scope::{Frame, Place};
+use crate::observe::Queue;
+use crate::scope::{Conversation, Frame};
+use crate::turn_context::{
+    FinishedCall, Notice, Operation, OperationKind, PartialAnswer, Section, Update,
+};
 use crate::{
-    Error, EventKind, History, Id, Item, Outcome, Reply, Result, RunConfig, Scope, Transfer, trace,
+    Error, EventKind, History, Id, Item, Outcome, Reply, Result, Role, Scope, Transfer, trace,
 };
 
 /// Stops an agent that is its own tool before it overflows the stack.
 const MAX_DEPTH: u8 = 32;
 
 pub(super) async fn run(spec: Spec, queue: Option<Arc<Queue>>) -> Result<Reply<Option<Typed>>> {
-    let mut run = Run::start(spec, queue)?;
+    let (mut run, history) = Run::start(spec, queue)?;
     let span = trace::call(&run.scope, &run.agent.name);
-    let result = run
-        .scope
-        .clone()
-        .enter(run.converse())
+    let scope = run.scope.clone();
+    let answered = scope
+        .enter(run.converse(history))
         .instrument(span.clone())
         .await;
-    let result = result.and_then(|output| run.write(output));
+    let result = answered.and_then(|output| run.write(output));
     trace::record_usage(&span, &run.meter.usage());
     trace::record_result(&span, &result);
     run.outcome = Some(Outcome::of(&result));
@@ -39,247 +39,257 @@ pub(super) async fn run(spec: Spec, queue: Option<Arc<Queue>>) -> Result<Reply<O
 
 /// A running call. Dropping it reports its end.
 pub(super) struct Run {
-    /// What tools, hooks and guardrails run in.
+    /// What its tools, layers, hooks and guardrails run in.
     pub(super) scope: Scope,
     pub(super) meter: Arc<Meter>,
+    /// The agent that the call was made on, whose roster holds the team.
     pub(super) team: Arc<Blueprint>,
+    /// The agent that has the call now.
     pub(super) agent: Arc<Blueprint>,
-    /// What the model is sent.
-    pub(super) view: History,
-    /// False if the call was given its history.
-    pub(super) sees_session: bool,
     /// What the call will write: its prompt, then whole tool rounds, then its answer.
     pub(super) items: History,
     pub(super) transfers: Vec<Transfer>,
+    /// Takes the text of the reply that is under way.
     pub(super) deltas: Deltas,
-    pub(super) stream: bool,
+    /// How often the model was shown a mistake and asked again.
+    pub(super) corrections: u32,
     pub(super) max_turns: u32,
-    destination: Place,
+    /// False if the call was given its history.
+    pub(super) sees_session: bool,
+    /// Where the call writes.
+    destination: Conversation,
+    /// Set only if someone is watching.
     started: Option<Instant>,
     outcome: Option<Outcome>,
 }
 
 impl Run {
-    fn start(spec: Spec, queue: Option<Arc<Queue>>) -> Result<Self> {
-        let Spec {
-            team,
-            active,
-            mut prompt,
-            isolated,
-            ..
-        } = spec;
-        let mut outer = Scope::current_frame(!isolated)?;
-        team.roster.check_complete()?;
-        if outer.depth >= MAX_DEPTH {
+    /// Reports the call's start. The history is what its first request holds.
+    fn start(spec: Spec, queue: Option<Arc<Queue>>) -> Result<(Self, History)> {
+        let mut frame = if spec.is_isolated {
+            Scope::current_frame()
+        } else {
+            Scope::inherited_frame()?
+        };
+        let agent = spec.team.first_agent(spec.first_agent.as_deref())?;
+        if frame.depth >= MAX_DEPTH {
             return Err(Error::Config(format!(
                 "calls are nested more than {MAX_DEPTH} deep"
             )));
         }
-        // A flow is handed the message as text; passing that on brings the attachments along.
-        if let Some(turn) = outer
-            .place
-            .session()
-            .filter(|turn| !isolated && turn.is_message(&prompt))
-            && prompt.media().next().is_none()
-        {
-            prompt = turn.message.clone();
-        }
-        if prompt.is_blank() {
-            return Err(Error::Input("the prompt is empty".into()));
-        }
-        let is_given = spec.history.is_some();
-        let seen = spec.history.unwrap_or_else(|| {
-            if isolated {
-                History::new()
-            } else {
-                outer.place.view()
-            }
-        });
-        let destination = if isolated || spec.snapshot {
-            Place::Nowhere
-        } else {
-            outer.place.clone()
+        let mut items = History::new();
+        items.push(complete_prompt(spec.prompt, spec.is_isolated, &frame)?);
+
+        let sees_session = spec.history.is_none();
+        let seen = match spec.history {
+            Some(given) => given,
+            None if spec.is_isolated => History::new(),
+            None => frame.visible_history(),
         };
-        let (mut view, mut items) = (seen.clone(), History::new());
-        items.push(prompt);
-        view.push_last_of(&items);
-
-        // The session's earlier turns cannot change under a journal.
-        let position = outer.next("call", &team.name, || {
-            Input::Items(if is_given {
-                view.clone()
+        let mut history = seen.clone();
+        history.append(&items);
+        if frame.turn.is_some() {
+            // The session's earlier turns cannot change while this one can be resumed.
+            let input = if sees_session {
+                history.unsettled()
             } else {
-                view.unsettled()
-            })
-        });
-        let meter = Meter::new(
-            spec.budget.map(|budget| *budget).unwrap_or_default(),
-            outer.meter,
-        );
-        let (parent, silent) = (outer.call, outer.silent || spec.silent);
-        outer.context.extend(spec.context);
-        let scope = Frame {
-            call: Some(Id::next()),
-            place: Place::Call(seen),
-            position,
-            observer: queue
-                .map(|queue| Observer::queue(queue, outer.observer.clone()))
-                .or(outer.observer),
-            meter: Some(meter.clone()),
-            config: spec
-                .config
-                .map(|config| Arc::new(config.over(outer.config.as_deref())))
-                .or(outer.config),
-            silent,
-            depth: outer.depth + 1,
-            ..outer
+                history.clone()
+            };
+            frame.enter(Section::Call {
+                agent: &spec.team.name,
+                input: &input,
+            });
         }
-        .into_scope();
 
-        let agent = active.unwrap_or_else(|| team.clone());
-        let answering = destination.answers_to().is_some();
-        scope.report(|| EventKind::CallStarted {
+        let outer_conversation =
+            std::mem::replace(&mut frame.conversation, Conversation::Hidden(seen));
+        let writes = !spec.is_isolated && !spec.is_snapshot;
+        let destination = if writes {
+            outer_conversation
+        } else {
+            Conversation::None
+        };
+        let budget = spec.budget.map(|budget| *budget).unwrap_or_default();
+        let meter = Meter::new(budget, frame.meter.take());
+        let parent = frame.call.replace(Id::next());
+        frame.meter = Some(meter.clone());
+        frame.depth += 1;
+        frame.options.context.extend(spec.context);
+        if let Some(config) = spec.config {
+            frame.options.add_config(*config);
+        }
+        if let Some(queue) = queue {
+            frame.audience.add_queue(queue);
+        }
+        frame.audience.is_silenced |= spec.is_silent;
+
+        frame.report(|| EventKind::CallStarted {
             agent: agent.name.to_string(),
             parent,
-            silent,
-            answering,
+            silent: frame.audience.is_silenced,
+            answering: destination.keeps_answers(),
         });
-        Ok(Self {
-            started: scope.is_observed().then(Instant::now),
-            scope,
+        let run = Self {
+            started: frame.audience.is_present().then(Instant::now),
+            scope: frame.into(),
             meter,
-            team,
+            team: spec.team,
             agent,
-            view,
-            sees_session: !is_given,
             items,
             transfers: Vec::new(),
-            deltas: Deltas::new(false, None, false),
-            stream: spec.stream,
+            deltas: Deltas::muted(spec.is_streamed),
+            corrections: 0,
             max_turns: spec.max_turns,
+            sees_session,
             destination,
             outcome: None,
-        })
+        };
+        Ok((run, history))
     }
 
-    pub(super) fn config(&self) -> Option<&RunConfig> {
-        self.scope.0.config.as_deref()
+    pub(super) fn frame(&self) -> &Frame {
+        &self.scope.0
     }
 
-    pub(super) fn is_answering(&self) -> bool {
-        self.destination.answers_to().is_some()
-    }
-
-    pub(super) fn record(&mut self, item: Item) {
-        self.items.push(item);
-        self.view.push_last_of(&self.items);
-    }
-
-    /// Waits for a slow reader, and refuses to go on in a turn that is over or has lost its session.
-    pub(super) async fn may_go_on(&self) -> Result<()> {
-        std::future::poll_fn(|cx| self.scope.poll_room(cx)).await;
-        match &self.scope.0.turn {
+    /// Waits for a slow reader, and refuses to go on in a turn that can no longer commit.
+    pub(super) async fn ready(&self) -> Result<()> {
+        std::future::poll_fn(|cx| self.frame().audience.poll_ready(cx)).await;
+        match &self.frame().turn {
             Some(turn) => turn.check_alive().await,
             None => Ok(()),
         }
     }
 
-    pub(super) fn partial(&self, reason: impl Into<String>, last: Option<Item>) -> Box<Partial> {
+    pub(super) fn begin_operation(
+        &self,
+        kind: OperationKind,
+        name: &str,
+    ) -> Option<Box<dyn Operation>> {
+        self.frame().turn.as_ref()?.begin(kind, name)
+    }
+
+    /// Starts a new reply, whose text is shown as it arrives if the call is streamed.
+    pub(super) fn open_deltas(&mut self) {
+        self.mute_deltas();
+        if self.deltas.is_streamed && self.frame().audience.sees_content() {
+            // A stop saves the text that was shown, and a layer may make it untrue.
+            let keeps_text = self.destination.keeps_answers() || self.has_layers();
+            self.deltas = Deltas::shown_to(self.scope.0.clone(), keeps_text);
+        }
+    }
+
+    /// Starts a new reply that nobody is shown.
+    pub(super) fn mute_deltas(&mut self) {
+        self.deltas = Deltas::muted(self.deltas.is_streamed);
+    }
+
+    /// What an error keeps of a call that gives up after `last_reply`.
+    pub(super) fn partial(
+        &self,
+        reason: impl Into<String>,
+        last_reply: Option<Item>,
+    ) -> Box<Partial> {
         let mut items = self.items.clone();
-        last.into_iter().for_each(|last| items.push(last));
-        let last_reply = items
-            .iter()
-            .rfind(|item| item.role == crate::Role::Assistant);
-        let text = last_reply.map(Item::text).unwrap_or_default().into_owned();
-        let (agent, reason) = (self.agent.name.to_string(), reason.into());
+        if let Some(reply) = last_reply {
+            items.push(reply);
+        }
+        let last_reply = items.iter().rfind(|item| item.role == Role::Assistant);
         Box::new(Partial {
-            agent,
-            reason,
-            text,
+            agent: self.agent.name.to_string(),
+            reason: reason.into(),
+            text: last_reply.map(Item::text).unwrap_or_default().into_owned(),
             items,
             usage: self.meter.usage(),
         })
     }
 
+    /// Adds the call's items to its phase or session.
     fn write(&mut self, output: Option<Typed>) -> Result<Reply<Option<Typed>>> {
-        let (items, transfers) = (
-            std::mem::take(&mut self.items),
-            std::mem::take(&mut self.transfers),
-        );
-        let (agent, shown) = (self.agent.name.clone(), self.scope.shows_content());
-        let exchange = || Exchange {
-            items: items.clone(),
-            agent: agent.clone(),
-            transfers: transfers.clone(),
-            shown,
+        let reply = Reply {
+            output,
+            agent: Some(self.agent.name.clone()),
+            transfers: std::mem::take(&mut self.transfers),
+            usage: self.meter.usage(),
+            items: std::mem::take(&mut self.items),
         };
-        match &self.destination {
-            Place::Session(turn) => turn.write(&exchange())?,
-            Place::Phase(phase) => phase.write(exchange()),
-            Place::Nowhere | Place::Call(_) => {}
+        let finished = || FinishedCall {
+            items: reply.items.clone(),
+            agent: self.agent.name.clone(),
+            transfers: reply.transfers.clone(),
+            was_shown: self.frame().audience.sees_content(),
+        };
+        match (&self.destination, &self.frame().turn) {
+            (Conversation::Session, Some(turn)) => turn.update(Update::AddCall(&finished()))?,
+            (Conversation::Phase(phase), _) => phase.add_call(finished()),
+            _ => {}
         }
-        let text = || {
-            items
+        self.frame().show(|| EventKind::AgentResult {
+            agent: self.agent.name.to_string(),
+            text: reply
+                .items
                 .last()
                 .map(Item::text)
                 .unwrap_or_default()
-                .into_owned()
-        };
-        self.scope.show(|| EventKind::AgentResult {
-            agent: agent.to_string(),
-            text: text(),
+                .into_owned(),
         });
-        Ok(Reply {
-            output,
-            agent: Some(agent),
-            transfers,
-            usage: self.meter.usage(),
-            items,
-        })
+        Ok(reply)
     }
 
-    /// Offers the stopped turn this call's finished tool rounds and the text that it had shown since.
-    fn salvage(&self) {
-        let Some(turn) = self.destination.answers_to() else {
+    /// Offers a stopped turn the finished tool rounds, and the text that was shown since.
+    fn offer_partial_answer(&self) {
+        let Some(turn) = &self.frame().turn else {
             return;
         };
-        let (mut items, text) = (self.items.after(1), self.deltas.take_kept());
+        // The turn keeps its own message, not the call's prompt.
+        let mut items = self.items.clone();
+        items.drop_oldest(1);
+        let text = self.deltas.take_kept_text();
         let has_text = !text.trim().is_empty();
         if has_text {
             items.push(Item::assistant(text));
         }
-        let phase = self.scope.0.phase.as_ref().map(|phase| phase.id);
-        turn.salvage(Salvage {
-            phase,
-            finished: false,
-            has_text,
-            items,
+        turn.notify(Notice::Stopped(PartialAnswer {
+            phase: self.frame().phase.as_ref().map(|phase| phase.id),
             agent: self.agent.name.clone(),
-        });
+            items,
+            has_text,
+            is_whole: false,
+        }));
     }
 }
 
 impl Drop for Run {
     fn drop(&mut self) {
-        let dropped = || {
-            if std::thread::panicking() {
-                Outcome::Panicked
-            } else {
-                self.scope.0.outcome_of_drop()
-            }
+        let outcome = match self.outcome.take() {
+            Some(outcome) => outcome,
+            None if std::thread::panicking() => Outcome::Panicked,
+            None => self.frame().outcome_of_drop(),
         };
-        let outcome = self.outcome.clone().unwrap_or_else(dropped);
-        if outcome == Outcome::Stopped {
-            self.salvage();
+        if outcome == Outcome::Stopped && self.destination.keeps_answers() {
+            self.offer_partial_answer();
         }
-        let elapsed = || {
-            self.started
-                .map(|started| started.elapsed())
-                .unwrap_or_default()
-        };
-        self.scope.report(|| EventKind::CallEnded {
+        self.frame().report(|| EventKind::CallEnded {
             outcome,
-            elapsed: elapsed(),
+            elapsed: self
+                .started
+                .map(|started| started.elapsed())
+                .unwrap_or_default(),
         });
     }
+}
+
+/// A flow is given the message as text. A call that passes that on brings the attachments along.
+fn complete_prompt(mut prompt: Item, is_isolated: bool, frame: &Frame) -> Result<Item> {
+    if let Some(turn) = &frame.turn
+        && !is_isolated
+        && frame.conversation.reaches_session()
+        && turn.info().is_message(&prompt)
+        && prompt.media().next().is_none()
+    {
+        prompt = turn.info().message.clone();
+    }
+    if prompt.is_blank() {
+        return Err(Error::Input("the prompt is empty".into()));
+    }
+    Ok(prompt)
 }

@@ -1,310 +1,214 @@
 //! One round of tool calls.
 
-use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
-use futures_util::FutureExt;
-use futures_util::future::try_join_all;
-use tracing::Instrument;
-
+use super::converse::NextStep;
 use super::run::Run;
-use crate::error::{BoxError, ToolFailure};
-use crate::journal::{Clearance, Input, Operation, Output};
-use crate::tool::{HistoryFilter, Tool, ToolDefinition, ToolError, ToolErrorKind, ToolOutput};
-use crate::{Error, EventKind, Hook, Item, Result, Scope, ToolCall, ToolResult, Usage, trace};
+use crate::layer::{Binding, ModelRequest, ModelResponse, ToolRequest};
+use crate::tool::HistoryFilter;
+use crate::{EventKind, Item, Part, Result, Role, ToolCall, ToolResult, Usage, try_join_all};
 
 const ALREADY_TRANSFERRED: &str =
     "Not transferred: an earlier call in this reply has already handed off.";
 
+/// A tool's wish to give the call to another agent.
 pub(super) struct Handover {
     pub(super) target: String,
     pub(super) filter: Option<HistoryFilter>,
 }
 
-/// What is to become of one call: a tool to run, or what to tell the model instead.
-type Plan<'a> = (
-    &'a ToolCall,
-    Result<(&'a ToolDefinition, &'a dyn Tool), String>,
-);
+/// One call of the round, and what is to become of it.
+struct Planned<'a> {
+    call: &'a ToolCall,
+    plan: Plan,
+}
 
-/// A result, and the agent that it transfers to.
-type Answer = (ToolResult, Option<String>);
+enum Plan {
+    Run(ToolRequest),
+    /// The model is told this instead.
+    Refuse(String),
+}
+
+impl Planned<'_> {
+    fn transfers(&self) -> bool {
+        matches!(&self.plan, Plan::Run(request) if request.definition().transfers_to.is_some())
+    }
+
+    fn runs_alone(&self) -> bool {
+        self.transfers()
+            || matches!(&self.plan, Plan::Run(request) if request.definition().run_alone)
+    }
+}
+
+/// What a round, or one call of it, has come to.
+struct Answered<T> {
+    results: T,
+    handover: Option<Handover>,
+}
 
 impl Run {
-    /// Runs the reply's tools side by side, and gives one result for each call, in call order.
-    pub(super) async fn run_round(
-        &self,
-        reply: &Item,
-        show: bool,
-    ) -> Result<(Vec<ToolResult>, Option<Handover>)> {
-        self.meter.reserve(Usage {
-            tool_calls: reply.tool_calls().count() as u64,
-            ..Usage::default()
-        })?;
-        let mut plans: Vec<Plan<'_>> = Vec::new();
-        for call in reply.tool_calls() {
-            let plan = match self.agent.tool(&call.name) {
-                Some(tool) => self.check_tool_call(call).await?.map_or(Ok(tool), Err),
-                None => Err(format!("There is no tool named {:?}.", call.name)),
-            };
-            plans.push((call, plan));
+    /// Runs the tools that the reply calls, and adds the reply and their results to the call.
+    pub(super) async fn use_tools(
+        &mut self,
+        response: ModelResponse,
+        request: &mut ModelRequest,
+    ) -> Result<NextStep> {
+        let reply = response.completion.item;
+        let after_tools = self.agent.after_tools();
+        // A result may become the answer, and then must not be shown before the guardrails pass it.
+        let holds_back_results = after_tools.may_answer() && self.has_output_guardrails();
+        let Answered { results, handover } = self
+            .run_round(&reply, &response.binding, !holds_back_results)
+            .await?;
+        let answer = match handover {
+            Some(_) => None,
+            None => after_tools.answer(&results),
+        };
+        if holds_back_results && answer.is_none() {
+            for result in &results {
+                self.show_result(result);
+            }
         }
 
-        let transfers = |plan: &Plan<'_>| {
-            plan.1
-                .as_ref()
-                .is_ok_and(|(tool, _)| tool.transfers_to.is_some())
+        let results = Item {
+            role: Role::Tool,
+            parts: results.into_iter().map(Part::ToolResult).collect(),
+            origin: reply.origin.clone(),
         };
-        let alone = |plan: &Plan<'_>| {
-            transfers(plan) || plan.1.as_ref().is_ok_and(|(tool, _)| tool.run_alone)
+        let mut round = crate::History::new();
+        round.push(reply);
+        round.push(results);
+        self.items.append(&round);
+        request.history.append(&round);
+        request.has_used_tools = true;
+        self.mute_deltas();
+
+        match (handover, answer) {
+            (Some(handover), _) => Ok(NextStep::HandOff(handover)),
+            (None, Some(answer)) => self.read_tool_answer(answer),
+            (None, None) => Ok(NextStep::AskAgain),
+        }
+    }
+
+    /// Runs the calls side by side, and returns one result for each, in their order. The first
+    /// failure cancels the rest.
+    async fn run_round(
+        &self,
+        reply: &Item,
+        offered: &Arc<Binding>,
+        shows_results: bool,
+    ) -> Result<Answered<Vec<ToolResult>>> {
+        let tool_calls = reply.tool_calls().count() as u64;
+        self.meter.reserve(Usage {
+            tool_calls,
+            ..Usage::default()
+        })?;
+        let mut planned = Vec::new();
+        for call in reply.tool_calls() {
+            let plan = self.plan(call, offered).await?;
+            planned.push(Planned { call, plan });
+        }
+
+        let mut round = Answered {
+            results: Vec::with_capacity(planned.len()),
+            handover: None,
         };
-        let (mut results, mut handover) = (Vec::with_capacity(plans.len()), None);
-        for batch in plans.chunk_by_mut(|a, b| !alone(a) && !alone(b)) {
-            self.may_go_on().await?;
-            if let Some(plan) = batch
-                .first_mut()
-                .filter(|plan| handover.is_some() && transfers(plan))
-            {
-                plan.1 = Err(ALREADY_TRANSFERRED.into());
+        let mut planned = planned.into_iter().peekable();
+        while let Some(mut first) = planned.next() {
+            self.ready().await?;
+            if round.handover.is_some() && first.transfers() {
+                first.plan = Plan::Refuse(ALREADY_TRANSFERRED.into());
             }
-            for (mut result, wanted) in
-                try_join_all(batch.iter().map(|plan| self.answer(plan, show))).await?
-            {
-                match wanted {
-                    Some(_) if handover.is_some() => {
-                        result.text = format!("{}\n{ALREADY_TRANSFERRED}", result.text)
-                    }
-                    wanted => handover = handover.or(wanted),
-                }
-                results.push(result);
+            let has_company = planned.peek().is_some_and(|next| !next.runs_alone());
+            if first.runs_alone() || !has_company {
+                round.add(self.answer(first, shows_results).await?);
+                continue;
+            }
+            let company = std::iter::from_fn(|| planned.next_if(|next| !next.runs_alone()));
+            let batch = std::iter::once(first).chain(company);
+            let running = try_join_all(batch.map(|planned| self.answer(planned, shows_results)));
+            for answered in running.await? {
+                round.add(answered);
             }
         }
-        Ok((results, handover))
+        Ok(round)
+    }
+
+    async fn plan(&self, call: &ToolCall, offered: &Arc<Binding>) -> Result<Plan> {
+        let Some(request) = ToolRequest::new(offered, call) else {
+            return Ok(Plan::Refuse(format!(
+                "There is no tool named {:?}.",
+                call.name
+            )));
+        };
+        Ok(match self.check_tool_call(call, None).await? {
+            Some(refusal) => Plan::Refuse(refusal),
+            None => Plan::Run(request),
+        })
     }
 
     async fn answer(
         &self,
-        (call, plan): &Plan<'_>,
-        show: bool,
-    ) -> Result<(ToolResult, Option<Handover>)> {
-        let ToolCall {
-            id,
-            name,
-            arguments,
-            ..
-        } = call;
-        let announce = || {
-            self.scope.show(|| EventKind::ToolCall {
-                id: id.clone(),
-                name: name.clone(),
-                arguments: arguments.clone(),
-            })
-        };
-        let answer = match plan {
-            Ok((definition, tool)) => {
-                let (result, target) = self.settle(call, definition, *tool, announce).await?;
-                (
-                    result,
-                    target.map(|target| Handover {
-                        target,
-                        filter: tool.history_filter(),
-                    }),
-                )
+        planned: Planned<'_>,
+        shows_result: bool,
+    ) -> Result<Answered<ToolResult>> {
+        let call = planned.call;
+        let answered = match planned.plan {
+            Plan::Run(request) => {
+                let tool = request.tool.clone();
+                let response = self.call_tool(call, request).await?;
+                let handover = response.transfer_to.map(|target| Handover {
+                    target,
+                    filter: tool.history_filter(),
+                });
+                Answered {
+                    results: response.result,
+                    handover,
+                }
             }
-            Err(refusal) => {
-                announce();
-                (mistake(call, refusal.clone()), None)
+            Plan::Refuse(reason) => {
+                self.frame().show(|| call_event(call));
+                Answered {
+                    results: ToolResult::mistake(call, reason),
+                    handover: None,
+                }
             }
         };
-        if show {
-            self.show_result(&answer.0);
+        if shows_result {
+            self.show_result(&answered.results);
         }
-        Ok(answer)
+        Ok(answered)
     }
 
-    /// Gets a call's result from the journal, the person or the tool, and the agent that it transfers to.
-    async fn settle(
-        &self,
-        call: &ToolCall,
-        definition: &ToolDefinition,
-        tool: &dyn Tool,
-        announce: impl Fn(),
-    ) -> Result<Answer> {
-        let mut operation = Operation::new(&self.scope, "tool", &call.name, || {
-            Input::Text(call.arguments.clone())
-        });
-        let clearance = match (&mut operation, tool.needs_approval(call)) {
-            (Some(operation), needs_approval) => {
-                Box::pin(operation.clear(
-                    &call.arguments,
-                    definition.repeatable,
-                    needs_approval,
-                    |_| Ok(()),
-                ))
-                .await
-            }
-            (None, true) => return Err(Operation::cannot_pause()),
-            (None, false) => Clearance::Run,
-        };
-        announce();
-        if let Clearance::Rejected(reason) = clearance {
-            return Ok((
-                mistake(
-                    call,
-                    format!("The person did not allow this. {reason}")
-                        .trim_end()
-                        .into(),
-                ),
-                None,
-            ));
-        }
-        self.hook(|| Hook::ToolStart {
-            agent: self.agent.name.clone(),
-            call: call.clone(),
-        })
-        .await?;
-        let answer = match (clearance, &operation) {
-            (Clearance::Run, None) => invoke(call, definition, tool, &self.scope)
-                .await
-                .map_err(|(error, _)| error)?,
-            (Clearance::Run, Some(operation)) => {
-                Box::pin(self.invoke_once(call, definition, tool, operation)).await?
-            }
-            (Clearance::Replay(Output::Tool(result, target)), _) => (result, target),
-            (Clearance::Replay(Output::Failed(failure)), _) => return Err(failure.into_error()),
-            (Clearance::Answered(given), _) => (
-                ToolResult::new(
-                    call,
-                    given
-                        .as_str()
-                        .map_or_else(|| given.to_string(), str::to_owned),
-                ),
-                None,
-            ),
-            _ => return Err(Error::Diverged(format!("{} was no tool before", call.name))),
-        };
-        self.hook(|| Hook::ToolEnd {
-            agent: self.agent.name.clone(),
-            result: answer.0.clone(),
-        })
-        .await?;
-        Ok(answer)
-    }
-
-    async fn invoke_once(
-        &self,
-        call: &ToolCall,
-        definition: &ToolDefinition,
-        tool: &dyn Tool,
-        operation: &Operation,
-    ) -> Result<Answer> {
-        let scope = operation.begin(&self.scope).await;
-        match scope.enter(invoke(call, definition, tool, &scope)).await {
-            Ok((result, target)) => {
-                operation
-                    .finish(Output::Tool(result.clone(), target.clone()))
-                    .await;
-                Ok((result, target))
-            }
-            Err((error, is_clean)) => {
-                operation.fail(&error, is_clean).await;
-                Err(error)
-            }
-        }
-    }
-
-    pub(super) fn show_result(&self, result: &ToolResult) {
-        self.scope.show(|| {
-            let ToolResult {
-                call_id: id,
-                name,
-                text,
-                is_error,
-                ..
-            } = result;
-            EventKind::ToolResult {
-                id: id.clone(),
-                name: name.clone(),
-                text: text.clone(),
-                is_error: *is_error,
-            }
+    fn show_result(&self, result: &ToolResult) {
+        self.frame().show(|| EventKind::ToolResult {
+            id: result.call_id.clone(),
+            name: result.name.clone(),
+            text: result.text.clone(),
+            is_error: result.is_error,
         });
     }
 }
 
-/// An error comes with whether the tool returned it, as against running out of time or panicking.
-async fn invoke(
-    call: &ToolCall,
-    definition: &ToolDefinition,
-    tool: &dyn Tool,
-    scope: &Scope,
-) -> Result<Answer, (Error, bool)> {
-    let span = trace::tool(scope, call);
-    let running = AssertUnwindSafe(async { tool.run(call, scope).await })
-        .catch_unwind()
-        .instrument(span.clone());
-    let finished = match definition.timeout {
-        Some(limit) => Box::pin(tokio::time::timeout(limit, running))
-            .await
-            .map_err(|_| limit),
-        None => Ok(running.await),
-    };
-    let (cause, is_clean) = match finished {
-        Ok(Ok(Ok(ToolOutput {
-            text,
-            media,
-            transfer,
-        }))) => {
-            trace::record_content(scope, &span, "gen_ai.tool.call.result", &text);
-            return Ok((
-                ToolResult {
-                    media,
-                    ..ToolResult::new(call, cut(text, definition.max_result_bytes))
-                },
-                transfer,
-            ));
+impl Answered<Vec<ToolResult>> {
+    /// Of several handovers, the first wins.
+    fn add(&mut self, answered: Answered<ToolResult>) {
+        let mut result = answered.results;
+        match answered.handover {
+            Some(_) if self.handover.is_some() => {
+                result.text = format!("{}\n{ALREADY_TRANSFERRED}", result.text);
+            }
+            Some(handover) => self.handover = Some(handover),
+            None => {}
         }
-        Ok(Ok(Err(ToolError(ToolErrorKind::ForModel(text))))) => {
-            return Ok((mistake(call, cut(text, definition.max_result_bytes)), None));
-        }
-        Ok(Ok(Err(ToolError(ToolErrorKind::Fatal(cause))))) => (cause, true),
-        Ok(Err(panic)) => (Error::from_panic(panic).into(), false),
-        Err(limit) => (format!("it did not finish within {limit:?}").into(), false),
-    };
-    let failed = Err(failure(call, cause));
-    trace::record_result(&span, &failed);
-    failed.map_err(|error| (error, is_clean))
-}
-
-fn mistake(call: &ToolCall, text: String) -> ToolResult {
-    ToolResult {
-        is_error: true,
-        ..ToolResult::new(call, text)
+        self.results.push(result);
     }
 }
 
-/// An error of a call that the tool made keeps its type, so that a spent budget is still [`Error::Budget`].
-fn failure(call: &ToolCall, cause: BoxError) -> Error {
-    match Error::other(cause) {
-        Error::Other(cause) => Error::Tool(Box::new(ToolFailure {
-            tool: call.name.clone(),
-            cause,
-        })),
-        panic @ Error::Panicked(_) => Error::Tool(Box::new(ToolFailure {
-            tool: call.name.clone(),
-            cause: panic.into(),
-        })),
-        nested => nested,
+pub(super) fn call_event(call: &ToolCall) -> EventKind {
+    EventKind::ToolCall {
+        id: call.id.clone(),
+        name: call.name.clone(),
+        arguments: call.arguments.clone(),
     }
-}
-
-fn cut(text: String, limit: usize) -> String {
-    if text.len() <= limit {
-        return text;
-    }
-    let kept = &text[..text.floor_char_boundary(limit)];
-    format!(
-        "{kept}\n[The result was cut: this is the first {} of its {} bytes.]",
-        kept.len(),
-        text.len()
-    )
 }

@@ -1,5 +1,7 @@
 //! The contract between the run loop and a model, and wrappers over it.
 
+mod deltas;
+mod encode;
 mod fallback;
 mod request;
 mod target;
@@ -7,13 +9,15 @@ mod throttle;
 
 use std::sync::Arc;
 
+pub(crate) use deltas::DeltaSink;
+pub use deltas::Deltas;
 pub use fallback::Fallback;
-pub use request::{Deltas, Request};
+pub use request::Request;
 pub(crate) use request::{Instructions, Setup};
 pub use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 pub use target::Target;
-pub(crate) use target::short_id;
+pub(crate) use target::{short_id, stable_hash};
 pub use throttle::Throttle;
 
 use crate::{BoxFuture, Item, Result, Usage};

@@ -1,28 +1,56 @@
+//! A request as an engine sees it.
+
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use callspec_util::lock;
 use serde_json::{Map, Value};
 
-use super::Target;
-use super::target::hash;
-use crate::cached::Encodings;
-use crate::tool::ToolDefinition;
-use crate::{
-    Error, EventKind, History, ModelSettings, Result, Schema, Scope, ToolChoice, settings,
-};
+use super::{Deltas, Target, stable_hash};
+use crate::encodings::Encodings;
+use crate::tool_definition::ToolDefinition;
+use crate::{Error, History, ModelSettings, Result, Schema, ToolChoice, settings};
 
-/// What is the same in every request of an agent.
+/// What goes into the head of a request, with the heads that were encoded from it.
+#[derive(Default)]
 pub(crate) struct Setup {
-    pub(crate) model: String,
     pub(crate) settings: ModelSettings,
     pub(crate) tools: Vec<ToolDefinition>,
     pub(crate) output: Option<Schema>,
-    pub(crate) encodings: Encodings,
+    encodings: Encodings,
+}
+
+impl Setup {
+    pub(crate) fn new(
+        settings: ModelSettings,
+        tools: Vec<ToolDefinition>,
+        output: Option<Schema>,
+    ) -> Self {
+        Self {
+            settings,
+            tools,
+            output,
+            encodings: Encodings::default(),
+        }
+    }
+
+    /// The set-up to change. Others who share it keep the old one, and its encodings.
+    pub(crate) fn edit(shared: &mut Arc<Self>) -> &mut Self {
+        let setup = Arc::make_mut(shared);
+        setup.encodings = Encodings::default();
+        setup
+    }
+}
+
+impl Clone for Setup {
+    fn clone(&self) -> Self {
+        Self::new(
+            self.settings.clone(),
+            self.tools.clone(),
+            self.output.clone(),
+        )
+    }
 }
 
 #[derive(Default)]
@@ -52,7 +80,7 @@ pub struct Request<'a> {
     pub(crate) history: &'a History,
     pub(crate) deltas: &'a Deltas,
     /// The agent has had a tool round, so a forced choice no longer holds.
-    pub(crate) tools_used: bool,
+    pub(crate) has_used_tools: bool,
 }
 
 impl<'a> Request<'a> {
@@ -92,18 +120,23 @@ impl<'a> Request<'a> {
         &self.setup.settings
     }
 
-    /// The tool choice for this step: `None` with no tools, and once a forced choice has been met.
+    /// The tool choice for this step. `None` with no tools, once a forced choice has been met, and
+    /// if it names a tool that is not offered.
     pub fn tool_choice(&self) -> Option<&'a ToolChoice> {
-        let spent = |choice: &ToolChoice| self.tools_used && *choice != ToolChoice::None;
-        self.settings()
-            .tool_choice
-            .as_ref()
-            .filter(|choice| !self.tools().is_empty() && !spent(choice))
+        let choice = self.settings().tool_choice.as_ref()?;
+        let holds = match choice {
+            _ if self.tools().is_empty() => false,
+            ToolChoice::None => true,
+            _ if self.has_used_tools => false,
+            ToolChoice::Tool(name) => self.tools().iter().any(|tool| tool.name == *name),
+            ToolChoice::Auto | ToolChoice::Required => true,
+        };
+        holds.then_some(choice)
     }
 
     /// Whether to ask for a streamed reply.
     pub fn stream(&self) -> bool {
-        self.deltas.stream
+        self.deltas.is_streamed
     }
 
     /// Where streamed text goes.
@@ -123,7 +156,7 @@ impl<'a> Request<'a> {
         target: &Target,
         build: impl FnOnce() -> Result<Value>,
     ) -> Result<Cow<'a, Bytes>> {
-        let key = hash((
+        let key = stable_hash((
             target.key(),
             self.model,
             self.stream(),
@@ -139,7 +172,9 @@ impl<'a> Request<'a> {
             drop_unset(&mut head, 1);
             let mut bytes = serde_json::to_vec(&head).map_err(Error::other)?;
             bytes.pop();
-            bytes.extend((!head.is_empty()).then_some(b','));
+            if !head.is_empty() {
+                bytes.push(b',');
+            }
             Ok(bytes)
         })
     }
@@ -175,79 +210,5 @@ impl fmt::Debug for Request<'_> {
         f.debug_struct("Request")
             .field("model", &self.model)
             .finish_non_exhaustive()
-    }
-}
-
-/// Takes a reply's text as it arrives, and shows it if anyone is watching.
-#[derive(Debug)]
-pub struct Deltas {
-    stream: bool,
-    /// `None` while nothing may or need be shown.
-    audience: Option<Scope>,
-    /// The text shown so far, kept only if `stop()` would have to save it.
-    kept: Option<Mutex<String>>,
-    text_shown: AtomicBool,
-    reasoning_shown: AtomicBool,
-}
-
-impl Deltas {
-    pub(crate) fn new(stream: bool, audience: Option<Scope>, keep: bool) -> Self {
-        let kept = keep.then(Mutex::default);
-        Self {
-            stream,
-            audience,
-            kept,
-            text_shown: false.into(),
-            reasoning_shown: false.into(),
-        }
-    }
-
-    /// More of the answer.
-    pub fn text(&self, text: &str) {
-        if let Some(scope) = self.audience.as_ref().filter(|_| !text.is_empty()) {
-            self.text_shown.store(true, Ordering::Relaxed);
-            self.kept.iter().for_each(|kept| lock(kept).push_str(text));
-            scope.report(|| EventKind::TextDelta {
-                text: text.to_owned(),
-            });
-        }
-    }
-
-    /// More of the reasoning.
-    pub fn reasoning(&self, text: &str) {
-        if let Some(scope) = self.audience.as_ref().filter(|_| !text.is_empty()) {
-            self.reasoning_shown.store(true, Ordering::Relaxed);
-            scope.report(|| EventKind::ReasoningDelta {
-                text: text.to_owned(),
-            });
-        }
-    }
-
-    /// Whether anything of this reply was shown. If so, the request must not be sent again.
-    pub fn shown(&self) -> bool {
-        self.text_shown() || self.reasoning_shown.load(Ordering::Relaxed)
-    }
-
-    /// Waits until the reader has caught up. Await it between deltas.
-    pub async fn ready(&self) {
-        std::future::poll_fn(|cx| self.poll_ready(cx)).await;
-    }
-
-    /// [`ready`](Deltas::ready), for hand-written futures.
-    pub fn poll_ready(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.audience
-            .as_ref()
-            .map_or(Poll::Ready(()), |scope| scope.poll_room(cx))
-    }
-
-    pub(crate) fn text_shown(&self) -> bool {
-        self.text_shown.load(Ordering::Relaxed)
-    }
-
-    pub(crate) fn take_kept(&self) -> String {
-        self.kept
-            .as_ref()
-            .map(|kept| std::mem::take(&mut *lock(kept)))
-            .unwrap_or_default()
     }
 }

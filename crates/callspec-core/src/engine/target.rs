@@ -20,7 +20,7 @@ impl Target {
     pub fn new(origin: &str, quirks: impl Hash) -> Self {
         Self {
             origin: origin.into(),
-            key: hash((origin, quirks)),
+            key: stable_hash((origin, quirks)),
         }
     }
 
@@ -52,7 +52,7 @@ impl Target {
         {
             return id.into();
         }
-        short_id(hash((reply, id))).into()
+        short_id(stable_hash((reply, id))).into()
     }
 
     pub(crate) fn key(&self) -> u64 {
@@ -71,7 +71,8 @@ pub(crate) fn short_id(mut bits: u64) -> String {
     (0..9).map(digit).collect()
 }
 
-pub(crate) fn hash(value: impl Hash) -> u64 {
+/// The same for one value in every process of one program.
+pub(crate) fn stable_hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()

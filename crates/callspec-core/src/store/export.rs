@@ -1,9 +1,10 @@
 use std::collections::{BTreeMap, HashSet};
 
+use callspec_util::json::read_versioned;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, Entry, Expect, HISTORY, Select, SessionStore, Write, check_id};
-use crate::runner::{Record, check_format, parse_metadata};
+use super::{TurnRecord, parse_metadata};
 use crate::{Error, Result};
 
 const FORMAT: u32 = 1;
@@ -126,13 +127,12 @@ fn read_export(json: &str) -> Result<Write> {
     let refuse = |why: &dyn std::fmt::Display| {
         Error::Input(format!("this is not a session that can be imported: {why}"))
     };
-    let export: Export =
-        check_format(json, FORMAT, |export: &Export| export.format).map_err(|why| refuse(&why))?;
+    let export: Export = read_versioned(json, FORMAT, |export: &Export| export.format)
+        .map_err(|why| refuse(&why))?;
     check_id("session id", &export.id)?;
-    export
-        .owner
-        .iter()
-        .try_for_each(|owner| check_id("owner", owner))?;
+    if let Some(owner) = &export.owner {
+        check_id("owner", owner)?;
+    }
     parse_metadata(&export.metadata).map_err(|why| refuse(&why))?;
     let mut changes = Vec::new();
     for (log, entries) in export.logs {
@@ -146,7 +146,7 @@ fn read_export(json: &str) -> Result<Write> {
                 )));
             }
             if log == HISTORY {
-                Record::decode(&data)
+                TurnRecord::decode(&data)
                     .map_err(|why| refuse(&format_args!("the turn {key:?}: {why}")))?;
             }
             changes.push(Change::put(&log, key, data));

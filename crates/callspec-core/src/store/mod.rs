@@ -4,11 +4,13 @@
 //! Ids, owners, names, keys and data are any text, NUL included, and compare byte by byte.
 
 mod export;
+mod record;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 pub use export::SessionStoreExt;
+pub use record::{TurnRecord, parse_metadata};
 pub use uuid::Uuid;
 
 use crate::{BoxFuture, Error, Result};
@@ -67,7 +69,7 @@ pub trait SessionStore: Send + Sync + 'static {
     fn prune(&self, idle: Duration) -> BoxFuture<'_, Result<u64>>;
 }
 
-/// What [`Runner::store`](crate::Runner::store) takes: a store, or one that is already shared.
+/// What `Runner::store` takes: a store, or one that is already shared.
 pub trait IntoStore {
     /// The store, shared.
     fn into_store(self) -> Arc<dyn SessionStore>;
@@ -311,7 +313,11 @@ impl List {
     }
 }
 
-pub(crate) fn check_id(what: &str, id: &str) -> Result<()> {
+/// Checks an id, owner or key before it is stored. `what` names it in the error.
+///
+/// # Errors
+/// [`Error::Input`] if it is empty or longer than [`MAX_ID_BYTES`].
+pub fn check_id(what: &str, id: &str) -> Result<()> {
     match id.len() {
         0 => Err(Error::Input(format!("the {what} is empty"))),
         1..=MAX_ID_BYTES => Ok(()),

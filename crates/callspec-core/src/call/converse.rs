@@ -1,0 +1,215 @@
+//! The loop: ask the model, run its tools, and again, until there is an answer.
+
+use super::run::Run;
+use super::tools::Handover;
+use crate::agent::Typed;
+use crate::engine::Finish;
+use crate::error::ProviderErrorKind;
+use crate::layer::{ModelRequest, ModelResponse};
+use crate::run_config::DEFAULT_MAX_HANDOFFS;
+use crate::{Error, EventKind, History, Hook, Item, Result, Transfer};
+
+/// How often a call shows the model its mistake and asks again.
+const MAX_CORRECTIONS: u32 = 2;
+
+/// What follows a model's reply.
+pub(super) enum NextStep {
+    /// The tools' results go back to the model.
+    AskAgain,
+    /// The model is shown its mistake.
+    Correct(Correction),
+    HandOff(Handover),
+    /// This is the answer.
+    Finish(Item, Option<Typed>),
+}
+
+pub(super) struct Correction {
+    /// The reply that was wrong, if the provider passed it on.
+    reply: Option<Item>,
+    complaint: String,
+}
+
+impl Run {
+    pub(super) async fn converse(&mut self, history: History) -> Result<Option<Typed>> {
+        self.check_run_and_agent_input().await?;
+        // What each request starts from. Its history grows as the call goes.
+        let mut request = self.start_agent(history).await?;
+
+        for _ in 0..self.max_turns {
+            let next = match self.ask_model(&mut request).await {
+                Ok(response) if has_tool_calls(&response) => {
+                    Box::pin(self.use_tools(response, &mut request)).await?
+                }
+                Ok(response) => self.read_answer(response.completion.item)?,
+                Err(error) => self.correct_or_fail(error)?,
+            };
+            match next {
+                NextStep::AskAgain => {}
+                NextStep::Correct(correction) => self.correct(correction, &mut request),
+                NextStep::HandOff(handover) => {
+                    request = Box::pin(self.hand_off(handover, request.history)).await?;
+                }
+                NextStep::Finish(answer, output) => {
+                    self.finish(answer).await?;
+                    return Ok(output);
+                }
+            }
+        }
+        let limit = format!("{} model requests", self.max_turns);
+        Err(Error::MaxTurns(self.partial(limit, None)))
+    }
+
+    /// The first request of the agent that now has the call.
+    async fn start_agent(&self, history: History) -> Result<ModelRequest> {
+        self.run_hooks(|| Hook::AgentStart {
+            agent: self.agent.name.clone(),
+        })
+        .await?;
+        let binding = self.agent.binding(self.frame().config())?;
+        let instructions = self.agent.instructions(&self.scope).await?;
+        Ok(ModelRequest::from_parts(binding, instructions, history))
+    }
+
+    /// Sends a copy of `request` through the layers, and fails for a reply that is not whole.
+    async fn ask_model(&mut self, request: &mut ModelRequest) -> Result<ModelResponse> {
+        self.ready().await?;
+        if self.has_output_guardrails() {
+            self.mute_deltas();
+        } else {
+            self.open_deltas();
+        }
+        let response = self.send(request).await?;
+        request.keep_changes(&response)?;
+        let failure = match response.completion.finish {
+            Finish::Complete => return Ok(response),
+            Finish::Truncated => Error::Truncated,
+            Finish::Refused => Error::Refused,
+        };
+        let completion = response.completion;
+        let reason = completion.refusal.or(completion.finish_reason);
+        let reason = reason.unwrap_or_else(|| "no reason given".into());
+        Err(failure(self.partial(reason, Some(completion.item))))
+    }
+
+    /// Takes a reply without tool calls as the answer, if it fits the agent's output type.
+    fn read_answer(&self, reply: Item) -> Result<NextStep> {
+        match self.agent.parse(&reply.text()) {
+            Ok(output) => Ok(NextStep::Finish(reply, output)),
+            Err(mistake) if self.may_correct() => Ok(NextStep::Correct(Correction {
+                reply: Some(reply),
+                complaint: format!(
+                    "That answer does not fit the required JSON schema: {mistake}\n\
+                     Answer again, with the JSON alone."
+                ),
+            })),
+            Err(mistake) => Err(self.invalid_output(mistake, reply)),
+        }
+    }
+
+    /// Takes what a tool returned as the answer. The model did not write it, so it cannot mend it.
+    pub(super) fn read_tool_answer(&mut self, text: String) -> Result<NextStep> {
+        self.mute_deltas();
+        let answer = Item::assistant(text);
+        match self.agent.parse(&answer.text()) {
+            Ok(output) => Ok(NextStep::Finish(answer, output)),
+            Err(mistake) => Err(self.invalid_output(mistake, answer)),
+        }
+    }
+
+    fn invalid_output(&self, mistake: impl ToString, answer: Item) -> Error {
+        Error::InvalidOutput(self.partial(mistake.to_string(), Some(answer)))
+    }
+
+    /// Some providers refuse their own model's tool call, which the model can mend.
+    fn correct_or_fail(&self, error: Error) -> Result<NextStep> {
+        match error {
+            Error::Provider(error)
+                if error.kind == ProviderErrorKind::ModelMistake && self.may_correct() =>
+            {
+                let mistake = error.message;
+                let complaint = format!("Your last tool call was invalid: {mistake}\nTry again.");
+                Ok(NextStep::Correct(Correction {
+                    reply: None,
+                    complaint,
+                }))
+            }
+            error => Err(error),
+        }
+    }
+
+    fn may_correct(&self) -> bool {
+        self.corrections < MAX_CORRECTIONS
+    }
+
+    /// Only the model's copy of the history gets a correction: the person never said it.
+    fn correct(&mut self, correction: Correction, request: &mut ModelRequest) {
+        self.corrections += 1;
+        self.mute_deltas();
+        self.frame().show(|| EventKind::Retrying);
+        if let Some(reply) = correction.reply {
+            request.history.push(reply);
+        }
+        request.history.push(Item::user(correction.complaint));
+    }
+
+    /// Gives the call to another agent, and returns that one's first request.
+    async fn hand_off(&mut self, handover: Handover, mut history: History) -> Result<ModelRequest> {
+        let from = self.agent.name.clone();
+        let to = handover.target;
+        let Some(target) = self.team.member(&to) else {
+            return Err(Error::Config(format!(
+                "a tool of {from:?} transferred to {to:?}, which is not in this team"
+            )));
+        };
+        self.count_handoff()?;
+        self.run_handoff_hooks(&target).await?;
+        if let Some(filter) = handover.filter {
+            history = filter(history.iter().cloned().collect()).into();
+            history.drop_unpaired_tool_items();
+        }
+        self.frame().show(|| EventKind::Handoff {
+            from: from.to_string(),
+            to: to.clone(),
+        });
+        self.transfers.push(Transfer {
+            from: from.to_string(),
+            to,
+        });
+        self.agent = target;
+        self.check_agent_input().await?;
+        self.start_agent(history).await
+    }
+
+    fn count_handoff(&self) -> Result<()> {
+        let limit = self.frame().config().and_then(|config| config.max_handoffs);
+        let limit = limit.unwrap_or(DEFAULT_MAX_HANDOFFS);
+        let earlier = match &self.frame().turn {
+            Some(turn) => turn.info().count_handoff(),
+            None => self.transfers.len(),
+        };
+        if earlier >= limit as usize {
+            return Err(Error::HandoffLimit(limit));
+        }
+        Ok(())
+    }
+
+    async fn finish(&mut self, answer: Item) -> Result<()> {
+        self.check_output(&answer).await?;
+        if self.deltas.is_streamed && !self.deltas.has_shown_text() {
+            // It was held back for the guardrails, or came from a tool.
+            self.open_deltas();
+            self.deltas.text(&answer.text());
+        }
+        self.run_hooks(|| Hook::AgentEnd {
+            agent: self.agent.name.clone(),
+            text: answer.text().into_owned(),
+        })
+        .await?;
+        self.items.push(answer);
+        Ok(())
+    }
+}
+
+fn has_tool_calls(response: &ModelResponse) -> bool {
+    response.completion.item.tool_calls().next().is_some()
+}

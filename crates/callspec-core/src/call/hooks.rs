@@ -1,0 +1,123 @@
+//! Running a call's hooks. With none, nothing here allocates.
+
+use super::run::Run;
+use crate::agent::Blueprint;
+use crate::hook::HookFn;
+use crate::layer::{Layer, ModelRequest, ModelResponse, Next, ToolRequest, ToolResponse};
+use crate::turn_context::Operation;
+use crate::{BoxFuture, Hook, Result};
+
+impl Run {
+    fn hooks(&self) -> impl Iterator<Item = &HookFn> + Send {
+        let of_run = self
+            .frame()
+            .config()
+            .map(|config| &config.hooks[..])
+            .unwrap_or_default();
+        of_run.iter().chain(self.agent.hooks())
+    }
+
+    fn has_hooks(&self) -> bool {
+        self.hooks().next().is_some()
+    }
+
+    pub(super) async fn run_hooks(&self, point: impl FnOnce() -> Hook) -> Result<()> {
+        if !self.has_hooks() {
+            return Ok(());
+        }
+        Box::pin(self.call_each(self.hooks(), None, point())).await
+    }
+
+    /// A handoff concerns the hooks of both agents.
+    pub(super) async fn run_handoff_hooks(&self, target: &Blueprint) -> Result<()> {
+        let point = Hook::Handoff {
+            from: self.agent.name.clone(),
+            to: target.name.clone(),
+        };
+        self.call_each(self.hooks().chain(target.hooks()), None, point)
+            .await
+    }
+
+    async fn call_each(
+        &self,
+        hooks: impl Iterator<Item = &HookFn>,
+        operation: Option<&dyn Operation>,
+        point: Hook,
+    ) -> Result<()> {
+        let scope = self.checking_scope(operation, false);
+        for HookFn(hook) in hooks {
+            scope.enter(async { hook(point.clone()).await }).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Runs the hooks at the start and the end of a model request or a tool call.
+pub(super) struct RunHooks<'a> {
+    pub(super) run: &'a Run,
+    pub(super) operation: Option<&'a dyn Operation>,
+}
+
+impl RunHooks<'_> {
+    async fn at(&self, point: Hook) -> Result<()> {
+        self.run
+            .call_each(self.run.hooks(), self.operation, point)
+            .await
+    }
+}
+
+impl Layer for RunHooks<'_> {
+    fn model<'a>(
+        &'a self,
+        request: ModelRequest,
+        next: Next<'a, ModelRequest>,
+    ) -> BoxFuture<'a, Result<ModelResponse>> {
+        if !self.run.has_hooks() {
+            return next.run(request);
+        }
+        let agent = || self.run.agent.name.clone();
+        Box::pin(async move {
+            let history = request.history().clone();
+            self.at(Hook::ModelStart {
+                agent: agent(),
+                history,
+            })
+            .await?;
+            let response = next.run(request).await?;
+            let completion = response.completion.clone();
+            self.at(Hook::ModelEnd {
+                agent: agent(),
+                completion,
+            })
+            .await?;
+            Ok(response)
+        })
+    }
+
+    fn tool<'a>(
+        &'a self,
+        request: ToolRequest,
+        next: Next<'a, ToolRequest>,
+    ) -> BoxFuture<'a, Result<ToolResponse>> {
+        if !self.run.has_hooks() {
+            return next.run(request);
+        }
+        let agent = || self.run.agent.name.clone();
+        Box::pin(async move {
+            let call = request.call().clone();
+            self.at(Hook::ToolStart {
+                agent: agent(),
+                call,
+            })
+            .await?;
+            let response = next.run(request).await?;
+            let result = response.result.clone();
+            self.at(Hook::ToolEnd {
+                agent: agent(),
+                result,
+            })
+            .await?;
+            Ok(response)
+        })
+    }
+}

@@ -1,0 +1,242 @@
+//! The way of one request to the model: through the user's layers, and then through callspec's own.
+
+use tracing::Instrument;
+
+use super::attachments::ShedAttachments;
+use super::hooks::RunHooks;
+use super::layers::{Attempts, chain};
+use super::run::Run;
+use crate::engine::{Completion, Deltas, Engine, short_id, stable_hash};
+use crate::error::{ProviderError, ProviderErrorKind};
+use crate::layer::{Layer, ModelRequest, ModelResponse, Next};
+use crate::turn_context::{Ending, Operation, OperationKind, Output, Start};
+use crate::{BoxFuture, Error, EventKind, Item, Part, Result, Usage, trace};
+
+const MAX_CALLS_PER_REPLY: usize = 1024;
+
+impl Run {
+    pub(super) async fn send(&self, request: &ModelRequest) -> Result<ModelResponse> {
+        let operation = self.begin_operation(OperationKind::Model, &self.agent.name);
+        let sender = Sender {
+            run: self,
+            call_engine: request.engine().map(|engine| &**engine),
+            attempts: Attempts::new(operation),
+        };
+        if !self.has_layers() {
+            return sender.send(request.clone()).await;
+        }
+        let layers = self.scoped_layers(sender.attempts.first());
+        let chain = chain(&layers, &sender);
+        let mut response = Next::<ModelRequest>::new(&chain)
+            .run(request.clone())
+            .await?;
+
+        // A layer may have written the reply, and does so again if the turn is resumed. Its calls
+        // must then get the same ids.
+        let reply = &mut response.completion.item;
+        let seed = (
+            request.history().len(),
+            request.history().last().map(Item::text),
+        );
+        complete_tool_calls(reply, |index| stable_hash((&seed, index)))?;
+        self.deltas.correct_to(&reply.text());
+        Ok(response)
+    }
+}
+
+/// Takes the requests that come out of the user's layers.
+struct Sender<'a> {
+    run: &'a Run,
+    /// For a request that has no engine of its own.
+    call_engine: Option<&'a dyn Engine>,
+    attempts: Attempts,
+}
+
+impl Sender<'_> {
+    async fn send(&self, mut request: ModelRequest) -> Result<ModelResponse> {
+        let run = self.run;
+        let retry = self.attempts.begin_retry();
+        let operation = retry.as_deref().or(self.attempts.first());
+        request.drop_unpaired_tool_items();
+        let own_layers: [&dyn Layer; 5] = [
+            &SpendBudget { run, operation },
+            &RunHooks { run, operation },
+            &Journal { run, operation },
+            &ShedAttachments { run },
+            &AskEngine {
+                run,
+                call_engine: self.call_engine,
+            },
+        ];
+        Next::<ModelRequest>::new(&own_layers).run(request).await
+    }
+}
+
+impl Layer for Sender<'_> {
+    fn model<'a>(
+        &'a self,
+        request: ModelRequest,
+        _: Next<'a, ModelRequest>,
+    ) -> BoxFuture<'a, Result<ModelResponse>> {
+        Box::pin(async move {
+            // The layers may have taken a while.
+            self.run.ready().await?;
+            self.send(request).await
+        })
+    }
+}
+
+/// Counts the request against every budget around the call. A replay costs nothing.
+struct SpendBudget<'a> {
+    run: &'a Run,
+    operation: Option<&'a dyn Operation>,
+}
+
+impl Layer for SpendBudget<'_> {
+    fn model<'a>(
+        &'a self,
+        request: ModelRequest,
+        next: Next<'a, ModelRequest>,
+    ) -> BoxFuture<'a, Result<ModelResponse>> {
+        if !self.operation.is_some_and(Operation::is_recorded)
+            && let Err(spent) = self.run.meter.reserve(Usage::ONE_REQUEST)
+        {
+            return Box::pin(std::future::ready(Err(spent)));
+        }
+        next.run(request)
+    }
+}
+
+/// Answers from an earlier run of the turn, or else notes the reply for a later one.
+struct Journal<'a> {
+    run: &'a Run,
+    operation: Option<&'a dyn Operation>,
+}
+
+impl Layer for Journal<'_> {
+    fn model<'a>(
+        &'a self,
+        request: ModelRequest,
+        next: Next<'a, ModelRequest>,
+    ) -> BoxFuture<'a, Result<ModelResponse>> {
+        let Some(operation) = self.operation else {
+            return next.run(request);
+        };
+        Box::pin(async move {
+            if let Start::Replay { result, .. } = operation.start().await {
+                self.run.meter.record_replayed(Usage::ONE_REQUEST);
+                let Output::Model(completion) = (*result)? else {
+                    match operation.diverge("was no model step before").await {}
+                };
+                return Ok(self.replay(request, completion));
+            }
+            let result = next.run(request).await;
+            let ending = match &result {
+                Ok(response) => Ending::Output(Output::Model(response.completion.clone())),
+                Err(error) => Ending::Failed(error),
+            };
+            operation.finish(ending, Usage::default()).await;
+            result
+        })
+    }
+}
+
+impl Journal<'_> {
+    fn replay(&self, request: ModelRequest, completion: Completion) -> ModelResponse {
+        self.run
+            .meter
+            .record_replayed(completion.usage.tokens_only());
+        if !request.is_text_held_back
+            && let Some(shown) = self.run.deltas.claim()
+        {
+            shown.0.reasoning(&completion.item.reasoning());
+            shown.0.text(&completion.item.text());
+        }
+        request.respond(completion)
+    }
+}
+
+/// Ends the chain.
+struct AskEngine<'a> {
+    run: &'a Run,
+    call_engine: Option<&'a dyn Engine>,
+}
+
+impl Layer for AskEngine<'_> {
+    fn model<'a>(
+        &'a self,
+        request: ModelRequest,
+        _: Next<'a, ModelRequest>,
+    ) -> BoxFuture<'a, Result<ModelResponse>> {
+        Box::pin(async move {
+            let completion = self.ask(&request).await?;
+            Ok(request.respond(completion))
+        })
+    }
+}
+
+impl AskEngine<'_> {
+    async fn ask(&self, request: &ModelRequest) -> Result<Completion> {
+        let run = self.run;
+        let Some(engine) = request
+            .engine()
+            .map(|engine| &**engine)
+            .or(self.call_engine)
+        else {
+            return Err(Error::Config("the request has no engine".into()));
+        };
+        let shown = if request.is_text_held_back {
+            None
+        } else {
+            run.deltas.claim()
+        };
+        let muted = Deltas::muted(run.deltas.is_streamed);
+        let deltas = shown.as_ref().map_or(&muted, |shown| shown.0);
+
+        let sent = request.for_engine(deltas);
+        let span = trace::step(&run.scope, &run.agent.name, engine.provider(), &sent);
+        let result = engine.respond(sent).instrument(span.clone()).await;
+        trace::record_result(&span, &result);
+        let mut completion = result?;
+        trace::record_completion(&run.scope, &span, &completion);
+
+        let tokens = completion.usage.tokens_only();
+        run.meter.record(tokens);
+        run.frame().report(|| EventKind::Usage {
+            model: request.model().to_owned(),
+            usage: Usage {
+                requests: 1,
+                ..tokens
+            },
+        });
+        complete_tool_calls(&mut completion.item, |_| fastrand::u64(..))?;
+        if deltas.is_streamed && !deltas.has_shown_text() {
+            // The text did not arrive in pieces.
+            deltas.text(&completion.item.text());
+        }
+        Ok(completion)
+    }
+}
+
+/// Gives every tool call arguments, and an id of its own. `id_bits` is given the call's index.
+fn complete_tool_calls(reply: &mut Item, id_bits: impl Fn(usize) -> u64) -> Result<()> {
+    if reply.tool_calls().count() > MAX_CALLS_PER_REPLY {
+        let message = format!("the reply has more than {MAX_CALLS_PER_REPLY} tool calls");
+        return Err(ProviderError::new(ProviderErrorKind::Malformed, message).into());
+    }
+    for index in 0..reply.parts.len() {
+        let (earlier, rest) = reply.parts.split_at_mut(index);
+        let Some(Part::ToolCall(call)) = rest.first_mut() else {
+            continue;
+        };
+        let has_same_id =
+            |part: &Part| matches!(part, Part::ToolCall(other) if other.id == call.id);
+        if call.id.is_empty() || earlier.iter().any(has_same_id) {
+            call.id = short_id(id_bits(index));
+        }
+        if matches!(call.arguments.trim(), "" | "null") {
+            call.arguments = "{}".into();
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,159 @@
+//! A reply's text on its way to whoever watches.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+
+use callspec_util::lock;
+
+use crate::EventKind;
+
+/// Whoever is shown a reply as it arrives.
+pub(crate) trait DeltaSink: Send + Sync {
+    fn send(&self, kind: EventKind);
+
+    fn poll_ready(&self, cx: &mut Context<'_>) -> Poll<()>;
+}
+
+/// Takes a reply's text as it arrives, and shows it if anyone is watching.
+pub struct Deltas {
+    /// Whether the engine is to ask for a streamed reply.
+    pub(crate) is_streamed: bool,
+    /// `None` while nothing may or need be shown.
+    sink: Option<Arc<dyn DeltaSink>>,
+    /// The text that was shown, if anyone will ask for it.
+    kept_text: Option<Mutex<String>>,
+    has_shown_text: AtomicBool,
+    has_shown_reasoning: AtomicBool,
+    is_claimed: AtomicBool,
+}
+
+impl Deltas {
+    /// Deltas that go nowhere.
+    pub(crate) fn muted(is_streamed: bool) -> Self {
+        Self {
+            is_streamed,
+            sink: None,
+            kept_text: None,
+            has_shown_text: AtomicBool::new(false),
+            has_shown_reasoning: AtomicBool::new(false),
+            is_claimed: AtomicBool::new(false),
+        }
+    }
+
+    pub(crate) fn shown_to(sink: Arc<dyn DeltaSink>, keeps_text: bool) -> Self {
+        Self {
+            sink: Some(sink),
+            kept_text: keeps_text.then(Mutex::default),
+            ..Self::muted(true)
+        }
+    }
+
+    /// More of the answer.
+    pub fn text(&self, text: &str) {
+        let Some(sink) = self.sink.as_ref().filter(|_| !text.is_empty()) else {
+            return;
+        };
+        self.has_shown_text.store(true, Relaxed);
+        if let Some(kept) = &self.kept_text {
+            lock(kept).push_str(text);
+        }
+        sink.send(EventKind::TextDelta {
+            text: text.to_owned(),
+        });
+    }
+
+    /// More of the reasoning.
+    pub fn reasoning(&self, text: &str) {
+        let Some(sink) = self.sink.as_ref().filter(|_| !text.is_empty()) else {
+            return;
+        };
+        self.has_shown_reasoning.store(true, Relaxed);
+        sink.send(EventKind::ReasoningDelta {
+            text: text.to_owned(),
+        });
+    }
+
+    /// Whether anything of this reply was shown. If so, the request must not be sent again.
+    pub fn shown(&self) -> bool {
+        self.has_shown_text() || self.has_shown_reasoning.load(Relaxed)
+    }
+
+    /// Waits until the reader has caught up. Await it between deltas.
+    pub async fn ready(&self) {
+        std::future::poll_fn(|cx| self.poll_ready(cx)).await;
+    }
+
+    /// [`ready`](Deltas::ready), for hand-written futures.
+    pub fn poll_ready(&self, cx: &mut Context<'_>) -> Poll<()> {
+        match &self.sink {
+            Some(sink) => sink.poll_ready(cx),
+            None => Poll::Ready(()),
+        }
+    }
+
+    pub(crate) fn has_shown_text(&self) -> bool {
+        self.has_shown_text.load(Relaxed)
+    }
+
+    pub(crate) fn take_kept_text(&self) -> String {
+        self.kept_text
+            .as_ref()
+            .map(|kept| std::mem::take(&mut *lock(kept)))
+            .unwrap_or_default()
+    }
+
+    /// Reserves the watchers for one reply, and takes back what an earlier one showed. `None` while
+    /// another reply has them, since a layer may send several requests at once.
+    pub(crate) fn claim(&self) -> Option<DeltasGuard<'_>> {
+        if self.is_claimed.swap(true, Relaxed) {
+            return None;
+        }
+        if self.shown() {
+            self.take_back();
+        }
+        Some(DeltasGuard(self))
+    }
+
+    /// Sees to it that `text` is what watchers end up with. It needs the text to be kept.
+    pub(crate) fn correct_to(&self, text: &str) {
+        if self
+            .kept_text
+            .as_ref()
+            .is_none_or(|kept| *lock(kept) == text)
+        {
+            return;
+        }
+        if self.has_shown_text() {
+            self.take_back();
+        }
+        self.text(text);
+    }
+
+    fn take_back(&self) {
+        self.take_kept_text();
+        self.has_shown_text.store(false, Relaxed);
+        self.has_shown_reasoning.store(false, Relaxed);
+        if let Some(sink) = &self.sink {
+            sink.send(EventKind::Retrying);
+        }
+    }
+}
+
+impl fmt::Debug for Deltas {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Deltas")
+            .field("shown", &self.shown())
+            .finish_non_exhaustive()
+    }
+}
+
+/// Holds the watchers for one reply.
+pub(crate) struct DeltasGuard<'a>(pub(crate) &'a Deltas);
+
+impl Drop for DeltasGuard<'_> {
+    fn drop(&mut self) {
+        self.0.is_claimed.store(false, Relaxed);
+    }
+}

@@ -1,0 +1,93 @@
+//! A history's wire form, joined from pieces that were encoded before.
+
+use bytes::Bytes;
+
+use super::Target;
+use crate::{History, Item, Part, Result};
+
+impl History {
+    /// For engines: hands `sink` the wire form of the history, in pieces, calling `encode` only for
+    /// items that were not yet encoded for `target`.
+    ///
+    /// Blank items are left out and neighbours of one role are merged, since some servers demand
+    /// alternation.
+    ///
+    /// # Errors
+    /// The first error of `encode`.
+    pub fn encode(
+        &self,
+        target: &Target,
+        mut encode: impl FnMut(&Item, &mut Vec<u8>) -> Result<()>,
+        mut sink: impl FnMut(&Bytes),
+    ) -> Result<()> {
+        let mut blocks = self
+            .blocks()
+            .filter_map(|block| Some((block, block.edges?)))
+            .peekable();
+        while let Some((block, edges)) = blocks.next() {
+            // Blocks that meet in one role are encoded together, and that is not kept.
+            let mut joined = Vec::new();
+            let mut last_role = edges.last;
+            while let Some((next, edges)) = blocks.next_if(|(_, edges)| edges.first == last_role) {
+                joined.push(next);
+                last_role = edges.last;
+            }
+            let items = block
+                .items
+                .iter()
+                .chain(joined.iter().flat_map(|block| &block.items));
+            if joined.is_empty() {
+                let encode_block = || encode_merged(items, block.memory_size, &mut encode);
+                sink(&*block.encodings.get_or_encode(target.key(), encode_block)?);
+            } else {
+                sink(&encode_merged(items, block.memory_size, &mut encode)?.into());
+            }
+        }
+        Ok(())
+    }
+}
+
+fn encode_merged<'a>(
+    items: impl Iterator<Item = &'a Item>,
+    capacity: usize,
+    encode: &mut impl FnMut(&Item, &mut Vec<u8>) -> Result<()>,
+) -> Result<Vec<u8>> {
+    let mut out = Vec::with_capacity(capacity);
+    let mut items = items.filter(|item| !item.is_blank()).peekable();
+    while let Some(item) = items.next() {
+        let mut merged = None;
+        while let Some(next) = items.next_if(|next| next.role == item.role) {
+            merged = Some(merge(merged.unwrap_or_else(|| item.clone()), next));
+        }
+        encode(merged.as_ref().unwrap_or(item), &mut out)?;
+    }
+    Ok(out)
+}
+
+/// Joins two items of one role. Only the later one keeps its provider data, since an item has one origin.
+fn merge(mut earlier: Item, later: &Item) -> Item {
+    earlier.parts.retain_mut(|part| match part {
+        Part::Reasoning { .. } => false,
+        Part::Text { opaque, .. } => {
+            *opaque = None;
+            true
+        }
+        _ => true,
+    });
+    if let Some(Part::Text { text, .. }) = earlier.parts.last_mut() {
+        text.push_str("\n\n");
+    }
+    // Reasoning has to open a message.
+    let opening = later
+        .parts
+        .iter()
+        .take_while(|part| matches!(part, Part::Reasoning { .. }))
+        .count();
+    let (reasoning, rest) = later.parts.split_at(opening);
+    earlier.parts.splice(..0, reasoning.iter().cloned());
+    earlier.parts.extend_from_slice(rest);
+    Item {
+        origin: later.origin.clone(),
+        ..earlier
+    }
+}

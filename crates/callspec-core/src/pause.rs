@@ -1,0 +1,127 @@
+//! What a paused turn waits for.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Usage;
+
+/// A turn that waits in its store, holding nothing, until its runner resumes it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Pause {
+    /// The turn's id: the one that it was given, or a generated one.
+    pub turn: String,
+    /// What it waits for.
+    pub waiting: Vec<Pending>,
+    /// What the run that paused had used.
+    pub usage: Usage,
+}
+
+/// One thing that a turn waits for.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Pending {
+    /// Names it in a decision. No other turn, place or arguments have this id.
+    pub id: String,
+    /// What the person is to be shown.
+    pub need: Need,
+}
+
+/// What a [`Pending`] needs from the person.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Need {
+    /// Approve or reject a tool call or step.
+    #[non_exhaustive]
+    Approval {
+        /// The tool's or step's name.
+        tool: String,
+        /// Exactly what it would be given, as JSON text.
+        arguments: String,
+    },
+    /// Answer or reject a question that was put with [`ask`](crate::ask).
+    #[non_exhaustive]
+    Question {
+        /// The question.
+        text: String,
+        /// The JSON Schema of the answer.
+        schema: Value,
+        /// What the flow attached for whoever shows it, or null.
+        data: Value,
+    },
+    /// A tool or step that is not repeatable began and never ended. Approve to run it again, answer with its result,
+    /// or reject it.
+    #[non_exhaustive]
+    Interrupted {
+        /// Its name.
+        name: String,
+        /// A tool's arguments or a step's input, as JSON text.
+        arguments: String,
+        /// The key that it had, to look up what became of it.
+        idempotency_key: String,
+    },
+}
+
+impl Pause {
+    /// For runners: a pause that waits for these things, with no id and no usage yet.
+    pub fn new(waiting: Vec<Pending>) -> Self {
+        Self {
+            turn: String::new(),
+            waiting,
+            usage: Usage::default(),
+        }
+    }
+}
+
+impl Pending {
+    /// For runners: a need, under the id that a decision on it must name.
+    pub fn new(id: impl Into<String>, need: Need) -> Self {
+        Self {
+            id: id.into(),
+            need,
+        }
+    }
+}
+
+impl Need {
+    /// For runners: a [`Need::Approval`].
+    pub fn approval(tool: impl Into<String>, arguments: impl Into<String>) -> Self {
+        Need::Approval {
+            tool: tool.into(),
+            arguments: arguments.into(),
+        }
+    }
+
+    /// For runners: a [`Need::Interrupted`].
+    pub fn interrupted(
+        name: impl Into<String>,
+        arguments: impl Into<String>,
+        idempotency_key: impl Into<String>,
+    ) -> Self {
+        Need::Interrupted {
+            name: name.into(),
+            arguments: arguments.into(),
+            idempotency_key: idempotency_key.into(),
+        }
+    }
+}
+
+impl fmt::Display for Need {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Need::Approval { tool, arguments } => write!(f, "Run {tool} with {arguments}?"),
+            Need::Question { text, .. } => f.write_str(text),
+            Need::Interrupted {
+                name, arguments, ..
+            } => {
+                write!(
+                    f,
+                    "{name} was interrupted and may have taken effect. Run it again with {arguments}?"
+                )
+            }
+        }
+    }
+}

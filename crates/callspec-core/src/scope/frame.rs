@@ -1,0 +1,162 @@
+//! What a [`Scope`] holds.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use super::{PhaseState, Scope, Values};
+use crate::budget::Meter;
+use crate::engine::DeltaSink;
+use crate::layer::SharedLayer;
+use crate::observe::Audience;
+use crate::turn_context::{Operation, Section, Status, TurnContext};
+use crate::{Event, EventKind, History, Id, Outcome, RunConfig, Tracing};
+
+/// The contents of a scope. It never changes: what is nested in it gets a changed copy.
+#[derive(Clone, Default)]
+pub(crate) struct Frame {
+    pub(crate) turn: Option<Arc<dyn TurnContext>>,
+    /// The innermost phase, for its label and data. `conversation` says whether calls use its items.
+    pub(crate) phase: Option<Arc<PhaseState>>,
+    /// The innermost call.
+    pub(crate) call: Option<Id>,
+    /// How many calls this is nested in.
+    pub(crate) depth: u8,
+    pub(crate) conversation: Conversation,
+    pub(crate) audience: Audience,
+    pub(crate) meter: Option<Arc<Meter>>,
+    pub(crate) options: CallOptions,
+}
+
+/// Where a plain call reads and writes.
+#[derive(Clone, Default)]
+pub(crate) enum Conversation {
+    #[default]
+    None,
+    /// The session of the frame's turn.
+    Session,
+    Phase(Arc<PhaseState>),
+    /// Inside a call or step that saw this history. Calls made here see none of it.
+    Hidden(History),
+}
+
+/// What calls inherit from those around them.
+#[derive(Clone, Default)]
+pub(crate) struct CallOptions {
+    pub(crate) config: Option<Arc<RunConfig>>,
+    pub(crate) context: Values,
+    /// The layers whose own code runs here. Calls skip them, or a layer would call itself for ever.
+    pub(crate) running_layers: Vec<SharedLayer>,
+}
+
+impl Conversation {
+    /// Whether a phase that opens here starts from the session, and may persist to it.
+    pub(crate) fn reaches_session(&self) -> bool {
+        match self {
+            Conversation::Session => true,
+            Conversation::Phase(phase) => phase.reaches_session,
+            Conversation::None | Conversation::Hidden(_) => false,
+        }
+    }
+
+    /// Whether the answer of a call that writes here is headed for the session.
+    pub(crate) fn keeps_answers(&self) -> bool {
+        match self {
+            Conversation::Phase(phase) => phase.reaches_session && phase.persist.is_some(),
+            other => other.reaches_session(),
+        }
+    }
+}
+
+impl CallOptions {
+    pub(crate) fn add_config(&mut self, config: RunConfig) {
+        self.config = Some(Arc::new(config.over(self.config.as_deref())));
+    }
+}
+
+impl Frame {
+    /// What a plain call sees here.
+    pub(crate) fn visible_history(&self) -> History {
+        match (&self.conversation, &self.turn) {
+            (Conversation::Session, Some(turn)) => turn.history(),
+            (Conversation::Phase(phase), _) => phase.history(),
+            _ => History::new(),
+        }
+    }
+
+    /// Moves on to a part of the flow that starts here.
+    pub(crate) fn enter(&mut self, section: Section<'_>) {
+        self.turn = self.turn.take().map(|turn| turn.enter(section));
+    }
+
+    /// A copy for the layers and hooks around `operation`.
+    pub(crate) fn around(&self, operation: Option<&dyn Operation>) -> Self {
+        let mut frame = self.clone();
+        if let Some(operation) = operation {
+            frame.turn = Some(operation.context());
+        }
+        frame
+    }
+
+    pub(crate) fn config(&self) -> Option<&RunConfig> {
+        self.options.config.as_deref()
+    }
+
+    pub(crate) fn tracing(&self) -> Tracing {
+        self.config()
+            .map(RunConfig::tracing_level)
+            .unwrap_or_default()
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        self.turn
+            .as_ref()
+            .map(|turn| turn.status())
+            .unwrap_or_default()
+    }
+
+    /// How a call or phase ends if it is dropped now.
+    pub(crate) fn outcome_of_drop(&self) -> Outcome {
+        self.status().ended.unwrap_or(Outcome::Cancelled)
+    }
+
+    /// Builds and sends an event, only if someone is watching.
+    pub(crate) fn report(&self, kind: impl FnOnce() -> EventKind) {
+        if self.audience.is_present() {
+            self.report_as(self.status().is_replaying, kind);
+        }
+    }
+
+    /// As [`report`](Frame::report), where the caller knows whether the event is part of a replay.
+    pub(crate) fn report_as(&self, replayed: bool, kind: impl FnOnce() -> EventKind) {
+        self.audience.send(|| Event {
+            turn: self.turn.as_ref().map(|turn| turn.info().id),
+            phase: self.phase.as_ref().map(|phase| phase.id),
+            call: self.call,
+            replayed,
+            kind: kind(),
+        });
+    }
+
+    /// Reports an event that a silent call keeps to itself.
+    pub(crate) fn show(&self, kind: impl FnOnce() -> EventKind) {
+        if self.audience.sees_content() {
+            self.report(kind);
+        }
+    }
+}
+
+impl DeltaSink for Frame {
+    fn send(&self, kind: EventKind) {
+        self.report(|| kind);
+    }
+
+    fn poll_ready(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.audience.poll_ready(cx)
+    }
+}
+
+impl From<Frame> for Scope {
+    fn from(frame: Frame) -> Self {
+        Self(Arc::new(frame))
+    }
+}

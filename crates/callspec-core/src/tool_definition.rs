@@ -1,0 +1,84 @@
+//! What a model is told about a tool.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use crate::{Error, Result, Schema};
+
+const DEFAULT_MAX_RESULT_BYTES: usize = 256 << 10;
+const MAX_NAME: usize = 64;
+
+/// A tool's description for the model, and its limits.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct ToolDefinition {
+    /// Up to 64 ASCII letters, digits, `_` and `-`, starting with a letter or `_`: what every provider accepts.
+    pub name: String,
+    /// When to use it.
+    pub description: String,
+    /// Its arguments.
+    pub parameters: Schema,
+    /// Running longer than this fails the call.
+    pub timeout: Option<Duration>,
+    /// Whether the other tools of its round wait while it runs.
+    pub run_alone: bool,
+    /// Whether a resumed turn may run it again if it began and never ended. Only such a tool may itself pause.
+    pub repeatable: bool,
+    /// Text beyond this is cut, and the model is told so. The default is 256 KiB.
+    pub max_result_bytes: usize,
+    /// The agent that it hands off to. Of several such calls in one reply, none runs after the first that transfers.
+    pub transfers_to: Option<String>,
+}
+
+impl ToolDefinition {
+    /// A definition with the default limits.
+    pub fn new(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        parameters: Schema,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            description: description.into(),
+            parameters,
+            timeout: None,
+            run_alone: false,
+            repeatable: false,
+            max_result_bytes: DEFAULT_MAX_RESULT_BYTES,
+            transfers_to: None,
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let name = &self.name;
+        let legal = name.len() <= MAX_NAME
+            && name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
+            && name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
+        legal.then_some(()).ok_or_else(|| {
+            Error::Config(format!(
+                "providers refuse the tool name {name:?}: use up to 64 ASCII letters, digits, `_` and `-`, \
+                 starting with a letter or `_`"
+            ))
+        })
+    }
+}
+
+/// For tools that are named elsewhere: the nearest name that providers accept and that is not `taken`, which it joins.
+pub fn free_name(wanted: &str, taken: &mut HashSet<String>) -> String {
+    let mut base = wanted.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+    if !base.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_') {
+        base.insert(0, '_');
+    }
+    let suffixes = std::iter::once(String::new()).chain((2..).map(|n: u64| format!("_{n}")));
+    let mut names = suffixes.map(|suffix| {
+        format!(
+            "{}{suffix}",
+            &base[..base.len().min(MAX_NAME - suffix.len())]
+        )
+    });
+    names
+        .find(|name| taken.insert(name.clone()))
+        .unwrap_or_default()
+}

@@ -1,0 +1,182 @@
+//! The scope that a turn's flow runs in, for a runner to set up.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tracing::{Instrument, Span};
+use uuid::Uuid;
+
+use crate::budget::Meter;
+use crate::observe::Audience;
+use crate::scope::{CallOptions, Conversation, Frame};
+use crate::turn_context::TurnContext;
+use crate::{
+    BoxFuture, Budget, Event, EventKind, Events, Guardrail, Outcome, Reply, Result, RunConfig,
+    Scope, Usage, trace,
+};
+
+/// The turn that this code runs in, if any.
+pub fn current() -> Option<Arc<dyn TurnContext>> {
+    Scope::try_current()?.0.turn.clone()
+}
+
+/// What a turn gives to all the calls in it.
+#[derive(Clone, Default)]
+pub struct TurnSetup {
+    budget: Budget,
+    options: CallOptions,
+    audience: Audience,
+}
+
+impl TurnSetup {
+    /// Limits the whole turn.
+    pub fn set_budget(&mut self, budget: Budget) {
+        self.budget = budget;
+    }
+
+    /// Adds a value for [`Scope::context`].
+    pub fn add_context<C: Any + Send + Sync>(&mut self, value: C) {
+        self.options.context.insert(value);
+    }
+
+    /// Merges `config` over the configuration so far.
+    pub fn add_config(&mut self, config: RunConfig) {
+        self.options.add_config(config);
+    }
+
+    /// Adds a handler for the turn's events.
+    pub fn add_handler(&mut self, handler: impl Fn(&Event) + Send + Sync + 'static) {
+        self.audience.add_handler(Arc::new(handler));
+    }
+
+    /// Whether every call in the turn has an input guardrail.
+    pub fn has_input_guardrails(&self) -> bool {
+        let config = self.options.config.as_deref();
+        config.is_some_and(|config| config.guardrails.iter().any(Guardrail::is_on_input))
+    }
+
+    /// The turn that `run` makes of this set-up, as a stream of its events.
+    pub fn into_events<T>(
+        mut self,
+        run: impl FnOnce(Self) -> BoxFuture<'static, Result<Reply<T>>>,
+    ) -> Events<T> {
+        Events::new(|queue| {
+            self.audience.add_queue(queue);
+            run(self)
+        })
+    }
+
+    /// Reports the end of a turn that never started: it was refused, or had been committed before.
+    pub fn report_unstarted<T>(&self, turn: Uuid, result: &Result<T>) {
+        self.audience.send(|| Event {
+            turn: Some(turn),
+            phase: None,
+            call: None,
+            replayed: result.is_ok(),
+            kind: EventKind::TurnEnded {
+                outcome: Outcome::of(result),
+                usage: Usage::default(),
+                elapsed: Duration::ZERO,
+            },
+        });
+    }
+
+    /// Reports that `turn` has started, and returns its scope. A turn that is started inside a call
+    /// counts towards that call's budget, and inherits nothing else from it.
+    pub fn start(self, turn: Arc<dyn TurnContext>) -> TurnScope {
+        let outer = Scope::current();
+        let session = turn.info().session.clone();
+        let meter = Meter::new(self.budget, outer.0.meter.clone());
+        let mut audience = self.audience;
+        audience.ambient = outer.0.audience.ambient.clone();
+        let scope = Scope::from(Frame {
+            turn: Some(turn),
+            phase: None,
+            call: None,
+            depth: outer.0.depth,
+            conversation: Conversation::Session,
+            audience,
+            meter: Some(meter.clone()),
+            options: self.options,
+        });
+        scope.0.report_as(false, || EventKind::TurnStarted {
+            session: session.to_string(),
+        });
+        TurnScope {
+            span: trace::turn(&scope),
+            scope,
+            meter: UsageMeter(meter),
+            started: Instant::now(),
+            outcome: Outcome::Cancelled,
+        }
+    }
+}
+
+impl fmt::Debug for TurnSetup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TurnSetup")
+            .field("budget", &self.budget)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The scope of a turn that has started. Dropping it reports the turn's end.
+#[derive(Debug)]
+pub struct TurnScope {
+    scope: Scope,
+    meter: UsageMeter,
+    span: Span,
+    started: Instant,
+    outcome: Outcome,
+}
+
+impl TurnScope {
+    /// Runs the turn's flow.
+    pub fn run<F: Future>(&self, flow: F) -> impl Future<Output = F::Output> + use<F> {
+        self.scope.run(flow).instrument(self.span.clone())
+    }
+
+    /// What counts the turn's usage.
+    pub fn meter(&self) -> &UsageMeter {
+        &self.meter
+    }
+
+    /// Reports that the session's active agent no longer exists.
+    pub fn report_missing_agent(&self, name: &str) {
+        self.scope.0.report(|| EventKind::AgentMissing {
+            stored: name.to_owned(),
+        });
+    }
+
+    /// Notes how the turn ended. Without this it counts as cancelled.
+    pub fn set_result<T>(&mut self, result: &Result<T>) {
+        trace::record_result(&self.span, result);
+        self.outcome = Outcome::of(result);
+    }
+}
+
+impl Drop for TurnScope {
+    fn drop(&mut self) {
+        let usage = self.meter.usage();
+        trace::record_usage(&self.span, &usage);
+        self.scope.0.report_as(false, || EventKind::TurnEnded {
+            outcome: self.outcome.clone(),
+            usage,
+            elapsed: self.started.elapsed(),
+        });
+    }
+}
+
+/// Counts a turn's usage. Clones share the count, which outlives the turn.
+#[derive(Debug, Clone)]
+pub struct UsageMeter(Arc<Meter>);
+
+impl UsageMeter {
+    /// What this run of the turn has used so far.
+    pub fn usage(&self) -> Usage {
+        self.0.usage()
+    }
+}

@@ -1,0 +1,62 @@
+//! Logs that others keep in step with a turn.
+
+use std::sync::Arc;
+
+use callspec_core::store::{Change, Session, SessionStore};
+use callspec_core::{BoxFuture, Error, Metadata, Result};
+
+/// For adapters: keeps logs of its own in a session, in step with a turn. See [`Turn::companion`](crate::Turn::companion).
+pub trait Companion<T>: Send + Sync + 'static {
+    /// The turn holds its session, if that exists, and has not loaded its history. The changes and metadata fields
+    /// that this gives are written at once, and stay whatever becomes of the turn. An error refuses the turn.
+    fn begin<'a>(
+        &'a self,
+        store: &'a dyn SessionStore,
+        session: Option<&'a Session>,
+    ) -> BoxFuture<'a, Result<(Vec<Change>, Metadata)>>;
+
+    /// The flow has ended, and all its events are out. The changes are written with the commit or the pause, or by
+    /// themselves if the turn failed. Not called for a turn that is dropped.
+    fn end(&self, result: Result<&T, &Error>) -> Vec<Change>;
+
+    /// Those changes are stored.
+    fn saved(&self) {}
+}
+
+/// The companions of one turn, in the order in which they were added.
+pub(crate) struct Companions<T>(pub(crate) Vec<Arc<dyn Companion<T>>>);
+
+impl<T: 'static> Companions<T> {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// What all of them write at the start. If one refuses the turn, none writes anything.
+    pub(crate) async fn begin(
+        &self,
+        store: &dyn SessionStore,
+        session: Option<&Session>,
+    ) -> Result<(Vec<Change>, Metadata)> {
+        let mut changes = Vec::new();
+        let mut metadata = Metadata::new();
+        for companion in &self.0 {
+            let (more_changes, more_metadata) = companion.begin(store, session).await?;
+            changes.extend(more_changes);
+            metadata.extend(more_metadata);
+        }
+        Ok((changes, metadata))
+    }
+
+    pub(crate) fn end(&self, result: Result<&T, &Error>) -> Vec<Change> {
+        self.0
+            .iter()
+            .flat_map(|companion| companion.end(result))
+            .collect()
+    }
+
+    pub(crate) fn saved(&self) {
+        for companion in &self.0 {
+            companion.saved();
+        }
+    }
+}

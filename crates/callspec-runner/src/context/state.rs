@@ -1,0 +1,54 @@
+//! What all the parts of a running turn share.
+
+use std::sync::{Arc, Mutex};
+
+use callspec_core::turn::TurnInfo;
+use callspec_core::{Error, History, Metadata, Result};
+
+use crate::journal::Journal;
+use crate::lease::SessionLease;
+use crate::pending_writes::PendingWrites;
+use crate::signals::Signals;
+
+pub(crate) struct TurnState {
+    pub(crate) info: TurnInfo,
+    pub(crate) signals: Arc<Signals>,
+    /// `None` in a runner that has no store.
+    pub(crate) journal: Option<Arc<Journal>>,
+    pub(crate) session: Mutex<SessionView>,
+    /// The turn that this one was started from.
+    pub(crate) outer: Option<Arc<TurnState>>,
+}
+
+/// The session as the turn sees it: what is stored, and on top of that its own writes.
+#[derive(Default)]
+pub(crate) struct SessionView {
+    pub(crate) stored_history: History,
+    pub(crate) stored_metadata: Metadata,
+    pub(crate) writes: PendingWrites,
+}
+
+impl TurnState {
+    fn lease(&self) -> Option<&SessionLease> {
+        Some(&self.journal.as_ref()?.lease)
+    }
+
+    pub(super) async fn check_alive(&self) -> Result<()> {
+        if let Some(lease) = self.lease()
+            && lease.may_have_expired()
+        {
+            Box::pin(lease.renew()).await?;
+        }
+        if self.signals.is_lease_lost() {
+            return Err(Error::LeaseLost);
+        }
+        self.signals.check_not_ended()
+    }
+
+    /// The leases that this turn, and those that it was started from, hold on sessions of this id.
+    pub(crate) fn leases_on(&self, session: &str) -> impl Iterator<Item = &SessionLease> {
+        std::iter::successors(Some(self), |turn| turn.outer.as_deref())
+            .filter(move |turn| *turn.info.session == *session && turn.signals.ended().is_none())
+            .filter_map(TurnState::lease)
+    }
+}

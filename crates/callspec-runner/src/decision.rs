@@ -1,0 +1,101 @@
+//! How a pause is reported, and how it is answered.
+
+use callspec_core::{Error, Need, Pause, Pending, Reply, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// How far a turn got. See [`Turn::or_pause`](crate::Turn::or_pause).
+#[derive(Debug, Clone)]
+pub enum Progress<T = String> {
+    /// It is committed.
+    Done(Reply<T>),
+    /// It waits for a person.
+    Paused(Pause),
+}
+
+impl<T> Progress<T> {
+    /// Sorts the result of a turn, such as that of [`Events::finish`](callspec_core::Events::finish).
+    ///
+    /// # Errors
+    /// Any but [`Error::Paused`].
+    pub fn of(result: Result<Reply<T>>) -> Result<Self> {
+        match result {
+            Err(Error::Paused(pause)) => Ok(Self::Paused(*pause)),
+            result => result.map(Self::Done),
+        }
+    }
+}
+
+/// A person's word on one [`Pending`].
+#[derive(Debug, Clone, PartialEq)]
+#[must_use]
+pub struct Decision {
+    pub(crate) id: String,
+    pub(crate) choice: Choice,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Choice {
+    Approve,
+    Reject(String),
+    Answer(Value),
+}
+
+impl Decision {
+    /// Lets the tool or step run, once.
+    pub fn approve(id: impl AsRef<str>) -> Self {
+        Self::new(id.as_ref(), Choice::Approve)
+    }
+
+    /// Refuses. For a tool the model is told the reason; a question or step fails with [`Error::Declined`].
+    pub fn reject(id: impl AsRef<str>, reason: impl Into<String>) -> Self {
+        Self::new(id.as_ref(), Choice::Reject(reason.into()))
+    }
+
+    /// Answers a question, or gives the result of something that was interrupted.
+    pub fn answer(id: impl AsRef<str>, answer: impl Into<Value>) -> Self {
+        Self::new(id.as_ref(), Choice::Answer(answer.into()))
+    }
+
+    fn new(id: &str, choice: Choice) -> Self {
+        Self {
+            id: id.trim().to_ascii_lowercase(),
+            choice,
+        }
+    }
+
+    pub(crate) fn check(&self, waiting: &[Pending]) -> Result<()> {
+        let need = waiting
+            .iter()
+            .find(|pending| pending.id == self.id)
+            .map(|pending| &pending.need);
+        let mistake = match (need, &self.choice) {
+            (None, _) => "the turn does not wait for it, or it is already decided",
+            (Some(Need::Approval { .. }), Choice::Answer(_)) => {
+                "a tool call is approved or rejected, not answered"
+            }
+            (Some(Need::Question { .. }), Choice::Approve) => {
+                "a question is answered or rejected, not approved"
+            }
+            (_, choice) if !choice.can_be_read_back() => "the answer is nested too deeply",
+            _ => return Ok(()),
+        };
+        Err(Error::BadDecision(format!(
+            "the decision on {:?} is refused: {mistake}",
+            self.id
+        )))
+    }
+}
+
+impl Choice {
+    /// JSON parsers limit nesting, and an entry that cannot be read would leave its turn stuck.
+    fn can_be_read_back(&self) -> bool {
+        const LEVELS_AROUND_IT_IN_THE_JOURNAL: usize = 3;
+        let mut stored = serde_json::json!(self);
+        for _ in 0..LEVELS_AROUND_IT_IN_THE_JOURNAL {
+            stored = Value::Array(vec![stored]);
+        }
+        serde_json::from_str::<Value>(&stored.to_string()).is_ok()
+    }
+}

@@ -1,0 +1,119 @@
+//! The stored form of one operation's result. The journal's header has the format version.
+
+use std::time::Duration;
+
+use callspec_core::engine::Completion;
+use callspec_core::error::{ProviderError, ToolFailure};
+use callspec_core::turn::Output;
+use callspec_core::{Error, Metadata, Result, ToolResult, Usage};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::decision::Choice;
+
+/// It is stored under the key of its position.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct JournalEntry {
+    pub(super) fingerprint: String,
+    /// The key of the tool or step that it happened in. Empty in the flow itself.
+    pub(super) within: String,
+    /// How many things had begun there when it ended.
+    pub(super) begun: usize,
+    /// The time since the entry before, which a replay may need again if the flow sleeps.
+    pub(super) gap: Duration,
+    /// What the tool or step set in the session's metadata.
+    #[serde(default, skip_serializing_if = "Metadata::is_empty")]
+    pub(crate) metadata: Metadata,
+    /// What the calls inside the tool or step used.
+    #[serde(default, skip_serializing_if = "is_unused")]
+    pub(crate) usage: Usage,
+    pub(crate) output: StoredOutput,
+}
+
+fn is_unused(usage: &Usage) -> bool {
+    *usage == Usage::default()
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum StoredOutput {
+    Model(Completion),
+    /// With the agent that it transfers to.
+    Tool(ToolResult, Option<String>),
+    Value(Box<RawValue>),
+    Decided(Choice),
+    Failed(Failure),
+    /// Something that must not happen twice has begun.
+    Started,
+}
+
+impl StoredOutput {
+    /// What the operation returned. `None` for the journal's own notes.
+    pub(crate) fn to_result(&self) -> Option<Result<Output>> {
+        Some(match self {
+            Self::Model(completion) => Ok(Output::Model(completion.clone())),
+            Self::Tool(result, target) => Ok(Output::Tool(result.clone(), target.clone())),
+            Self::Value(json) => Ok(Output::Value(json.clone())),
+            Self::Failed(failure) => Err(failure.to_error()),
+            Self::Decided(_) | Self::Started => return None,
+        })
+    }
+}
+
+impl From<Output> for StoredOutput {
+    fn from(output: Output) -> Self {
+        match output {
+            Output::Model(completion) => Self::Model(completion),
+            Output::Tool(result, target) => Self::Tool(result, target),
+            Output::Value(json) => Self::Value(json),
+        }
+    }
+}
+
+/// An error, kept so that a flow or layer which caught it takes the same path again.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Failure {
+    pub(super) message: String,
+    provider: Option<ProviderError>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tool: Option<FailedTool>,
+    /// The keys of the entries that go with it, if the operation is to be tried again.
+    #[serde(rename = "with")]
+    pub(super) related_keys: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct FailedTool {
+    name: String,
+    cause: String,
+}
+
+impl Failure {
+    pub(super) fn new(error: &Error, related_keys: Vec<String>) -> Self {
+        let mut failure = Self {
+            message: error.to_string(),
+            provider: None,
+            tool: None,
+            related_keys,
+        };
+        match error {
+            Error::Provider(error) => failure.provider = Some((**error).clone()),
+            Error::Tool(error) => {
+                failure.tool = Some(FailedTool {
+                    name: error.tool.clone(),
+                    cause: error.cause.to_string(),
+                })
+            }
+            _ => {}
+        }
+        failure
+    }
+
+    fn to_error(&self) -> Error {
+        match (&self.provider, &self.tool) {
+            (Some(error), _) => error.clone().into(),
+            (_, Some(tool)) => ToolFailure::new(&tool.name, tool.cause.clone()).into(),
+            _ => Error::other(self.message.clone()),
+        }
+    }
+}

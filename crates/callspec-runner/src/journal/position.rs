@@ -1,0 +1,217 @@
+//! Where in a flow something happens, named so that another run of the flow finds the same place.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use callspec_core::{History, Metadata};
+use callspec_util::lock;
+use serde::Serialize;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+const RETRY: &str = "retry";
+
+/// A kind, such as "tool", and a name.
+type Label = (&'static str, Arc<str>);
+
+/// A node in the tree of a flow's phases, calls and operations. The default is the flow itself.
+///
+/// Nothing here is hashed until a journal is read or written, which most turns never do.
+#[derive(Default)]
+pub(crate) struct Position {
+    parent: Option<Arc<Position>>,
+    label: Label,
+    /// How many earlier children of the parent have the same label.
+    occurrence: u32,
+    /// If it is never set, the parent's counts.
+    input: OnceLock<Input>,
+    children: Mutex<BTreeMap<Label, u32>>,
+    key: OnceLock<String>,
+    fingerprint: OnceLock<String>,
+    /// The tool or step whose body this is in.
+    pub(super) within: Option<Arc<Position>>,
+    /// Set if a layer or hook began this: the operation that it runs around.
+    around: Option<Arc<Position>>,
+    /// Set once a tool or step runs here.
+    pub(super) body: OnceLock<Body>,
+    /// How many things have begun in the same tool or step, or in the flow itself.
+    begun: Arc<AtomicUsize>,
+    /// How many questions to the person hold this place up.
+    pub(super) waiters: AtomicUsize,
+}
+
+/// What is asked at a position. If it differs between runs, the flow has diverged.
+///
+/// Its JSON is hashed, so the variants' names must never change.
+#[derive(Serialize)]
+pub(crate) enum Input {
+    Inherited,
+    Items(History),
+    Text(String),
+}
+
+/// The inside of a running tool or step.
+#[derive(Default)]
+pub(super) struct Body {
+    pub(super) is_repeatable: bool,
+    begun: Arc<AtomicUsize>,
+    /// What it has set, to be set again when its result is replayed.
+    pub(super) metadata: Mutex<Metadata>,
+}
+
+impl Position {
+    /// The next thing of this kind and name that begins here.
+    pub(crate) fn child(
+        self: &Arc<Self>,
+        kind: &'static str,
+        name: &str,
+        around: Option<Arc<Position>>,
+    ) -> Arc<Self> {
+        let mut child = self.below((kind, name.into()));
+        child.around = around;
+        child.begun.fetch_add(1, SeqCst);
+        Arc::new(child)
+    }
+
+    /// A place for the journal's own notes on this one, which not every run needs.
+    pub(super) fn annotation(self: &Arc<Self>, kind: &'static str) -> Arc<Self> {
+        Arc::new(self.below((kind, Arc::default())))
+    }
+
+    /// A further attempt at this operation. It is named after this one, but is not in its body.
+    pub(super) fn retry(self: &Arc<Self>) -> Arc<Self> {
+        let mut retry = self.below((RETRY, self.label.1.clone()));
+        retry.within = self.within.clone();
+        retry.begun = self.begun.clone();
+        retry.begun.fetch_add(1, SeqCst);
+        Arc::new(retry)
+    }
+
+    fn below(self: &Arc<Self>, label: Label) -> Self {
+        let mut children = lock(&self.children);
+        let count = children.entry(label.clone()).or_default();
+        let occurrence = *count;
+        *count += 1;
+        let begun = self.body.get().map_or(&self.begun, |body| &body.begun);
+        Self {
+            parent: Some(self.clone()),
+            label,
+            occurrence,
+            input: OnceLock::new(),
+            children: Mutex::default(),
+            key: OnceLock::new(),
+            fingerprint: OnceLock::new(),
+            within: self.enclosing_work().cloned(),
+            around: None,
+            body: OnceLock::new(),
+            begun: begun.clone(),
+            waiters: AtomicUsize::new(0),
+        }
+    }
+
+    /// Must come before the fingerprint is first read.
+    pub(crate) fn set_input(&self, input: Input) {
+        self.input.get_or_init(|| input);
+    }
+
+    pub(super) fn open_body(&self, is_repeatable: bool) {
+        self.body.get_or_init(|| Body {
+            is_repeatable,
+            ..Body::default()
+        });
+    }
+
+    /// The tool or step that code at this position runs in.
+    pub(crate) fn enclosing_work(self: &Arc<Self>) -> Option<&Arc<Self>> {
+        match self.body.get() {
+            Some(_) => Some(self),
+            None => self.within.as_ref(),
+        }
+    }
+
+    /// All the tools and steps that code at this position runs in, innermost first.
+    pub(super) fn bodies(self: &Arc<Self>) -> impl Iterator<Item = (&Arc<Self>, &Body)> {
+        std::iter::successors(self.enclosing_work(), |inner| inner.within.as_ref())
+            .filter_map(|work| Some((work, work.body.get()?)))
+    }
+
+    /// The positions that cannot end while this one waits.
+    pub(super) fn held_up(&self) -> impl Iterator<Item = &Position> {
+        let wrapped = self
+            .with_ancestors()
+            .filter_map(|position| position.around.as_deref());
+        self.with_ancestors()
+            .chain(wrapped.flat_map(Position::with_ancestors))
+    }
+
+    fn with_ancestors(&self) -> impl Iterator<Item = &Position> {
+        std::iter::successors(Some(self), |position| position.parent.as_deref())
+    }
+
+    /// This operation, or the one that it retries.
+    pub(super) fn first_attempt(&self) -> &Position {
+        self.with_ancestors()
+            .find(|position| position.label.0 != RETRY)
+            .unwrap_or(self)
+    }
+
+    pub(crate) fn note_metadata(self: &Arc<Self>, key: &str, value: &Value) {
+        for (_, body) in self.bodies() {
+            lock(&body.metadata).insert(key.to_owned(), value.clone());
+        }
+    }
+
+    pub(super) fn begun(&self) -> usize {
+        self.begun.load(SeqCst)
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.label.1
+    }
+
+    /// Names the place: a hash of the path to it.
+    pub(super) fn key(&self) -> &str {
+        self.key.get_or_init(|| {
+            let parent = self.parent.as_ref().map(|parent| parent.key());
+            digest(&(parent, &self.label, self.occurrence))
+        })
+    }
+
+    /// The key of the tool or step that it is in. Empty in the flow itself.
+    pub(super) fn within_key(&self) -> &str {
+        self.within.as_ref().map_or("", |work| work.key())
+    }
+
+    /// A hash of what is asked here.
+    pub(super) fn fingerprint(&self) -> &str {
+        match (self.input.get(), &self.parent) {
+            (None, Some(parent)) => parent.fingerprint(),
+            (input, _) => self
+                .fingerprint
+                .get_or_init(|| digest(input.unwrap_or(&Input::Inherited))),
+        }
+    }
+}
+
+/// 128 bits of the SHA-256 of a value's JSON. These are stored, so they must never change.
+pub(crate) fn digest(value: &impl Serialize) -> String {
+    let mut hasher = Sha256::new();
+    let _ = serde_json::to_writer(&mut hasher, value);
+    format!("{:.32x}", hasher.finalize())
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(parent) = self
+            .parent
+            .as_ref()
+            .filter(|parent| parent.parent.is_some())
+        {
+            write!(f, "{parent} > ")?;
+        }
+        let (kind, name) = &self.label;
+        write!(f, "{kind} {name:?} #{}", self.occurrence + 1)
+    }
+}

@@ -1,0 +1,171 @@
+//! A turn's writes under its lease, and finding out what became of them.
+
+use std::time::{Duration, SystemTime};
+
+use callspec_core::store::{
+    Change, HISTORY, Session, SessionStore, SessionStoreExt, Version, Write,
+};
+use callspec_core::{Error, Metadata, Result};
+use tokio::time::{Instant, sleep};
+
+use super::SessionLease;
+use crate::metadata;
+use crate::wait::with_store_timeout;
+
+/// How many lease lifetimes a write waits for a store that has gone away.
+const PATIENCE_IN_TTLS: u32 = 2;
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// What a turn knows of its session. Each write expects that version, so one that lands late cannot
+/// overwrite a newer.
+#[derive(Default)]
+pub(crate) struct KnownSession {
+    owner: Option<String>,
+    pub(crate) stored: Option<Session>,
+    /// The last write failed or was dropped, so `stored` has to be read again.
+    is_outdated: bool,
+    /// Someone else may have written since this was last cleared.
+    pub(crate) may_have_foreign_writes: bool,
+}
+
+impl SessionLease {
+    /// Writes, and keeps the lease. Applying `changes` twice must equal applying them once.
+    pub(crate) async fn write(&self, changes: Vec<Change>, metadata: &Metadata) -> Result<()> {
+        if !changes.is_empty() || !metadata.is_empty() {
+            self.write_until_known(changes, metadata, false).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes exactly once, and gives up the lease. `changes` must add an entry to the history whose
+    /// key is the lease's token.
+    ///
+    /// Returns the new version, if this turn's writes are all that happened to the session.
+    pub(crate) async fn commit(
+        &self,
+        changes: Vec<Change>,
+        metadata: &Metadata,
+    ) -> Result<Option<Version>> {
+        self.write_until_known(changes, metadata, true).await
+    }
+
+    /// A repeat cannot double a commit, since the write that succeeds also gives up the lease.
+    async fn write_until_known(
+        &self,
+        changes: Vec<Change>,
+        metadata: &Metadata,
+        is_commit: bool,
+    ) -> Result<Option<Version>> {
+        let mut known = self.known.lock().await;
+        let mut write = Write {
+            owner: known.owner.clone(),
+            lease: Some(self.terms.token),
+            release: is_commit,
+            ..Write::new(&self.terms.session, changes)
+        };
+        let patience = self.terms.ttl.saturating_mul(PATIENCE_IN_TTLS);
+        let started = Instant::now();
+        let mut may_have_committed = false;
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let attempt = known.attempt(&*self.store, &mut write, metadata);
+            let error = match with_store_timeout(attempt).await {
+                Ok(_) if known.may_have_foreign_writes => return Ok(None),
+                Ok(version) => return Ok(Some(version)),
+                Err(error) => error,
+            };
+            let has_time = started.elapsed() < patience;
+            let is_transient = matches!(error, Error::Store(_)) && error.is_retryable();
+            let is_worth_repeating = has_time && (is_transient || matches!(error, Error::Conflict));
+            may_have_committed |= is_transient && is_commit;
+            if !is_worth_repeating {
+                if !may_have_committed {
+                    return Err(error);
+                }
+                match with_store_timeout(self.has_committed()).await {
+                    Ok(true) => return Ok(None),
+                    Ok(false) => return Err(error),
+                    Err(unknown) if !has_time => {
+                        return Err(Error::CommitUnknown(Box::new(unknown)));
+                    }
+                    Err(_) => {}
+                }
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    /// Once the lease is gone nothing more can land, so the turn's entry tells what happened.
+    async fn has_committed(&self) -> Result<bool> {
+        self.store.release(&self.terms).await?;
+        let key = self.terms.token.to_string();
+        let entry = self.store.find(&self.terms.session, HISTORY, &key).await?;
+        Ok(entry.is_some())
+    }
+}
+
+impl KnownSession {
+    /// Starts from the session as the lease found it, if `owner` may use it.
+    pub(crate) fn start_from(
+        &mut self,
+        stored: Option<Session>,
+        owner: Option<&str>,
+    ) -> Result<()> {
+        check_owner(stored.as_ref(), owner)?;
+        self.owner = owner.map(str::to_owned);
+        self.stored = stored;
+        Ok(())
+    }
+
+    async fn attempt(
+        &mut self,
+        store: &dyn SessionStore,
+        write: &mut Write,
+        changes: &Metadata,
+    ) -> Result<Version> {
+        if self.is_outdated {
+            self.may_have_foreign_writes = true;
+            self.stored = store.session(&write.session).await?;
+            check_owner(self.stored.as_ref(), self.owner.as_deref())?;
+        }
+        // It stays so if this fails or is dropped.
+        self.is_outdated = true;
+        write.expect = self.version().into();
+        if !changes.is_empty() {
+            write.metadata = Some(metadata::patch(self.metadata(), changes)?);
+        }
+        let version = store.write(write).await?;
+        let earlier_metadata = self.stored.take().map(|stored| stored.metadata);
+        self.stored = Some(Session {
+            id: write.session.clone(),
+            owner: self.owner.clone(),
+            metadata: write
+                .metadata
+                .take()
+                .or(earlier_metadata)
+                .unwrap_or_default(),
+            version,
+            updated_at: SystemTime::now(),
+        });
+        self.is_outdated = false;
+        Ok(version)
+    }
+
+    pub(crate) fn version(&self) -> Option<Version> {
+        self.stored.as_ref().map(|session| session.version)
+    }
+
+    pub(crate) fn metadata(&self) -> &str {
+        self.stored.as_ref().map_or("", |session| &session.metadata)
+    }
+}
+
+/// A session that does not exist yet is anyone's.
+pub(crate) fn check_owner(stored: Option<&Session>, owner: Option<&str>) -> Result<()> {
+    match stored {
+        Some(session) if session.owner.as_deref() != owner => Err(Error::NotOwner),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,96 @@
+//! What a running turn will commit, held in memory until then.
+
+use std::sync::Arc;
+
+use callspec_core::turn::{FinishedCall, PartialAnswer, TurnInfo};
+use callspec_core::{History, Item, Metadata, Transfer};
+
+#[derive(Default)]
+pub(crate) struct PendingWrites {
+    pub(crate) items: History,
+    pub(crate) metadata: Metadata,
+    /// The agent that answered last.
+    pub(crate) agent: Option<Arc<str>>,
+    pub(crate) transfers: Vec<Transfer>,
+    /// Whether `items` hold the turn's message.
+    has_message: bool,
+    input_checks: InputChecks,
+    /// What was under way when the turn was stopped.
+    partial_answers: Vec<PartialAnswer>,
+}
+
+/// How far the turn's message has got with input guardrails.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum InputChecks {
+    #[default]
+    None,
+    Due,
+    Passed,
+}
+
+impl PendingWrites {
+    pub(crate) fn add_call(&mut self, call: &FinishedCall, turn: &TurnInfo) {
+        let prompt = call.items.iter().next();
+        self.has_message |= prompt.is_some_and(|prompt| turn.is_message(prompt));
+        self.items.append(&call.items);
+        self.credit(call);
+    }
+
+    pub(crate) fn add_answer(&mut self, call: &FinishedCall, turn: &TurnInfo) {
+        self.add_message_once(&turn.message);
+        self.items.push(call.answer());
+        self.credit(call);
+    }
+
+    pub(crate) fn add_prompt_and_answer(&mut self, call: &FinishedCall, turn: &TurnInfo) {
+        if let Some(prompt) = call.items.iter().next() {
+            self.has_message |= turn.is_message(prompt);
+            self.items.push(prompt.clone());
+        }
+        self.items.push(call.answer());
+        self.credit(call);
+    }
+
+    pub(crate) fn note_input_checks(&mut self, reached: InputChecks) {
+        self.input_checks = self.input_checks.max(reached);
+    }
+
+    pub(crate) fn offer_partial_answer(&mut self, answer: PartialAnswer) {
+        self.partial_answers.push(answer);
+    }
+
+    /// Adds what a stopped turn keeps: the message, and the answers as far as they had got.
+    pub(crate) fn keep_partial_answers(&mut self, message: &Item) {
+        let mut answers = std::mem::take(&mut self.partial_answers);
+        // Stopping must not be a way to get a message past the guardrails and into the history.
+        let has_no_answer = answers.iter().all(|answer| answer.items.is_empty());
+        if self.input_checks == InputChecks::Due && has_no_answer {
+            return;
+        }
+        self.add_message_once(message);
+        answers.sort_by_key(|answer| !answer.is_whole);
+        for answer in &answers {
+            // A phase keeps one answer, so the text of a later call replaces that of an earlier.
+            let replaces_it = |later: &PartialAnswer| {
+                !later.is_whole && later.has_text && later.phase == answer.phase
+            };
+            if answer.is_whole && answers.iter().any(replaces_it) {
+                continue;
+            }
+            self.items.append(&answer.items);
+            self.agent = Some(answer.agent.clone());
+        }
+    }
+
+    fn credit(&mut self, call: &FinishedCall) {
+        self.agent = Some(call.agent.clone());
+        self.transfers.extend_from_slice(&call.transfers);
+    }
+
+    fn add_message_once(&mut self, message: &Item) {
+        if !self.has_message {
+            self.has_message = true;
+            self.items.push(message.clone());
+        }
+    }
+}

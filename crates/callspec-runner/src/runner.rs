@@ -1,0 +1,203 @@
+//! The runner: what all turns of one flow or agent share.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use callspec_core::store::{IntoStore, SessionStore};
+use callspec_core::{Agent, BoxFuture, Budget, Event, Item, Result, RunConfig};
+
+use crate::decision::Decision;
+use crate::session::{SessionOptions, Sessions};
+use crate::turn::{Entrypoint, Intent, Turn, TurnOptions};
+
+const MIN_LEASE_TTL: Duration = Duration::from_millis(30);
+const MAX_LEASE_TTL: Duration = Duration::from_secs(24 * 3600);
+const MAX_JOURNAL_TTL: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+/// Runs a flow or an agent one turn at a time, each turn a transaction on its session. Cheap to clone.
+///
+/// With the facade's prelude, make one with `Runner::flow` or `Runner::agent`, which start on the memory store.
+#[must_use]
+pub struct Runner<T = String> {
+    entrypoint: Entrypoint<T>,
+    shared: Arc<Shared>,
+}
+
+#[derive(Clone, Default)]
+struct Shared {
+    sessions: Option<Arc<Sessions>>,
+    session_options: SessionOptions,
+    defaults: TurnOptions,
+}
+
+impl<T> Runner<T> {
+    /// A runner for a flow, which is given each message. It remembers nothing until it has a [`store`](Runner::store).
+    pub fn storeless_flow<F>(flow: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    where
+        F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'static>,
+    {
+        let flow =
+            Arc::new(move |message| Box::pin(flow(message).into_future()) as BoxFuture<'static, _>);
+        Self {
+            entrypoint: Entrypoint::Flow(flow),
+            shared: Arc::default(),
+        }
+    }
+
+    /// A runner that starts each session with `agent`; whoever holds the conversation at the end of a turn answers
+    /// the next. It remembers nothing until it has a [`store`](Runner::store).
+    pub fn storeless_agent(agent: &Agent<T>) -> Self {
+        Self {
+            entrypoint: Entrypoint::Agent(agent.clone()),
+            shared: Arc::default(),
+        }
+    }
+
+    /// Keeps sessions in `store`.
+    pub fn store(mut self, store: impl IntoStore) -> Self {
+        let shared = Arc::make_mut(&mut self.shared);
+        shared.sessions = Some(Sessions::new(store.into_store(), shared.session_options));
+        self
+    }
+
+    /// The most earlier turns that the model is sent; the default is 40. The window moves a quarter of its size at
+    /// a time, and the store keeps everything.
+    pub fn history_window(self, turns: u32) -> Self {
+        self.with_session_options(|options| options.window = turns)
+    }
+
+    /// How long a session stays locked after its holder has died; the default is 15 s, and the range 30 ms to a
+    /// day. A turn that nobody polls for four times as long is given up.
+    pub fn lease_ttl(self, ttl: Duration) -> Self {
+        self.with_session_options(|options| {
+            options.lease_ttl = ttl.clamp(MIN_LEASE_TTL, MAX_LEASE_TTL)
+        })
+    }
+
+    /// How long an unfinished turn can be resumed after its last run; the default is 30 days.
+    pub fn journal_ttl(self, ttl: Duration) -> Self {
+        self.with_session_options(|options| options.journal_ttl = ttl.min(MAX_JOURNAL_TTL))
+    }
+
+    /// How much memory recent sessions may take; the default is 64 MiB.
+    pub fn cache_bytes(self, bytes: usize) -> Self {
+        self.with_session_options(|options| options.cache_bytes = bytes)
+    }
+
+    /// The default of [`Turn::timeout`].
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.defaults().timeout = Some(limit);
+        self
+    }
+
+    /// The default of [`Turn::wait_in_line`].
+    pub fn wait_in_line(mut self, limit: Duration) -> Self {
+        self.defaults().wait = Some(limit);
+        self
+    }
+
+    /// The default of [`Turn::budget`].
+    pub fn budget(mut self, budget: Budget) -> Self {
+        self.defaults().setup.set_budget(budget);
+        self
+    }
+
+    /// The default of [`Turn::max_turns`].
+    pub fn max_turns(mut self, requests: u32) -> Self {
+        self.defaults().max_turns = Some(requests);
+        self
+    }
+
+    /// Gives every turn a value, as [`Turn::context`] does.
+    pub fn context<C: Any + Send + Sync>(mut self, value: C) -> Self {
+        self.defaults().setup.add_context(value);
+        self
+    }
+
+    /// Adds to the configuration that each turn's and call's own is merged over.
+    pub fn run_config(mut self, config: RunConfig) -> Self {
+        self.defaults().setup.add_config(config);
+        self
+    }
+
+    /// Adds a handler for the events of every turn. It runs where the event happens, so keep it quick.
+    pub fn on_event(mut self, handler: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        self.defaults().setup.add_handler(handler);
+        self
+    }
+
+    /// Describes a turn: `message` arrives in the session with this id. Nothing runs until it is awaited.
+    pub fn run(&self, session: impl AsRef<str>, message: impl Into<Item>) -> Turn<T> {
+        Turn::new(
+            self.entrypoint.clone(),
+            self.shared.sessions.clone(),
+            self.shared.defaults.clone(),
+            session.as_ref().into(),
+            message.into(),
+        )
+    }
+
+    /// Describes the next run of the session's unfinished turn, with the person's `decisions` on any of what it waits
+    /// for. Give it the owner and context that the turn had.
+    ///
+    /// It fails with [`Error::NotResumable`](callspec_core::Error::NotResumable) if there is no such turn, and with
+    /// [`Error::BadDecision`](callspec_core::Error::BadDecision) for a decision that was already made or does not fit.
+    pub fn resume(
+        &self,
+        session: impl AsRef<str>,
+        decisions: impl IntoIterator<Item = Decision>,
+    ) -> Turn<T>
+    where
+        T: serde::Serialize + serde::de::DeserializeOwned,
+    {
+        self.run(session, "")
+            .intending(Intent::Resume(decisions.into_iter().collect()))
+    }
+
+    /// Waits until turns that were dropped have released their sessions or finished their commits. A program that
+    /// exits without this may leave a session locked until its lease expires.
+    pub async fn flush(&self) {
+        if let Some(sessions) = &self.shared.sessions {
+            sessions.queues.drain_abandoned().await;
+        }
+    }
+
+    /// The store, to list, delete, prune or export sessions.
+    pub fn session_store(&self) -> Option<&Arc<dyn SessionStore>> {
+        self.shared
+            .sessions
+            .as_ref()
+            .map(|sessions| &sessions.store)
+    }
+
+    fn defaults(&mut self) -> &mut TurnOptions {
+        &mut Arc::make_mut(&mut self.shared).defaults
+    }
+
+    fn with_session_options(mut self, change: impl FnOnce(&mut SessionOptions)) -> Self {
+        change(&mut Arc::make_mut(&mut self.shared).session_options);
+        match self.session_store().cloned() {
+            Some(store) => self.store(store),
+            None => self,
+        }
+    }
+}
+
+impl<T> Clone for Runner<T> {
+    fn clone(&self) -> Self {
+        Self {
+            entrypoint: self.entrypoint.clone(),
+            shared: self.shared.clone(),
+        }
+    }
+}
+
+impl<T> fmt::Debug for Runner<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runner")
+            .field("sessions", &self.shared.session_options)
+            .finish_non_exhaustive()
+    }
+}

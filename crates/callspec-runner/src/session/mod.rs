@@ -1,0 +1,243 @@
+//! Opening a session for a turn: wait for it, lease it, load it.
+
+mod cache;
+mod window;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cache::WindowCache;
+use callspec_core::store::{Change, HISTORY, Lease, Session, SessionStore, TurnRecord};
+use callspec_core::{Error, Metadata, Result};
+use callspec_util::lock;
+use futures_util::future::{Either, select};
+use tokio::time::{Instant, sleep, timeout};
+use uuid::Uuid;
+use window::Window;
+
+use crate::lease::{LeaseGuard, Renewals, SessionLease};
+use crate::queue::Queues;
+use crate::signals::Signals;
+use crate::wait::{uninterruptible, with_store_timeout};
+
+/// A process that dies while it is next in line holds up the others for this long.
+const NEXT_IN_LINE_TTL: Duration = Duration::from_secs(2);
+const FIRST_PAUSE_IN_LINE: Duration = Duration::from_millis(4);
+const LONGEST_PAUSE_IN_LINE: Duration = Duration::from_millis(100);
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct SessionOptions {
+    pub(crate) lease_ttl: Duration,
+    pub(crate) journal_ttl: Duration,
+    /// The most earlier turns that a model is sent.
+    pub(crate) window: u32,
+    pub(crate) cache_bytes: usize,
+}
+
+impl Default for SessionOptions {
+    fn default() -> Self {
+        Self {
+            lease_ttl: Duration::from_secs(15),
+            journal_ttl: Duration::from_hours(30 * 24),
+            window: 40,
+            cache_bytes: 64 << 20,
+        }
+    }
+}
+
+/// A runner's dealings with its store.
+pub(crate) struct Sessions {
+    pub(crate) store: Arc<dyn SessionStore>,
+    pub(crate) queues: Arc<Queues>,
+    options: SessionOptions,
+    renewals: Arc<Renewals>,
+    cache: WindowCache,
+}
+
+/// A turn's request for its session.
+pub(crate) struct LeaseRequest {
+    pub(crate) session: Arc<str>,
+    pub(crate) owner: Option<Arc<str>>,
+    pub(crate) token: Uuid,
+    /// How long it waits for a busy session.
+    pub(crate) wait: Option<Duration>,
+    pub(crate) asked_at: Instant,
+    pub(crate) signals: Arc<Signals>,
+}
+
+/// A leased session, with its recent turns once they are loaded. Dropping it releases the lease.
+pub(crate) struct OpenSession {
+    guard: LeaseGuard,
+    pub(crate) window: Window,
+    sessions: Arc<Sessions>,
+}
+
+impl Sessions {
+    pub(crate) fn new(store: Arc<dyn SessionStore>, options: SessionOptions) -> Arc<Self> {
+        Arc::new(Self {
+            store,
+            queues: Arc::default(),
+            options,
+            renewals: Arc::default(),
+            cache: WindowCache::default(),
+        })
+    }
+
+    pub(crate) async fn open(self: &Arc<Self>, request: LeaseRequest) -> Result<OpenSession> {
+        let (queue, caller) = self.queues.join(&request.session, request.wait.is_some())?;
+        *lock(&request.signals.caller) = Some(caller);
+        let sessions = self.clone();
+        // A request that was dropped half way could take the lease after its own release.
+        uninterruptible(async move {
+            let permit = request.wait_for(queue.acquire()).await??;
+            let terms = Lease {
+                session: request.session.to_string(),
+                token: request.token,
+                ttl: sessions.options.lease_ttl,
+            };
+            let guard = LeaseGuard::new(
+                terms,
+                sessions.store.clone(),
+                sessions.renewals.clone(),
+                request.signals.clone(),
+                permit,
+            );
+            match request.acquire(&guard).await {
+                Ok(()) => Ok(OpenSession {
+                    guard,
+                    window: sessions.cache.take(&request.session),
+                    sessions,
+                }),
+                Err(refusal @ (Error::SessionBusy | Error::Stopped)) => {
+                    // The store granted nothing, so there is nothing to release.
+                    drop(guard.0.take_release_permit());
+                    Err(refusal)
+                }
+                Err(error) => {
+                    guard.release().await;
+                    Err(error)
+                }
+            }
+        })
+        .await
+    }
+
+    fn keep_window(&self, session: &str, window: Window) {
+        self.cache.put(session, window, self.options.cache_bytes);
+    }
+}
+
+impl LeaseRequest {
+    async fn acquire(&self, guard: &LeaseGuard) -> Result<()> {
+        let stored = match self.wait {
+            None => guard.acquire().await?,
+            Some(_) => Box::pin(self.acquire_in_line(guard)).await?,
+        };
+        let mut known = guard.0.known.lock().await;
+        known.start_from(stored, self.owner.as_deref())
+    }
+
+    /// Being next in line is itself a lease, on an id that has no session. Every waiting turn passes
+    /// through it, so a process with a long queue of its own cannot keep another out.
+    async fn acquire_in_line(&self, guard: &LeaseGuard) -> Result<Option<Session>> {
+        let store = &guard.0.store;
+        let next_in_line = Lease {
+            session: format!("\0next\0{}", self.session),
+            token: self.token,
+            ttl: NEXT_IN_LINE_TTL,
+        };
+        let mut pause = FIRST_PAUSE_IN_LINE;
+        let result = loop {
+            let attempt = match with_store_timeout(store.acquire(&next_in_line)).await {
+                Ok(_) => guard.acquire().await,
+                refused => refused,
+            };
+            if !matches!(attempt, Err(Error::SessionBusy)) {
+                break attempt;
+            }
+            let jittered = pause.mul_f64(0.5 + fastrand::f64());
+            if let Err(gave_up) = self.wait_for(sleep(jittered)).await {
+                break Err(gave_up);
+            }
+            pause = (pause * 2).min(LONGEST_PAUSE_IN_LINE);
+        };
+        // If this fails, the place frees itself soon enough.
+        let _ = with_store_timeout(store.release(&next_in_line)).await;
+        result
+    }
+
+    /// Waits for `event` until the request's time is up, or the turn is stopped or dropped.
+    async fn wait_for<T>(&self, event: impl Future<Output = T>) -> Result<T> {
+        let Some(wait) = self.wait else {
+            return Ok(event.await);
+        };
+        let time_left = wait.saturating_sub(self.asked_at.elapsed());
+        let event = Box::pin(timeout(time_left, event));
+        match select(event, pin!(self.signals.no_longer_wanted.notified())).await {
+            Either::Left((outcome, _)) => outcome.map_err(|_| Error::SessionBusy),
+            Either::Right(_) => Err(Error::Stopped),
+        }
+    }
+}
+
+impl OpenSession {
+    pub(crate) fn lease(&self) -> &Arc<SessionLease> {
+        &self.guard.0
+    }
+
+    pub(crate) fn journal_ttl(&self) -> Duration {
+        self.sessions.options.journal_ttl
+    }
+
+    /// Brings the cached window up to the session as the turn now knows it.
+    pub(crate) async fn load_window(&mut self) -> Result<()> {
+        let lease = &self.guard.0;
+        let mut known = lease.known.lock().await;
+        let cached = std::mem::take(&mut self.window);
+        let size = self.sessions.options.window;
+        let refreshed = cached.refresh(&*lease.store, &lease.terms.session, known.version(), size);
+        self.window = with_store_timeout(refreshed).await?;
+        known.may_have_foreign_writes = false;
+        Ok(())
+    }
+
+    /// Adds `record` to the history, together with `changes` to other logs, and gives up the session.
+    pub(crate) async fn commit(
+        mut self,
+        record: TurnRecord,
+        mut changes: Vec<Change>,
+        metadata: &Metadata,
+    ) -> Result<()> {
+        // A turn that changed nothing takes no place in the window.
+        if record.items.is_empty() && metadata.is_empty() && changes.is_empty() {
+            self.release().await;
+            return Ok(());
+        }
+        let lease = &self.guard.0;
+        let key = lease.terms.token.to_string();
+        changes.push(Change::put(HISTORY, &key, record.encode()?));
+        let permit = lease.take_release_permit().ok_or(Error::LeaseLost)?;
+        let version = match lease.commit(changes, metadata).await {
+            Ok(version) => version,
+            Err(error) => {
+                permit.release().await;
+                return Err(error);
+            }
+        };
+        // If anyone else wrote meanwhile, the window stays as it is and the next turn catches up.
+        if version.is_some() {
+            self.window.version = version;
+            self.window.push(key, &record, self.sessions.options.window);
+        }
+        self.sessions.keep_window(&lease.terms.session, self.window);
+        Ok(())
+    }
+
+    /// Gives up the session, and leaves its history as it was.
+    pub(crate) async fn release(self) {
+        self.sessions
+            .keep_window(&self.guard.0.terms.session, self.window);
+        self.guard.release().await;
+    }
+}

@@ -1,0 +1,36 @@
+//! Ways to wait for a store.
+
+use std::time::Duration;
+
+use callspec_core::error::StoreError;
+use callspec_core::{Error, Result};
+use futures_util::FutureExt;
+
+const STORE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Gives up on a store that does not answer.
+pub(crate) async fn with_store_timeout<T>(operation: impl Future<Output = Result<T>>) -> Result<T> {
+    match tokio::time::timeout(STORE_TIMEOUT, operation).await {
+        Ok(result) => result,
+        Err(_) => Err(StoreError::transient(format!(
+            "no answer within {STORE_TIMEOUT:?}"
+        ))),
+    }
+}
+
+/// Runs `work` to its end whether or not anyone keeps waiting. It gets a task of its own only if it
+/// has to wait.
+pub(crate) async fn uninterruptible<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    let mut work = Box::pin(work);
+    if let Some(result) = work.as_mut().now_or_never() {
+        return result;
+    }
+    match tokio::spawn(work).await {
+        Ok(result) => result,
+        Err(error) => Err(error
+            .try_into_panic()
+            .map_or_else(Error::other, Error::from_panic)),
+    }
+}
