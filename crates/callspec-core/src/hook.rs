@@ -9,11 +9,13 @@ use crate::{BoxFuture, History, Result, ToolCall, ToolResult};
 #[non_exhaustive]
 pub enum Hook {
     /// An agent starts, at the start of the call or after a handoff.
+    #[non_exhaustive]
     AgentStart {
         /// Its name.
         agent: Arc<str>,
     },
     /// The last agent has its answer, and the output guardrails have passed it.
+    #[non_exhaustive]
     AgentEnd {
         /// Its name.
         agent: Arc<str>,
@@ -21,6 +23,7 @@ pub enum Hook {
         text: String,
     },
     /// The model is about to be asked.
+    #[non_exhaustive]
     ModelStart {
         /// The agent that asks.
         agent: Arc<str>,
@@ -28,6 +31,7 @@ pub enum Hook {
         history: History,
     },
     /// The model has replied.
+    #[non_exhaustive]
     ModelEnd {
         /// The agent that asked.
         agent: Arc<str>,
@@ -35,6 +39,7 @@ pub enum Hook {
         completion: Completion,
     },
     /// A tool is about to run.
+    #[non_exhaustive]
     ToolStart {
         /// The agent that has the tool.
         agent: Arc<str>,
@@ -42,6 +47,7 @@ pub enum Hook {
         call: ToolCall,
     },
     /// A tool has answered.
+    #[non_exhaustive]
     ToolEnd {
         /// The agent that has the tool.
         agent: Arc<str>,
@@ -49,6 +55,7 @@ pub enum Hook {
         result: ToolResult,
     },
     /// One agent hands the call to another. The hooks of both run.
+    #[non_exhaustive]
     Handoff {
         /// Who had it.
         from: Arc<str>,

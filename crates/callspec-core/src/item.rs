@@ -23,6 +23,7 @@ pub struct Item {
 /// Who an [`Item`] is from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Role {
     /// The person, or the flow's prompt.
     User,
@@ -63,6 +64,7 @@ pub enum Part {
 
 /// The model's request to run a tool.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct ToolCall {
     /// Pairs the call with its result. An engine leaves it empty if the provider sent none.
     pub id: String,
@@ -77,6 +79,7 @@ pub struct ToolCall {
 
 /// What a tool answered.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct ToolResult {
     /// The id of the call.
     pub call_id: String,
@@ -108,6 +111,7 @@ pub struct Media {
 /// Where the bytes of a [`Media`] are.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum MediaSource {
     /// At this address.
     Url(String),
@@ -282,6 +286,13 @@ impl ToolCall {
             arguments: arguments.into(),
             opaque: None,
         }
+    }
+
+    /// Sets the provider data that came with it.
+    #[must_use]
+    pub fn with_opaque(mut self, opaque: Option<Opaque>) -> Self {
+        self.opaque = opaque;
+        self
     }
 
     /// The arguments if they are a JSON object, else `{}`: providers refuse to be sent anything else.

@@ -25,6 +25,7 @@ pub struct RunConfig {
 
 /// What goes into `tracing` spans.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Tracing {
     /// No spans.
     Off,

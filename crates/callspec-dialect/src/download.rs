@@ -29,6 +29,7 @@ impl Downloads {
         let url = match &media.source {
             MediaSource::Base64(data) => return Ok(data.clone()),
             MediaSource::Url(url) => url,
+            _ => return Err(crate::unsupported("source of media")),
         };
         let known = self
             .fetched

@@ -16,6 +16,11 @@ pub fn malformed(why: impl std::fmt::Display) -> Error {
     ProviderError::new(Malformed, format!("the reply cannot be read: {why}")).into()
 }
 
+/// The error for a role or a source of media that is newer than the engine.
+pub fn unsupported(what: &str) -> Error {
+    Error::Input(format!("this engine cannot send such a {what}: upgrade it"))
+}
+
 /// The error for a stream that ended without its end marker.
 pub fn broken_off() -> Error {
     ProviderError::new(Unavailable, "the reply broke off before its end").into()

@@ -28,7 +28,7 @@ use callspec_core::engine::{Completion, Deltas};
 pub use callspec_util::json::WriteJson;
 pub use download::Downloads;
 pub use endpoint::Endpoint;
-pub use failure::{broken_off, malformed, reported};
+pub use failure::{broken_off, malformed, reported, unsupported};
 pub use lenient::{First, List, Loose, MAX_LIST, parse};
 pub use offer::{Offer, OfferedTool};
 pub use strict::Strict;

@@ -294,10 +294,10 @@ impl Block {
             }
             // The input that a streamed block starts with is a placeholder.
             Kind::Call(call) if text.is_empty() => Part::ToolCall(call),
-            Kind::Call(call) => Part::ToolCall(ToolCall {
-                arguments: text,
-                ..call
-            }),
+            Kind::Call(mut call) => {
+                call.arguments = text;
+                Part::ToolCall(call)
+            }
             Kind::Other(block) => {
                 let mut fields: BTreeMap<String, &RawValue> =
                     serde_json::from_str(block.get()).unwrap_or_default();

@@ -1,5 +1,6 @@
 use callspec_core::engine::Request;
 use callspec_core::{Error, Item, Media, MediaSource, Part, Result, Role};
+use callspec_dialect::unsupported;
 use callspec_dialect::{BodyWriter, WriteJson};
 use callspec_http::Body;
 use callspec_util::media::PDF;
@@ -132,6 +133,7 @@ fn write_media(media: &Media, out: &mut Vec<u8>) -> Result<()> {
             .raw(r#","data":"#)
             .json(data),
         MediaSource::Url(url) => out.raw(r#"{"type":"url","url":"#).json(url),
+        _ => return Err(unsupported("source of media")),
     };
     out.raw("}},");
     Ok(())

@@ -241,10 +241,7 @@ impl Reply {
                 call.name.as_str(),
                 call.args.map_or("{}", RawValue::get),
             );
-            self.parts.push(Part::ToolCall(ToolCall {
-                opaque: signature,
-                ..call
-            }));
+            self.parts.push(Part::ToolCall(call.with_opaque(signature)));
             return Ok(());
         }
         if let Some(inline) = part.inline_data.as_ref().filter(|_| !is_thought) {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use callspec_core::{Media, MediaSource, Result, Schema, ToolResult, Usage};
+use callspec_dialect::unsupported;
 use callspec_dialect::{Loose, Strict, WriteJson, parse};
 use callspec_util::media::PDF;
 use serde::Deserialize;
@@ -29,11 +30,15 @@ pub(crate) fn json_schema_format(schema: &Schema) -> Value {
     json!({ "name": "answer", "strict": strict.is_some(), "schema": strict.as_ref().unwrap_or(schema.json()) })
 }
 
-pub(crate) fn write_url(out: &mut Vec<u8>, media: &Media) {
+pub(crate) fn write_url(out: &mut Vec<u8>, media: &Media) -> Result<()> {
     match &media.source {
-        MediaSource::Url(url) => _ = out.json(url),
+        MediaSource::Url(url) => {
+            out.json(url);
+        }
         MediaSource::Base64(data) => write_data_url(out, media, data),
+        _ => return Err(unsupported("source of media")),
     }
+    Ok(())
 }
 
 pub(crate) fn write_data_url(out: &mut Vec<u8>, media: &Media, base64: &str) {

@@ -2,6 +2,7 @@ use std::borrow::Cow;
 
 use callspec_core::engine::Request;
 use callspec_core::{Effort, History, Item, Media, Part, Result, Role, ToolChoice};
+use callspec_dialect::unsupported;
 use callspec_dialect::{BodyWriter, Downloads, Offer, WriteJson};
 use callspec_http::Body;
 use serde_json::{Value, json};
@@ -111,6 +112,7 @@ impl ChatEngine {
                     write_user("The tools also returned this:", media, out, downloads)?;
                 }
             }
+            _ => return Err(unsupported("role")),
         }
         Ok(())
     }
@@ -198,7 +200,7 @@ fn write_user<'a>(
     }
     for media in media {
         if media.is_image() {
-            write_url(out.raw(r#"{"type":"image_url","image_url":{"url":"#), media);
+            write_url(out.raw(r#"{"type":"image_url","image_url":{"url":"#), media)?;
         } else {
             out.raw(r#"{"type":"file","file":{"filename":"#)
                 .json(file_name(media))

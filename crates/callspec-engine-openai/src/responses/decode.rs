@@ -209,12 +209,9 @@ impl Decoder for Reply {
                 match kind {
                     Kind::Message => Part::Text { text, opaque },
                     Kind::Reasoning | Kind::Other => Part::Reasoning { text, opaque },
-                    Kind::Call => Part::ToolCall(ToolCall {
-                        id: call_id,
-                        name,
-                        arguments: text,
-                        opaque,
-                    }),
+                    Kind::Call => {
+                        Part::ToolCall(ToolCall::new(call_id, name, text).with_opaque(opaque))
+                    }
                 }
             },
         );

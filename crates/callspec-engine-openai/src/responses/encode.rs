@@ -1,5 +1,8 @@
+use std::borrow::Cow;
+
 use callspec_core::engine::{Request, Target};
 use callspec_core::{Effort, Item, Media, MediaSource, Part, Result, Role, ToolChoice};
+use callspec_dialect::unsupported;
 use callspec_dialect::{BodyWriter, Offer, WriteJson};
 use callspec_http::Body;
 use serde_json::{Value, json};
@@ -14,8 +17,7 @@ pub(super) fn body(request: &Request<'_>, target: &Target) -> Result<Body> {
     body.instructions(request, target, r#""instructions":"#, ",")?
         .raw(r#""input":["#);
     body.finish_with(request.history(), target, |item, out| {
-        write_item(item, target, out);
-        Ok(())
+        write_item(item, target, out)
     })
 }
 
@@ -58,71 +60,63 @@ fn head(request: &Request<'_>) -> Value {
     })
 }
 
-fn write_item(item: &Item, target: &Target, out: &mut Vec<u8>) {
-    let call_id = |id| target.call_id(item, id, |id| id.len() <= MAX_CALL_ID);
+fn write_item(item: &Item, target: &Target, out: &mut Vec<u8>) -> Result<()> {
     match item.role {
         Role::User => {
-            write_content(
-                &item.text(),
-                item.media(),
-                out.raw(r#"{"role":"user","content":"#),
-            );
+            out.raw(r#"{"role":"user","content":"#);
+            write_content(&item.text(), item.media(), out)?;
             out.raw("},");
         }
         Role::Tool => {
             for result in item.tool_results() {
-                out.raw(r#"{"type":"function_call_output","call_id":"#)
-                    .json(&call_id(&result.call_id));
-                write_content(
-                    &result_text(result),
-                    result.media.iter(),
-                    out.raw(r#","output":"#),
-                );
+                out.raw(r#"{"type":"function_call_output","call_id":"#);
+                out.json(&call_id(item, &result.call_id, target));
+                out.raw(r#","output":"#);
+                write_content(&result_text(result), result.media.iter(), out)?;
                 out.raw("},");
             }
         }
-        Role::Assistant => {
-            for (
-                part,
-                Replay {
-                    id,
-                    phase,
-                    item: whole,
-                    ..
-                },
-            ) in item.parts.iter().zip(replays(item, target))
-            {
-                match part {
-                    Part::Reasoning { .. } => {
-                        whole
-                            .iter()
-                            .for_each(|whole| _ = out.raw(whole.get()).raw(","));
-                        continue;
-                    }
-                    Part::Text { text, .. } if id.is_some() || !text.is_empty() => {
-                        out.raw(r#"{"type":"message","role":"assistant","status":"completed","content":"#);
-                        out.raw(r#"[{"type":"output_text","annotations":[],"text":"#)
-                            .json(text)
-                            .raw("}]");
-                    }
-                    Part::ToolCall(call) => {
-                        out.raw(r#"{"type":"function_call","call_id":"#)
-                            .json(&call_id(&call.id));
-                        out.raw(r#","name":"#)
-                            .json(&call.name)
-                            .raw(r#","arguments":"#)
-                            .json(call.replayable_arguments());
-                    }
-                    _ => continue,
-                }
-                id.iter().for_each(|id| _ = out.raw(r#","id":"#).json(id));
-                phase
-                    .iter()
-                    .for_each(|phase| _ = out.raw(r#","phase":"#).json(phase));
-                out.raw("},");
-            }
-        }
+        Role::Assistant => write_assistant(item, target, out),
+        _ => return Err(unsupported("role")),
     }
+    Ok(())
+}
+
+fn write_assistant(item: &Item, target: &Target, out: &mut Vec<u8>) {
+    for (part, replay) in item.parts.iter().zip(replays(item, target)) {
+        match part {
+            Part::Reasoning { .. } => {
+                if let Some(whole) = &replay.item {
+                    out.raw(whole.get()).raw(",");
+                }
+                continue;
+            }
+            Part::Text { text, .. } if replay.id.is_some() || !text.is_empty() => {
+                out.raw(r#"{"type":"message","role":"assistant","status":"completed","content":"#);
+                out.raw(r#"[{"type":"output_text","annotations":[],"text":"#);
+                out.json(text).raw("}]");
+            }
+            Part::ToolCall(call) => {
+                out.raw(r#"{"type":"function_call","call_id":"#);
+                out.json(&call_id(item, &call.id, target));
+                out.raw(r#","name":"#).json(&call.name);
+                out.raw(r#","arguments":"#)
+                    .json(call.replayable_arguments());
+            }
+            _ => continue,
+        }
+        if let Some(id) = &replay.id {
+            out.raw(r#","id":"#).json(id);
+        }
+        if let Some(phase) = &replay.phase {
+            out.raw(r#","phase":"#).json(phase);
+        }
+        out.raw("},");
+    }
+}
+
+fn call_id<'a>(item: &Item, id: &'a str, target: &Target) -> Cow<'a, str> {
+    target.call_id(item, id, |id| id.len() <= MAX_CALL_ID)
 }
 
 /// What to replay with each part. The server refuses reasoning without the item that followed it, and an item's id
@@ -159,11 +153,15 @@ fn replays(item: &Item, target: &Target) -> Vec<Replay> {
         .collect()
 }
 
-fn write_content<'a>(text: &str, media: impl Iterator<Item = &'a Media>, out: &mut Vec<u8>) {
+fn write_content<'a>(
+    text: &str,
+    media: impl Iterator<Item = &'a Media>,
+    out: &mut Vec<u8>,
+) -> Result<()> {
     let mut media = media.peekable();
     if media.peek().is_none() {
         out.json(text);
-        return;
+        return Ok(());
     }
     out.raw("[");
     if !text.is_empty() {
@@ -177,13 +175,14 @@ fn write_content<'a>(text: &str, media: impl Iterator<Item = &'a Media>, out: &m
                 out.raw(r#"{"type":"input_image","detail":"auto","image_url":"#)
             }
             MediaSource::Url(_) => out.raw(r#"{"type":"input_file","file_url":"#),
-            MediaSource::Base64(_) => out
+            _ => out
                 .raw(r#"{"type":"input_file","filename":"#)
                 .json(file_name(media))
                 .raw(r#","file_data":"#),
         };
-        write_url(out, media);
+        write_url(out, media)?;
         out.raw("},");
     }
     out.close("]");
+    Ok(())
 }
