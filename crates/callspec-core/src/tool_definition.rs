@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use crate::{Error, Result, Schema};
+use crate::{Budget, Error, Result, Schema};
 
 const DEFAULT_MAX_RESULT_BYTES: usize = 256 << 10;
 const MAX_NAME: usize = 64;
@@ -18,8 +18,15 @@ pub struct ToolDefinition {
     pub description: String,
     /// Its arguments.
     pub parameters: Schema,
-    /// Running longer than this fails the call.
+    /// Running longer than this is a failure.
     pub timeout: Option<Duration>,
+    /// Whether the model is told that it failed or timed out, and the call goes on. The model never
+    /// sees the error's text. A panic and an [`Error::Config`] still fail the call.
+    pub recoverable: bool,
+    /// The default of [`Call::max_turns`](crate::Call::max_turns) for the calls that it makes.
+    pub max_turns: Option<u32>,
+    /// Limits the calls that one run of it makes, together.
+    pub budget: Budget,
     /// Whether the other tools of its round wait while it runs.
     pub run_alone: bool,
     /// Whether a resumed turn may run it again if it began and never ended. Only such a tool may itself pause.
@@ -42,6 +49,9 @@ impl ToolDefinition {
             description: description.into(),
             parameters,
             timeout: None,
+            recoverable: false,
+            max_turns: None,
+            budget: Budget::new(),
             run_alone: false,
             repeatable: false,
             max_result_bytes: DEFAULT_MAX_RESULT_BYTES,

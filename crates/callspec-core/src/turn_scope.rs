@@ -37,6 +37,11 @@ impl TurnSetup {
         self.budget = budget;
     }
 
+    /// Sets the default of [`Call::max_turns`](crate::Call::max_turns) for the calls that the flow makes.
+    pub fn set_max_turns(&mut self, requests: u32) {
+        self.options.max_turns = Some(requests);
+    }
+
     /// Adds a value for [`Scope::context`].
     pub fn add_context<C: Any + Send + Sync>(&mut self, value: C) {
         self.options.context.insert(value);

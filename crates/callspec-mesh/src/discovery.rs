@@ -102,6 +102,14 @@ impl Node {
 }
 
 impl MeshTool {
+    /// Lets the call go on when the tool fails or times out. The model is told that it failed, but
+    /// never the error's text, which is logged as a warning.
+    #[must_use]
+    pub fn recoverable(mut self) -> Self {
+        self.definition.recoverable = true;
+        self
+    }
+
     /// Pauses the turn before each call, until a person has approved its arguments.
     #[must_use]
     pub fn needs_approval(self) -> Self {

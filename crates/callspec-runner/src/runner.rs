@@ -106,7 +106,7 @@ impl<T> Runner<T> {
 
     /// The default of [`Turn::max_turns`].
     pub fn max_turns(mut self, requests: u32) -> Self {
-        self.defaults().max_turns = Some(requests);
+        self.defaults().setup.set_max_turns(requests);
         self
     }
 

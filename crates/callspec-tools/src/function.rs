@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use callspec_core::tool::{Tool, ToolDefinition, ToolError, ToolOutput};
-use callspec_core::{BoxFuture, Schema, Scope, ToolCall};
+use callspec_core::{BoxFuture, Budget, Schema, Scope, ToolCall};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
@@ -104,6 +104,27 @@ impl FunctionTool {
     /// Fails the call if the tool runs longer than this. There is no limit by default.
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.definition.timeout = Some(limit);
+        self
+    }
+
+    /// Lets the call go on when the tool returns an error or times out. The model is told that it
+    /// failed, but never the error's text, which is logged as a warning.
+    pub fn recoverable(mut self) -> Self {
+        self.definition.recoverable = true;
+        self
+    }
+
+    /// The most model requests in each call that the tool makes, such as that of
+    /// [`as_tool`](crate::AsTool::as_tool). The default is 10.
+    pub fn max_turns(mut self, requests: u32) -> Self {
+        self.definition.max_turns = Some(requests);
+        self
+    }
+
+    /// Limits the calls that the tool makes, afresh each time that it runs. They also count towards
+    /// the budgets around it.
+    pub fn budget(mut self, budget: Budget) -> Self {
+        self.definition.budget = budget;
         self
     }
 

@@ -7,6 +7,7 @@ mod hooks;
 mod layers;
 mod model;
 mod run;
+mod run_tool;
 mod tool_call;
 mod tools;
 
@@ -21,8 +22,6 @@ use crate::agent::{Blueprint, Typed};
 use crate::observe::Queue;
 use crate::scope::Values;
 use crate::{Agent, BoxFuture, Budget, Error, Events, History, Item, Reply, Result, RunConfig};
-
-const DEFAULT_MAX_TURNS: u32 = 10;
 
 /// A call to an agent that has not run. Awaiting it is the one trigger, and modifiers go in any order.
 #[must_use = "a call does nothing until it is awaited"]
@@ -42,7 +41,7 @@ struct Spec {
     is_silent: bool,
     is_isolated: bool,
     is_snapshot: bool,
-    max_turns: u32,
+    max_turns: Option<u32>,
     budget: Option<Box<Budget>>,
     context: Values,
     history: Option<History>,
@@ -60,7 +59,7 @@ impl<T> Agent<T> {
             is_silent: false,
             is_isolated: false,
             is_snapshot: false,
-            max_turns: DEFAULT_MAX_TURNS,
+            max_turns: None,
             budget: None,
             context: Values::default(),
             history: None,
@@ -98,9 +97,10 @@ impl<T> Call<T> {
         self
     }
 
-    /// The most model requests that the call may make, across handoffs. The default is 10.
+    /// The most model requests that the call may make, across handoffs. The default is that of the
+    /// turn or tool which makes the call, or else 10.
     pub fn max_turns(mut self, requests: u32) -> Self {
-        self.spec.max_turns = requests;
+        self.spec.max_turns = Some(requests);
         self
     }
 

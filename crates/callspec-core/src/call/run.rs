@@ -19,6 +19,7 @@ use crate::{
     Error, EventKind, History, Id, Item, Outcome, Reply, Result, Role, Scope, Transfer, trace,
 };
 
+const DEFAULT_MAX_TURNS: u32 = 10;
 /// Stops an agent that is its own tool before it overflows the stack.
 const MAX_DEPTH: u8 = 32;
 
@@ -114,6 +115,7 @@ impl Run {
         let parent = frame.call.replace(Id::next());
         frame.meter = Some(meter.clone());
         frame.depth += 1;
+        let max_turns = spec.max_turns.or(frame.options.max_turns.take());
         frame.options.context.extend(spec.context);
         if let Some(config) = spec.config {
             frame.options.add_config(*config);
@@ -139,7 +141,7 @@ impl Run {
             transfers: Vec::new(),
             deltas: Deltas::muted(spec.is_streamed),
             corrections: 0,
-            max_turns: spec.max_turns,
+            max_turns: max_turns.unwrap_or(DEFAULT_MAX_TURNS),
             sees_session,
             destination,
             outcome: None,

@@ -1,23 +1,17 @@
 //! The way of one call to its tool: through the user's layers, guardrails, approval and hooks.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 
-use futures_util::FutureExt;
 use serde_json::Value;
-use tracing::Instrument;
 
 use super::hooks::RunHooks;
 use super::layers::{Attempts, chain};
 use super::run::Run;
+use super::run_tool::RunTool;
 use super::tools::call_event;
-use crate::budget::Meter;
-use crate::error::{BoxError, ToolFailure};
 use crate::layer::{Layer, Next, ToolRequest, ToolResponse};
-use crate::tool::{ToolErrorKind, ToolOutput};
-use crate::turn_context::{Clearance, Ending, Operation, OperationKind, Output, Start, Work};
-use crate::{BoxFuture, Budget, Error, Result, Scope, ToolCall, ToolResult, trace};
+use crate::turn_context::{Clearance, Operation, OperationKind, Work};
+use crate::{BoxFuture, Error, Result, ToolCall};
 
 impl Run {
     /// `call` is what the model wrote, which the guardrails have passed.
@@ -139,153 +133,4 @@ impl Layer for GivenResult {
         };
         Box::pin(std::future::ready(Ok(response)))
     }
-}
-
-/// Ends the chain with the tool itself, or with its result from an earlier run of the turn.
-struct RunTool<'a> {
-    run: &'a Run,
-    operation: Option<&'a dyn Operation>,
-}
-
-impl Layer for RunTool<'_> {
-    fn tool<'a>(
-        &'a self,
-        request: ToolRequest,
-        _: Next<'a, ToolRequest>,
-    ) -> BoxFuture<'a, Result<ToolResponse>> {
-        Box::pin(async move {
-            match self.operation {
-                Some(operation) => self.run_once(&request, operation).await,
-                None => invoke(&request, &self.run.scope)
-                    .await
-                    .map_err(|failure| failure.error),
-            }
-        })
-    }
-}
-
-impl RunTool<'_> {
-    async fn run_once(
-        &self,
-        request: &ToolRequest,
-        operation: &dyn Operation,
-    ) -> Result<ToolResponse> {
-        let context = match operation.start().await {
-            Start::Run(context) => context,
-            Start::Replay { result, usage } => {
-                self.run.meter.record_replayed(usage);
-                let Output::Tool(result, transfer_to) = (*result)? else {
-                    match operation.diverge("was no tool before").await {}
-                };
-                return Ok(ToolResponse {
-                    result,
-                    transfer_to,
-                });
-            }
-        };
-        let meter = Meter::for_work(Budget::new(), Some(self.run.meter.clone()));
-        let mut frame = self.run.frame().clone();
-        frame.turn = Some(context);
-        frame.meter = Some(meter.clone());
-
-        let invoked = invoke(request, &frame.into()).await;
-        let ending = match &invoked {
-            Ok(response) => Ending::Output(Output::Tool(
-                response.result.clone(),
-                response.transfer_to.clone(),
-            )),
-            Err(failure) if failure.was_interrupted => Ending::Interrupted(&failure.error),
-            Err(failure) => Ending::Failed(&failure.error),
-        };
-        operation.finish(ending, meter.usage_with_replays()).await;
-        invoked.map_err(|failure| failure.error)
-    }
-}
-
-struct Failure {
-    error: Error,
-    /// The tool timed out or panicked, so nobody knows how far it got.
-    was_interrupted: bool,
-}
-
-/// How a tool's future ended.
-enum Returned {
-    Output(ToolOutput),
-    Error(ToolErrorKind),
-    Panicked(Error),
-    TimedOut(Duration),
-}
-
-async fn invoke(request: &ToolRequest, scope: &Scope) -> Result<ToolResponse, Failure> {
-    let call = request.call();
-    let max_bytes = request.definition().max_result_bytes;
-    let span = trace::tool(scope, call);
-    let running = scope.enter(run_within_timeout(request, scope));
-    let failure = match running.instrument(span.clone()).await {
-        Returned::Output(output) => {
-            trace::record_content(scope, &span, "gen_ai.tool.call.result", &output.text);
-            let mut result = ToolResult::new(call, cut(output.text, max_bytes));
-            result.media = output.media;
-            return Ok(ToolResponse {
-                result,
-                transfer_to: output.transfer,
-            });
-        }
-        Returned::Error(ToolErrorKind::ForModel(text)) => {
-            return Ok(request.refuse(cut(text, max_bytes)));
-        }
-        Returned::Error(ToolErrorKind::Fatal(cause)) => Failure {
-            error: tool_error(call, cause),
-            was_interrupted: false,
-        },
-        Returned::Panicked(panic) => Failure {
-            error: tool_error(call, panic.into()),
-            was_interrupted: true,
-        },
-        Returned::TimedOut(limit) => Failure {
-            error: tool_error(call, format!("it did not finish within {limit:?}").into()),
-            was_interrupted: true,
-        },
-    };
-    trace::record_error(&span, &failure.error);
-    Err(failure)
-}
-
-async fn run_within_timeout(request: &ToolRequest, scope: &Scope) -> Returned {
-    let running = async { request.tool.run(request.call(), scope).await };
-    let running = AssertUnwindSafe(running)
-        .catch_unwind()
-        .map(|ended| match ended {
-            Ok(Ok(output)) => Returned::Output(output),
-            Ok(Err(error)) => Returned::Error(error.0),
-            Err(panic) => Returned::Panicked(Error::from_panic(panic)),
-        });
-    match request.definition().timeout {
-        Some(limit) => Box::pin(tokio::time::timeout(limit, running))
-            .await
-            .unwrap_or(Returned::TimedOut(limit)),
-        None => running.await,
-    }
-}
-
-/// The error of a call that the tool made keeps its type, so that a spent budget is still
-/// [`Error::Budget`].
-fn tool_error(call: &ToolCall, cause: BoxError) -> Error {
-    match Error::other(cause) {
-        Error::Other(cause) => ToolFailure::new(&call.name, cause).into(),
-        panic @ Error::Panicked(_) => ToolFailure::new(&call.name, panic).into(),
-        nested => nested,
-    }
-}
-
-fn cut(text: String, limit: usize) -> String {
-    if text.len() <= limit {
-        return text;
-    }
-    let kept = &text[..text.floor_char_boundary(limit)];
-    format!(
-        "{kept}\n[The result was cut: this is the first {} of its {} bytes.]",
-        kept.len(),
-        text.len()
-    )
 }

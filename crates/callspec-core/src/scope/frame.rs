@@ -44,6 +44,8 @@ pub(crate) enum Conversation {
 pub(crate) struct CallOptions {
     pub(crate) config: Option<Arc<RunConfig>>,
     pub(crate) context: Values,
+    /// The default for calls that are made right here. The calls inside those do not inherit it.
+    pub(crate) max_turns: Option<u32>,
     /// The layers whose own code runs here. Calls skip them, or a layer would call itself for ever.
     pub(crate) running_layers: Vec<SharedLayer>,
 }

@@ -50,11 +50,11 @@ impl<T: Send + 'static> Turn<T> {
         };
 
         let is_streamed = spec.is_streamed;
-        let max_turns = spec.options.max_turns;
+
         let timeout = spec.options.timeout;
         let mut running = Box::new(RunningTurn::start(spec, id, outer, opening));
         running.keeps_active_agent = matches!(entrypoint, Entrypoint::Agent(_));
-        let flow = async { entrypoint.start(&running, is_streamed, max_turns).await };
+        let flow = async { entrypoint.start(&running, is_streamed).await };
         let result = running.supervise(flow, timeout).await;
         uninterruptible(running.end(result, companions, codec)).await
     }
@@ -69,12 +69,7 @@ impl TurnSpec {
 }
 
 impl<T: Send + 'static> Entrypoint<T> {
-    fn start(
-        &self,
-        running: &RunningTurn,
-        is_streamed: bool,
-        max_turns: Option<u32>,
-    ) -> BoxFuture<'static, Result<T>> {
+    fn start(&self, running: &RunningTurn, is_streamed: bool) -> BoxFuture<'static, Result<T>> {
         let message = &running.state.info.message;
         let agent = match self {
             Entrypoint::Flow(flow) => return flow(message.text().into_owned()),
@@ -93,9 +88,7 @@ impl<T: Send + 'static> Entrypoint<T> {
         if is_streamed {
             call = call.stream();
         }
-        if let Some(requests) = max_turns {
-            call = call.max_turns(requests);
-        }
+
         call.into_future()
     }
 }

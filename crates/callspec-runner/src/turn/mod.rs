@@ -76,7 +76,7 @@ struct TurnSpec {
 pub(crate) struct TurnOptions {
     pub(crate) timeout: Option<Duration>,
     pub(crate) wait: Option<Duration>,
-    pub(crate) max_turns: Option<u32>,
+
     pub(crate) setup: TurnSetup,
 }
 
@@ -168,9 +168,10 @@ impl<T> Turn<T> {
         self
     }
 
-    /// Under `Runner::agent`, the most model requests; the default is 10. A flow chooses for each of its calls.
+    /// The most model requests in each call that the turn makes, unless the call sets its own; the
+    /// default is 10. Agents that run inside tools are not affected.
     pub fn max_turns(mut self, requests: u32) -> Self {
-        self.spec.options.max_turns = Some(requests);
+        self.spec.options.setup.set_max_turns(requests);
         self
     }
 
