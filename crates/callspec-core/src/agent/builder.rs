@@ -1,4 +1,3 @@
-use std::any::TypeId;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -6,12 +5,15 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use super::{Agent, Blueprint, InstructionSource, OutputType, Roster};
+use super::output::{OutputType, Validator, validator};
+use super::{Agent, Blueprint, InstructionSource, Roster};
 use crate::engine::{Engine, Resolver, Route, Setup};
 use crate::hook::{HookFn, Hooks};
 use crate::layer::{Binding, Layer, Layered, SharedLayer};
 use crate::tool::{AfterTools, IntoTool, Tool, ToolDefinition};
-use crate::{Error, Guardrail, Hook, ModelSettings, Result, Schema, Scope, ToolChoice};
+use crate::{Error, Guardrail, Hook, ModelSettings, Result, Scope, ToolChoice, Verdict};
+
+const DEFAULT_MAX_ATTEMPTS: u32 = 3;
 
 /// Says what an [`Agent`] is. The order of its methods does not matter.
 #[must_use = "call `.build()` to get the agent"]
@@ -32,6 +34,8 @@ pub(super) struct Draft {
     late_tools: Vec<Arc<MakeTool>>,
     pub(super) peers: Vec<Arc<Blueprint>>,
     pub(super) output: Option<OutputType>,
+    pub(super) validators: Vec<Validator>,
+    pub(super) max_attempts: u32,
     pub(super) guardrails: Vec<Guardrail>,
     pub(super) hooks: Hooks,
     pub(super) layers: Vec<SharedLayer>,
@@ -55,6 +59,8 @@ impl AgentBuilder {
             late_tools: Vec::new(),
             peers: Vec::new(),
             output: None,
+            validators: Vec::new(),
+            max_attempts: DEFAULT_MAX_ATTEMPTS,
             guardrails: Vec::new(),
             hooks: Vec::new(),
             layers: Vec::new(),
@@ -180,15 +186,32 @@ impl<T> AgentBuilder<T> {
     }
 
     /// Makes calls return a `U`. An answer that does not deserialize is shown to the model and asked for again,
-    /// twice at most.
+    /// within [`max_attempts`](AgentBuilder::max_attempts).
     pub fn output<U: DeserializeOwned + JsonSchema + Send + 'static>(mut self) -> AgentBuilder<U> {
-        let id = TypeId::of::<U>();
-        self.draft.output = (id != TypeId::of::<String>()).then(|| OutputType {
-            id,
-            schema: Schema::of::<U>(),
-            parse: |schema, text| Ok(Box::new(schema.parse::<U>(text)?)),
-        });
+        self.draft.output = OutputType::of::<U>();
         AgentBuilder::from_draft(self.draft)
+    }
+
+    /// Has `check` judge each answer that fits the output type. The reason for a rejection goes back
+    /// to the model, which answers again. An error fails the call.
+    ///
+    /// [`Scope::current`] works inside `check`, which is cloned for each use. A resumed turn keeps the
+    /// verdicts that it was given before.
+    pub fn validate<F>(mut self, check: impl FnOnce(T) -> F + Clone + Send + Sync + 'static) -> Self
+    where
+        T: DeserializeOwned + JsonSchema + 'static,
+        F: Future<Output = Result<Verdict>> + Send + 'static,
+    {
+        self.draft.validators.push(validator(check));
+        self
+    }
+
+    /// How many answers the model may give, the first included, until one fits the output type and
+    /// passes the [validators](AgentBuilder::validate). The default is 3. After that the call fails
+    /// with [`Error::InvalidOutput`]. Each attempt also counts towards the call's `max_turns`.
+    pub fn max_attempts(mut self, attempts: u32) -> Self {
+        self.draft.max_attempts = attempts;
+        self
     }
 
     /// Puts `agent` and its own peers in the roster, so that a tool can transfer to them by name. `.handoff()` does

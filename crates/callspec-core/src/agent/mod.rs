@@ -1,7 +1,7 @@
 mod builder;
+mod output;
 mod roster;
 
-use std::any::{Any, TypeId};
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 pub use builder::AgentBuilder;
 use builder::Draft;
 use callspec_util::lock;
+pub(crate) use output::{Typed, Validator};
 use roster::Roster;
 
 use crate::engine::{Engine, Instructions, Setup};
@@ -16,7 +17,7 @@ use crate::guardrail::Guardrail;
 use crate::hook::HookFn;
 use crate::layer::{Binding, SharedLayer};
 use crate::tool::{AfterTools, ToolDefinition};
-use crate::{BoxFuture, ModelSettings, Result, RunConfig, Schema, Scope};
+use crate::{BoxFuture, ModelSettings, Result, RunConfig, Scope};
 
 /// How many overridden set-ups an agent keeps ready.
 const MAX_KEPT_OVERRIDES: usize = 8;
@@ -47,15 +48,6 @@ struct Override {
 enum InstructionSource {
     Fixed(Arc<Instructions>),
     Dynamic(Arc<dyn Fn(Scope) -> BoxFuture<'static, Result<String>> + Send + Sync>),
-}
-
-pub(crate) type Typed = Box<dyn Any + Send>;
-
-#[derive(Clone)]
-struct OutputType {
-    id: TypeId,
-    schema: Schema,
-    parse: fn(&Schema, &str) -> Result<Typed, serde_json::Error>,
 }
 
 impl<T> Agent<T> {
@@ -153,6 +145,14 @@ impl Blueprint {
         Ok(binding)
     }
 
+    pub(crate) fn validators(&self) -> &[Validator] {
+        &self.draft.validators
+    }
+
+    pub(crate) fn max_attempts(&self) -> u32 {
+        self.draft.max_attempts
+    }
+
     pub(crate) fn layers(&self) -> &[SharedLayer] {
         &self.draft.layers
     }
@@ -162,7 +162,7 @@ impl Blueprint {
         self.draft
             .output
             .as_ref()
-            .map(|output| (output.parse)(&output.schema, text))
+            .map(|output| output.parse(text))
             .transpose()
     }
 

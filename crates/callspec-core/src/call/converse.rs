@@ -1,16 +1,14 @@
 //! The loop: ask the model, run its tools, and again, until there is an answer.
 
+use super::answer::Correction;
 use super::run::Run;
 use super::tools::Handover;
 use crate::agent::Typed;
 use crate::engine::Finish;
-use crate::error::ProviderErrorKind;
+
 use crate::layer::{ModelRequest, ModelResponse};
 use crate::run_config::DEFAULT_MAX_HANDOFFS;
 use crate::{Error, EventKind, History, Hook, Item, Result, Transfer};
-
-/// How often a call shows the model its mistake and asks again.
-const MAX_CORRECTIONS: u32 = 2;
 
 /// What follows a model's reply.
 pub(super) enum NextStep {
@@ -21,12 +19,6 @@ pub(super) enum NextStep {
     HandOff(Handover),
     /// This is the answer.
     Finish(Item, Option<Typed>),
-}
-
-pub(super) struct Correction {
-    /// The reply that was wrong, if the provider passed it on.
-    reply: Option<Item>,
-    complaint: String,
 }
 
 impl Run {
@@ -40,7 +32,7 @@ impl Run {
                 Ok(response) if has_tool_calls(&response) => {
                     Box::pin(self.use_tools(response, &mut request)).await?
                 }
-                Ok(response) => self.read_answer(response.completion.item)?,
+                Ok(response) => self.read_answer(response.completion.item).await?,
                 Err(error) => self.correct_or_fail(error)?,
             };
             match next {
@@ -89,67 +81,6 @@ impl Run {
         let reason = completion.refusal.or(completion.finish_reason);
         let reason = reason.unwrap_or_else(|| "no reason given".into());
         Err(failure(self.partial(reason, Some(completion.item))))
-    }
-
-    /// Takes a reply without tool calls as the answer, if it fits the agent's output type.
-    fn read_answer(&self, reply: Item) -> Result<NextStep> {
-        match self.agent.parse(&reply.text()) {
-            Ok(output) => Ok(NextStep::Finish(reply, output)),
-            Err(mistake) if self.may_correct() => Ok(NextStep::Correct(Correction {
-                reply: Some(reply),
-                complaint: format!(
-                    "That answer does not fit the required JSON schema: {mistake}\n\
-                     Answer again, with the JSON alone."
-                ),
-            })),
-            Err(mistake) => Err(self.invalid_output(mistake, reply)),
-        }
-    }
-
-    /// Takes what a tool returned as the answer. The model did not write it, so it cannot mend it.
-    pub(super) fn read_tool_answer(&mut self, text: String) -> Result<NextStep> {
-        self.mute_deltas();
-        let answer = Item::assistant(text);
-        match self.agent.parse(&answer.text()) {
-            Ok(output) => Ok(NextStep::Finish(answer, output)),
-            Err(mistake) => Err(self.invalid_output(mistake, answer)),
-        }
-    }
-
-    fn invalid_output(&self, mistake: impl ToString, answer: Item) -> Error {
-        Error::InvalidOutput(self.partial(mistake.to_string(), Some(answer)))
-    }
-
-    /// Some providers refuse their own model's tool call, which the model can mend.
-    fn correct_or_fail(&self, error: Error) -> Result<NextStep> {
-        match error {
-            Error::Provider(error)
-                if error.kind == ProviderErrorKind::ModelMistake && self.may_correct() =>
-            {
-                let mistake = error.message;
-                let complaint = format!("Your last tool call was invalid: {mistake}\nTry again.");
-                Ok(NextStep::Correct(Correction {
-                    reply: None,
-                    complaint,
-                }))
-            }
-            error => Err(error),
-        }
-    }
-
-    fn may_correct(&self) -> bool {
-        self.corrections < MAX_CORRECTIONS
-    }
-
-    /// Only the model's copy of the history gets a correction: the person never said it.
-    fn correct(&mut self, correction: Correction, request: &mut ModelRequest) {
-        self.corrections += 1;
-        self.mute_deltas();
-        self.frame().show(|| EventKind::Retrying);
-        if let Some(reply) = correction.reply {
-            request.history.push(reply);
-        }
-        request.history.push(Item::user(correction.complaint));
     }
 
     /// Gives the call to another agent, and returns that one's first request.

@@ -1,5 +1,6 @@
 //! A call to an agent: its description here, and how it runs in the modules below.
 
+mod answer;
 mod attachments;
 mod converse;
 mod guardrails;

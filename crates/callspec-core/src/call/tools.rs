@@ -85,7 +85,7 @@ impl Run {
 
         match (handover, answer) {
             (Some(handover), _) => Ok(NextStep::HandOff(handover)),
-            (None, Some(answer)) => self.read_tool_answer(answer),
+            (None, Some(answer)) => self.read_tool_answer(answer).await,
             (None, None) => Ok(NextStep::AskAgain),
         }
     }

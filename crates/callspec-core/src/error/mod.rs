@@ -34,7 +34,7 @@ pub enum Error {
     Refused(Box<Partial>),
     /// The call used all its model requests without an answer.
     MaxTurns(Box<Partial>),
-    /// The answer did not fit the output type, even after the model was shown its mistake.
+    /// The answer did not fit the output type or pass a validator, even after the model was shown its mistake.
     InvalidOutput(Box<Partial>),
     /// A tool failed, panicked or timed out.
     Tool(Box<ToolFailure>),
@@ -243,11 +243,7 @@ impl fmt::Display for Error {
                 "{} gave no answer within {}; raise max_turns",
                 p.agent, p.reason
             ),
-            Error::InvalidOutput(p) => write!(
-                f,
-                "{}'s answer does not fit its output type: {}",
-                p.agent, p.reason
-            ),
+            Error::InvalidOutput(p) => write!(f, "{}'s answer is not valid: {}", p.agent, p.reason),
             Error::Tool(failure) => {
                 write!(f, "the tool `{}` failed: {}", failure.tool, failure.cause)
             }
