@@ -40,6 +40,7 @@ mod turn_context;
 mod usage;
 
 // What a call runs in, and what can be plugged into it.
+mod connection;
 mod guardrail;
 mod hook;
 pub mod layer;

@@ -1,6 +1,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::connection::{Connection, RunKey};
+use crate::engine::Engine;
 use crate::hook::{HookFn, Hooks};
 use crate::layer::{Layer, Layered, SharedLayer};
 use crate::{Guardrail, Hook, ModelSettings, Result};
@@ -15,6 +17,7 @@ pub(crate) const DEFAULT_MAX_HANDOFFS: u32 = 5;
 #[must_use]
 pub struct RunConfig {
     pub(crate) model: Option<String>,
+    pub(crate) connection: Connection,
     pub(crate) settings: Option<ModelSettings>,
     tracing: Option<Tracing>,
     pub(crate) max_handoffs: Option<u32>,
@@ -48,6 +51,42 @@ impl RunConfig {
             model: Some(model.into()),
             ..self
         }
+    }
+
+    /// Sends every request to this engine, in place of each agent's own. It replaces any provider,
+    /// address and key that were set before.
+    pub fn engine(mut self, engine: impl Engine) -> Self {
+        self.connection = Connection {
+            engine: Some(Arc::new(engine)),
+            ..Connection::default()
+        };
+        self
+    }
+
+    /// Sends every request to this provider, in place of each agent's own.
+    pub fn provider(mut self, provider: impl AsRef<str>) -> Self {
+        self.connection.engine = None;
+        self.connection.provider = Some(provider.as_ref().trim().to_owned());
+        self
+    }
+
+    /// Sends every request to this address. Each agent keeps its provider's dialect, unless the run
+    /// names another provider or model. An agent's own key is never sent there.
+    pub fn base_url(mut self, url: impl Into<String>) -> Self {
+        self.connection.engine = None;
+        self.connection.base_url = Some(url.into());
+        self
+    }
+
+    /// The key for every request, in place of the agents' own and the environment's.
+    ///
+    /// A key goes to one provider or address only. A call that would send it to a second fails with
+    /// [`Error::Config`](crate::Error::Config), and so does a call to an agent that was given its
+    /// engine.
+    pub fn api_key(mut self, key: impl Into<String>) -> Self {
+        self.connection.engine = None;
+        self.connection.key = Some(RunKey::new(key.into().into()));
+        self
     }
 
     /// Merges these settings over each agent's own.
@@ -97,6 +136,7 @@ impl RunConfig {
         let Some(base) = base else { return self };
         Self {
             model: self.model.or_else(|| base.model.clone()),
+            connection: self.connection.over(&base.connection),
             settings: match (self.settings, &base.settings) {
                 (Some(own), Some(base)) => Some(own.over(base)),
                 (own, base) => own.or_else(|| base.clone()),

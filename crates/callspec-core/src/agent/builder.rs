@@ -6,8 +6,9 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use super::output::{OutputType, Validator, validator};
+use super::routing::Routing;
 use super::{Agent, Blueprint, InstructionSource, Roster};
-use crate::engine::{Engine, Resolver, Route, Setup};
+use crate::engine::{Engine, Resolver, Setup};
 use crate::hook::{HookFn, Hooks};
 use crate::layer::{Binding, Layer, Layered, SharedLayer};
 use crate::tool::{AfterTools, IntoTool, Tool, ToolDefinition};
@@ -26,9 +27,7 @@ pub struct AgentBuilder<T = String> {
 pub(super) struct Draft {
     pub(super) name: String,
     pub(super) instructions: InstructionSource,
-    route: Route,
-    engine: Option<Arc<dyn Engine>>,
-    resolver: Option<Resolver>,
+    pub(super) routing: Routing,
     settings: ModelSettings,
     tools: Vec<Arc<dyn Tool>>,
     late_tools: Vec<Arc<MakeTool>>,
@@ -51,9 +50,7 @@ impl AgentBuilder {
         Self::from_draft(Draft {
             name: name.as_ref().trim().to_owned(),
             instructions: InstructionSource::Fixed(Arc::default()),
-            route: Route::default(),
-            engine: None,
-            resolver: None,
+            routing: Routing::default(),
             settings: ModelSettings::default(),
             tools: Vec::new(),
             late_tools: Vec::new(),
@@ -112,38 +109,46 @@ impl<T> AgentBuilder<T> {
 
     /// The model's name, or `provider/model`.
     pub fn model(mut self, model: impl AsRef<str>) -> Self {
-        self.draft.route.model = Some(model.as_ref().trim().to_owned());
+        self.draft.routing.route.model = Some(model.as_ref().trim().to_owned());
         self
     }
 
     /// The provider, where the model's name does not tell.
     pub fn provider(mut self, provider: impl AsRef<str>) -> Self {
-        self.draft.route.provider = Some(provider.as_ref().trim().to_owned());
+        self.draft.routing.route.provider = Some(provider.as_ref().trim().to_owned());
         self
     }
 
     /// The server's address. Unless it is the provider's own, or the one in its `*_BASE_URL` variable, it is sent no key
     /// but one given to [`api_key`](AgentBuilder::api_key).
     pub fn base_url(mut self, url: impl Into<String>) -> Self {
-        self.draft.route.base_url = Some(url.into());
+        self.draft.routing.route.base_url = Some(url.into());
         self
     }
 
     /// The key, in place of the one in the environment.
     pub fn api_key(mut self, key: impl Into<String>) -> Self {
-        self.draft.route.api_key = Some(key.into().into());
+        self.draft.routing.route.api_key = Some(key.into().into());
+        self
+    }
+
+    /// For a program that has no key of its own: the agent builds without one, and its calls fail
+    /// unless their run has an [`api_key`](crate::RunConfig::api_key) or an
+    /// [`engine`](crate::RunConfig::engine). The environment's key is never used.
+    pub fn api_key_from_run(mut self) -> Self {
+        self.draft.routing.needs_key_from_run = true;
         self
     }
 
     /// The engine, in place of one found by provider, address or model name.
     pub fn engine(mut self, engine: impl Engine) -> Self {
-        self.draft.engine = Some(Arc::new(engine));
+        self.draft.routing.engine = Some(Arc::new(engine));
         self
     }
 
     /// How to find the engine if none is given.
     pub fn resolver(mut self, resolver: Resolver) -> Self {
-        self.draft.resolver = Some(resolver);
+        self.draft.routing.resolver = Some(resolver);
         self
     }
 
@@ -273,44 +278,17 @@ impl Draft {
             )));
         }
         let roster = Roster::gather(&self, &binding.setup.tools)?;
-        let (engine, model) = self.resolve(None)?;
-        binding.engine = Some(engine.clone());
-        binding.model = model;
+        let own = self.routing.resolve_own(&self.name)?;
+        binding.engine = Some(own.engine.clone());
+        binding.model.clone_from(&own.model);
         Ok(Arc::new(Blueprint {
             name: binding.agent.clone(),
             draft: self,
-            engine,
+            own,
             binding: Arc::new(binding),
             overridden: Default::default(),
             roster,
         }))
-    }
-
-    /// The engine for the agent's model or for `other_model`, and the name by which it knows that.
-    pub(super) fn resolve(&self, other_model: Option<&str>) -> Result<(Arc<dyn Engine>, String)> {
-        let mut route = self.route.clone();
-        if let Some(model) = other_model {
-            route.model = Some(model.trim().to_owned());
-        }
-        if let Some(engine) = &self.engine {
-            return Ok((engine.clone(), route.model.unwrap_or_default()));
-        }
-        let Some(resolve) = &self.resolver else {
-            return Err(Error::Config(format!(
-                "{:?} has no engine: give it one with `.engine(..)`",
-                self.name
-            )));
-        };
-        let (engine, model) = resolve(&route)?;
-        // The agent's key was given for its own provider, which another model may not have.
-        if other_model.is_some() && route.api_key.is_some() {
-            let (own_engine, _) = resolve(&self.route)?;
-            if own_engine.provider() != engine.provider() {
-                route.api_key = None;
-                return resolve(&route);
-            }
-        }
-        Ok((engine, model))
     }
 }
 
@@ -329,10 +307,10 @@ impl<T> Clone for AgentBuilder<T> {
 
 impl<T> fmt::Debug for AgentBuilder<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Draft { name, route, .. } = &self.draft;
+        let Draft { name, routing, .. } = &self.draft;
         f.debug_struct("AgentBuilder")
             .field("name", name)
-            .field("model", &route.model)
+            .field("model", &routing.route.model)
             .finish_non_exhaustive()
     }
 }

@@ -1,6 +1,7 @@
 mod builder;
 mod output;
 mod roster;
+mod routing;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -11,13 +12,14 @@ use builder::Draft;
 use callspec_util::lock;
 pub(crate) use output::{Typed, Validator};
 use roster::Roster;
+use routing::Resolved;
 
 use crate::engine::{Engine, Instructions, Setup};
 use crate::guardrail::Guardrail;
 use crate::hook::HookFn;
 use crate::layer::{Binding, SharedLayer};
 use crate::tool::{AfterTools, ToolDefinition};
-use crate::{BoxFuture, ModelSettings, Result, RunConfig, Scope};
+use crate::{BoxFuture, Error, ModelSettings, Result, RunConfig, Scope};
 
 /// How many overridden set-ups an agent keeps ready.
 const MAX_KEPT_OVERRIDES: usize = 8;
@@ -31,7 +33,7 @@ pub struct Agent<T = String> {
 pub(crate) struct Blueprint {
     pub(crate) name: Arc<str>,
     draft: Draft,
-    engine: Arc<dyn Engine>,
+    own: Resolved,
     /// What its requests share, unless a run overrides some of it.
     binding: Arc<Binding>,
     overridden: Mutex<Vec<Override>>,
@@ -63,7 +65,7 @@ impl<T> Agent<T> {
 
     /// The engine, to wrap or to share.
     pub fn engine(&self) -> Arc<dyn Engine> {
-        self.blueprint.engine.clone()
+        self.blueprint.own.engine.clone()
     }
 
     /// What the model is told about the agent's tools, transfers included.
@@ -105,28 +107,58 @@ impl Blueprint {
         }
     }
 
-    /// The binding under `config`. Overridden ones are kept, so that their tools too are encoded once.
+    /// What the agent's requests share under `config`.
     pub(crate) fn binding(&self, config: Option<&RunConfig>) -> Result<Arc<Binding>> {
-        let overriding =
-            config.filter(|config| config.model.is_some() || config.settings.is_some());
-        let Some(RunConfig {
-            model, settings, ..
-        }) = overriding
-        else {
+        let routing = &self.draft.routing;
+        let connection = config.map(|config| &config.connection);
+        let has_key = connection.is_some_and(|it| it.key.is_some() || it.engine.is_some());
+        if routing.needs_key_from_run && !has_key {
+            return Err(Error::Config(format!(
+                "{:?} takes its key from the run: set `RunConfig::api_key`",
+                self.name
+            )));
+        }
+        let Some(config) = config else {
             return Ok(self.binding.clone());
         };
+        let model = config.model.as_deref();
+        if !config.connection.is_set() {
+            return self.overridden_binding(model, config.settings.as_ref());
+        }
+        // This is not kept, so that no tenant's key outlives its run. It still shares the encoded tools.
+        let mut binding =
+            Binding::clone(&*self.overridden_binding(None, config.settings.as_ref())?);
+        let resolved =
+            routing.resolve_connection(&self.name, &self.own, &config.connection, model)?;
+        binding.engine = Some(resolved.engine);
+        binding.model = resolved.model;
+        Ok(Arc::new(binding))
+    }
+
+    /// The last few are kept, so that their tools too are encoded once.
+    fn overridden_binding(
+        &self,
+        model: Option<&str>,
+        settings: Option<&ModelSettings>,
+    ) -> Result<Arc<Binding>> {
+        if model.is_none() && settings.is_none() {
+            return Ok(self.binding.clone());
+        }
         let mut kept = lock(&self.overridden);
-        if let Some(known) = kept
-            .iter()
-            .find(|known| known.model == *model && known.settings == *settings)
-        {
+        let is_wanted = |known: &&Override| {
+            known.model.as_deref() == model && known.settings.as_ref() == settings
+        };
+        if let Some(known) = kept.iter().find(is_wanted) {
             return Ok(known.binding.clone());
         }
         let mut binding = Binding::clone(&self.binding);
         if let Some(model) = model {
-            let (engine, name) = self.draft.resolve(Some(model))?;
-            binding.engine = Some(engine);
-            binding.model = name;
+            let resolved = self
+                .draft
+                .routing
+                .resolve_model(&self.name, &self.own, model)?;
+            binding.engine = Some(resolved.engine);
+            binding.model = resolved.model;
         }
         if let Some(settings) = settings {
             let setup = Setup::edit(&mut binding.setup);
@@ -137,8 +169,8 @@ impl Blueprint {
         kept.insert(
             0,
             Override {
-                model: model.clone(),
-                settings: settings.clone(),
+                model: model.map(str::to_owned),
+                settings: settings.cloned(),
                 binding: binding.clone(),
             },
         );
