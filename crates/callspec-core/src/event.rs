@@ -173,6 +173,13 @@ pub enum EventKind {
         /// Its content.
         data: Value,
     },
+    /// The flow has succeeded, but some attachments of the turn's message reached no call. See
+    /// [`Call::attachments`](crate::Call::attachments).
+    #[non_exhaustive]
+    AttachmentsUnseen {
+        /// How many.
+        count: usize,
+    },
 }
 
 /// How a turn, phase or call ended.

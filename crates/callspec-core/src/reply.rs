@@ -18,6 +18,9 @@ pub struct Reply<T = String> {
     pub usage: Usage,
     /// A call's prompt, tool rounds and answer, or what a turn added to its session.
     pub items: History,
+    /// How many attachments of a turn's message reached no call, so that no model has seen them. See
+    /// [`Call::attachments`](crate::Call::attachments).
+    pub unseen_attachments: usize,
 }
 
 /// One handoff.
@@ -39,6 +42,7 @@ impl<T> Reply<T> {
             transfers: Vec::new(),
             usage: Usage::default(),
             items: History::new(),
+            unseen_attachments: 0,
         }
     }
 
@@ -50,6 +54,7 @@ impl<T> Reply<T> {
             transfers: self.transfers,
             usage: self.usage,
             items: self.items,
+            unseen_attachments: self.unseen_attachments,
         }
     }
 }

@@ -145,6 +145,8 @@ pub enum Notice {
     InputChecksStarted,
     /// They have all passed.
     InputChecksPassed,
+    /// A call sees the attachment of the turn's message that has this index.
+    AttachmentSeen(usize),
     /// The turn was stopped, and may keep this much of an answer.
     Stopped(PartialAnswer),
     /// One of the turn's tasks is being polled, or is about to be for the first time.

@@ -156,6 +156,14 @@ impl TurnScope {
         });
     }
 
+    /// Reports that some attachments of the turn's message reached no call.
+    pub fn report_unseen_attachments(&self, count: usize) {
+        tracing::warn!(parent: &self.span, count, "attachments reached no call: see `Call::attachments`");
+        self.scope
+            .0
+            .report_as(false, || EventKind::AttachmentsUnseen { count });
+    }
+
     /// Notes how the turn ended. Without this it counts as cancelled.
     pub fn set_result<T>(&mut self, result: &Result<T>) {
         trace::record_result(&self.span, result);

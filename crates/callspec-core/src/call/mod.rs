@@ -7,6 +7,7 @@ mod guardrails;
 mod hooks;
 mod layers;
 mod model;
+mod prompt;
 mod run;
 mod run_tool;
 mod tool_call;
@@ -38,6 +39,7 @@ struct Spec {
     /// The member who answers first, if not that one.
     first_agent: Option<Arc<str>>,
     prompt: Item,
+    brings_attachments: bool,
     is_streamed: bool,
     is_silent: bool,
     is_isolated: bool,
@@ -56,6 +58,7 @@ impl<T> Agent<T> {
             team: self.blueprint.clone(),
             first_agent: None,
             prompt: prompt.into(),
+            brings_attachments: false,
             is_streamed: false,
             is_silent: false,
             is_isolated: false,
@@ -74,6 +77,15 @@ impl<T> Agent<T> {
 }
 
 impl<T> Call<T> {
+    /// Adds the attachments of the turn's message to the prompt, if there are any.
+    ///
+    /// A flow is given its message as text. A call with just that text gets the attachments by
+    /// itself, and any other call gets them only by this.
+    pub fn attachments(mut self) -> Self {
+        self.spec.brings_attachments = true;
+        self
+    }
+
     /// Reports text and reasoning as they arrive.
     pub fn stream(mut self) -> Self {
         self.spec.is_streamed = true;

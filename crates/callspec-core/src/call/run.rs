@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::Spec;
+use super::{Spec, prompt};
 use crate::agent::{Blueprint, Typed};
 use crate::budget::Meter;
 use crate::engine::Deltas;
@@ -79,7 +79,14 @@ impl Run {
             )));
         }
         let mut items = History::new();
-        items.push(complete_prompt(spec.prompt, spec.is_isolated, &frame)?);
+        let sees_message = !spec.is_isolated && frame.conversation.reaches_session();
+        let prompt = prompt::complete(
+            spec.prompt,
+            frame.turn.as_deref(),
+            sees_message,
+            spec.brings_attachments,
+        )?;
+        items.push(prompt);
 
         let sees_session = spec.history.is_none();
         let seen = match spec.history {
@@ -89,7 +96,8 @@ impl Run {
         };
         let mut history = seen.clone();
         history.append(&items);
-        if frame.turn.is_some() {
+        if let Some(turn) = &frame.turn {
+            prompt::note_attachments(&**turn, &history);
             // The session's earlier turns cannot change while this one can be resumed.
             let input = if sees_session {
                 history.unsettled()
@@ -213,6 +221,7 @@ impl Run {
             transfers: std::mem::take(&mut self.transfers),
             usage: self.meter.usage(),
             items: std::mem::take(&mut self.items),
+            unseen_attachments: 0,
         };
         let finished = || FinishedCall {
             items: reply.items.clone(),
@@ -278,20 +287,4 @@ impl Drop for Run {
                 .unwrap_or_default(),
         });
     }
-}
-
-/// A flow is given the message as text. A call that passes that on brings the attachments along.
-fn complete_prompt(mut prompt: Item, is_isolated: bool, frame: &Frame) -> Result<Item> {
-    if let Some(turn) = &frame.turn
-        && !is_isolated
-        && frame.conversation.reaches_session()
-        && turn.info().is_message(&prompt)
-        && prompt.media().next().is_none()
-    {
-        prompt = turn.info().message.clone();
-    }
-    if prompt.is_blank() {
-        return Err(Error::Input("the prompt is empty".into()));
-    }
-    Ok(prompt)
 }

@@ -125,6 +125,12 @@ impl TurnContext for FlowContext {
             (Notice::InputChecksPassed, _) => {
                 session().writes.note_input_checks(InputChecks::Passed)
             }
+            (Notice::AttachmentSeen(index), _) => {
+                if let Some(position) = &self.position {
+                    position.note_attachment(index);
+                }
+                session().seen_attachments.insert(index);
+            }
             (Notice::Stopped(answer), _) => session().writes.offer_partial_answer(answer),
             _ => {}
         }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use callspec_core::turn::{
-    Clearance, Ending, FitCheck, Operation, Start, TurnContext, Update, Work,
+    Clearance, Ending, FitCheck, Notice, Operation, Start, TurnContext, Update, Work,
 };
 use callspec_core::{BoxFuture, Need, Usage};
 
@@ -33,6 +33,9 @@ impl TurnOperation {
         for (key, value) in &entry.metadata {
             // It fails only in a turn that has ended.
             let _ = inside.update(Update::SetMetadata(key.clone(), value.clone()));
+        }
+        for index in &entry.seen_attachments {
+            inside.notify(Notice::AttachmentSeen(*index));
         }
         match entry.output.to_result() {
             Some(result) => Start::Replay {

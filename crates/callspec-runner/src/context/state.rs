@@ -1,5 +1,6 @@
 //! What all the parts of a running turn share.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use callspec_core::turn::TurnInfo;
@@ -26,6 +27,8 @@ pub(crate) struct SessionView {
     pub(crate) stored_history: History,
     pub(crate) stored_metadata: Metadata,
     pub(crate) writes: PendingWrites,
+    /// The indexes of the message's attachments that have reached a call.
+    pub(crate) seen_attachments: BTreeSet<usize>,
 }
 
 impl TurnState {

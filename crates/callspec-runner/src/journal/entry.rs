@@ -1,5 +1,6 @@
 //! The stored form of one operation's result. The journal's header has the format version.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use callspec_core::engine::Completion;
@@ -24,6 +25,9 @@ pub(crate) struct JournalEntry {
     /// What the tool or step set in the session's metadata.
     #[serde(default, skip_serializing_if = "Metadata::is_empty")]
     pub(crate) metadata: Metadata,
+    /// The indexes of the message's attachments that the calls inside it saw.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) seen_attachments: BTreeSet<usize>,
     /// What the calls inside the tool or step used.
     #[serde(default, skip_serializing_if = "is_unused")]
     pub(crate) usage: Usage,

@@ -59,6 +59,8 @@ pub(crate) enum Fate {
         agent: Option<Arc<str>>,
         transfers: Vec<Transfer>,
         usage: Usage,
+        #[serde(default)]
+        unseen_attachments: usize,
         /// Its key in the history.
         turn: String,
     },

@@ -256,14 +256,16 @@ impl Note {
     fn into_change(self) -> Result<Change> {
         let position = self.position;
         let body = position.body.get();
+        let changes = body
+            .map(|body| lock(&body.changes).clone())
+            .unwrap_or_default();
         let entry = JournalEntry {
             fingerprint: position.fingerprint().to_owned(),
             within: position.within_key().to_owned(),
             begun: self.begun,
             gap: self.gap,
-            metadata: body
-                .map(|body| lock(&body.metadata).clone())
-                .unwrap_or_default(),
+            metadata: changes.metadata,
+            seen_attachments: changes.seen_attachments,
             usage: self.usage,
             output: self.output,
         };

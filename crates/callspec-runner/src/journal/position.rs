@@ -1,6 +1,6 @@
 //! Where in a flow something happens, named so that another run of the flow finds the same place.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -57,8 +57,14 @@ pub(crate) enum Input {
 pub(super) struct Body {
     pub(super) is_repeatable: bool,
     begun: Arc<AtomicUsize>,
-    /// What it has set, to be set again when its result is replayed.
-    pub(super) metadata: Mutex<Metadata>,
+    pub(super) changes: Mutex<TurnChanges>,
+}
+
+/// What a tool or step has done to its turn, to be done again when its result is replayed.
+#[derive(Clone, Default)]
+pub(super) struct TurnChanges {
+    pub(super) metadata: Metadata,
+    pub(super) seen_attachments: BTreeSet<usize>,
 }
 
 impl Position {
@@ -159,7 +165,15 @@ impl Position {
 
     pub(crate) fn note_metadata(self: &Arc<Self>, key: &str, value: &Value) {
         for (_, body) in self.bodies() {
-            lock(&body.metadata).insert(key.to_owned(), value.clone());
+            lock(&body.changes)
+                .metadata
+                .insert(key.to_owned(), value.clone());
+        }
+    }
+
+    pub(crate) fn note_attachment(self: &Arc<Self>, index: usize) {
+        for (_, body) in self.bodies() {
+            lock(&body.changes).seen_attachments.insert(index);
         }
     }
 

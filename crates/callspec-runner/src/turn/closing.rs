@@ -25,6 +25,10 @@ impl RunningTurn {
                 Err(unwritable) => result = Err(unwritable),
             }
         }
+        let unseen = self.unseen_attachments();
+        if result.is_ok() && unseen > 0 {
+            self.scope.report_unseen_attachments(unseen);
+        }
         let changes = companions.end(result.as_ref());
         let saved = self
             .save(result.as_mut().err(), stored_output, changes)
@@ -42,6 +46,11 @@ impl RunningTurn {
         result
     }
 
+    fn unseen_attachments(&self) -> usize {
+        let seen = lock(&self.state.session).seen_attachments.len();
+        self.state.info.message.media().count().saturating_sub(seen)
+    }
+
     /// Writes what a flow that ended with `error`, or with none, leaves, together with `changes`.
     async fn save(
         &mut self,
@@ -49,12 +58,13 @@ impl RunningTurn {
         output: Option<Box<RawValue>>,
         changes: Vec<Change>,
     ) -> Result<Reply<()>> {
+        let mut reply = Reply::new(());
+        reply.unseen_attachments = self.unseen_attachments();
         // This also lets go of the stored history: the window grows in place only if it is not shared.
         let mut writes = std::mem::take(&mut *lock(&self.state.session)).writes;
         if matches!(error, Some(Error::Stopped)) {
             writes.keep_partial_answers(&self.state.info.message);
         }
-        let mut reply = Reply::new(());
         reply.agent = writes.agent;
         reply.transfers = writes.transfers;
         reply.items = writes.items;
@@ -101,6 +111,7 @@ impl RunningTurn {
                     agent: reply.agent.clone(),
                     transfers: reply.transfers.clone(),
                     usage: reply.usage,
+                    unseen_attachments: reply.unseen_attachments,
                     turn: self.state.info.id.to_string(),
                 },
                 None => Fate::Stopped,

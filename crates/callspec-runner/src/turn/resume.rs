@@ -64,12 +64,14 @@ async fn find_named(id: String, spec: &mut TurnSpec, session: &OpenSession) -> R
             agent,
             transfers,
             usage,
+            unseen_attachments,
             turn,
         } => {
             let mut reply = Reply::new(output);
             reply.agent = agent;
             reply.transfers = transfers;
             reply.usage = usage;
+            reply.unseen_attachments = unseen_attachments;
             reply.items = committed_items(session, &turn).await?;
             Ok(Standing::Committed(Box::new(reply)))
         }
