@@ -23,12 +23,14 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `openai`, `anthropic`, `gemini` (default) | the engines; `openai` also covers the compatible servers |
+//! | `anyhow` (default) | `?` on an `anyhow::Error`, and flows that return one |
 //! | `sqlite`, `postgres` | the stores |
 //! | `chatkit` | a runner as a ChatKit backend |
 //! | `mcp` | the tools of MCP servers |
 //! | `mesh` | calls across services; the control plane is the crate `callspec-control` |
 //! | `testkit` | a scripted engine, a mock provider and the store conformance suite |
 
+mod new_runner;
 #[cfg(any(feature = "openai", feature = "anthropic", feature = "gemini"))]
 mod resolve;
 
@@ -45,6 +47,7 @@ pub use callspec_testkit as testkit;
 #[doc(hidden)]
 pub use callspec_tools::__private;
 pub use callspec_tools::{data, tool};
+pub use new_runner::{FlowResult, NewRunner};
 pub use serde_json::{Value, json};
 pub use tokio::{join, try_join};
 
@@ -119,39 +122,4 @@ pub fn agent(name: impl AsRef<str>) -> AgentBuilder {
         ))
     };
     AgentBuilder::new(name).resolver(std::sync::Arc::new(resolve))
-}
-
-/// Makes a [`Runner`] that keeps its sessions in memory until it is given another [`store`](Runner::store).
-pub trait NewRunner<T> {
-    /// A runner for a flow, which is given each message.
-    fn flow<F>(flow: impl Fn(String) -> F + Send + Sync + 'static) -> Self
-    where
-        F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'static>;
-
-    /// A runner for a flow, which is given a clone of `team` with each message: its agents, and whatever else it needs.
-    fn flow_with<S, F>(team: S, flow: impl Fn(S, String) -> F + Send + Sync + 'static) -> Self
-    where
-        Self: Sized,
-        S: Clone + Send + Sync + 'static,
-        F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'static>,
-    {
-        Self::flow(move |message| flow(team.clone(), message))
-    }
-
-    /// A runner that starts each session with `agent`. Whoever holds the conversation at the end of a turn answers
-    /// the next.
-    fn agent(agent: &Agent<T>) -> Self;
-}
-
-impl<T> NewRunner<T> for Runner<T> {
-    fn flow<F>(flow: impl Fn(String) -> F + Send + Sync + 'static) -> Self
-    where
-        F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'static>,
-    {
-        Runner::storeless_flow(flow).store(store::MemoryStore::new())
-    }
-
-    fn agent(agent: &Agent<T>) -> Self {
-        Runner::storeless_agent(agent).store(store::MemoryStore::new())
-    }
 }

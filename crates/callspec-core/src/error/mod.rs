@@ -1,5 +1,6 @@
 //! The one error type, and what its variants carry.
 
+mod convert;
 mod provider;
 
 use std::any::Any;
@@ -7,6 +8,7 @@ use std::fmt;
 use std::time::Duration;
 
 pub use callspec_util::{BoxError, ConfigError};
+pub use convert::ApplicationError;
 pub use provider::{ProviderError, ProviderErrorKind};
 
 use crate::{History, Pause, Usage};
@@ -216,12 +218,6 @@ impl Error {
             .map(String::as_str)
             .or(payload.downcast_ref::<&str>().copied());
         Error::Panicked(text.unwrap_or("no message").to_owned())
-    }
-}
-
-impl From<ConfigError> for Error {
-    fn from(error: ConfigError) -> Self {
-        Error::Config(error.to_string())
     }
 }
 
