@@ -12,6 +12,7 @@ mod resolution;
 mod retries;
 mod schemas;
 mod sockets;
+mod tenants;
 mod wrappers;
 
 use callspec::AgentBuilder;

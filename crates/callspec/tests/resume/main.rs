@@ -4,6 +4,7 @@ mod approvals;
 #[path = "../common/mod.rs"]
 mod common;
 mod interruptions;
+mod layers;
 mod ordering;
 mod questions;
 mod replays;

@@ -6,7 +6,9 @@ mod common;
 mod guardrails;
 mod handoffs;
 mod hooks;
+mod layers;
 mod mcp;
+mod tool_layers;
 mod tool_use;
 mod traces;
 

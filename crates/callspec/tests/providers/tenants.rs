@@ -1,0 +1,96 @@
+//! Runs that bring their own engine, address or key.
+
+use callspec::prelude::*;
+use callspec::testkit::{MockProvider, ScriptedEngine, Step};
+
+use crate::common::*;
+use crate::{DIALECTS, on};
+
+fn server() -> MockProvider {
+    MockProvider::from_fn(|_| Step::text("ok"))
+}
+
+fn was_sent(server: &MockProvider, key: &str) -> bool {
+    server
+        .requests()
+        .iter()
+        .any(|request| format!("{:?}", request.headers).contains(key))
+}
+
+#[tokio::test]
+async fn one_runner_serves_tenants_with_their_own_keys_and_addresses() -> Result<()> {
+    for (provider, _) in DIALECTS {
+        let [home, abroad] = [server(), server()];
+        let runner = Runner::agent(&on(&home, provider).build()?);
+
+        runner
+            .run("a", "Hi")
+            .run_config(RunConfig::new().api_key("key-of-a"))
+            .await?;
+        assert!(
+            was_sent(&home, "key-of-a") && !was_sent(&home, "secret-key"),
+            "{provider}"
+        );
+
+        let elsewhere = || RunConfig::new().base_url(abroad.url());
+        refusal(
+            runner.run("b", "Hi").run_config(elsewhere()).await,
+            "RunConfig::api_key",
+        );
+        runner
+            .run("b", "Hi")
+            .run_config(elsewhere().api_key("key-of-b"))
+            .await?;
+        assert!(was_sent(&abroad, "key-of-b") && !was_sent(&abroad, "secret-key"));
+
+        runner.run("c", "Hi").await?;
+        assert!(was_sent(&home, "secret-key") && !was_sent(&home, "key-of-b"));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_runs_key_does_not_go_to_a_second_provider() -> Result<()> {
+    let [first, second] = [server(), server()];
+    let team = (
+        on(&first, "openai").build()?,
+        on(&second, "anthropic").build()?,
+    );
+    let runner = flow(&team, async |(first, second), message| {
+        first.call(&message).await?;
+        second.call(message).await
+    });
+    let turn = runner
+        .run("s", "Hi")
+        .run_config(RunConfig::new().api_key("key-of-a"));
+    refusal(turn.await, "second provider");
+    assert!(second.requests().is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_agent_that_takes_its_key_from_the_run_has_no_other() -> Result<()> {
+    let home = server();
+    let clerk = agent("Clerk")
+        .model("gpt-5.2")
+        .base_url(home.url())
+        .api_key_from_run()
+        .build()?;
+    refusal(clerk.call("Hi").await, "takes its key from the run");
+    assert!(home.requests().is_empty());
+
+    let engine = ScriptedEngine::new([Step::text("mine")]);
+    assert_eq!(
+        clerk
+            .call("Hi")
+            .run_config(RunConfig::new().engine(engine))
+            .await?,
+        "mine"
+    );
+    clerk
+        .call("Hi")
+        .run_config(RunConfig::new().api_key("key-of-a"))
+        .await?;
+    assert!(was_sent(&home, "key-of-a"));
+    Ok(())
+}
