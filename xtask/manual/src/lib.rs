@@ -26,6 +26,7 @@ pages! {
     chatkit: "docs/chatkit.md",
     coming_from: "docs/coming-from.md",
     engines: "docs/engines.md",
+    layers: "docs/layers.md",
     mesh: "docs/mesh.md",
     pausing: "docs/pausing.md",
     performance: "docs/performance.md",
