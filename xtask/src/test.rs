@@ -84,6 +84,10 @@ fn check_small_build() -> Result<()> {
         heavy.unwrap_or_default()
     );
     ensure!(
+        !tree.contains("preserve_order"),
+        "serde_json's `preserve_order` is on, which changes the JSON of users' programs"
+    );
+    ensure!(
         crates.len() <= MAX_CRATES,
         "one engine alone needs {} crates; the limit is {MAX_CRATES}",
         crates.len()

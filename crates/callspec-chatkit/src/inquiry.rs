@@ -1,5 +1,7 @@
 //! What a paused turn waits for, as a form or a call to the browser, and the way back to a decision.
 
+use std::collections::HashMap;
+
 use callspec_core::tool::{Tool, ToolDefinition, ToolError, ToolOutput};
 use callspec_core::{BoxFuture, Need, Pending, Result, Schema, Scope, ToolCall, ask};
 use callspec_http_server::Refusal;
@@ -63,7 +65,9 @@ impl Tool for ClientTool {
             let arguments: Map<String, Value> =
                 serde_json::from_str(&call.arguments).map_err(ToolError::bad_arguments)?;
             check_depth(&arguments).map_err(ToolError::bad_arguments)?;
-            let asked = json!({ "client_tool": { "call_id": call.id, "name": call.name, "arguments": arguments } });
+            let asked = json!({
+                "client_tool": { "call_id": call.id, "name": call.name, "arguments": arguments },
+            });
             let result = ask::<Value>(&call.name).data(asked).await?;
             Ok(ToolOutput::text(
                 result
@@ -78,21 +82,20 @@ impl Tool for ClientTool {
 pub(crate) fn present(need: &Need) -> Value {
     let inputs = match need {
         Need::Question { data, .. } if let Some(call) = data.get("client_tool") => {
-            let [call_id, name, arguments] =
-                ["call_id", "name", "arguments"].map(|field| &call[field]);
-            return json!({ "type": "client_tool_call", "status": "pending", "call_id": call_id, "name": name, "arguments": arguments });
+            return json!({
+                "type": "client_tool_call",
+                "status": "pending",
+                "call_id": call["call_id"],
+                "name": call["name"],
+                "arguments": call["arguments"],
+            });
         }
-        Need::Question { text, schema, .. } => {
-            let label = |(at, (id, field)): (usize, (&str, &Value))| match (
-                at,
-                field["description"].as_str().unwrap_or(id),
-            ) {
-                _ if std::ptr::eq(field, schema) => input(id, text, field),
-                (0, label) => input(id, &format!("{text}\n{label}"), field),
-                (_, label) => input(id, label, field),
-            };
-            fields(schema).into_iter().enumerate().map(label).collect()
-        }
+        Need::Question {
+            text,
+            schema,
+            fields,
+            ..
+        } => question_inputs(text, schema, fields),
         _ => vec![input(
             WHOLE,
             &need.to_string(),
@@ -103,14 +106,21 @@ pub(crate) fn present(need: &Need) -> Value {
 }
 
 /// One input for each field of a struct, or one for the whole of anything else.
-fn fields(schema: &Value) -> Vec<(&str, &Value)> {
-    match schema["properties"].as_object() {
-        Some(properties) => properties
-            .iter()
-            .map(|(name, field)| (name.as_str(), field))
-            .collect(),
-        None => vec![(WHOLE, schema)],
+fn question_inputs(text: &str, schema: &Value, fields: &[String]) -> Vec<Value> {
+    if fields.is_empty() {
+        return vec![input(WHOLE, text, schema)];
     }
+    let mut inputs = Vec::new();
+    for name in fields {
+        let field = &schema["properties"][name];
+        let label = field["description"].as_str().unwrap_or(name);
+        if inputs.is_empty() {
+            inputs.push(input(name, &format!("{text}\n{label}"), field));
+        } else {
+            inputs.push(input(name, label, field));
+        }
+    }
+    inputs
 }
 
 fn has_type(schema: &Value, name: &str) -> bool {
@@ -139,18 +149,21 @@ fn choices(schema: &Value) -> Vec<&str> {
 }
 
 fn input(id: &str, question: &str, schema: &Value) -> Value {
-    match Vec::from_iter(
-        choices(schema)
-            .into_iter()
-            .map(|value| json!({ "value": value })),
-    ) {
-        options if options.is_empty() => {
-            json!({ "type": "freeform", "id": id, "question": question })
-        }
-        options => {
-            json!({ "type": "multiple_choice", "id": id, "question": question, "options": options, "multiple": has_type(schema, "array") })
-        }
+    let choices = choices(schema);
+    if choices.is_empty() {
+        return json!({ "type": "freeform", "id": id, "question": question });
     }
+    let options: Vec<_> = choices
+        .iter()
+        .map(|value| json!({ "value": value }))
+        .collect();
+    json!({
+        "type": "multiple_choice",
+        "id": id,
+        "question": question,
+        "options": options,
+        "multiple": has_type(schema, "array"),
+    })
 }
 
 /// What the person typed or chose, as the JSON that `schema` describes. What does not fit is refused later.
@@ -210,46 +223,45 @@ impl Inquiry {
             given.values.retain(|value| !value.trim().is_empty());
             !given.skipped && !given.values.is_empty() && status.as_deref() != Some("skipped")
         });
+        let is_answered = self.show_answers(&mut answers);
+        let id = &self.pending.id;
+        if !is_answered {
+            return Ok(Decision::reject(id, "The question was skipped."));
+        }
+        let values = |field: &str| answers.get(field).map_or(&[][..], |given| &given.values);
+        let Need::Question { schema, .. } = &self.pending.need else {
+            return Ok(match values(WHOLE) {
+                [choice] if choice.trim().eq_ignore_ascii_case(APPROVE) => Decision::approve(id),
+                words => Decision::reject(id, format!("They said: {}", words.concat())),
+            });
+        };
+        let Some(fields) = schema["properties"].as_object() else {
+            return Ok(Decision::answer(id, read(values(WHOLE), schema)));
+        };
+        let mut answer = Map::new();
+        for (name, field) in fields {
+            if !values(name).is_empty() || has_type(field, "array") {
+                answer.insert(name.clone(), read(values(name), field));
+            }
+        }
+        Ok(Decision::answer(id, answer))
+    }
+
+    /// Fills the form in, and returns whether any of its inputs has an answer.
+    fn show_answers(&mut self, answers: &mut HashMap<String, Given>) -> bool {
         let mut is_answered = false;
         for input in self.item["inputs"].as_array_mut().into_iter().flatten() {
-            let given = answers.get_mut(input["id"].as_str().unwrap_or_default());
-            is_answered |= given.is_some();
-            input["answer"] = given.map_or(
-                json!(Given {
-                    values: Vec::new(),
-                    skipped: true
-                }),
-                |given| {
-                    given.values.truncate(if input["multiple"] == true {
-                        usize::MAX
-                    } else {
-                        1
-                    });
-                    json!(given)
-                },
-            );
+            let Some(given) = answers.get_mut(input["id"].as_str().unwrap_or_default()) else {
+                input["answer"] = json!({ "values": [], "skipped": true });
+                continue;
+            };
+            is_answered = true;
+            if input["multiple"] != true {
+                given.values.truncate(1);
+            }
+            input["answer"] = json!(given);
         }
         self.item["status"] = if is_answered { "answered" } else { "skipped" }.into();
-
-        let (id, values) = (&self.pending.id, |field: &str| {
-            answers.get(field).map_or(&[][..], |given| &given.values)
-        });
-        Ok(match (&self.pending.need, values(WHOLE)) {
-            _ if !is_answered => Decision::reject(id, "The question was skipped."),
-            (Need::Question { schema, .. }, _) if schema["properties"].is_object() => {
-                let given = fields(schema)
-                    .into_iter()
-                    .filter(|(name, field)| !values(name).is_empty() || has_type(field, "array"));
-                Decision::answer(
-                    id,
-                    Map::from_iter(
-                        given.map(|(name, field)| (name.to_owned(), read(values(name), field))),
-                    ),
-                )
-            }
-            (Need::Question { schema, .. }, values) => Decision::answer(id, read(values, schema)),
-            (_, [choice]) if choice.trim().eq_ignore_ascii_case(APPROVE) => Decision::approve(id),
-            (_, words) => Decision::reject(id, format!("They said: {}", words.concat())),
-        })
+        is_answered
     }
 }

@@ -12,6 +12,16 @@ use crate::{Error, Result, Scope};
 ///
 /// The work runs on one background thread that all callers share, so connections stay open between calls.
 ///
+/// ```
+/// # use callspec::prelude::*;
+/// # use callspec::testkit::{ScriptedEngine, Step};
+/// # let engine = ScriptedEngine::new([Step::text("Hello.")]);
+/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let clerk = agent("Clerk").build()?;
+/// assert_eq!(callspec::block_on(clerk.call("Hi"))?, "Hello.");
+/// # Ok::<(), Error>(())
+/// ```
+///
 /// # Errors
 /// The error of `work`, or [`Error::Panicked`].
 pub fn block_on<T, F>(work: F) -> Result<T>

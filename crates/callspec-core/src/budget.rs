@@ -8,6 +8,20 @@ use crate::error::Limit;
 use crate::{Error, Result, Usage};
 
 /// Limits on a whole turn or call, with everything nested in it. None by default.
+///
+/// ```
+/// # use callspec::prelude::*;
+/// # use callspec::testkit::{ScriptedEngine, Step};
+/// # let engine = ScriptedEngine::new([Step::call("search", "{}")]);
+/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let clerk = agent("Clerk").build()?;
+/// # callspec::block_on(async move {
+/// let budget = Budget::new().requests(1).tokens(20_000);
+/// let result = clerk.call("Find my order.").budget(budget).await;
+/// assert!(matches!(result, Err(Error::Budget(_))));
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Budget {

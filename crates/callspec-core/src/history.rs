@@ -11,6 +11,14 @@ use crate::{Item, Part, Role};
 ///
 /// Keep one and pass clones to [`Call::history`](crate::Call::history): it is then encoded once, however many
 /// calls carry it.
+///
+/// ```
+/// # use callspec::prelude::*;
+/// let mut history = History::from([Item::user("Hi"), Item::assistant("Hello.")]);
+/// let before = history.clone();
+/// history.push(Item::user("Bye"));
+/// assert_eq!((before.len(), history.len()), (2, 3));
+/// ```
 #[derive(Clone, Default)]
 pub struct History {
     /// The long, settled start, shared by every clone.

@@ -5,6 +5,22 @@ use crate::{BoxFuture, History, Result, ToolCall, ToolResult};
 
 /// A point in a call at which hooks run. The call waits for them, and [`Scope::current`](crate::Scope::current)
 /// works inside.
+///
+/// ```
+/// # use callspec::prelude::*;
+/// # use callspec::testkit::{ScriptedEngine, Step};
+/// # let engine = ScriptedEngine::new([]);
+/// # let agent = |name| agent(name).engine(engine.clone());
+/// let clerk = agent("Clerk")
+///     .hook(async |point| {
+///         if let Hook::ToolStart { call, .. } = point {
+///             println!("running {}", call.name);
+///         }
+///         Ok(())
+///     })
+///     .build()?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Hook {

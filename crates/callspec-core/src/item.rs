@@ -8,6 +8,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 /// One message of a conversation.
+///
+/// ```
+/// # use callspec::prelude::*;
+/// let message = Item::user("What is this?").with(Media::url("image/png", "https://a.example/b"));
+/// assert_eq!(message.text(), "What is this?");
+/// assert_eq!(message.media().count(), 1);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Item {

@@ -4,6 +4,22 @@ use futures_util::{TryFutureExt, TryStreamExt};
 use crate::{BoxFuture, Result};
 
 /// Runs calls, phases or other work side by side, and gives their results in order. The first error cancels the rest.
+///
+/// ```
+/// # use callspec::prelude::*;
+/// # use callspec::testkit::{ScriptedEngine, Step};
+/// # let engine = ScriptedEngine::new([
+/// #     Step::text("chat"),
+/// #     Step::text("chien"),
+/// # ]);
+/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let clerk = agent("Clerk").build()?;
+/// # callspec::block_on(async move {
+/// let calls = ["cat", "dog"].map(|word| clerk.call(format!("Translate: {word}")).snapshot());
+/// assert_eq!(try_join_all(calls).await?, ["chat", "chien"]);
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
 pub fn try_join_all<'a, T, F>(work: impl IntoIterator<Item = F>) -> BoxFuture<'a, Result<Vec<T>>>
 where
     T: Send + 'a,

@@ -49,6 +49,9 @@ pub enum Need {
         text: String,
         /// The JSON Schema of the answer.
         schema: Value,
+        /// If the answer is a struct, the names of its fields in their declared order.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        fields: Vec<String>,
         /// What the flow attached for whoever shows it, or null.
         data: Value,
     },

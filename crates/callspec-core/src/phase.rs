@@ -18,6 +18,27 @@ use crate::{Error, EventKind, History, Id, Outcome, Result, Scope, trace};
 /// the phase is [persisted](Phase::persist).
 ///
 /// `body` is one call, or an `async` block that returns [`Result`].
+///
+/// ```
+/// # use callspec::prelude::*;
+/// # use callspec::testkit::{ScriptedEngine, Step};
+/// # let engine = ScriptedEngine::new([
+/// #     Step::text("It left on Monday."),
+/// #     Step::text("It is on its way."),
+/// # ]);
+/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let clerk = agent("Clerk").build()?;
+/// # callspec::block_on(async move {
+/// let runner = Runner::flow(async move |message| {
+///     let notes = phase("Research", clerk.call(message)).await?;
+///     phase("Answer", clerk.call(notes)).persist().await
+/// });
+/// runner.run("chat-7", "Where is order 7?").await?;
+/// // The session has the message and the answer, and none of the notes.
+/// assert_eq!(runner.history("chat-7").await?.len(), 2);
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
 pub fn phase<T, F: IntoFuture<Output = Result<T>>>(label: impl Into<String>, body: F) -> Phase<F> {
     let options = Options {
         label: label.into(),

@@ -8,10 +8,23 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::turn_context::{Clearance, OperationKind};
-use crate::{BoxFuture, Error, Need, Result, Scope, schema};
+use crate::{BoxFuture, Error, Need, Result, Schema, Scope, schema};
 
 /// Asks the person for a `T`. The turn pauses here, and goes on when its runner resumes it with an
 /// answer. If the person rejects the question, it fails with [`Error::Declined`].
+///
+/// ```
+/// # use callspec::prelude::*;
+/// # callspec::block_on(async move {
+/// let runner = Runner::flow(async |_| Ok(ask::<u32>("How many?").await? * 2));
+/// runner.run("chat-7", "Order some.").or_pause().await?;
+///
+/// let pause = runner.paused("chat-7").await?.expect("it waits for the answer");
+/// let answer = Decision::answer(&pause.waiting[0].id, 21);
+/// assert_eq!(runner.resume("chat-7", [answer]).await?.output, 42);
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
 pub fn ask<T>(question: impl Into<String>) -> Question<T> {
     Question {
         text: question.into(),
@@ -45,9 +58,15 @@ impl<T: DeserializeOwned + JsonSchema + 'static> IntoFuture for Question<T> {
             let turn = Scope::inherited_frame()?.turn;
             let operation = turn.and_then(|turn| turn.begin(OperationKind::Question, ""));
             let operation = operation.ok_or_else(Error::cannot_pause)?;
+            let fields = Schema::of::<T>()
+                .fields()
+                .into_iter()
+                .map(str::to_owned)
+                .collect();
             let question = Need::Question {
                 text: self.text,
                 schema: schema::generate::<T>(),
+                fields,
                 data: self.data,
             };
             match operation.ask(question, check_fit::<T>).await {

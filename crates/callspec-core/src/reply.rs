@@ -5,6 +5,20 @@ use serde::{Deserialize, Serialize};
 use crate::{History, Usage};
 
 /// The result of a turn, or of a call asked for its [details](crate::Call::detailed).
+///
+/// ```
+/// # use callspec::prelude::*;
+/// # use callspec::testkit::{ScriptedEngine, Step};
+/// # let engine = ScriptedEngine::new([Step::text("Hello.")]);
+/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let clerk = agent("Clerk").build()?;
+/// # callspec::block_on(async move {
+/// let reply = clerk.call("Hi").detailed().await?;
+/// assert_eq!(reply.output, "Hello.");
+/// assert_eq!(reply.usage.requests, 1);
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Reply<T = String> {

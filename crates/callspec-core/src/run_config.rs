@@ -13,6 +13,20 @@ pub(crate) const DEFAULT_MAX_HANDOFFS: u32 = 5;
 ///
 /// A call's configuration is merged over its turn's, and that over the runner's: what is set wins, and layers,
 /// guardrails and hooks add up.
+///
+/// ```
+/// # use callspec::prelude::*;
+/// # use callspec::testkit::{ScriptedEngine, Step};
+/// # let engine = ScriptedEngine::new([Step::text("Hello.")]);
+/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let runner = Runner::agent(&agent("Clerk").build()?);
+/// # callspec::block_on(async move {
+/// let cheap = RunConfig::new().model("gpt-5-mini");
+/// runner.run("chat-7", "Hi").run_config(cheap).await?;
+/// # assert_eq!(engine.sent()[0].model, "gpt-5-mini");
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Default)]
 #[must_use]
 pub struct RunConfig {
@@ -83,6 +97,13 @@ impl RunConfig {
     /// A key goes to one provider or address only. A call that would send it to a second fails with
     /// [`Error::Config`](crate::Error::Config), and so does a call to an agent that was given its
     /// engine.
+    ///
+    /// ```
+    /// # use callspec::prelude::*;
+    /// async fn for_tenant(runner: &Runner, key: &str, message: &str) -> Result<Reply> {
+    ///     runner.run("chat-7", message).run_config(RunConfig::new().api_key(key)).await
+    /// }
+    /// ```
     pub fn api_key(mut self, key: impl Into<String>) -> Self {
         self.connection.engine = None;
         self.connection.key = Some(RunKey::new(key.into().into()));

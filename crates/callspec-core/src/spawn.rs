@@ -14,6 +14,19 @@ use crate::{Error, Result, Scope};
 
 /// Runs `work` in a new task that keeps the current scope. The end of the turn aborts it.
 ///
+/// ```
+/// # use callspec::prelude::*;
+/// # use callspec::testkit::{ScriptedEngine, Step};
+/// # let engine = ScriptedEngine::new([Step::text("A draft.")]);
+/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let clerk = agent("Clerk").build()?;
+/// # callspec::block_on(async move {
+/// let draft = callspec::spawn(clerk.call("Write a draft.").snapshot());
+/// assert_eq!(draft.await?, "A draft.");
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
+///
 /// # Panics
 /// Outside a tokio runtime.
 #[track_caller]

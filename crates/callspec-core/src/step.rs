@@ -15,6 +15,16 @@ use crate::{BoxFuture, Budget, Error, Result, Scope};
 /// Runs `body` once in a turn, however often the turn is resumed: for a flow's own side effects,
 /// clocks and random values. Later runs get its result from the journal. As in a tool, calls inside
 /// it see no conversation.
+///
+/// ```
+/// # use callspec::prelude::*;
+/// async fn confirm(clerk: Agent, message: String) -> Result<String> {
+///     let answer = clerk.call(message).await?;
+///     step("send", send_mail(&answer)).input(&answer).await?;
+///     Ok(answer)
+/// }
+/// # async fn send_mail(_: &str) -> Result<()> { Ok(()) }
+/// ```
 pub fn step<'a, T, F>(name: impl Into<String>, body: F) -> FlowStep<'a, T>
 where
     F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'a>,

@@ -8,6 +8,28 @@ pub use crate::tool_definition::{ToolDefinition, free_name};
 use crate::{BoxFuture, Item, Media, Result, Scope, ToolCall, ToolResult};
 
 /// Something that a model can ask to have run.
+///
+/// ```
+/// # use callspec::prelude::*;
+/// use callspec::tool::{Tool, ToolDefinition};
+/// use callspec::{BoxFuture, Schema, ToolCall};
+///
+/// struct WhoAmI;
+///
+/// impl Tool for WhoAmI {
+///     fn definition(&self) -> ToolDefinition {
+///         ToolDefinition::new("who_am_i", "Name the customer.", Schema::from_json(json!({})))
+///     }
+///
+///     fn run<'a>(
+///         &'a self,
+///         _: &'a ToolCall,
+///         scope: &'a Scope,
+///     ) -> BoxFuture<'a, Result<ToolOutput, ToolError>> {
+///         Box::pin(async { Ok(ToolOutput::text(scope.owner().unwrap_or("a guest"))) })
+///     }
+/// }
+/// ```
 #[diagnostic::on_unimplemented(
     note = "put `#[tool]` on a function, or wrap a closure in `FunctionTool::new`"
 )]
@@ -110,6 +132,18 @@ impl fmt::Debug for ToolOutput {
 ///
 /// `?` turns any error into one that fails the call and rolls the turn back; its text never reaches the model. Use
 /// [`ToolError::for_model`] for what the model should hear and may recover from.
+///
+/// ```
+/// # use callspec::prelude::*;
+/// /// Read a help page.
+/// #[tool]
+/// fn help(page: u32) -> Result<String, ToolError> {
+///     if page > 20 {
+///         return Err(ToolError::for_model("There are 20 pages."));
+///     }
+///     Ok(std::fs::read_to_string(format!("help/{page}.md"))?)
+/// }
+/// ```
 #[derive(Debug)]
 pub struct ToolError(pub(crate) ToolErrorKind);
 
@@ -149,6 +183,24 @@ impl fmt::Display for ToolError {
 type Decide = Arc<dyn Fn(&[ToolResult]) -> Option<String> + Send + Sync>;
 
 /// What an agent does once a round of tools has run. A result that is a mistake never ends the call.
+///
+/// ```
+/// # use callspec::prelude::*;
+/// # use callspec::testkit::{ScriptedEngine, Step};
+/// # let engine = ScriptedEngine::new([Step::call("clock", "{}")]);
+/// # let agent = |name| agent(name).engine(engine.clone());
+/// # callspec::block_on(async move {
+/// /// Tell the time.
+/// #[tool]
+/// async fn clock() -> &'static str {
+///     "It is noon."
+/// }
+///
+/// let clerk = agent("Clerk").tool(clock).after_tools(AfterTools::stop_at_first()).build()?;
+/// assert_eq!(clerk.call("What time is it?").await?, "It is noon.");
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Default)]
 #[must_use]
 pub struct AfterTools(Option<Decide>);

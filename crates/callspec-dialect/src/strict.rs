@@ -53,10 +53,11 @@ impl Strict {
             // Types are inlined wherever they can be, so what is left of references is recursion.
             return self.recursion.then(|| json!({ "$ref": reference }));
         }
-        if let Some(variants) = node.shift_remove("oneOf") {
-            node.insert("anyOf".into(), variants)
-                .is_none()
-                .then_some(())?;
+        if let Some(variants) = node.remove("oneOf") {
+            let had_both = node.insert("anyOf".into(), variants).is_some();
+            if had_both {
+                return None;
+            }
         }
         let is_typed = ["type", "properties", "enum", "const", "anyOf"]
             .iter()
@@ -93,29 +94,32 @@ impl Strict {
             return None;
         }
         node.entry("type").or_insert("object".into());
-        let required = node
-            .get("required")
-            .and_then(Value::as_array)
-            .cloned()
-            .unwrap_or_default();
+        let required = node.get("required").and_then(Value::as_array);
+        let mut required = required.cloned().unwrap_or_default();
         let properties = node.get_mut("properties")?.as_object_mut()?;
-        if self.all_required {
-            for (_, optional) in properties
-                .iter_mut()
-                .filter(|(name, _)| !required.iter().any(|r| r == *name))
-            {
-                if !is_nullable(optional) {
-                    *optional = json!({ "anyOf": [optional.take(), { "type": "null" }] });
-                }
-            }
-            let all = properties.keys().cloned().collect();
-            node.insert("required".into(), all);
+        if !self.all_required {
+            return Some(());
         }
+        required.retain(|name| {
+            name.as_str()
+                .is_some_and(|name| properties.contains_key(name))
+        });
+        for (name, property) in properties {
+            if required.iter().any(|required| required == name) {
+                continue;
+            }
+            if !is_nullable(property) {
+                *property = json!({ "anyOf": [property.take(), { "type": "null" }] });
+            }
+            required.push(name.as_str().into());
+        }
+        node.insert("required".into(), required.into());
         Some(())
     }
 
     fn describe_the_rest(&self, node: &mut Map<String, Value>) {
-        let (is_string, mut notes) = (has_type(node, "string"), Vec::new());
+        let is_string = has_type(node, "string");
+        let mut notes = Vec::new();
         node.retain(|key, value| {
             let is_format = key == "format" && FORMATS.iter().any(|format| value == format);
             let keep = is_format

@@ -88,7 +88,7 @@ fn adapt(schema: &mut Schema, root: &Value) {
     };
     let has_reference = node.contains_key("$ref");
     node.retain(|key, _| key != "$schema" && (!has_reference || key.starts_with('$')));
-    if let Some(only) = node.shift_remove("const") {
+    if let Some(only) = node.remove("const") {
         node.insert("enum".into(), json!([only]));
     }
     // A cycle may pass only through properties that are not required.
@@ -121,10 +121,8 @@ fn references(schema: &Value) -> Box<dyn Iterator<Item = &str> + '_> {
 }
 
 fn is_cyclic(reference: &str, root: &Value) -> bool {
-    let (mut pending, mut seen) = (
-        Vec::from_iter(root.pointer(reference.trim_start_matches('#'))),
-        Vec::new(),
-    );
+    let mut pending = Vec::from_iter(root.pointer(reference.trim_start_matches('#')));
+    let mut seen = Vec::new();
     while let Some(value) = pending.pop() {
         match (value, value["$ref"].as_str()) {
             (_, Some(next)) if next == reference => return true,

@@ -10,11 +10,12 @@ use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::error::Outcome;
 use crate::execution::Callable;
 use crate::graph::Tracer;
+use crate::positional::Parameters;
 use crate::{Execution, MeshError};
 
 type Start = dyn Fn(Execution, &str) -> serde_json::Result<BoxFuture<'static, Result<Box<RawValue>>>>
@@ -28,6 +29,7 @@ pub struct Function {
     pub(crate) name: String,
     pub(crate) is_skill: bool,
     pub(crate) listing: Value,
+    parameters: Parameters,
     start: Arc<Start>,
 }
 
@@ -53,11 +55,17 @@ impl Function {
             Ok(async { to_raw_value(&running.await?).map_err(Error::other) }.boxed())
         };
         let name = name.into();
-        let listing = json!({ "id": name, "input_schema": schema::<I>(), "output_schema": schema::<O>(), "tags": [] });
+        let listing = json!({
+            "id": name,
+            "input_schema": schema::<I>(),
+            "output_schema": schema::<O>(),
+            "tags": [],
+        });
         Self {
             name,
             is_skill: false,
             listing,
+            parameters: Parameters::of::<I>(),
             start: Arc::new(start),
         }
     }
@@ -130,10 +138,11 @@ impl Function {
     }
 
     async fn run_until_deadline(&self, execution: Execution, input: &str) -> Outcome {
-        let (tracer, deadline) = (Tracer::new(&execution), execution.0.deadline);
+        let tracer = Tracer::new(&execution);
+        let deadline = execution.0.deadline;
         let scope = Scope::ambient(execution.clone(), move |event| tracer.follow(event));
         let work = async {
-            let named = self.name_positional(input);
+            let named = self.parameters.name_arguments(input);
             let running = (self.start)(execution, named.as_deref().unwrap_or(input));
             running
                 .map_err(|mistake| MeshError::InvalidInput(mistake.to_string()))?
@@ -156,21 +165,6 @@ impl Function {
             .unwrap_or_else(|_| Err(MeshError::Remote("the function panicked".into())))
             .map_err(|error| if is_late { MeshError::Timeout } else { error })
     }
-
-    /// Python sends positional arguments as `arg_0`, `arg_1` and so on. They go to the fields in order.
-    fn name_positional(&self, input: &str) -> Option<String> {
-        let fields = self.listing["input_schema"]["properties"]
-            .as_object()
-            .filter(|fields| !fields.contains_key("arg_0"));
-        let fields = fields.filter(|_| input.contains("\"arg_0\""))?;
-        let mut given: Map<String, Value> = serde_json::from_str(input).ok()?;
-        for (at, field) in fields.keys().enumerate() {
-            given
-                .shift_remove(&format!("arg_{at}"))
-                .map(|value| given.entry(field).or_insert(value));
-        }
-        Some(Value::from(given).to_string())
-    }
 }
 
 impl Callable for Function {
@@ -184,8 +178,10 @@ impl Callable for Function {
 }
 
 fn schema<T: JsonSchema>() -> Value {
-    let settings = SchemaSettings::draft2020_12()
-        .with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
+    let settings = SchemaSettings::draft2020_12().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
     settings
         .into_generator()
         .into_root_schema_for::<T>()

@@ -29,6 +29,7 @@ mod graph;
 mod member;
 mod node;
 mod plane;
+mod positional;
 mod registration;
 mod reporter;
 mod serve;

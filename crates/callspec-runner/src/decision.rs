@@ -5,6 +5,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// How far a turn got. See [`Turn::or_pause`](crate::Turn::or_pause).
+///
+/// ```
+/// # use callspec::prelude::*;
+/// # use callspec::testkit::{ScriptedEngine, Step};
+/// # let engine = ScriptedEngine::new([Step::text("Done.")]);
+/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let runner = Runner::agent(&agent("Clerk").build()?);
+/// # callspec::block_on(async move {
+/// match runner.run("chat-7", "Refund order 7.").or_pause().await? {
+///     Progress::Done(reply) => println!("{}", reply.output),
+///     Progress::Paused(pause) => println!("It waits: {}", pause.waiting[0].need),
+/// }
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone)]
 pub enum Progress<T = String> {
     /// It is committed.

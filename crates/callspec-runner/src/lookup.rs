@@ -16,6 +16,20 @@ type Read<T> = for<'a> fn(&'a dyn SessionStore, &'a str) -> BoxFuture<'a, Result
 
 /// A read of one session that has not run. As a turn does, it fails with [`Error::NotOwner`] unless it names the
 /// session's owner.
+///
+/// ```
+/// # use callspec::prelude::*;
+/// # use callspec::testkit::{ScriptedEngine, Step};
+/// # let engine = ScriptedEngine::new([Step::text("Hello.")]);
+/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let runner = Runner::agent(&agent("Clerk").build()?);
+/// # callspec::block_on(async move {
+/// runner.run("chat-7", "Hi").owner("ana").await?;
+/// assert_eq!(runner.history("chat-7").owner("ana").await?.len(), 2);
+/// assert!(matches!(runner.history("chat-7").owner("bo").await, Err(Error::NotOwner)));
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
 #[must_use = "a lookup does nothing until it is awaited"]
 pub struct Lookup<T> {
     store: Option<Arc<dyn SessionStore>>,

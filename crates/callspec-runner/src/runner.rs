@@ -19,6 +19,19 @@ const MAX_JOURNAL_TTL: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 /// Runs a flow or an agent one turn at a time, each turn a transaction on its session. Cheap to clone.
 ///
 /// With the facade's prelude, make one with `Runner::flow` or `Runner::agent`, which start on the memory store.
+///
+/// ```
+/// # use callspec::prelude::*;
+/// # use callspec::testkit::{ScriptedEngine, Step};
+/// # let engine = ScriptedEngine::new([Step::text("Hello.")]);
+/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let clerk = agent("Clerk").build()?;
+/// # callspec::block_on(async move {
+/// let runner = Runner::agent(&clerk).store(MemoryStore::new()).max_turns(20);
+/// assert_eq!(runner.run("chat-7", "Hi").await?.output, "Hello.");
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
 #[must_use]
 pub struct Runner<T = String> {
     entrypoint: Entrypoint<T>,
@@ -144,6 +157,15 @@ impl<T> Runner<T> {
     ///
     /// It fails with [`Error::NotResumable`](callspec_core::Error::NotResumable) if there is no such turn, and with
     /// [`Error::BadDecision`](callspec_core::Error::BadDecision) for a decision that was already made or does not fit.
+    ///
+    /// ```
+    /// # use callspec::prelude::*;
+    /// async fn approve_all(runner: &Runner, session: &str) -> Result<Progress> {
+    ///     let waiting = runner.paused(session).await?.map(|pause| pause.waiting).unwrap_or_default();
+    ///     let decisions = waiting.iter().map(|pending| Decision::approve(&pending.id));
+    ///     runner.resume(session, decisions).or_pause().await
+    /// }
+    /// ```
     pub fn resume(
         &self,
         session: impl AsRef<str>,

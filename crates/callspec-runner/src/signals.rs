@@ -15,6 +15,25 @@ use crate::tasks::Tasks;
 
 /// Stops a turn from elsewhere, and reads its usage. Get it from
 /// [`Turn::handle`](crate::Turn::handle).
+///
+/// ```
+/// # use callspec::prelude::*;
+/// # use callspec::testkit::{ScriptedEngine, Step};
+/// # let engine = ScriptedEngine::new([Step::text("Sing").then_hang()]);
+/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let runner = Runner::agent(&agent("Clerk").build()?);
+/// # callspec::block_on(async move {
+/// let turn = runner.run("chat-7", "Write an epic.").stream();
+/// let handle = turn.handle();
+/// let turn = turn.on_event(move |event| {
+///     if matches!(event.kind, EventKind::TextDelta { .. }) {
+///         handle.stop();
+///     }
+/// });
+/// assert!(matches!(turn.await, Err(Error::Stopped)));
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct TurnHandle(pub(crate) Arc<Signals>);
 

@@ -17,6 +17,20 @@ use crate::{Error, Guardrail, Hook, ModelSettings, Result, Scope, ToolChoice, Ve
 const DEFAULT_MAX_ATTEMPTS: u32 = 3;
 
 /// Says what an [`Agent`] is. The order of its methods does not matter.
+///
+/// ```
+/// # use callspec::prelude::*;
+/// # use callspec::testkit::{ScriptedEngine, Step};
+/// # let engine = ScriptedEngine::new([]);
+/// # let agent = |name| agent(name).engine(engine.clone());
+/// let clerk = agent("Clerk")
+///     .instructions("Help the customer.")
+///     .model("gpt-5.2")
+///     .settings(ModelSettings::new().effort(Effort::Low))
+///     .build()?;
+/// assert_eq!(clerk.model(), "gpt-5.2");
+/// # Ok::<(), Error>(())
+/// ```
 #[must_use = "call `.build()` to get the agent"]
 pub struct AgentBuilder<T = String> {
     draft: Draft,
@@ -87,6 +101,20 @@ impl<T> AgentBuilder<T> {
     }
 
     /// Instructions made when a call starts or is handed to this agent, not for each step.
+    ///
+    /// ```
+    /// # use callspec::prelude::*;
+    /// # use callspec::testkit::{ScriptedEngine, Step};
+    /// # let engine = ScriptedEngine::new([]);
+    /// # let agent = |name| agent(name).engine(engine.clone());
+    /// # callspec::block_on(async move {
+    /// let clerk = agent("Clerk")
+    ///     .instructions_with(|scope| format!("You help {}.", scope.owner().unwrap_or("a guest")))
+    ///     .build()?;
+    /// assert_eq!(clerk.instructions().await?, "You help a guest.");
+    /// # Ok(()) })?;
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn instructions_with(
         self,
         make: impl Fn(&Scope) -> String + Send + Sync + 'static,
@@ -159,6 +187,22 @@ impl<T> AgentBuilder<T> {
     }
 
     /// Adds a tool, replacing any earlier one of the same name.
+    ///
+    /// ```
+    /// # use callspec::prelude::*;
+    /// # use callspec::testkit::{ScriptedEngine, Step};
+    /// # let engine = ScriptedEngine::new([]);
+    /// # let agent = |name| agent(name).engine(engine.clone());
+    /// /// Add two numbers.
+    /// #[tool]
+    /// async fn add(a: i64, b: i64) -> i64 {
+    ///     a + b
+    /// }
+    ///
+    /// let clerk = agent("Clerk").tool(add).build()?;
+    /// assert_eq!(clerk.tools()[0].name, "add");
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn tool<M>(mut self, tool: impl IntoTool<M>) -> Self {
         self.draft.tools.push(tool.into_tool());
         self
@@ -192,6 +236,23 @@ impl<T> AgentBuilder<T> {
 
     /// Makes calls return a `U`. An answer that does not deserialize is shown to the model and asked for again,
     /// within [`max_attempts`](AgentBuilder::max_attempts).
+    ///
+    /// ```
+    /// # use callspec::prelude::*;
+    /// # use callspec::testkit::{ScriptedEngine, Step};
+    /// # let engine = ScriptedEngine::new([Step::text(json!({ "quantity": 2 }))]);
+    /// # let agent = |name| agent(name).engine(engine.clone());
+    /// # callspec::block_on(async move {
+    /// #[data]
+    /// struct Order {
+    ///     quantity: u32,
+    /// }
+    ///
+    /// let clerk = agent("Clerk").output::<Order>().build()?;
+    /// assert_eq!(clerk.call("Two coffees, please.").await?.quantity, 2);
+    /// # Ok(()) })?;
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn output<U: DeserializeOwned + JsonSchema + Send + 'static>(mut self) -> AgentBuilder<U> {
         self.draft.output = OutputType::of::<U>();
         AgentBuilder::from_draft(self.draft)
@@ -202,6 +263,27 @@ impl<T> AgentBuilder<T> {
     ///
     /// [`Scope::current`] works inside `check`, which is cloned for each use. A resumed turn keeps the
     /// verdicts that it was given before.
+    ///
+    /// ```
+    /// # use callspec::prelude::*;
+    /// # use callspec::testkit::{ScriptedEngine, Step};
+    /// # let engine = ScriptedEngine::new([
+    /// #     Step::text(13),
+    /// #     Step::text(14),
+    /// # ]);
+    /// # let agent = |name| agent(name).engine(engine.clone());
+    /// # callspec::block_on(async move {
+    /// let clerk = agent("Clerk")
+    ///     .output::<u32>()
+    ///     .validate(async |room| match room {
+    ///         13 => Ok(Verdict::reject("there is no room 13")),
+    ///         _ => Ok(Verdict::Pass),
+    ///     })
+    ///     .build()?;
+    /// assert_eq!(clerk.call("Pick a room.").await?, 14);
+    /// # Ok(()) })?;
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn validate<F>(mut self, check: impl FnOnce(T) -> F + Clone + Send + Sync + 'static) -> Self
     where
         T: DeserializeOwned + JsonSchema + 'static,

@@ -25,6 +25,18 @@ use crate::{BoxFuture, Error, ModelSettings, Result, RunConfig, Scope};
 const MAX_KEPT_OVERRIDES: usize = 8;
 
 /// A stateless blueprint: instructions, a model and tools. Cheap to clone. `T` is what its calls return.
+///
+/// ```
+/// # use callspec::prelude::*;
+/// # use callspec::testkit::{ScriptedEngine, Step};
+/// # let engine = ScriptedEngine::new([Step::text("The sky lets go.")]);
+/// # let agent = |name| agent(name).engine(engine.clone());
+/// # callspec::block_on(async move {
+/// let poet = agent("Poet").instructions("Answer in one line.").build()?;
+/// assert_eq!(poet.call("Describe rain.").await?, "The sky lets go.");
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Agent<T = String> {
     pub(crate) blueprint: Arc<Blueprint>,
     output: PhantomData<fn() -> T>,
@@ -92,6 +104,17 @@ impl<T> Agent<T> {
     }
 
     /// A builder with everything that this agent was given, to derive another.
+    ///
+    /// ```
+    /// # use callspec::prelude::*;
+    /// # use callspec::testkit::{ScriptedEngine, Step};
+    /// # let engine = ScriptedEngine::new([]);
+    /// # let agent = |name| agent(name).engine(engine.clone());
+    /// # let clerk = agent("Clerk").build()?;
+    /// let french = clerk.to_builder().instructions("Answer in French.").build()?;
+    /// assert_eq!(french.name(), clerk.name());
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn to_builder(&self) -> AgentBuilder<T> {
         AgentBuilder::from_draft(self.blueprint.draft.clone())
     }

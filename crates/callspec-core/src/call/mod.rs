@@ -26,6 +26,23 @@ use crate::scope::Values;
 use crate::{Agent, BoxFuture, Budget, Error, Events, History, Item, Reply, Result, RunConfig};
 
 /// A call to an agent that has not run. Awaiting it is the one trigger, and modifiers go in any order.
+///
+/// ```
+/// # use callspec::prelude::*;
+/// # use callspec::testkit::{ScriptedEngine, Step};
+/// # let engine = ScriptedEngine::new([
+/// #     Step::text("Red."),
+/// #     Step::text("Blue."),
+/// # ]);
+/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let clerk = agent("Clerk").build()?;
+/// # callspec::block_on(async move {
+/// let call = clerk.call("Name a colour.").isolated().max_turns(3);
+/// assert_eq!(call.clone().await?, "Red.");
+/// assert_eq!(call.await?, "Blue.");
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
 #[must_use = "a call does nothing until it is awaited"]
 pub struct Call<T = String> {
     spec: Spec,
@@ -81,6 +98,21 @@ impl<T> Call<T> {
     ///
     /// A flow is given its message as text. A call with just that text gets the attachments by
     /// itself, and any other call gets them only by this.
+    ///
+    /// ```
+    /// # use callspec::prelude::*;
+    /// # use callspec::testkit::{ScriptedEngine, Step};
+    /// # let engine = ScriptedEngine::new([Step::text("It adds up.")]);
+    /// # let agent = |name| agent(name).engine(engine.clone());
+    /// # let clerk = agent("Clerk").build()?;
+    /// # callspec::block_on(async move {
+    /// let runner = Runner::flow(move |text| clerk.call(format!("Check: {text}")).attachments());
+    /// let receipt = Media::url("image/png", "https://example.com/receipt.png");
+    /// let reply = runner.run("chat-7", Item::user("my receipt").with(receipt)).await?;
+    /// assert_eq!(reply.unseen_attachments, 0);
+    /// # Ok(()) })?;
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn attachments(mut self) -> Self {
         self.spec.brings_attachments = true;
         self
@@ -131,6 +163,19 @@ impl<T> Call<T> {
     }
 
     /// Sees this history, whole, in place of the one that its position would give it.
+    ///
+    /// ```
+    /// # use callspec::prelude::*;
+    /// # use callspec::testkit::{ScriptedEngine, Step};
+    /// # let engine = ScriptedEngine::new([Step::text("Ana.")]);
+    /// # let agent = |name| agent(name).engine(engine.clone());
+    /// # let clerk = agent("Clerk").build()?;
+    /// # callspec::block_on(async move {
+    /// let earlier = History::from([Item::user("I am Ana."), Item::assistant("Hello.")]);
+    /// assert_eq!(clerk.call("Who am I?").history(&earlier).await?, "Ana.");
+    /// # Ok(()) })?;
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn history(mut self, items: impl Into<History>) -> Self {
         self.spec.history = Some(items.into());
         self

@@ -8,6 +8,16 @@ use crate::{BoxFuture, Error, Result};
 ///
 /// It moves on after any [`Error::Provider`], unless part of that reply was already shown. If all fail, the error
 /// is the last one's.
+///
+/// ```
+/// # use callspec::prelude::*;
+/// use callspec::engine::Fallback;
+///
+/// fn sturdy(first: &Agent, second: &Agent) -> Result<Agent> {
+///     let engine = Fallback::new(first.engine()).or(second.engine(), second.model());
+///     first.to_builder().engine(engine).model(first.model()).build()
+/// }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Fallback {

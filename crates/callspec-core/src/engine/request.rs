@@ -170,9 +170,13 @@ impl<'a> Request<'a> {
             };
             settings::merge(&mut head, &self.settings().extra);
             drop_unset(&mut head, 1);
-            let mut bytes = serde_json::to_vec(&head).map_err(Error::other)?;
+            let has_fields = !head.is_empty();
+            let parameters = self.tools().iter().map(|tool| &tool.parameters);
+            let orders = Schema::orders_of(self.output().into_iter().chain(parameters));
+            let mut bytes =
+                serde_json::to_vec(&orders.apply(&head.into())).map_err(Error::other)?;
             bytes.pop();
-            if !head.is_empty() {
+            if has_fields {
                 bytes.push(b',');
             }
             Ok(bytes)

@@ -10,6 +10,16 @@ use super::{Completion, Engine, Request};
 use crate::{BoxFuture, Error, Result};
 
 /// An engine that makes requests wait, in order, for a concurrency or rate limit. Clones share the limits.
+///
+/// ```
+/// # use callspec::prelude::*;
+/// use callspec::engine::Throttle;
+///
+/// fn patient(clerk: &Agent) -> Result<Agent> {
+///     let engine = Throttle::new(clerk.engine()).concurrency(8);
+///     clerk.to_builder().engine(engine).model(clerk.model()).build()
+/// }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Throttle {

@@ -21,6 +21,20 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// A turn that returns an error has saved nothing, except with [`Stopped`](Error::Stopped) and perhaps
 /// [`CommitUnknown`](Error::CommitUnknown).
+///
+/// ```
+/// # use callspec::prelude::*;
+/// # use callspec::testkit::{ScriptedEngine, Step};
+/// # let engine = ScriptedEngine::new([Step::fail("overloaded")]);
+/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let clerk = agent("Clerk").build()?;
+/// # callspec::block_on(async move {
+/// let error = clerk.call("Hi").await.unwrap_err();
+/// assert_eq!(error.code(), "provider");
+/// assert!(error.is_retryable());
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Error {

@@ -18,6 +18,24 @@ use crate::{BoxFuture, Event, EventKind, Reply, Result};
 ///
 /// Reading the stream is what runs the work: a slow reader slows the model's connection, and dropping the stream
 /// cancels the work and rolls a turn back. [`finish`](Events::finish) gives the result.
+///
+/// ```
+/// # use callspec::prelude::*;
+/// # use callspec::testkit::{ScriptedEngine, Step};
+/// # let engine = ScriptedEngine::new([Step::text("The end.")]);
+/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let clerk = agent("Clerk").build()?;
+/// # callspec::block_on(async move {
+/// let mut events = clerk.call("Tell a story.").stream().events();
+/// while let Some(event) = events.next().await {
+///     if let EventKind::TextDelta { text, .. } = event.kind {
+///         print!("{text}");
+///     }
+/// }
+/// assert_eq!(events.finish().await?.output, "The end.");
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
 #[must_use = "nothing runs until the events are read"]
 pub struct Events<T = String> {
     work: Option<BoxFuture<'static, Result<Reply<T>>>>,

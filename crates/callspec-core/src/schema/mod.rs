@@ -1,14 +1,44 @@
+//! Schemas for models, and reading what a model wrote for one.
+
+mod order;
+
+use std::fmt;
+
+use order::{Orders, PropertyOrder};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// The JSON Schema of a tool's arguments or an agent's answer. Its root is always an object, as providers demand.
+/// The JSON Schema of a tool's arguments or an agent's answer. Its root is always an object, as
+/// providers demand.
+///
+/// A model is sent a struct's fields in the order in which they are declared, except that those with
+/// `skip_serializing_if` come last. `Display` writes the schema in that order.
+///
+/// ```
+/// use callspec::Schema;
+/// use callspec::prelude::*;
+///
+/// #[data]
+/// struct Ruling {
+///     reasoning: String,
+///     is_refund_due: bool,
+/// }
+///
+/// let schema = Schema::of::<Ruling>();
+/// assert_eq!(schema.fields(), ["reasoning", "is_refund_due"]);
+/// let ruling: Ruling = schema.parse(r#"{"reasoning": "It broke.", "is_refund_due": true}"#)?;
+/// assert!(ruling.is_refund_due);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Schema {
     json: Value,
     wrapped: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    orders: Vec<PropertyOrder>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -24,32 +54,60 @@ impl Schema {
             .iter()
             .any(|key| json.get(key).is_some());
         let wrapped = json["type"] != "object" || is_union;
-        Self {
-            wrapped,
-            ..Self::from_json(if wrapped {
-                generate::<Wrapped<T>>()
-            } else {
-                json
-            })
-        }
+        let mut schema = Self::from_json(if wrapped {
+            generate::<Wrapped<T>>()
+        } else {
+            json
+        });
+        schema.wrapped = wrapped;
+
+        // The required properties are listed in their declared order, and in the schema of what
+        // `T` writes, the optional ones are required too.
+        let mut declared = Vec::new();
+        order::collect(
+            &generate_with::<T>(settings().for_serialize()),
+            &mut declared,
+        );
+        declared.retain(|order| !schema.orders.contains(order));
+        schema.orders.splice(..0, declared);
+        schema
     }
 
-    /// A schema written by hand or received from elsewhere. It must describe an object.
+    /// A schema written by hand or received from elsewhere. It must describe an object. Its required
+    /// properties are sent first, in the order of `required`.
     pub fn from_json(json: Value) -> Self {
         let mut root = if let Value::Object(root) = json {
             root
         } else {
             Default::default()
         };
-        root.shift_remove("$schema");
-        root.shift_remove("title");
+        root.remove("$schema");
+        root.remove("title");
         root.entry("type").or_insert("object".into());
         root.entry("properties")
             .or_insert(Value::Object(Default::default()));
+        let json = root.into();
+        let mut orders = Vec::new();
+        order::collect(&json, &mut orders);
         Self {
-            json: root.into(),
+            json,
             wrapped: false,
+            orders,
         }
+    }
+
+    /// The names of the fields, in order. A type that is not a struct has none.
+    pub fn fields(&self) -> Vec<&str> {
+        let properties = self.json["properties"].as_object();
+        let Some(properties) = properties.filter(|_| !self.wrapped) else {
+            return Vec::new();
+        };
+        let sorted = Self::orders_of([self]).sort(properties);
+        sorted.into_iter().map(|(name, _)| name.as_str()).collect()
+    }
+
+    pub(crate) fn orders_of<'a>(schemas: impl IntoIterator<Item = &'a Self>) -> Orders<'a> {
+        Orders::new(schemas.into_iter().flat_map(|schema| &schema.orders))
     }
 
     /// The schema as JSON, draft 2020-12.
@@ -89,6 +147,13 @@ impl Schema {
     }
 }
 
+impl fmt::Display for Schema {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let json = serde_json::to_string(&Self::orders_of([self]).apply(&self.json));
+        f.write_str(&json.map_err(|_| fmt::Error)?)
+    }
+}
+
 /// serde quotes a wrong value whole, and says what it expected after that.
 fn shorten(error: serde_json::Error) -> serde_json::Error {
     const KEPT_BYTES: usize = 500;
@@ -96,20 +161,24 @@ fn shorten(error: serde_json::Error) -> serde_json::Error {
     if text.len() <= 3 * KEPT_BYTES {
         return error;
     }
-    let (start, end) = (
-        text.floor_char_boundary(KEPT_BYTES),
-        text.ceil_char_boundary(text.len() - KEPT_BYTES),
-    );
+    let start = text.floor_char_boundary(KEPT_BYTES);
+    let end = text.ceil_char_boundary(text.len() - KEPT_BYTES);
     serde::de::Error::custom(format_args!("{}…{}", &text[..start], &text[end..]))
 }
 
 pub(crate) fn generate<T: JsonSchema>() -> Value {
-    let settings =
-        SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+    generate_with::<T>(settings())
+}
+
+fn generate_with<T: JsonSchema>(settings: SchemaSettings) -> Value {
     settings
         .into_generator()
         .into_root_schema_for::<T>()
         .to_value()
+}
+
+fn settings() -> SchemaSettings {
+    SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true)
 }
 
 fn unfence(text: &str) -> &str {

@@ -47,6 +47,19 @@ tokio::task_local! {
 ///
 /// It is a task-local, read when a call is awaited. [`spawn`](crate::spawn) carries it into another
 /// task.
+///
+/// ```
+/// # use callspec::prelude::*;
+/// # callspec::block_on(async move {
+/// let runner = Runner::flow(async |_| {
+///     let scope = Scope::current();
+///     scope.set_metadata("greeted", true)?;
+///     Ok(format!("Hello, {}.", scope.owner().unwrap_or("guest")))
+/// });
+/// assert_eq!(runner.run("chat-7", "Hi").owner("ana").await?.output, "Hello, ana.");
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Default)]
 pub struct Scope(pub(crate) Arc<Frame>);
 

@@ -27,6 +27,22 @@ struct ExportedEntry {
 }
 
 /// What every [`SessionStore`] can do besides.
+///
+/// ```
+/// # use callspec::prelude::*;
+/// # use callspec::testkit::{ScriptedEngine, Step};
+/// # let engine = ScriptedEngine::new([Step::text("Hello.")]);
+/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let runner = Runner::agent(&agent("Clerk").build()?);
+/// # callspec::block_on(async move {
+/// let store = MemoryStore::new();
+/// runner.store(store.clone()).run("chat-7", "Hi").await?;
+///
+/// let backup = store.export("chat-7").await?.expect("the session exists");
+/// assert_eq!(MemoryStore::new().import(&backup).await?, "chat-7");
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
 pub trait SessionStoreExt: SessionStore {
     /// A whole log, oldest first.
     fn read_all(&self, id: &str, log: &str) -> impl Future<Output = Result<Vec<Entry>>> + Send {

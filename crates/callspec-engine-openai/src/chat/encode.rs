@@ -80,10 +80,8 @@ impl ChatEngine {
     fn system_message(&self, instructions: &str, request: &Request<'_>) -> Vec<u8> {
         let mut text = instructions.to_owned();
         if let Some(schema) = request.output().filter(|_| !self.quirks.json_schema) {
-            text += &format!(
-                "\n\nAnswer with one json object that fits this JSON Schema:\n{}",
-                schema.json()
-            );
+            text +=
+                &format!("\n\nAnswer with one json object that fits this JSON Schema:\n{schema}");
         }
         let mut out = Vec::new();
         if !text.trim().is_empty() {

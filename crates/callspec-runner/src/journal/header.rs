@@ -14,9 +14,10 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use super::{JOURNAL, JournalEntry, digest, identify};
+use super::{JOURNAL, JournalEntry, UnsortedQuestions, digest, identify};
 
-const FORMAT: u32 = 1;
+const JOURNAL_FORMAT: u32 = 2;
+const RECEIPT_FORMAT: u32 = 1;
 /// The key of the header in the journal's log.
 const HEADER: &str = "turn";
 /// The log of receipts, by the ids of their turns.
@@ -38,6 +39,9 @@ pub(crate) struct JournalHeader {
     expires: SystemTime,
     /// As stored, it lists what was decided since the pause too.
     pub(crate) waiting: Vec<Pending>,
+    /// Set if the turn began in format 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) unsorted_questions: Option<UnsortedQuestions>,
 }
 
 /// What became of a turn that had an id. It outlives the journal, so that the id never runs afresh.
@@ -82,7 +86,7 @@ impl JournalHeader {
         after: Option<&str>,
     ) -> Self {
         Self {
-            format: FORMAT,
+            format: JOURNAL_FORMAT,
             id,
             nonce,
             message,
@@ -90,7 +94,19 @@ impl JournalHeader {
             after: after.map(str::to_owned),
             expires: SystemTime::now(),
             waiting: Vec::new(),
+            unsorted_questions: None,
         }
+    }
+
+    /// Reads a header of any format, as the newest.
+    fn decode(json: &str) -> Result<Self> {
+        let mut header = decode(json, JOURNAL_FORMAT, |header: &Self| header.format)?;
+        if header.format == 1 {
+            let questions = UnsortedQuestions::from_header(json).map_err(StoreError::permanent)?;
+            header.unsorted_questions = Some(questions);
+            header.format = JOURNAL_FORMAT;
+        }
+        Ok(header)
     }
 
     pub(crate) fn has_expired(&self) -> bool {
@@ -125,7 +141,7 @@ impl JournalHeader {
 
     fn receipt(&self, fate: Fate) -> Result<Change> {
         let receipt = Receipt {
-            format: FORMAT,
+            format: RECEIPT_FORMAT,
             message: digest(&self.message),
             fate,
         };
@@ -151,7 +167,7 @@ impl Receipt {
         let Some(entry) = store.find(session, RECEIPTS, turn).await? else {
             return Ok(None);
         };
-        decode(&entry.data, |receipt: &Self| receipt.format).map(Some)
+        decode(&entry.data, RECEIPT_FORMAT, |receipt: &Self| receipt.format).map(Some)
     }
 
     pub(crate) fn is_for(&self, message: &Item) -> bool {
@@ -166,13 +182,11 @@ impl StoredJournal {
         let Some(index) = stored.iter().position(|entry| entry.key == HEADER) else {
             return Ok(None);
         };
-        let mut header = decode(&stored.remove(index).data, |header: &JournalHeader| {
-            header.format
-        })?;
+        let mut header = JournalHeader::decode(&stored.remove(index).data)?;
         let mut entries = Vec::with_capacity(stored.len());
         let mut decided = HashSet::new();
         for stored in stored {
-            let entry: JournalEntry = decode(&stored.data, |_| header.format)?;
+            let entry: JournalEntry = decode(&stored.data, JOURNAL_FORMAT, |_| header.format)?;
             decided.insert(identify(header.nonce, &stored.key, &entry.fingerprint));
             entries.push((stored.key, entry));
         }
@@ -187,7 +201,11 @@ fn encode(value: &impl Serialize) -> Result<String> {
     serde_json::to_string(value).map_err(Error::other)
 }
 
-fn decode<T: DeserializeOwned>(json: &str, format_of: impl Fn(&T) -> u32) -> Result<T> {
-    read_versioned(json, FORMAT, format_of)
+fn decode<T: DeserializeOwned>(
+    json: &str,
+    newest: u32,
+    format_of: impl Fn(&T) -> u32,
+) -> Result<T> {
+    read_versioned(json, newest, format_of)
         .map_err(|why| StoreError::permanent(format!("the journal cannot be read: {why}")))
 }

@@ -39,6 +39,7 @@ mod entry;
 mod header;
 mod operation;
 mod position;
+mod question;
 mod replay;
 
 use std::collections::HashMap;
@@ -55,6 +56,7 @@ pub(crate) use header::{Fate, HAS_JOURNAL, JournalHeader, Receipt, StoredJournal
 pub(crate) use operation::JournalOperation;
 use position::digest;
 pub(crate) use position::{Input, Position};
+use question::UnsortedQuestions;
 use replay::Replay;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -76,6 +78,7 @@ pub(crate) struct Journal {
     /// What earlier runs have left, by key.
     recorded: HashMap<String, JournalEntry>,
     decisions: Vec<Decision>,
+    unsorted_questions: Option<UnsortedQuestions>,
     state: Mutex<State>,
     /// The lock is fair, which makes operations return in the order in which they are written.
     unwritten: tokio::sync::Mutex<Vec<Change>>,
@@ -111,6 +114,18 @@ pub(crate) struct EarlierRuns {
     /// With their keys, in order.
     pub(crate) entries: Vec<(String, JournalEntry)>,
     pub(crate) decisions: Vec<Decision>,
+    pub(crate) unsorted_questions: Option<UnsortedQuestions>,
+}
+
+impl EarlierRuns {
+    pub(crate) fn none(nonce: Uuid) -> Self {
+        Self {
+            nonce,
+            entries: Vec::new(),
+            decisions: Vec::new(),
+            unsorted_questions: None,
+        }
+    }
 }
 
 impl Journal {
@@ -120,11 +135,7 @@ impl Journal {
         earlier: Option<EarlierRuns>,
     ) -> Arc<Self> {
         let is_durable = earlier.is_some();
-        let earlier = earlier.unwrap_or(EarlierRuns {
-            nonce: lease.terms.token,
-            entries: Vec::new(),
-            decisions: Vec::new(),
-        });
+        let earlier = earlier.unwrap_or(EarlierRuns::none(lease.terms.token));
         let state = State {
             replay: Replay::new(&earlier.entries),
             notes: Vec::new(),
@@ -143,6 +154,7 @@ impl Journal {
             signals,
             recorded: earlier.entries.into_iter().collect(),
             decisions: earlier.decisions,
+            unsorted_questions: earlier.unsorted_questions,
             state: Mutex::new(state),
             unwritten: Default::default(),
         })

@@ -12,7 +12,7 @@ use callspec_util::lock;
 use tokio::time::timeout;
 
 use super::entry::{Failure, JournalEntry, StoredOutput};
-use super::{Input, Journal, Position, identify};
+use super::{Input, Journal, Position, identify, question};
 use crate::decision::Choice;
 
 /// How much longer than the first time a flow may take to come to the next entry of a replay.
@@ -99,8 +99,15 @@ impl JournalOperation {
 
     pub(crate) async fn ask(&self, question: Need, fits: FitCheck) -> Clearance {
         if let Need::Question { text, data, .. } = &question {
-            self.position
-                .set_input(Input::Text(format!("{text}{data}")));
+            let mut asked = question::canonical(text, data);
+            if let Some(unsorted) = &self.journal.unsorted_questions {
+                // Of one that is answered, only the hash is left.
+                if let Some(answered) = self.journal.recorded.get(self.position.key()) {
+                    self.position.set_fingerprint(&answered.fingerprint);
+                }
+                asked = unsorted.original(asked);
+            }
+            self.position.set_input(Input::Text(asked));
         }
         self.wait(question, fits).await.into()
     }

@@ -122,6 +122,11 @@ impl Position {
         self.input.get_or_init(|| input);
     }
 
+    /// Stands in for the hash of the input.
+    pub(super) fn set_fingerprint(&self, fingerprint: &str) {
+        self.fingerprint.get_or_init(|| fingerprint.to_owned());
+    }
+
     pub(super) fn open_body(&self, is_repeatable: bool) {
         self.body.get_or_init(|| Body {
             is_repeatable,

@@ -27,6 +27,19 @@ use crate::signals::{Signals, TurnHandle};
 
 /// A turn that has not run. Awaiting it leases the session, runs the flow and commits once.
 ///
+/// ```
+/// # use callspec::prelude::*;
+/// # use callspec::testkit::{ScriptedEngine, Step};
+/// # let engine = ScriptedEngine::new([Step::text("It has two items.")]);
+/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let runner = Runner::agent(&agent("Clerk").build()?);
+/// # callspec::block_on(async move {
+/// let turn = runner.run("chat-7", "Explain my bill.").owner("ana").metadata("plan", "pro");
+/// assert_eq!(turn.await?.output, "It has two items.");
+/// # Ok(()) })?;
+/// # Ok::<(), Error>(())
+/// ```
+///
 /// # Cancel safety
 /// Dropping the future rolls the turn back, unless the commit has begun: that finishes on its own.
 #[must_use = "a turn does nothing until it is awaited"]
@@ -112,6 +125,21 @@ impl<T> Turn<T> {
     /// Each finished model step, tool and [`step`](callspec_core::step) is journalled before the flow goes on. After an error
     /// or a crash the same id carries on from there, and after the commit it gives the stored reply. The same id with
     /// another message is an error.
+    ///
+    /// ```
+    /// # use callspec::prelude::*;
+    /// # use callspec::testkit::{ScriptedEngine, Step};
+    /// # let engine = ScriptedEngine::new([Step::text("Hello.")]);
+    /// # let agent = |name| agent(name).engine(engine.clone());
+    /// # let runner = Runner::agent(&agent("Clerk").build()?);
+    /// # callspec::block_on(async move {
+    /// let first = runner.run("chat-7", "Hi").id("delivery-1").await?;
+    /// // The model is not asked again.
+    /// let second = runner.run("chat-7", "Hi").id("delivery-1").await?;
+    /// assert_eq!(first.output, second.output);
+    /// # Ok(()) })?;
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn id(self, id: impl Into<String>) -> Self
     where
         T: Serialize + DeserializeOwned,

@@ -101,11 +101,7 @@ async fn begin(id: String, spec: &TurnSpec, session: &OpenSession) -> Result<Sta
     journal::discard(&mut changes, &mut metadata);
     header.save(session.journal_ttl(), &mut changes, &mut metadata)?;
     session.lease().write(changes, &metadata).await?;
-    let earlier = EarlierRuns {
-        nonce,
-        entries: Vec::new(),
-        decisions: Vec::new(),
-    };
+    let earlier = EarlierRuns::none(nonce);
     Ok(Standing::Unfinished(Box::new(header), earlier))
 }
 
@@ -140,6 +136,7 @@ async fn resume(
         nonce: header.nonce,
         entries,
         decisions,
+        unsorted_questions: header.unsorted_questions.clone(),
     };
     Ok(Standing::Unfinished(Box::new(header), earlier))
 }

@@ -192,3 +192,49 @@ fn a_mistake_is_not_mended_into_something_else_and_is_told_briefly() {
         [[0; 0]]
     );
 }
+
+#[test]
+fn properties_are_sent_in_their_declared_order() -> Result<()> {
+    #[data]
+    struct Ruling {
+        why: String,
+        doubt: Option<String>,
+        parts: Vec<Part>,
+    }
+    #[data]
+    struct Part {
+        name: Option<String>,
+        cost: u32,
+    }
+    struct Head;
+    impl callspec::engine::Engine for Head {
+        fn respond<'a>(
+            &'a self,
+            request: callspec::engine::Request<'a>,
+        ) -> callspec::BoxFuture<'a, Result<callspec::engine::Completion>> {
+            let target = callspec::engine::Target::new("head", ());
+            let head = request.head(&target, || {
+                Ok(json!({ "a": { "b": request.output().unwrap().json() } }))
+            });
+            Box::pin(async move { Err(Error::other(String::from_utf8(head?.to_vec())?)) })
+        }
+    }
+    let head = agent("A")
+        .engine(Head)
+        .output::<Ruling>()
+        .build()?
+        .call("Go")
+        .blocking()
+        .err();
+    for written in [
+        head.unwrap().to_string(),
+        callspec::Schema::of::<Ruling>().to_string(),
+    ] {
+        let places = ["why", "doubt", "parts", "name", "cost"];
+        let places = places.map(|name| written.find(&format!("\"{name}\":")).unwrap());
+        assert!(places.is_sorted(), "{written}");
+    }
+    // So `preserve_order` is off.
+    assert_eq!(json!({ "b": 1, "a": 2 }).to_string(), r#"{"a":2,"b":1}"#);
+    Ok(())
+}
