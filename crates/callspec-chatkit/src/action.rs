@@ -6,7 +6,7 @@ use callspec_http_server::{self as server, Refusal, Reply};
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use crate::request::{ActionParams, Input, Opinion};
+use crate::request::{ActionParams, FeedbackKind, Input};
 use crate::service::Visit;
 use crate::threads::{
     MAX_DECODED_BYTES, StoredItem, check_depth, decode, put, put_item, session_id,
@@ -86,45 +86,43 @@ impl Reaction {
 }
 
 impl<T: Answer> Visit<T> {
-    pub(crate) async fn act(
-        self,
-        ActionParams {
+    pub(crate) async fn act(self, params: ActionParams, streams: bool) -> Result<Reply> {
+        let ActionParams {
             thread_id,
             item_id,
             action,
-        }: ActionParams,
-        streams: bool,
-    ) -> Result<Reply> {
-        let (threads, session) = (&self.threads, self.threads.open(&thread_id).await?.id);
+        } = params;
+        let threads = &self.threads;
+        let session = threads.open(&thread_id).await?.id;
         let Some(handle) = &self.chat.options.on_action else {
             return refuse(Refusal::bad_request("this server takes no actions"));
         };
         let sender = match &item_id {
-            Some(id) => Some(threads.item(&session, id).await?.1.item),
+            Some(id) => {
+                let (_, stored) = threads.item(&session, id).await?;
+                Some(stored.item)
+            }
             None => None,
         };
         if sender.as_ref().is_some_and(|item| item["type"] != "widget") {
             return refuse(Refusal::bad_request("`item_id` is not that of a widget"));
         }
-        let (user, widget) = (
-            threads.user.clone(),
-            sender.as_ref().map(|item| item["widget"].clone()),
-        );
+
         let handled = handle(Action {
-            user,
+            user: threads.user.clone(),
             session,
             kind: action.r#type,
             payload: action.payload,
-            widget,
+            widget: sender.as_ref().map(|item| item["widget"].clone()),
         });
         let Reaction {
             widget,
             message,
             mut effects,
         } = callspec_core::standalone(handled).await.map_err(internal)?;
-        if widget.is_some() && sender.is_none()
-            || !streams && (message.is_some() || !effects.is_empty())
-        {
+        let lacks_widget = widget.is_some() && sender.is_none();
+        let lacks_stream = !streams && (message.is_some() || !effects.is_empty());
+        if lacks_widget || lacks_stream {
             return Err(Error::Config(
                 "the reaction needs a widget or a stream that this action does not have".into(),
             ));
@@ -135,27 +133,26 @@ impl<T: Answer> Visit<T> {
             check_depth(&widget)?;
             item["widget"] = widget;
             let replace = async |session: Session| {
-                threads
-                    .item(&session.id, id)
-                    .await
-                    .map(|_| Write::new("", vec![put_item(item.clone(), None)]))
+                // A retry may have removed the item while the handler ran.
+                threads.item(&session.id, id).await?;
+                Ok(Write::new("", vec![put_item(item.clone(), None)]))
             };
             threads.amend(&thread_id, replace).await?;
             effects.insert(0, json!({ "type": "thread.item.replaced", "item": item }));
             reply["updated_item"] = item;
         }
         if let Some(message) = message {
-            return self
-                .say(Some(thread_id), Input::of_text(message), effects)
-                .await;
-        } else if !streams {
+            let input = Input::of_text(message);
+            return self.say(Some(thread_id), input, effects).await;
+        }
+        if !streams {
             return Ok(server::json(StatusCode::OK, &reply));
         }
         let mut events = Vec::new();
-        [view::stream_options()]
-            .iter()
-            .chain(&effects)
-            .for_each(|event| server::write_event(&mut events, event));
+        server::write_event(&mut events, &view::stream_options());
+        for effect in &effects {
+            server::write_event(&mut events, effect);
+        }
         Ok(server::bytes("text/event-stream", events))
     }
 
@@ -163,18 +160,16 @@ impl<T: Answer> Visit<T> {
         &self,
         thread: String,
         ids: Vec<String>,
-        kind: Opinion,
+        kind: FeedbackKind,
     ) -> Result<()> {
         if !(1..=MAX_ITEMS_PER_FEEDBACK).contains(&ids.len()) {
             return refuse(Refusal::bad_request(format!(
                 "feedback is on 1 to {MAX_ITEMS_PER_FEEDBACK} items"
             )));
         }
-        let (threads, session, mut items) = (
-            &self.threads,
-            self.threads.open(&thread).await?.id,
-            Vec::new(),
-        );
+        let threads = &self.threads;
+        let session = threads.open(&thread).await?.id;
+        let mut items = Vec::new();
         let mut bytes = 0;
         for id in &ids {
             if bytes >= MAX_DECODED_BYTES {
@@ -186,23 +181,21 @@ impl<T: Answer> Visit<T> {
             bytes += entry.data.len();
             items.push(decode::<StoredItem>(&entry)?.item);
         }
-        let changes = Vec::from_iter(
-            ids.iter()
-                .map(|id| put(FEEDBACK, id, &json!({ "kind": kind }))),
-        );
+        let record = json!({ "kind": kind });
+        let changes: Vec<_> = ids.iter().map(|id| put(FEEDBACK, id, &record)).collect();
         threads
             .amend(&thread, |_| async { Ok(Write::new("", changes.clone())) })
             .await?;
-        let Some(hear) = &self.chat.options.on_feedback else {
+        let Some(handle) = &self.chat.options.on_feedback else {
             return Ok(());
         };
         let feedback = Feedback {
             user: threads.user.clone(),
             session: session_id(&thread),
             items,
-            is_positive: kind == Opinion::Positive,
+            is_positive: kind == FeedbackKind::Positive,
         };
-        callspec_core::standalone(hear(feedback))
+        callspec_core::standalone(handle(feedback))
             .await
             .map_err(internal)
     }

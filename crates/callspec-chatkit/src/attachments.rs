@@ -1,6 +1,7 @@
 //! An attachment is a session of its own until a message takes it into its thread.
 
 use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use callspec_core::store::{Change, Expect, List, Session, SessionStoreExt, Write};
 use callspec_core::{Error, Media, MediaSource, Result};
@@ -33,11 +34,8 @@ pub(crate) struct File {
 
 impl File {
     pub(crate) fn media(&self) -> Media {
-        Media::new(
-            &self.mime_type,
-            MediaSource::Base64(self.base64.clone().unwrap_or_default()),
-        )
-        .named(&self.name)
+        let source = MediaSource::Base64(self.base64.clone().unwrap_or_default());
+        Media::new(&self.mime_type, source).named(&self.name)
     }
 
     pub(crate) fn put(&self) -> Change {
@@ -70,60 +68,59 @@ impl<T: Answer> Visit<T> {
         };
         let limit = self.chat.options.max_attachment_bytes;
         if file.kind().is_none() {
-            let why = format!(
-                "attachments may be {}",
-                media::PORTABLE.map(|known| known.name).join(", ")
-            );
+            let allowed = media::PORTABLE.map(|known| known.name).join(", ");
+            let why = format!("attachments may be {allowed}");
             return refuse(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, why));
-        } else if size > limit as u64 {
-            return refuse(Refusal::new(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                format!("an attachment has at most {limit} bytes"),
-            ));
         }
-        let (store, owner) = (&self.threads.store, Some(self.threads.user.clone()));
-        let unsent = List {
-            owner: owner.clone(),
-            prefix: PREFIX.into(),
-            descending: true,
-            ..List::first(2 * MAX_UNSENT)
+        if size > limit as u64 {
+            let why = format!("an attachment has at most {limit} bytes");
+            return refuse(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why));
+        }
+
+        self.evict_oldest_unsent().await?;
+        let write = Write {
+            owner: Some(self.threads.user.clone()),
+            expect: Expect::Absent,
+            ..Write::new(upload_session(&file.id), vec![file.put()])
         };
-        for stale in store
-            .list(&unsent)
-            .await?
-            .iter()
-            .skip(MAX_UNSENT as usize - 1)
-        {
-            store.delete(&stale.id).await?;
-        }
-        store
-            .write(&Write {
-                owner,
-                expect: Expect::Absent,
-                ..Write::new(upload_session(&file.id), vec![file.put()])
-            })
-            .await?;
+        self.threads.store.write(&write).await?;
+
         let mut attachment = self.describe(&file, None);
         attachment["upload_descriptor"] =
             json!({ "url": self.url_of(&file, None), "method": "PUT", "headers": {} });
         Ok(attachment)
     }
 
+    /// Leaves room for one more upload within [`MAX_UNSENT`].
+    async fn evict_oldest_unsent(&self) -> Result<()> {
+        let store = &self.threads.store;
+        let newest_first = List {
+            owner: Some(self.threads.user.clone()),
+            prefix: PREFIX.into(),
+            descending: true,
+            ..List::first(2 * MAX_UNSENT)
+        };
+        let unsent = store.list(&newest_first).await?;
+        for stale in unsent.iter().skip(MAX_UNSENT as usize - 1) {
+            store.delete(&stale.id).await?;
+        }
+        Ok(())
+    }
+
     pub(crate) async fn upload(&self, bytes: Bytes) -> Result<Reply> {
-        let (session, mut file) = self
-            .unsent(self.parameter("attachment").unwrap_or_default())
-            .await?;
+        let id = self.parameter("attachment").unwrap_or_default();
+        let (session, mut file) = self.unsent(id).await?;
         // A provider that refused it would refuse every later turn of the thread too.
-        if !file
+        let matches_type = file
             .kind()
-            .is_some_and(|kind| bytes.starts_with(kind.signature))
-        {
+            .is_some_and(|kind| bytes.starts_with(kind.signature));
+        if !matches_type {
             return refuse(Refusal::new(
                 StatusCode::UNSUPPORTED_MEDIA_TYPE,
                 format!("the file is not {}", file.mime_type),
             ));
         }
-        file.base64 = Some(base64::prelude::BASE64_STANDARD.encode(bytes).into());
+        file.base64 = Some(BASE64_STANDARD.encode(bytes).into());
         let write = Write {
             expect: Expect::Version(session.version),
             ..Write::new(session.id, vec![file.put()])
@@ -135,34 +132,30 @@ impl<T: Answer> Visit<T> {
     pub(crate) async fn download(&self) -> Result<Reply> {
         let id = self.parameter("attachment").unwrap_or_default();
         let file = match self.parameter("thread") {
-            Some(thread) => self.file(&self.threads.open(thread).await?.id, id).await?,
+            Some(thread) => {
+                let session = self.threads.open(thread).await?;
+                self.file(&session.id, id).await?
+            }
             None => self.unsent(id).await?.1,
         };
         let Some((kind, data)) = file.kind().zip(file.base64) else {
             return refuse(Refusal::not_found("attachment"));
         };
-        let mut reply = server::bytes(
-            kind.name,
-            base64::prelude::BASE64_STANDARD
-                .decode(&*data)
-                .map_err(Error::other)?,
-        );
-        reply.headers_mut().insert(
+        let bytes = BASE64_STANDARD.decode(&*data).map_err(Error::other)?;
+        let mut reply = server::bytes(kind.name, bytes);
+        let headers = reply.headers_mut();
+        headers.insert(
             "content-security-policy",
             HeaderValue::from_static("sandbox"),
         );
-        reply
-            .headers_mut()
-            .insert("cache-control", HeaderValue::from_static("no-store"));
+        headers.insert("cache-control", HeaderValue::from_static("no-store"));
         Ok(reply)
     }
 
     pub(crate) async fn discard(&self, id: &str) -> Result<()> {
-        self.threads
-            .store
-            .delete(&self.unsent(id).await?.0.id)
-            .await
-            .map(drop)
+        let (session, _) = self.unsent(id).await?;
+        self.threads.store.delete(&session.id).await?;
+        Ok(())
     }
 
     /// The uploads that a new message names.
@@ -174,33 +167,26 @@ impl<T: Answer> Visit<T> {
         }
         let mut files = Vec::new();
         for id in ids {
-            match self.unsent(id).await?.1 {
-                File { base64: None, .. } => {
-                    return refuse(Refusal::bad_request(format!("{id} has not been uploaded")));
-                }
-                file => files.push(file),
+            let (_, file) = self.unsent(id).await?;
+            if file.base64.is_none() {
+                return refuse(Refusal::bad_request(format!("{id} has not been uploaded")));
             }
+            files.push(file);
         }
         Ok(files)
     }
 
     /// Each turn may load all of a thread's attachments, so it holds no more than one message may.
     pub(crate) async fn check_room(&self, session: &str, new: &[File]) -> Result<()> {
-        let held = if new.is_empty() {
-            Vec::new()
-        } else {
-            self.threads.store.read_all(session, FILES).await?
-        };
-        let held = held
-            .iter()
-            .map(|entry| decode::<File>(entry).map(|file| file.bytes()))
-            .sum::<Result<usize>>()?;
-        let limit = self
-            .chat
-            .options
-            .max_attachment_bytes
-            .saturating_mul(MAX_PER_MESSAGE);
-        if held + new.iter().map(File::bytes).sum::<usize>() > limit {
+        let mut total: usize = new.iter().map(File::bytes).sum();
+        if !new.is_empty() {
+            for entry in self.threads.store.read_all(session, FILES).await? {
+                total += decode::<File>(&entry)?.bytes();
+            }
+        }
+        let max_attachment_bytes = self.chat.options.max_attachment_bytes;
+        let limit = max_attachment_bytes.saturating_mul(MAX_PER_MESSAGE);
+        if total > limit {
             let why = format!("a thread holds at most {limit} bytes of attachments: start another");
             return refuse(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why));
         }
@@ -217,46 +203,58 @@ impl<T: Answer> Visit<T> {
         else {
             return refuse(Refusal::not_found("attachment"));
         };
-        self.file(&session.id, id).await.map(|file| (session, file))
+        let file = self.file(&session.id, id).await?;
+        Ok((session, file))
     }
 
     pub(crate) async fn file(&self, session: &str, id: &str) -> Result<File> {
-        let found = self.threads.store.find(session, FILES, id).await?;
-        found.map_or_else(
-            || refuse(Refusal::not_found("attachment")),
-            |entry| decode(&entry),
-        )
+        match self.threads.store.find(session, FILES, id).await? {
+            Some(entry) => decode(&entry),
+            None => refuse(Refusal::not_found("attachment")),
+        }
     }
 
     pub(crate) fn describe(&self, file: &File, thread: Option<&str>) -> Value {
-        let mut attachment = json!({ "type": "file", "id": file.id, "name": file.name, "mime_type": file.mime_type });
+        let mut attachment = json!({
+            "type": "file",
+            "id": file.id,
+            "name": file.name,
+            "mime_type": file.mime_type,
+        });
         if file.mime_type.starts_with("image/") {
-            (attachment["type"], attachment["preview_url"]) =
-                ("image".into(), self.url_of(file, thread).into());
+            attachment["type"] = "image".into();
+            attachment["preview_url"] = self.url_of(file, thread).into();
         }
-        thread
-            .into_iter()
-            .for_each(|thread| attachment["thread_id"] = thread.into());
+        if let Some(thread) = thread {
+            attachment["thread_id"] = thread.into();
+        }
         attachment
     }
 
     fn url_of(&self, file: &File, thread: Option<&str>) -> String {
-        let (headers, uri) = (&self.head.headers, &self.head.uri);
-        let base = self.chat.options.public_url.clone().unwrap_or_else(|| {
-            let scheme = header(headers, "x-forwarded-proto")
-                .filter(|scheme| *scheme == "https")
-                .unwrap_or("http");
-            let host = header(headers, "x-forwarded-host")
-                .or(header(headers, "host"))
-                .or(uri.authority().map(|a| a.as_str()));
-            format!("{scheme}://{}{}", host.unwrap_or("localhost"), uri.path())
-        });
-        format!(
-            "{base}?attachment={}{}",
-            file.id,
-            thread
-                .map(|thread| format!("&thread={thread}"))
-                .unwrap_or_default()
-        )
+        let base = self.base_url();
+        let id = &file.id;
+        match thread {
+            Some(thread) => format!("{base}?attachment={id}&thread={thread}"),
+            None => format!("{base}?attachment={id}"),
+        }
+    }
+
+    /// The backend's URL as the browser knows it.
+    fn base_url(&self) -> String {
+        if let Some(url) = &self.chat.options.public_url {
+            return url.clone();
+        }
+        let headers = &self.head.headers;
+        let uri = &self.head.uri;
+        let scheme = match header(headers, "x-forwarded-proto") {
+            Some("https") => "https",
+            _ => "http",
+        };
+        let host = header(headers, "x-forwarded-host")
+            .or(header(headers, "host"))
+            .or(uri.authority().map(|authority| authority.as_str()))
+            .unwrap_or("localhost");
+        format!("{scheme}://{host}{}", uri.path())
     }
 }

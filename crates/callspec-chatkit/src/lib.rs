@@ -5,7 +5,10 @@
 //!
 //! # async fn run(runner: callspec_runner::Runner) -> callspec_core::Result<()> {
 //! // The proxy in front has checked who this is.
-//! let chat = ChatKit::new(runner, |request| Some(request.headers.get("x-user")?.to_str().ok()?.to_owned()));
+//! let chat = ChatKit::new(runner, |request| {
+//!     let user = request.headers.get("x-user")?.to_str().ok()?;
+//!     Some(user.to_owned())
+//! });
 //! chat.serve("127.0.0.1:8000").await
 //! # }
 //! ```
@@ -112,9 +115,8 @@ impl<T: Answer> ChatKit<T> {
 
     /// Lets pages at this origin, such as `https://app.example.com`, call the backend with their credentials.
     pub fn allow_origin(mut self, origin: &str) -> Self {
-        Arc::make_mut(&mut self.options)
-            .origins
-            .push(origin.trim().trim_end_matches('/').to_ascii_lowercase());
+        let origin = origin.trim().trim_end_matches('/').to_ascii_lowercase();
+        Arc::make_mut(&mut self.options).origins.push(origin);
         self
     }
 
@@ -167,23 +169,16 @@ impl<T: Answer> ChatKit<T> {
     /// # Errors
     /// If its address is not loopback for a [`single_user`](ChatKit::single_user).
     pub async fn serve_on(self, listener: TcpListener) -> Result<()> {
-        if self.options.is_local
-            && !listener
-                .local_addr()
-                .map_err(Error::other)?
-                .ip()
-                .is_loopback()
-        {
-            return Err(Error::Config(
-                "`single_user` listens only on loopback: use `ChatKit::new` to serve others".into(),
-            ));
+        if self.options.is_local {
+            let address = listener.local_addr().map_err(Error::other)?;
+            if !address.ip().is_loopback() {
+                let why = "`single_user` listens only on loopback: \
+                           use `ChatKit::new` to serve others";
+                return Err(Error::Config(why.into()));
+            }
         }
-        server::serve(
-            listener,
-            move |request| self.clone().answer(request),
-            std::future::pending(),
-        )
-        .await;
+        let answer = move |request| self.clone().answer(request);
+        server::serve(listener, answer, std::future::pending()).await;
         Ok(())
     }
 }
@@ -201,14 +196,12 @@ where
         &mut self,
         _: &mut std::task::Context<'_>,
     ) -> std::task::Poll<Result<(), Self::Error>> {
-        Ok(()).into()
+        std::task::Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, request: http::Request<B>) -> Self::Future {
-        Box::pin(futures_util::FutureExt::map(
-            self.clone().answer(request),
-            Ok,
-        ))
+        let reply = self.clone().answer(request);
+        Box::pin(futures_util::FutureExt::map(reply, Ok))
     }
 }
 

@@ -51,7 +51,7 @@ pub(crate) enum Request {
     Feedback {
         thread_id: String,
         item_ids: Vec<String>,
-        kind: Opinion,
+        kind: FeedbackKind,
     },
     #[serde(rename = "attachments.create")]
     CreateAttachment {
@@ -74,7 +74,7 @@ pub(crate) struct Input {
     pub(crate) quoted_text: Option<String>,
     /// Kept for the page, and never obeyed: the browser does not choose the model.
     #[serde(default)]
-    inference_options: Wishes,
+    inference_options: InferenceOptions,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -95,15 +95,15 @@ pub(crate) enum Piece {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Wishes {
+struct InferenceOptions {
     #[serde(skip_serializing_if = "Option::is_none")]
-    tool_choice: Option<ToolWish>,
+    tool_choice: Option<ToolChoice>,
     #[serde(skip_serializing_if = "Option::is_none")]
     model: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct ToolWish {
+struct ToolChoice {
     id: String,
 }
 
@@ -137,7 +137,7 @@ pub(crate) struct WireAction {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Opinion {
+pub(crate) enum FeedbackKind {
     Positive,
     Negative,
 }
@@ -183,15 +183,12 @@ impl Input {
             content,
             attachments: Vec::new(),
             quoted_text: None,
-            inference_options: Wishes::default(),
+            inference_options: InferenceOptions::default(),
         }
     }
 
     pub(crate) fn text(&self) -> String {
-        self.content
-            .iter()
-            .map(|(Piece::InputText { text } | Piece::InputTag { text, .. })| text.as_str())
-            .collect()
+        self.content.iter().map(Piece::text).collect()
     }
 
     /// The message as the model gets it, with what it quotes.
@@ -206,6 +203,14 @@ impl Input {
             self.text()
         } else {
             format!("{quote}\n{}", self.text())
+        }
+    }
+}
+
+impl Piece {
+    fn text(&self) -> &str {
+        match self {
+            Self::InputText { text } | Self::InputTag { text, .. } => text,
         }
     }
 }

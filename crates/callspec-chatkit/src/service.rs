@@ -7,7 +7,7 @@ use http::header::{
     ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
     ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_REQUEST_HEADERS, ORIGIN, VARY,
 };
-use http::{HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use serde_json::json;
 
 use crate::request::Request;
@@ -29,43 +29,28 @@ impl<T: Answer> ChatKit<T> {
         request: http::Request<impl http_body::Body<Error: Into<BoxError>>>,
     ) -> Reply {
         let (head, body) = request.into_parts();
-        let origin = head
+        let allowed_origin = head
             .headers
             .get(ORIGIN)
-            .filter(|origin| self.options.origins.iter().any(|known| *origin == known));
-        let (origin, wanted_headers) = (
-            origin.cloned(),
-            head.headers.get(ACCESS_CONTROL_REQUEST_HEADERS).cloned(),
-        );
-        let mut reply = match head.method {
-            Method::OPTIONS if origin.is_some() => server::bytes("text/plain", ""),
-            _ if origin.is_none()
-                && header(&head.headers, "sec-fetch-site") == Some("cross-site") =>
-            {
-                Refusal::new(
-                    StatusCode::FORBIDDEN,
-                    "this origin is not allowed: see `allow_origin`",
-                )
-                .into_reply()
-            }
-            _ => self
-                .admit(head, body)
-                .await
-                .unwrap_or_else(|error| explain(&error).into_reply()),
+            .filter(|origin| self.options.origins.iter().any(|known| *origin == known))
+            .cloned();
+        let wanted_headers = head.headers.get(ACCESS_CONTROL_REQUEST_HEADERS).cloned();
+        let is_cross_site = header(&head.headers, "sec-fetch-site") == Some("cross-site");
+
+        let mut reply = if head.method == Method::OPTIONS && allowed_origin.is_some() {
+            server::bytes("text/plain", "")
+        } else if is_cross_site && allowed_origin.is_none() {
+            let why = "this origin is not allowed: see `allow_origin`";
+            Refusal::new(StatusCode::FORBIDDEN, why).into_reply()
+        } else {
+            let result = self.admit(head, body).await;
+            result.unwrap_or_else(|error| explain(&error).into_reply())
         };
+
         let headers = reply.headers_mut();
         headers.insert(VARY, ORIGIN.into());
-        if let Some(origin) = origin {
-            headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-            headers.insert(
-                ACCESS_CONTROL_ALLOW_CREDENTIALS,
-                HeaderValue::from_static("true"),
-            );
-            headers.insert(
-                ACCESS_CONTROL_ALLOW_METHODS,
-                HeaderValue::from_static("GET, POST, PUT"),
-            );
-            headers.extend(wanted_headers.map(|wanted| (ACCESS_CONTROL_ALLOW_HEADERS, wanted)));
+        if let Some(origin) = allowed_origin {
+            add_cors_headers(headers, origin, wanted_headers);
         }
         reply
     }
@@ -94,8 +79,6 @@ impl<T: Answer> ChatKit<T> {
             chat: self,
             head,
         };
-        let media_type =
-            header(&visit.head.headers, "content-type").and_then(|given| given.split(';').next());
         match visit.head.method {
             Method::GET if visit.parameter("attachment").is_some() => visit.download().await,
             Method::PUT => {
@@ -103,10 +86,7 @@ impl<T: Answer> ChatKit<T> {
                 visit.upload(bytes.map_err(Error::other)?).await
             }
             // No form can send this type, and a script on another site can only if it is allowed.
-            Method::POST
-                if media_type
-                    .is_some_and(|given| given.trim().eq_ignore_ascii_case("application/json")) =>
-            {
+            Method::POST if is_json(&visit.head.headers) => {
                 let request = server::read_body(body, MAX_REQUEST_BYTES)
                     .await
                     .and_then(|body| server::parse_json(&body));
@@ -126,7 +106,7 @@ impl<T: Answer> ChatKit<T> {
 
 impl<T: Answer> Visit<T> {
     async fn route(self, request: Request) -> Result<Reply> {
-        let (threads, done) = (&self.threads, |()| json!({}));
+        let threads = &self.threads;
         let body = match request {
             Request::Create { input } => return self.say(None, input, Vec::new()).await,
             Request::AddMessage { thread_id, input } => {
@@ -152,27 +132,30 @@ impl<T: Answer> Visit<T> {
             Request::Get { thread_id } => threads.get(&thread_id).await?,
             Request::ListThreads(paging) => threads.list(paging).await?,
             Request::ListItems { thread_id, paging } => {
-                threads
-                    .items(&threads.open(&thread_id).await?, paging)
-                    .await?
+                let session = threads.open(&thread_id).await?;
+                threads.items(&session, paging).await?
             }
             Request::Rename { thread_id, title } => threads.rename(&thread_id, &title).await?,
-            Request::Delete { thread_id } => threads.delete(&thread_id).await.map(done)?,
+            Request::Delete { thread_id } => {
+                threads.delete(&thread_id).await?;
+                json!({})
+            }
             Request::Feedback {
                 thread_id,
                 item_ids,
                 kind,
-            } => self
-                .note_feedback(thread_id, item_ids, kind)
-                .await
-                .map(done)?,
+            } => {
+                self.note_feedback(thread_id, item_ids, kind).await?;
+                json!({})
+            }
             Request::CreateAttachment {
                 name,
                 size,
                 mime_type,
             } => self.announce(name, size, &mime_type).await?,
             Request::DeleteAttachment { attachment_id } => {
-                self.discard(&attachment_id).await.map(done)?
+                self.discard(&attachment_id).await?;
+                json!({})
             }
             Request::Transcribe {} => {
                 return refuse(Refusal::bad_request(
@@ -185,18 +168,39 @@ impl<T: Answer> Visit<T> {
 
     /// A parameter of the URL. Ours need no decoding.
     pub(crate) fn parameter(&self, name: &str) -> Option<&str> {
-        self.head
-            .uri
-            .query()?
+        let query = self.head.uri.query()?;
+        query
             .split('&')
             .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
     }
 }
 
+fn add_cors_headers(headers: &mut HeaderMap, origin: HeaderValue, wanted: Option<HeaderValue>) {
+    headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+    headers.insert(
+        ACCESS_CONTROL_ALLOW_CREDENTIALS,
+        HeaderValue::from_static("true"),
+    );
+    headers.insert(
+        ACCESS_CONTROL_ALLOW_METHODS,
+        HeaderValue::from_static("GET, POST, PUT"),
+    );
+    if let Some(wanted) = wanted {
+        headers.insert(ACCESS_CONTROL_ALLOW_HEADERS, wanted);
+    }
+}
+
+fn is_json(headers: &HeaderMap) -> bool {
+    let media_type = header(headers, "content-type").and_then(|given| given.split(';').next());
+    media_type.is_some_and(|given| given.trim().eq_ignore_ascii_case("application/json"))
+}
+
 /// What the client is told of an error. Only its code is logged, since its message may quote the conversation.
 fn explain(error: &Error) -> Refusal {
+    if let Some(refusal) = error.downcast_ref::<Refusal>() {
+        return refusal.clone();
+    }
     match error {
-        _ if let Some(refusal) = error.downcast_ref::<Refusal>() => refusal.clone(),
         Error::NotOwner => Refusal::not_found("thread"),
         Error::SessionBusy | Error::Conflict => {
             Refusal::new(StatusCode::CONFLICT, "the thread is busy with another turn")

@@ -24,5 +24,10 @@ pub fn widget(widget: Value) {
 }
 
 pub(crate) fn effect_event(name: &str, data: Value) -> Value {
-    json!({ "type": "client_effect", "name": name, "data": if data.is_object() { data } else { json!({ "value": data }) } })
+    let data = if data.is_object() {
+        data
+    } else {
+        json!({ "value": data })
+    };
+    json!({ "type": "client_effect", "name": name, "data": data })
 }

@@ -26,6 +26,8 @@ const MAX_TITLE_CHARS: usize = 500;
 /// Of the items that one request has decoded at once, which takes many times their size.
 pub(crate) const MAX_DECODED_BYTES: usize = 2 << 20;
 const WRITE_ATTEMPTS: usize = 20;
+/// How many levels of JSON are kept free for the item and the entry around a value.
+const RESERVED_DEPTH: usize = 8;
 
 #[derive(Clone)]
 pub(crate) struct Threads {
@@ -50,24 +52,17 @@ struct Versioned<T> {
 }
 
 pub(crate) fn put(log: &str, key: &str, content: &impl Serialize) -> Change {
-    Change::put(
-        log,
-        key,
-        json!(Versioned {
-            format: FORMAT,
-            content
-        })
-        .to_string(),
-    )
+    let versioned = Versioned {
+        format: FORMAT,
+        content,
+    };
+    Change::put(log, key, json!(versioned).to_string())
 }
 
 pub(crate) fn put_item(item: Value, after_turn: Option<u32>) -> Change {
     let stored = StoredItem { item, after_turn };
-    put(
-        ITEMS,
-        stored.item["id"].as_str().unwrap_or_default(),
-        &stored,
-    )
+    let id = stored.item["id"].as_str().unwrap_or_default();
+    put(ITEMS, id, &stored)
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T> {
@@ -77,25 +72,30 @@ pub(crate) fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T> {
             entry.key
         ))
     };
-    match serde_json::from_str::<Versioned<Value>>(&entry.data)
-        .map_err(|why| unreadable(why.to_string()))?
-    {
-        Versioned {
-            format: ..=FORMAT,
-            content,
-        } => T::deserialize(content).map_err(|why| unreadable(why.to_string())),
-        Versioned { format, .. } => Err(unreadable(format!(
-            "it has format version {format}: upgrade callspec"
-        ))),
+    let Versioned { format, content } = serde_json::from_str::<Versioned<Value>>(&entry.data)
+        .map_err(|why| unreadable(why.to_string()))?;
+    if format > FORMAT {
+        let why = format!("it has format version {format}: upgrade callspec");
+        return Err(unreadable(why));
     }
+    T::deserialize(content).map_err(|why| unreadable(why.to_string()))
 }
 
 /// Refuses JSON that could be stored but not read again inside an item.
 pub(crate) fn check_depth(value: &impl Serialize) -> Result<()> {
-    let wrapped = json!([[[[[[[[value]]]]]]]]).to_string();
-    serde_json::from_str::<Value>(&wrapped)
-        .map(drop)
-        .map_err(|_| Error::Input("the JSON is nested too deeply".into()))
+    // serde_json limits the depth when it parses, but not when it writes.
+    let nested = nest_in_arrays(json!(value), RESERVED_DEPTH).to_string();
+    match serde_json::from_str::<Value>(&nested) {
+        Ok(_) => Ok(()),
+        Err(_) => Err(Error::Input("the JSON is nested too deeply".into())),
+    }
+}
+
+fn nest_in_arrays(mut value: Value, depth: usize) -> Value {
+    for _ in 0..depth {
+        value = Value::Array(vec![value]);
+    }
+    value
 }
 
 pub(crate) fn session_id(thread: &str) -> String {
@@ -104,7 +104,8 @@ pub(crate) fn session_id(thread: &str) -> String {
 
 /// When the thing with this id was made, if the id is one of ours.
 pub(crate) fn created_at(id: &str, prefix: &str) -> Option<jiff::Timestamp> {
-    let uuid = Uuid::try_parse(id.strip_prefix(prefix)?.strip_prefix('_')?).ok()?;
+    let hex = id.strip_prefix(prefix)?.strip_prefix('_')?;
+    let uuid = Uuid::try_parse(hex).ok()?;
     let (seconds, nanos) = uuid.get_timestamp()?.to_unix();
     jiff::Timestamp::new(seconds.try_into().ok()?, nanos.try_into().ok()?).ok()
 }
@@ -122,13 +123,10 @@ pub(crate) fn thread(id: &str, title: &str) -> Value {
 }
 
 fn describe(session: &Session) -> Value {
-    thread(
-        &session.id[PREFIX.len()..],
-        metadata(session)
-            .get(TITLE)
-            .and_then(Value::as_str)
-            .unwrap_or_default(),
-    )
+    let id = &session.id[PREFIX.len()..];
+    let metadata = metadata(session);
+    let title = metadata.get(TITLE).and_then(Value::as_str);
+    thread(id, title.unwrap_or_default())
 }
 
 fn metadata(session: &Session) -> Metadata {
@@ -142,12 +140,27 @@ fn page<R>(rows: &[R], count: usize, show: impl Fn(&R) -> Result<Value>) -> Resu
         .take(count)
         .map(show)
         .collect::<Result<Vec<_>>>()?;
-    let mut page = json!({ "has_more": rows.len() > count });
-    if let Some(last) = shown.last().filter(|_| rows.len() > count) {
+    let has_more = rows.len() > count;
+    let mut page = json!({ "has_more": has_more });
+    if has_more && let Some(last) = shown.last() {
         page["after"] = last["id"].clone();
     }
     page["data"] = shown.into();
     Ok(page)
+}
+
+/// How many of `entries` one page shows. The entry that crosses [`MAX_DECODED_BYTES`] is the last.
+fn page_len(entries: &[Entry], limit: usize) -> usize {
+    let mut count = 0;
+    let mut bytes = 0;
+    for entry in entries.iter().take(limit) {
+        if bytes >= MAX_DECODED_BYTES {
+            break;
+        }
+        bytes += entry.data.len();
+        count += 1;
+    }
+    count
 }
 
 impl Threads {
@@ -163,10 +176,10 @@ impl Threads {
     }
 
     pub(crate) async fn entry(&self, session: &str, id: &str) -> Result<Entry> {
-        self.store
-            .find(session, ITEMS, id)
-            .await?
-            .map_or_else(|| refuse(Refusal::not_found("item")), Ok)
+        match self.store.find(session, ITEMS, id).await? {
+            Some(entry) => Ok(entry),
+            None => refuse(Refusal::not_found("item")),
+        }
     }
 
     pub(crate) async fn item(&self, session: &str, id: &str) -> Result<(u32, StoredItem)> {
@@ -183,10 +196,8 @@ impl Threads {
 
     pub(crate) async fn list(&self, paging: Paging) -> Result<Value> {
         // A thread that was deleted since the last page is still a good cursor.
-        if paging
-            .after
-            .as_ref()
-            .is_some_and(|after| created_at(after, "thr").is_none())
+        if let Some(after) = &paging.after
+            && created_at(after, "thr").is_none()
         {
             return refuse(Refusal::bad_request("`after` is not the id of a thread"));
         }
@@ -197,11 +208,10 @@ impl Threads {
             descending: paging.is_descending(),
             limit: paging.limit() + 1,
         };
-        page(
-            &self.store.list(&query).await?,
-            paging.limit() as usize,
-            |session| Ok(describe(session)),
-        )
+        let sessions = self.store.list(&query).await?;
+        page(&sessions, paging.limit() as usize, |session| {
+            Ok(describe(session))
+        })
     }
 
     pub(crate) async fn items(&self, session: &Session, paging: Paging) -> Result<Value> {
@@ -216,24 +226,17 @@ impl Threads {
             },
             None => None,
         };
-        let select = match (paging.is_descending(), paging.limit() + 1) {
-            (true, limit) => Select::Before {
-                position: cursor.unwrap_or(u32::MAX),
-                limit,
-            },
-            (false, limit) => Select::After {
-                position: cursor.unwrap_or(0),
-                limit,
-            },
+        // The extra entry tells whether there is another page.
+        let limit = paging.limit() + 1;
+        let select = if paging.is_descending() {
+            let position = cursor.unwrap_or(u32::MAX);
+            Select::Before { position, limit }
+        } else {
+            let position = cursor.unwrap_or(0);
+            Select::After { position, limit }
         };
         let entries = self.store.read(&session.id, ITEMS, &select).await?;
-        let bytes_before = entries.iter().scan(0, |sum, entry| {
-            Some(std::mem::replace(sum, *sum + entry.data.len()))
-        });
-        let count = bytes_before
-            .take(paging.limit() as usize)
-            .filter(|&bytes| bytes < MAX_DECODED_BYTES)
-            .count();
+        let count = page_len(&entries, paging.limit() as usize);
         page(&entries, count, |entry| {
             Ok(decode::<StoredItem>(entry)?.item)
         })
@@ -253,14 +256,14 @@ impl Threads {
                 ..Write::default()
             })
         };
-        self.amend(id, retitle).await.map(|()| thread(id, title))
+        self.amend(id, retitle).await?;
+        Ok(thread(id, title))
     }
 
     pub(crate) async fn delete(&self, thread: &str) -> Result<()> {
-        self.store
-            .delete(&self.open(thread).await?.id)
-            .await
-            .map(drop)
+        let session = self.open(thread).await?;
+        self.store.delete(&session.id).await?;
+        Ok(())
     }
 
     /// Changes a thread without its lease, so also while a turn runs, and only if it is as `change` saw it.
@@ -270,18 +273,15 @@ impl Threads {
     {
         for _ in 0..WRITE_ATTEMPTS {
             let session = self.open(thread).await?;
-            let (id, expect) = (session.id.clone(), Expect::Version(session.version));
-            match self
-                .store
-                .write(&Write {
-                    session: id,
-                    expect,
-                    ..change(session).await?
-                })
-                .await
-            {
+            let write = Write {
+                session: session.id.clone(),
+                expect: Expect::Version(session.version),
+                ..change(session).await?
+            };
+            match self.store.write(&write).await {
+                Ok(_) => return Ok(()),
                 Err(Error::Conflict) => {}
-                written => return written.map(drop),
+                Err(error) => return Err(error),
             }
         }
         Err(Error::Conflict)

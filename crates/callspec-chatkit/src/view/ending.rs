@@ -16,48 +16,48 @@ pub(crate) enum Ending {
 impl View {
     /// Settles what stays on the screen, and gives it to be stored.
     pub(crate) fn end(&mut self, ending: Ending) -> (Vec<Value>, Option<Inquiry>) {
-        self.board
-            .slots()
-            .into_iter()
-            .for_each(|slot| self.board.close_workflow(slot));
+        for index in self.items.indices() {
+            self.items.close_workflow(index);
+        }
         let mut inquiry = None;
         match ending {
             Ending::Answer(answer) => self.answer(&answer),
-            Ending::Stopped => {
-                let blank = Vec::from_iter(
-                    self.messages
-                        .iter()
-                        .map(|m| m.slot)
-                        .filter(|&slot| self.board.text(slot).trim().is_empty()),
-                );
-                self.retract(|message| blank.contains(&message.slot));
-            }
-            Ending::Paused(pending) => {
-                let slot = self.board.fixed("tc", inquiry::present(&pending.need));
-                let provisional = self
-                    .messages
-                    .iter()
-                    .map(|message| self.board.id(message.slot).to_owned())
-                    .collect();
-                (inquiry, self.is_paused) = (
-                    Some(Inquiry {
-                        pending,
-                        item: self.board.item(slot),
-                        provisional,
-                    }),
-                    true,
-                );
-            }
+            Ending::Stopped => self.retract_blank_messages(),
+            Ending::Paused(pending) => inquiry = Some(self.pause(pending)),
             Ending::Failed => self.retract(|_| true),
         }
-        (
-            self.board
-                .slots()
-                .into_iter()
-                .map(|slot| self.board.item(slot))
-                .collect(),
-            inquiry,
-        )
+        let remaining = self.items.indices();
+        let items = remaining
+            .into_iter()
+            .map(|index| self.items.item(index))
+            .collect();
+        (items, inquiry)
+    }
+
+    fn retract_blank_messages(&mut self) {
+        let blank: Vec<_> = self
+            .messages
+            .iter()
+            .map(|message| message.index)
+            .filter(|&index| self.items.text(index).trim().is_empty())
+            .collect();
+        self.retract(|message| blank.contains(&message.index));
+    }
+
+    /// Adds the item that asks for what the turn waits for.
+    fn pause(&mut self, pending: Pending) -> Inquiry {
+        self.is_paused = true;
+        let index = self.items.fixed("tc", inquiry::present(&pending.need));
+        let provisional = self
+            .messages
+            .iter()
+            .map(|message| self.items.id(message.index).to_owned())
+            .collect();
+        Inquiry {
+            pending,
+            item: self.items.item(index),
+            provisional,
+        }
     }
 
     /// Makes the flow's answer the last item, and the only one with its text.
@@ -68,42 +68,47 @@ impl View {
             json => format!("```json\n{json:#}\n```"),
         };
         let is_part = |shown: &str| {
-            text.contains(shown.trim())
-                || !answer.is_string() && shown.trim_start().starts_with(['{', '`'])
+            let looks_like_json = shown.trim_start().starts_with(['{', '`']);
+            text.contains(shown.trim()) || (!answer.is_string() && looks_like_json)
         };
         let newest = self
             .messages
             .iter()
-            .map(|message| message.slot)
-            .rfind(|&slot| is_part(self.board.text(slot)));
-        if let Some(slot) = newest {
-            let is_last = self.board.slots().last() == Some(&slot);
-            match text.strip_prefix(self.board.text(slot)).filter(|_| is_last) {
-                Some("") => return,
-                Some(rest) => return self.board.append(slot, rest),
-                None => self.retract(|message| message.slot == slot),
+            .map(|message| message.index)
+            .rfind(|&index| is_part(self.items.text(index)));
+        if let Some(index) = newest {
+            let is_last = self.items.indices().last() == Some(&index);
+            match text.strip_prefix(self.items.text(index)) {
+                Some("") if is_last => return,
+                Some(rest) if is_last => {
+                    self.items.append(index, rest);
+                    return;
+                }
+                _ => self.retract(|message| message.index == index),
             }
         }
         if !text.trim().is_empty() {
-            let slot = self.board.open_message();
-            self.board.append(slot, &text);
+            let index = self.items.open_message();
+            self.items.append(index, &text);
         }
     }
 
     /// Finishes the drafts if they are stored, and takes everything back if not, so that a reload shows the same.
     pub(crate) fn conclude(&mut self, error: Option<&Error>) {
-        for slot in self.board.slots() {
+        for index in self.items.indices() {
             if self.is_saved {
-                self.board.finish(slot)
+                self.items.finish(index)
             } else {
-                self.board.remove(slot)
+                self.items.remove(index)
             }
         }
-        if let Some(error) = error
-            .filter(|error| !(self.is_saved && (self.is_paused || matches!(error, Error::Stopped))))
-        {
+        let Some(error) = error else {
+            return;
+        };
+        let is_interruption = self.is_paused || matches!(error, Error::Stopped);
+        if !(self.is_saved && is_interruption) {
             tracing::warn!(code = error.code(), "a ChatKit turn failed");
-            self.board
+            self.items
                 .send(&json!({ "type": "error", "code": "stream.error", "allow_retry": true }));
         }
     }

@@ -1,20 +1,33 @@
 //! What a turn's events look like in a thread.
+//!
+//! # How it works
+//!
+//! [`View::apply`] turns each event into changes to ChatKit items. What an answering call says
+//! becomes a message. Other calls, nested phases, reasoning and tool calls become the tasks of a
+//! workflow, which everything in one outermost phase shares. [`View::end`] gives the items to store,
+//! and [`View::conclude`] tells the client whether they stay.
+//!
+//! # What must stay true
+//!
+//! - When the stream ends, the client shows what a reload would show. So a message stays a draft
+//!   until the turn is saved, and is retracted if the history will not have it.
+//! - The arguments and results of the server's tools are never shown as tasks.
 
-mod board;
 mod ending;
+mod items;
 
 use std::collections::HashMap;
 
-use board::{Board, Slot};
 use callspec_core::{Event, EventKind, Id, Outcome};
 pub(crate) use ending::Ending;
+use items::{ItemIndex, ItemList, TaskIndex};
 use serde_json::{Value, json};
 
 use crate::signals::SIGNAL;
 use crate::threads::check_depth;
 
 pub(crate) struct View {
-    board: Board,
+    items: ItemList,
     /// By the id of an outermost phase, or of a call that is in none.
     groups: HashMap<Id, Group>,
     phases: HashMap<Id, Phase>,
@@ -27,17 +40,16 @@ pub(crate) struct View {
 }
 
 /// What shares one workflow.
+#[derive(Default)]
 struct Group {
     title: Option<String>,
-    workflow: Option<Slot>,
+    workflow: Option<ItemIndex>,
 }
-
-type TaskAt = (Slot, usize);
 
 struct Phase {
     group: Id,
     /// A nested phase is a task.
-    task: Option<TaskAt>,
+    task: Option<TaskIndex>,
 }
 
 struct Call {
@@ -47,14 +59,14 @@ struct Call {
     is_answering: bool,
     /// A tool, hook or guardrail made it, so what it says is not for the person.
     is_inner: bool,
-    task: Option<TaskAt>,
-    thought: Option<TaskAt>,
-    tools: HashMap<String, TaskAt>,
-    message: Option<Slot>,
+    task: Option<TaskIndex>,
+    thought: Option<TaskIndex>,
+    tools: HashMap<String, TaskIndex>,
+    message: Option<ItemIndex>,
 }
 
 struct Message {
-    slot: Slot,
+    index: ItemIndex,
     call: Id,
     phase: Option<Id>,
 }
@@ -65,99 +77,107 @@ pub(crate) fn stream_options() -> Value {
 
 impl View {
     pub(crate) fn new(thread: String) -> Self {
-        let (groups, phases, calls, messages) = Default::default();
         Self {
-            board: Board::new(thread),
-            groups,
-            phases,
-            calls,
-            messages,
+            items: ItemList::new(thread),
+            groups: HashMap::new(),
+            phases: HashMap::new(),
+            calls: HashMap::new(),
+            messages: Vec::new(),
             is_saved: false,
             is_paused: false,
         }
     }
 
     pub(crate) fn send(&mut self, event: &Value) {
-        self.board.send(event);
+        self.items.send(event);
     }
 
     pub(crate) fn output_len(&self) -> usize {
-        self.board.out.len()
+        self.items.out.len()
     }
 
     pub(crate) fn take_output(&mut self) -> Vec<u8> {
-        std::mem::take(&mut self.board.out)
+        std::mem::take(&mut self.items.out)
     }
 
     /// Of a replay only the answers are shown: the thread has the rest from the run that paused.
     pub(crate) fn apply(&mut self, event: &Event) {
-        match (&event.kind, event.phase, event.call) {
-            (EventKind::PhaseStarted { label, parent, .. }, Some(id), _) => {
+        match &event.kind {
+            EventKind::PhaseStarted { label, parent, .. } if let Some(id) = event.phase => {
                 self.start_phase(id, label, *parent, event)
             }
-            (EventKind::PhaseEnded { outcome, .. }, Some(id), _) => {
+            EventKind::PhaseEnded { outcome, .. } if let Some(id) = event.phase => {
                 self.end_phase(id, outcome, event.replayed)
             }
-            (
-                EventKind::CallStarted {
-                    agent,
-                    parent,
-                    silent,
-                    answering,
-                    ..
-                },
-                phase,
-                Some(id),
-            ) => {
-                let outer = phase
-                    .and_then(|phase| self.phases.get(&phase))
-                    .map(|phase| phase.group);
-                let group = outer
-                    .or(parent
-                        .and_then(|parent| self.calls.get(&parent))
-                        .map(|parent| parent.group))
-                    .unwrap_or(id);
-                self.groups.entry(group).or_insert(Group {
-                    title: None,
-                    workflow: None,
-                });
-                let (task, thought, tools, message) = Default::default();
-                let (agent, is_silent, is_answering) = (agent.clone(), *silent, *answering);
-                let mut call = Call {
-                    agent,
-                    group,
-                    is_silent,
-                    is_answering,
+            EventKind::CallStarted {
+                agent,
+                parent,
+                silent,
+                answering,
+                ..
+            } if let Some(id) = event.call => {
+                let call = Call {
+                    agent: agent.clone(),
+                    group: self.enclosing_group(event.phase, *parent).unwrap_or(id),
+                    is_silent: *silent,
+                    is_answering: *answering,
                     is_inner: parent.is_some(),
-                    task,
-                    thought,
-                    tools,
-                    message,
+                    task: None,
+                    thought: None,
+                    tools: HashMap::new(),
+                    message: None,
                 };
-                if !is_silent && !event.replayed && (phase.is_some() || !is_answering) {
-                    self.task_of(&mut call);
-                }
-                self.calls.insert(id, call);
+                self.start_call(id, call, event);
             }
-            (EventKind::Custom { name, data, .. }, ..) if name == SIGNAL && !event.replayed => {
+            EventKind::Custom { name, data, .. } if name == SIGNAL && !event.replayed => {
                 self.signal(data)
             }
-            (EventKind::TextDelta { text, .. }, _, Some(id))
-                if let Some(slot) = self.calls.get(&id).and_then(|c| c.message) =>
+            EventKind::TextDelta { text, .. }
+                if let Some(index) = self.open_message_of(event.call) =>
             {
-                self.board.append(slot, text);
+                self.items.append(index, text);
             }
-            (.., Some(id)) if let Some(mut call) = self.calls.remove(&id) => match &event.kind {
-                EventKind::CallEnded { outcome, .. } => {
-                    self.end_call(id, call, outcome, event.phase)
-                }
-                _ => {
-                    self.follow_call(id, &mut call, event);
-                    self.calls.insert(id, call);
-                }
-            },
-            _ => {}
+            _ => self.apply_to_call(event),
         }
+    }
+
+    fn apply_to_call(&mut self, event: &Event) {
+        let Some(id) = event.call else {
+            return;
+        };
+        // Taken out, so that the call and the view can both be changed.
+        let Some(mut call) = self.calls.remove(&id) else {
+            return;
+        };
+        if let EventKind::CallEnded { outcome, .. } = &event.kind {
+            self.end_call(id, call, outcome, event.phase);
+        } else {
+            self.follow_call(id, &mut call, event);
+            self.calls.insert(id, call);
+        }
+    }
+
+    /// The message that `call` is writing.
+    fn open_message_of(&self, call: Option<Id>) -> Option<ItemIndex> {
+        self.calls.get(&call?)?.message
+    }
+
+    /// The group of a call's phase, or else of the call that made it.
+    fn enclosing_group(&self, phase: Option<Id>, parent: Option<Id>) -> Option<Id> {
+        if let Some(phase) = phase.and_then(|id| self.phases.get(&id)) {
+            return Some(phase.group);
+        }
+        let parent = self.calls.get(&parent?)?;
+        Some(parent.group)
+    }
+
+    fn start_call(&mut self, id: Id, mut call: Call, event: &Event) {
+        self.groups.entry(call.group).or_default();
+        let is_task = event.phase.is_some() || !call.is_answering;
+        if is_task && !call.is_silent && !event.replayed {
+            self.task_of(&mut call);
+        }
+        self.calls.insert(id, call);
     }
 
     fn start_phase(&mut self, id: Id, label: &str, parent: Option<Id>, event: &Event) {
@@ -168,30 +188,31 @@ impl View {
         let outer = parent
             .and_then(|parent| self.phases.get(&parent))
             .map(|phase| phase.group);
-        let task = outer
-            .filter(|_| !event.replayed)
-            .map(|group| self.add_task(group, label, false));
-        self.groups.entry(outer.unwrap_or(id)).or_insert(Group {
+        let task = match outer {
+            Some(group) if !event.replayed => Some(self.add_task(group, label, false)),
+            _ => None,
+        };
+        let group = outer.unwrap_or(id);
+        self.groups.entry(group).or_insert(Group {
             title: Some(label.to_owned()),
             workflow: None,
         });
-        self.phases.insert(
-            id,
-            Phase {
-                group: outer.unwrap_or(id),
-                task,
-            },
-        );
+        self.phases.insert(id, Phase { group, task });
     }
 
     fn end_phase(&mut self, id: Id, outcome: &Outcome, replayed: bool) {
-        self.end_task(self.phases.get(&id).and_then(|phase| phase.task), outcome);
-        if let Some(Group { title, workflow }) = self.groups.remove(&id) {
-            let workflow =
-                workflow.or_else(|| (!replayed).then(|| self.board.open_workflow(title)));
-            workflow
-                .into_iter()
-                .for_each(|slot| self.board.close_workflow(slot));
+        let task = self.phases.get(&id).and_then(|phase| phase.task);
+        self.end_task(task, outcome);
+        if let Some(group) = self.groups.remove(&id) {
+            match group.workflow {
+                Some(workflow) => self.items.close_workflow(workflow),
+                None if replayed => {}
+                // A phase with no tasks is still shown, by its title.
+                None => {
+                    let workflow = self.items.open_workflow(group.title);
+                    self.items.close_workflow(workflow);
+                }
+            }
         }
         if is_lost(outcome) {
             self.retract(|message| message.phase == Some(id));
@@ -202,6 +223,10 @@ impl View {
         if !matches!(event.kind, EventKind::ReasoningDelta { .. }) {
             self.end_task(call.thought.take(), &Outcome::Ok);
         }
+        if matches!(event.kind, EventKind::ToolCall { .. }) {
+            // What it says next is a message of its own.
+            call.message = None;
+        }
         match &event.kind {
             EventKind::TextDelta { text, .. } if call.is_answering => {
                 self.speak(id, call, event.phase, text)
@@ -209,12 +234,8 @@ impl View {
             EventKind::AgentResult { text, .. } if call.is_answering && call.message.is_none() => {
                 self.speak(id, call, event.phase, text)
             }
-            EventKind::Retrying if let Some(slot) = call.message.take() => {
-                self.retract(|message| message.slot == slot)
-            }
-            // What it says next is a message of its own.
-            EventKind::ToolCall { .. } if call.message.take().is_some() => {
-                self.follow_call(id, call, event)
+            EventKind::Retrying if let Some(index) = call.message.take() => {
+                self.retract(|message| message.index == index)
             }
             _ if event.replayed => {}
             EventKind::TextDelta { .. }
@@ -222,50 +243,44 @@ impl View {
             | EventKind::AgentResult { .. }
                 if call.is_inner => {}
             EventKind::TextDelta { text, .. } => {
-                let (slot, at) = self.task_of(call);
-                self.board.grow_task(slot, at, text);
+                let task = self.task_of(call);
+                self.items.grow_task(task, text);
             }
             EventKind::AgentResult { text, .. } if !call.is_answering => {
-                let (slot, at) = self.task_of(call);
-                self.board.rewrite_task(slot, at, text);
+                let task = self.task_of(call);
+                self.items.rewrite_task(task, text);
             }
             EventKind::ReasoningDelta { text, .. } => {
-                let (slot, at) = *call
+                let task = *call
                     .thought
                     .get_or_insert_with(|| self.add_task(call.group, "Thinking", true));
-                self.board.grow_task(slot, at, text);
+                self.items.grow_task(task, text);
             }
             // Arguments and results may hold what only the model is meant to see.
             EventKind::ToolCall { id, name, .. } => {
-                _ = call
-                    .tools
-                    .insert(id.clone(), self.add_task(call.group, name, false))
+                let task = self.add_task(call.group, name, false);
+                call.tools.insert(id.clone(), task);
             }
             EventKind::ToolResult { id, is_error, .. } => {
-                self.end_task(
-                    call.tools.remove(id),
-                    if *is_error {
-                        &Outcome::Cancelled
-                    } else {
-                        &Outcome::Ok
-                    },
-                );
+                if let Some(task) = call.tools.remove(id) {
+                    self.items.end_task(task, !is_error);
+                }
             }
             _ => {}
         }
     }
 
     fn end_call(&mut self, id: Id, call: Call, outcome: &Outcome, phase: Option<Id>) {
-        call.tools
-            .into_values()
-            .map(Some)
-            .chain([call.thought, call.task])
-            .for_each(|task| self.end_task(task, outcome));
-        self.groups
-            .remove(&id)
-            .and_then(|group| group.workflow)
-            .into_iter()
-            .for_each(|slot| self.board.close_workflow(slot));
+        for task in call.tools.into_values() {
+            self.end_task(Some(task), outcome);
+        }
+        self.end_task(call.thought, outcome);
+        self.end_task(call.task, outcome);
+        if let Some(group) = self.groups.remove(&id)
+            && let Some(workflow) = group.workflow
+        {
+            self.items.close_workflow(workflow);
+        }
         if is_lost(outcome) {
             self.retract(|message| message.call == id);
         } else if call.is_answering && *outcome == Outcome::Ok {
@@ -275,66 +290,63 @@ impl View {
 
     fn speak(&mut self, id: Id, call: &mut Call, phase: Option<Id>, text: &str) {
         self.supersede(phase, None);
-        let slot = *call.message.insert(self.board.open_message());
+        let index = self.items.open_message();
+        call.message = Some(index);
         self.messages.push(Message {
-            slot,
+            index,
             call: id,
             phase,
         });
-        self.board.append(slot, text);
+        self.items.append(index, text);
     }
 
     /// A phase keeps only its last answer, so those that are not `kept` or still being written go.
-    fn supersede(&mut self, phase: Option<Id>, kept: Option<Slot>) {
-        let current = Vec::from_iter(
-            self.calls
-                .values()
-                .filter_map(|call| call.message)
-                .chain(kept),
-        );
+    fn supersede(&mut self, phase: Option<Id>, kept: Option<ItemIndex>) {
+        let being_written = self.calls.values().filter_map(|call| call.message);
+        let current: Vec<_> = being_written.chain(kept).collect();
         self.retract(|message| {
-            phase.is_some() && message.phase == phase && !current.contains(&message.slot)
+            phase.is_some() && message.phase == phase && !current.contains(&message.index)
         });
     }
 
-    fn retract(&mut self, is_doomed: impl Fn(&Message) -> bool) {
-        self.messages
-            .extract_if(.., |message| is_doomed(message))
-            .for_each(|message| self.board.remove(message.slot));
+    fn retract(&mut self, should_remove: impl Fn(&Message) -> bool) {
+        for message in self
+            .messages
+            .extract_if(.., |message| should_remove(message))
+        {
+            self.items.remove(message.index);
+        }
     }
 
-    fn task_of(&mut self, call: &mut Call) -> TaskAt {
+    fn task_of(&mut self, call: &mut Call) -> TaskIndex {
         *call
             .task
             .get_or_insert_with(|| self.add_task(call.group, &call.agent, false))
     }
 
-    fn add_task(&mut self, group: Id, title: &str, is_thought: bool) -> TaskAt {
+    fn add_task(&mut self, group: Id, title: &str, is_thought: bool) -> TaskIndex {
         // A task that has outlived its phase gets a workflow of its own.
-        let group = self.groups.entry(group).or_insert(Group {
-            title: None,
-            workflow: None,
-        });
-        let slot = *group
+        let group = self.groups.entry(group).or_default();
+        let workflow = *group
             .workflow
-            .get_or_insert_with(|| self.board.open_workflow(group.title.clone()));
-        (slot, self.board.add_task(slot, title, is_thought))
+            .get_or_insert_with(|| self.items.open_workflow(group.title.clone()));
+        self.items.add_task(workflow, title, is_thought)
     }
 
-    fn end_task(&mut self, task: Option<TaskAt>, outcome: &Outcome) {
-        task.into_iter()
-            .for_each(|(slot, at)| self.board.end_task(slot, at, *outcome == Outcome::Ok));
+    fn end_task(&mut self, task: Option<TaskIndex>, outcome: &Outcome) {
+        if let Some(task) = task {
+            self.items.end_task(task, *outcome == Outcome::Ok);
+        }
     }
 
     fn signal(&mut self, data: &Value) {
         if data["type"] != "widget" {
-            self.board.send(data);
-        } else if check_depth(data)
-            .inspect_err(|_| tracing::error!("a widget is nested too deeply to be stored"))
-            .is_ok()
-        {
-            let slot = self.board.fixed("msg", data.clone());
-            self.board.finish(slot);
+            self.items.send(data);
+        } else if check_depth(data).is_err() {
+            tracing::error!("a widget is nested too deeply to be stored");
+        } else {
+            let index = self.items.fixed("msg", data.clone());
+            self.items.finish(index);
         }
     }
 }
