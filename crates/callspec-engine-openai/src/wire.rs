@@ -27,7 +27,11 @@ const STRICT: Strict = Strict {
 /// The answer's format. A schema that strict mode cannot express is sent as it is, and only guides the model.
 pub(crate) fn json_schema_format(schema: &Schema) -> Value {
     let strict = STRICT.convert(schema.json());
-    json!({ "name": "answer", "strict": strict.is_some(), "schema": strict.as_ref().unwrap_or(schema.json()) })
+    json!({
+        "name": "answer",
+        "strict": strict.is_some(),
+        "schema": strict.as_ref().unwrap_or(schema.json()),
+    })
 }
 
 pub(crate) fn write_url(out: &mut Vec<u8>, media: &Media) -> Result<()> {
@@ -47,11 +51,11 @@ pub(crate) fn write_data_url(out: &mut Vec<u8>, media: &Media, base64: &str) {
 
 /// OpenAI refuses a file without a name.
 pub(crate) fn file_name(media: &Media) -> &str {
-    media.name.as_deref().unwrap_or(if media.mime_type == PDF {
-        "document.pdf"
-    } else {
-        "document"
-    })
+    match &media.name {
+        Some(name) => name,
+        None if media.mime_type == PDF => "document.pdf",
+        None => "document",
+    }
 }
 
 /// Some servers send arguments as JSON text, and some as the JSON itself.
@@ -80,11 +84,11 @@ pub(crate) struct TokenDetails<'a> {
 
 impl TokenDetails<'_> {
     pub(crate) fn update(input: &Option<Self>, output: &Option<Self>, usage: &mut Usage) {
-        input
-            .iter()
-            .for_each(|details| details.cached_tokens.update(&mut usage.cached_input_tokens));
-        output
-            .iter()
-            .for_each(|details| details.reasoning_tokens.update(&mut usage.reasoning_tokens));
+        if let Some(details) = input {
+            details.cached_tokens.update(&mut usage.cached_input_tokens);
+        }
+        if let Some(details) = output {
+            details.reasoning_tokens.update(&mut usage.reasoning_tokens);
+        }
     }
 }

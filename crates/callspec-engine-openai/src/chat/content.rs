@@ -12,8 +12,13 @@ pub(super) enum Content<'a> {
     #[default]
     Empty,
     Text(Cow<'a, str>),
-    /// The text and the reasoning.
-    Parts(Box<(String, String)>),
+    Parts(Box<JoinedParts>),
+}
+
+#[derive(Default)]
+pub(super) struct JoinedParts {
+    text: String,
+    thinking: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -28,13 +33,13 @@ impl Content<'_> {
         match self {
             Self::Empty => "",
             Self::Text(text) => text,
-            Self::Parts(parts) => &parts.0,
+            Self::Parts(parts) => &parts.text,
         }
     }
 
     pub(super) fn thinking(&self) -> &str {
         if let Self::Parts(parts) = self {
-            &parts.1
+            &parts.thinking
         } else {
             ""
         }
@@ -78,10 +83,10 @@ impl<'de> Visitor<'de> for ContentVisitor {
 }
 
 fn join<'a>(parts: &[ContentPart<'_>]) -> Content<'a> {
-    Content::Parts(Box::new(
-        parts
-            .iter()
-            .map(|part| (part.text.as_str(), part.thinking.text()))
-            .collect(),
-    ))
+    let mut joined = JoinedParts::default();
+    for part in parts {
+        joined.text.push_str(part.text.as_str());
+        joined.thinking.push_str(part.thinking.text());
+    }
+    Content::Parts(Box::new(joined))
 }

@@ -1,3 +1,9 @@
+//! Reads a Chat Completions reply, whole or streamed.
+//!
+//! Each event adds to the text, the reasoning or a tool call of the first choice. Many servers speak
+//! this protocol loosely, so most fields may be absent, and the call that a fragment continues has
+//! to be inferred. The wire types borrow from the event, since this runs once for every token.
+
 use callspec_core::engine::{Completion, Deltas, Finish};
 use callspec_core::error::{ProviderError, ProviderErrorKind};
 use callspec_core::{Item, Opaque, Part, Result, Role, ToolCall, Usage};
@@ -79,6 +85,12 @@ struct WireUsage<'a> {
     completion_tokens_details: Option<TokenDetails<'a>>,
 }
 
+/// A tool call whose fragments are still arriving.
+struct PartialCall {
+    index: Option<u64>,
+    call: ToolCall,
+}
+
 #[derive(Default)]
 pub(super) struct Reply {
     text: String,
@@ -86,7 +98,7 @@ pub(super) struct Reply {
     refusal: String,
     echo: Echo,
     preamble: Preamble,
-    calls: Vec<(Option<u64>, ToolCall)>,
+    calls: Vec<PartialCall>,
     finish_reason: Option<String>,
     usage: Usage,
     has_choice: bool,
@@ -149,21 +161,16 @@ impl Decoder for Reply {
         if !self.text.is_empty() {
             parts.push(Part::text(self.text));
         }
-        let is_call = |call: &ToolCall| !call.name.is_empty() || !call.arguments.is_empty();
-        parts.extend(
-            self.calls
-                .into_iter()
-                .map(|(_, call)| call)
-                .filter(is_call)
-                .map(Part::ToolCall),
-        );
+        for PartialCall { call, .. } in self.calls {
+            if !call.name.is_empty() || !call.arguments.is_empty() {
+                parts.push(Part::ToolCall(call));
+            }
+        }
         let mut completion = Completion::new(Item::new(Role::Assistant, parts));
         completion.refusal = Some(self.refusal).filter(|refusal| !refusal.is_empty());
-        (
-            completion.finish,
-            completion.finish_reason,
-            completion.usage,
-        ) = (finish, self.finish_reason, self.usage);
+        completion.finish = finish;
+        completion.finish_reason = self.finish_reason;
+        completion.usage = self.usage;
         Ok(completion)
     }
 }
@@ -178,10 +185,8 @@ impl Reply {
             usage,
             error,
         } = &parse(json)?;
-        if let Some(error) = error
-            .as_ref()
-            .or(choice.as_ref().and_then(|choice| choice.error.as_ref()))
-        {
+        let choice_error = choice.as_ref().and_then(|choice| choice.error.as_ref());
+        if let Some(error) = error.as_ref().or(choice_error) {
             return Err(reported(error.get()));
         }
         if let Some(usage) = usage {
@@ -208,9 +213,8 @@ impl Reply {
             self.finish_reason = Some(reason.to_owned());
         }
         // A stream's `message`, where there is one beside the deltas, repeats them.
-        let whole = message
-            .as_deref()
-            .filter(|_| deltas.is_none() || delta.is_none() && !self.has_choice);
+        let reads_message = deltas.is_none() || (delta.is_none() && !self.has_choice);
+        let whole = message.as_deref().filter(|_| reads_message);
         self.has_choice = true;
         match (whole, delta) {
             (Some(message), _) => self.add(message, deltas, true),
@@ -241,16 +245,17 @@ impl Reply {
         if let Some(extra) = message.extra_content.as_deref().copied() {
             self.echo.extra_content = Some(extra.to_owned());
         }
-        let mut details = message
-            .reasoning_details
-            .iter()
-            .flat_map(|details| &details.0);
-        details.try_for_each(|detail| self.add_detail(detail.get(), is_whole))?;
-        message
-            .tool_calls
-            .iter()
-            .flat_map(|calls| &calls.0)
-            .try_for_each(|call| self.add_call(call, is_whole))
+        if let Some(List(details)) = message.reasoning_details.as_deref() {
+            for detail in details {
+                self.add_detail(detail.get(), is_whole)?;
+            }
+        }
+        if let Some(List(calls)) = message.tool_calls.as_deref() {
+            for call in calls {
+                self.add_call(call, is_whole)?;
+            }
+        }
+        Ok(())
     }
 
     /// Fragments of one detail share its index and type; their text adds up, and the signature comes last.
@@ -280,78 +285,77 @@ impl Reply {
                     text.push_str(&more)
                 }
                 (_, value) if value.is_null() || value == "" => {}
-                (_, value) => _ = detail.insert(key, value),
+                (_, value) => {
+                    detail.insert(key, value);
+                }
             }
         }
         Ok(())
     }
 
     fn add_call(&mut self, wire: &WireCall<'_>, is_whole: bool) -> Result<()> {
-        let (index, id) = (wire.index.count(), wire.id.as_str());
-        let name = wire
-            .function
-            .as_ref()
-            .map_or("", |function| function.name.as_str());
-        let arguments = arguments_text(
-            wire.function
-                .as_ref()
-                .and_then(|function| function.arguments),
-        )?;
+        let index = wire.index.count();
+        let id = wire.id.as_str();
+        let function = wire.function.as_ref();
+        let name = function.map_or("", |function| function.name.as_str());
+        let arguments = arguments_text(function.and_then(|function| function.arguments))?;
         let at = match self.continued_call(index, id, name).filter(|_| !is_whole) {
             Some(at) => at,
             None if self.calls.len() >= MAX_LIST => {
                 return Err(malformed("it has too many tool calls"));
             }
             None => {
-                self.calls.push((index, ToolCall::new("", "", "")));
+                let call = ToolCall::new("", "", "");
+                self.calls.push(PartialCall { index, call });
                 self.calls.len() - 1
             }
         };
-        let call = &mut self.calls[at].1;
-        for (field, value) in [(&mut call.id, id), (&mut call.name, name)] {
-            if field.is_empty() {
-                field.push_str(value);
-            }
+        let call = &mut self.calls[at].call;
+        if call.id.is_empty() {
+            call.id.push_str(id);
+        }
+        if call.name.is_empty() {
+            call.name.push_str(name);
         }
         if call.arguments.is_empty() {
             call.arguments = arguments;
         } else {
             call.arguments.push_str(&arguments);
         }
-        call.opaque = wire
-            .extra_content
-            .and_then(|extra| Opaque::new(&extra))
-            .or(call.opaque.take());
+        if let Some(opaque) = wire.extra_content.and_then(|extra| Opaque::new(&extra)) {
+            call.opaque = Some(opaque);
+        }
         Ok(())
     }
 
     /// Which call a delta belongs to. Servers leave out the index, make it 0 for all, repeat the id and name on
     /// every fragment, or send no id.
     fn continued_call(&self, index: Option<u64>, id: &str, name: &str) -> Option<usize> {
-        let at_index = |(known, _): &(Option<u64>, ToolCall)| {
-            index.is_none() || known.is_none() || *known == index
+        let at_index =
+            |known: &PartialCall| index.is_none() || known.index.is_none() || known.index == index;
+        let has_id = |known: &PartialCall| !id.is_empty() && known.call.id == id && at_index(known);
+        if let Some(at) = self.calls.iter().rposition(has_id) {
+            return Some(at);
+        }
+        let at = match self.calls.iter().rposition(at_index) {
+            Some(at) => at,
+            // With nothing to start a call with, it can only belong to the last one.
+            None if id.is_empty() && name.is_empty() => self.calls.len().checked_sub(1)?,
+            None => return None,
         };
-        let by_id = self
-            .calls
-            .iter()
-            .rposition(|known| !id.is_empty() && known.1.id == id && at_index(known));
-        let nameless_stray = || {
-            self.calls
-                .len()
-                .checked_sub(1)
-                .filter(|_| id.is_empty() && name.is_empty())
-        };
-        let at = by_id
-            .or_else(|| self.calls.iter().rposition(at_index))
-            .or_else(nameless_stray)?;
-        let call = &self.calls[at].1;
-        let is_finished = || {
-            call.arguments.ends_with('}')
-                && serde_json::from_str::<IgnoredAny>(&call.arguments).is_ok()
-        };
-        let is_another = !name.is_empty() && !call.name.is_empty() && by_id.is_none();
-        (!(is_another
-            && (!id.is_empty() && !call.id.is_empty() || name != call.name || is_finished())))
-        .then_some(at)
+        let call = &self.calls[at].call;
+        if name.is_empty() || call.name.is_empty() {
+            return Some(at);
+        }
+        // A second name either repeats the first or starts another call.
+        let has_other_id = !id.is_empty() && !call.id.is_empty();
+        if has_other_id || name != call.name || is_whole_object(&call.arguments) {
+            return None;
+        }
+        Some(at)
     }
+}
+
+fn is_whole_object(json: &str) -> bool {
+    json.ends_with('}') && serde_json::from_str::<IgnoredAny>(json).is_ok()
 }

@@ -8,9 +8,8 @@ pub(super) struct Preamble {
 impl Preamble {
     /// `event`, less the fields at its start if the event before had the same.
     pub(super) fn skip<'a>(&'a mut self, event: &'a str) -> &'a str {
-        if let Some(rest) = event
-            .strip_prefix(&self.known)
-            .filter(|_| !self.known.is_empty())
+        if !self.known.is_empty()
+            && let Some(rest) = event.strip_prefix(&self.known)
         {
             self.rest.clear();
             self.rest.extend(["{", rest]);
@@ -20,8 +19,8 @@ impl Preamble {
         let end = event
             .find(r#","choices":"#)
             .filter(|&end| event[..end].rfind(['{', '[']) == Some(0));
-        end.map_or("", |end| &event[..=end])
-            .clone_into(&mut self.known);
+        let preamble = end.map_or("", |end| &event[..=end]);
+        preamble.clone_into(&mut self.known);
         event
     }
 }

@@ -1,3 +1,9 @@
+//! Reads a Responses reply, whole or streamed.
+//!
+//! A reply is a list of output items. In a stream each may arrive three times: as deltas, in its
+//! final form when it is done, and in the list of the last event. The final form wins, since it is
+//! what the server takes back. The list only supplies the items that were never done.
+
 use callspec_core::engine::{Completion, Deltas, Finish};
 use callspec_core::{Item, Opaque, Part, Result, Role, ToolCall, Usage};
 use callspec_dialect::{Decoder, List, Loose, MAX_LIST, broken_off, malformed, parse, reported};
@@ -121,10 +127,8 @@ impl Decoder for Reply {
         {
             return Err(malformed(format_args!("it has no output: {json:.4096}")));
         }
-        self.conclude(
-            &response,
-            response.status.non_empty().unwrap_or("completed"),
-        )
+        let status = response.status.non_empty().unwrap_or("completed");
+        self.conclude(&response, status)
     }
 
     fn event(&mut self, data: &str, deltas: &Deltas) -> Result<bool> {
@@ -132,46 +136,32 @@ impl Decoder for Reply {
             return Ok(true);
         }
         let event: Event<'_> = parse(data)?;
-        let (name, delta) = (
-            event.r#type.as_str().trim_start_matches("response."),
-            event.delta.as_str(),
-        );
+        let name = event.r#type.as_str().trim_start_matches("response.");
+        if name == "error" || event.error.is_some() {
+            return Err(reported(data));
+        }
+        let delta = event.delta.as_str();
         match name {
-            _ if name == "error" || event.error.is_some() => return Err(reported(data)),
             "output_text.delta" => {
-                self.growing(&event, Kind::Message)?.1.text.push_str(delta);
+                let at = self.find_or_add(&event, Kind::Message)?;
+                self.outputs[at].text.push_str(delta);
                 deltas.text(delta);
             }
-            "refusal.delta" => self
-                .growing(&event, Kind::Message)?
-                .1
-                .refusal
-                .push_str(delta),
+            "refusal.delta" => {
+                let at = self.find_or_add(&event, Kind::Message)?;
+                self.outputs[at].refusal.push_str(delta);
+            }
             "function_call_arguments.delta" => {
-                self.growing(&event, Kind::Call)?.1.text.push_str(delta)
+                let at = self.find_or_add(&event, Kind::Call)?;
+                self.outputs[at].text.push_str(delta);
             }
             "reasoning_summary_text.delta" | "reasoning_text.delta" if !delta.is_empty() => {
-                let (at, _) = self.growing(&event, Kind::Reasoning)?;
-                let part = (
-                    at,
-                    event.summary_index.count().or(event.content_index.count()),
-                );
-                let text = &mut self.outputs[at].text;
-                if self
-                    .reasoning_part
-                    .replace(part)
-                    .is_some_and(|last| last != part)
-                {
-                    text.push_str(if text.is_empty() { "" } else { "\n\n" });
-                    deltas.reasoning("\n\n");
-                }
-                text.push_str(delta);
-                deltas.reasoning(delta);
+                self.add_reasoning(&event, deltas)?;
             }
             "output_item.added" | "output_item.done" => {
                 let mut output = read_item(event.item.map_or("{}", RawValue::get))?;
-                (output.index, output.is_done) =
-                    (event.output_index.count(), name == "output_item.done");
+                output.index = event.output_index.count();
+                output.is_done = name == "output_item.done";
                 self.place(output)?;
             }
             "completed" | "incomplete" | "failed" | "done" => {
@@ -195,26 +185,11 @@ impl Decoder for Reply {
             .iter()
             .map(|output| output.refusal.as_str())
             .collect();
-        let of = self.outputs.len();
-        let parts = self.outputs.into_iter().map(
-            |Output {
-                 kind,
-                 text,
-                 call_id,
-                 name,
-                 replay,
-                 ..
-             }| {
-                let opaque = Opaque::new(&Replay { of, ..replay });
-                match kind {
-                    Kind::Message => Part::Text { text, opaque },
-                    Kind::Reasoning | Kind::Other => Part::Reasoning { text, opaque },
-                    Kind::Call => {
-                        Part::ToolCall(ToolCall::new(call_id, name, text).with_opaque(opaque))
-                    }
-                }
-            },
-        );
+        let count = self.outputs.len();
+        let parts = self
+            .outputs
+            .into_iter()
+            .map(|output| output.into_part(count));
         let mut completion = Completion::new(Item::new(Role::Assistant, parts.collect()));
         completion.finish = if refusal.is_empty() {
             finish
@@ -222,7 +197,8 @@ impl Decoder for Reply {
             Finish::Refused
         };
         completion.refusal = Some(refusal).filter(|refusal| !refusal.is_empty());
-        (completion.finish_reason, completion.usage) = (Some(reason), self.usage);
+        completion.finish_reason = Some(reason);
+        completion.usage = self.usage;
         Ok(completion)
     }
 }
@@ -230,49 +206,72 @@ impl Decoder for Reply {
 impl Reply {
     /// Servers leave out the index or the id, and gateways change ids between events.
     fn find(&self, kind: Kind, index: Option<u64>, id: Option<&str>) -> Option<usize> {
-        let last = |is: &dyn Fn(&Output) -> bool| {
-            self.outputs.iter().rposition(|o| o.kind == kind && is(o))
+        let in_place = |output: &Output| {
+            output.kind == kind
+                && (index.is_none() || output.index.is_none() || output.index == index)
         };
-        let in_place = |o: &Output| index.is_none() || o.index.is_none() || o.index == index;
-        let by_id = last(&|o| id.is_some() && o.replay.id.as_deref() == id && in_place(o));
-        by_id.or_else(|| {
-            last(&|o| {
-                !o.is_done
-                    && in_place(o)
-                    && (index.is_some() || id.is_none() || o.replay.id.is_none())
-            })
-        })
+        let has_id =
+            |output: &Output| id.is_some() && output.replay.id.as_deref() == id && in_place(output);
+        let may_continue = |output: &Output| {
+            // Without an index, a different id is all that tells two items apart.
+            let id_allows = index.is_some() || id.is_none() || output.replay.id.is_none();
+            !output.is_done && in_place(output) && id_allows
+        };
+        let by_id = self.outputs.iter().rposition(has_id);
+        by_id.or_else(|| self.outputs.iter().rposition(may_continue))
     }
 
-    fn growing(&mut self, event: &Event<'_>, kind: Kind) -> Result<(usize, &mut Output)> {
-        let (index, id) = (event.output_index.count(), event.item_id.non_empty());
-        let replay = || Replay {
+    /// The position of the output that a delta adds to.
+    fn find_or_add(&mut self, event: &Event<'_>, kind: Kind) -> Result<usize> {
+        let index = event.output_index.count();
+        let id = event.item_id.non_empty();
+        if let Some(at) = self.find(kind, index, id) {
+            return Ok(at);
+        }
+        let replay = Replay {
             id: id.map(str::to_owned),
             ..Replay::default()
         };
-        let at = match self.find(kind, index, id) {
-            Some(at) => at,
-            None => self.push(Output {
-                kind,
-                index,
-                replay: replay(),
-                ..Output::default()
-            })?,
-        };
-        Ok((at, &mut self.outputs[at]))
+        self.push(Output {
+            kind,
+            index,
+            replay,
+            ..Output::default()
+        })
+    }
+
+    /// Adds a delta of reasoning, with a blank line between one part and the next.
+    fn add_reasoning(&mut self, event: &Event<'_>, deltas: &Deltas) -> Result<()> {
+        let at = self.find_or_add(event, Kind::Reasoning)?;
+        let part_index = event.summary_index.count().or(event.content_index.count());
+        let part = (at, part_index);
+        let previous = self.reasoning_part.replace(part);
+        let text = &mut self.outputs[at].text;
+        if previous.is_some_and(|previous| previous != part) {
+            if !text.is_empty() {
+                text.push_str("\n\n");
+            }
+            deltas.reasoning("\n\n");
+        }
+        let delta = event.delta.as_str();
+        text.push_str(delta);
+        deltas.reasoning(delta);
+        Ok(())
     }
 
     fn place(&mut self, output: Output) -> Result<()> {
-        let same_call = || {
-            self.outputs
-                .iter()
-                .rposition(|o| !o.is_done && !o.call_id.is_empty() && o.call_id == output.call_id)
+        let is_same_call = |known: &Output| {
+            !known.is_done && !known.call_id.is_empty() && known.call_id == output.call_id
         };
-        let known = same_call()
-            .or_else(|| self.find(output.kind, output.index, output.replay.id.as_deref()));
-        match known.filter(|_| output.is_done) {
-            Some(at) => self.outputs[at].complete(output),
-            None => _ = self.push(output)?,
+        let same_call = self.outputs.iter().rposition(is_same_call);
+        let known =
+            same_call.or_else(|| self.find(output.kind, output.index, output.replay.id.as_deref()));
+        if output.is_done
+            && let Some(at) = known
+        {
+            self.outputs[at].complete(output);
+        } else {
+            self.push(output)?;
         }
         Ok(())
     }
@@ -289,34 +288,13 @@ impl Reply {
         if response.error.is_some()
             || matches!(status, "failed" | "cancelled" | "queued" | "in_progress")
         {
-            return Err(reported(
-                response
-                    .error
-                    .map_or(&format!("the response is {status}"), RawValue::get),
-            ));
+            return Err(match response.error {
+                Some(error) => reported(error.get()),
+                None => reported(&format!("the response is {status}")),
+            });
         }
-        // The items as they were done are the ones to replay; the final list only fills in what the stream left out.
-        let listed = response
-            .output
-            .as_ref()
-            .map_or(&[][..], |List(items)| items);
-        if listed.len() > self.outputs.len()
-            || !listed.is_empty() && self.outputs.iter().any(|output| !output.is_done)
-        {
-            let mut streamed = std::mem::take(&mut self.outputs);
-            for item in listed {
-                let listed = read_item(item.get())?;
-                let same = |o: &Output| o.kind == listed.kind && o.replay.id == listed.replay.id;
-                let mut output = streamed
-                    .iter()
-                    .position(same)
-                    .map(|at| streamed.remove(at))
-                    .unwrap_or_default();
-                if !output.is_done {
-                    output.complete(listed);
-                }
-                self.outputs.push(output);
-            }
+        if let Some(List(items)) = &response.output {
+            self.fill_in(items)?;
         }
         if let Some(usage) = &response.usage {
             usage.input_tokens.update(&mut self.usage.input_tokens);
@@ -339,6 +317,32 @@ impl Reply {
         self.end = Some((finish, reason.unwrap_or(status).to_owned()));
         Ok(())
     }
+
+    /// The items as they were done are the ones to replay; the final list only fills in what the
+    /// stream left out.
+    fn fill_in(&mut self, items: &[&RawValue]) -> Result<()> {
+        let has_more = items.len() > self.outputs.len();
+        let has_unfinished = self.outputs.iter().any(|output| !output.is_done);
+        if items.is_empty() || !(has_more || has_unfinished) {
+            return Ok(());
+        }
+        let mut streamed = std::mem::take(&mut self.outputs);
+        for item in items {
+            let listed = read_item(item.get())?;
+            let is_same = |output: &Output| {
+                output.kind == listed.kind && output.replay.id == listed.replay.id
+            };
+            let mut output = match streamed.iter().position(is_same) {
+                Some(at) => streamed.remove(at),
+                None => Output::default(),
+            };
+            if !output.is_done {
+                output.complete(listed);
+            }
+            self.outputs.push(output);
+        }
+        Ok(())
+    }
 }
 
 impl Output {
@@ -347,6 +351,23 @@ impl Output {
             done.text = std::mem::take(&mut self.text);
         }
         *self = done;
+    }
+
+    /// `count` is the number of items in the reply.
+    fn into_part(self, count: usize) -> Part {
+        let opaque = Opaque::new(&Replay {
+            of: count,
+            ..self.replay
+        });
+        let text = self.text;
+        match self.kind {
+            Kind::Message => Part::Text { text, opaque },
+            Kind::Reasoning | Kind::Other => Part::Reasoning { text, opaque },
+            Kind::Call => {
+                let call = ToolCall::new(self.call_id, self.name, text);
+                Part::ToolCall(call.with_opaque(opaque))
+            }
+        }
     }
 }
 
@@ -370,20 +391,21 @@ fn read_item(json: &str) -> Result<Output> {
             }
         }
         "function_call" => {
-            (output.kind, output.text) = (Kind::Call, arguments_text(item.arguments)?);
-            (output.call_id, output.name) = (
-                item.call_id.as_str().to_owned(),
-                item.name.as_str().to_owned(),
-            );
+            output.kind = Kind::Call;
+            output.text = arguments_text(item.arguments)?;
+            output.call_id = item.call_id.as_str().to_owned();
+            output.name = item.name.as_str().to_owned();
         }
         "reasoning" => {
-            let (summary, content) = (pieces(item.summary)?, pieces(item.content)?);
+            let summary = pieces(item.summary)?;
+            let content = pieces(item.content)?;
             let texts: Vec<_> = summary
                 .iter()
                 .chain(&content)
                 .filter_map(|piece| piece.text.non_empty())
                 .collect();
-            (output.kind, output.text) = (Kind::Reasoning, texts.join("\n\n"));
+            output.kind = Kind::Reasoning;
+            output.text = texts.join("\n\n");
             let input = ReasoningInput {
                 r#type: "reasoning",
                 id: item.id.non_empty(),
@@ -395,7 +417,10 @@ fn read_item(json: &str) -> Result<Output> {
             let stands_alone = input.content.is_some() || input.encrypted_content.is_some();
             output.replay.item = to_raw_value(&input).ok().filter(|_| stands_alone);
         }
-        _ => (output.kind, output.replay.item) = (Kind::Other, Some(parse(json)?)),
+        _ => {
+            output.kind = Kind::Other;
+            output.replay.item = Some(parse(json)?);
+        }
     }
     Ok(output)
 }

@@ -11,27 +11,29 @@ use super::Replay;
 use crate::wire::{file_name, json_schema_format, result_text, write_url};
 
 const MAX_CALL_ID: usize = 64;
+/// A model whose name contains one of these does not reason.
+const NON_REASONING_MODELS: [&str; 4] = ["gpt-3", "gpt-4", "chatgpt-", "-chat"];
 
 pub(super) fn body(request: &Request<'_>, target: &Target) -> Result<Body> {
-    let mut body = BodyWriter::new(&*request.head(target, || Ok(head(request)))?);
-    body.instructions(request, target, r#""instructions":"#, ",")?
-        .raw(r#""input":["#);
+    let head = request.head(target, || Ok(head(request)))?;
+    let mut body = BodyWriter::new(&head);
+    body.instructions(request, target, r#""instructions":"#, ",")?;
+    body.raw(r#""input":["#);
     body.finish_with(request.history(), target, |item, out| {
         write_item(item, target, out)
     })
 }
 
 fn head(request: &Request<'_>) -> Value {
-    let (settings, offer, model) = (request.settings(), Offer::new(request), request.model());
+    let settings = request.settings();
+    let offer = Offer::new(request);
+    let model = request.model();
     // Models that do not reason refuse to be asked for their reasoning.
-    let reasons = !["gpt-3", "gpt-4", "chatgpt-"]
-        .iter()
-        .any(|old| model.contains(old))
-        && !model.contains("-chat");
+    let reasons = !NON_REASONING_MODELS.iter().any(|name| model.contains(name));
     let mut format = request.output().map(json_schema_format);
-    format
-        .iter_mut()
-        .for_each(|format| format["type"] = "json_schema".into());
+    if let Some(format) = &mut format {
+        format["type"] = "json_schema".into();
+    }
     json!({
         "model": model,
         "store": false,
@@ -139,9 +141,9 @@ fn replays(item: &Item, target: &Target) -> Vec<Replay> {
     let is_intact = |(part, replay): (_, &Replay)| {
         replay.of == replays.len() && (!is_reasoning(part) || replay.item.is_some())
     };
-    if item.parts.iter().zip(&replays).all(is_intact)
-        && !item.parts.last().is_some_and(is_reasoning)
-    {
+    let is_whole = item.parts.iter().zip(&replays).all(is_intact);
+    let ends_in_reasoning = item.parts.last().is_some_and(is_reasoning);
+    if is_whole && !ends_in_reasoning {
         return replays;
     }
     replays
