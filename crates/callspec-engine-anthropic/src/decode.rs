@@ -1,3 +1,8 @@
+//! Reads a Messages reply, whole or streamed.
+//!
+//! A reply is a list of content blocks. An event opens a block, and later deltas name it by index
+//! and add to it. A whole message is read as blocks that open with all their content.
+
 use std::collections::BTreeMap;
 
 use callspec_core::engine::{Completion, Deltas, Finish};
@@ -102,23 +107,22 @@ impl Decoder for Reply {
         let index = event.index.count();
         match (event.r#type.as_str(), &event.delta) {
             (kind, _) if kind == "error" || event.error.is_some() => return Err(reported(data)),
-            ("message_start", _) => self.read_message(
-                &parse(event.message.map_or("{}", RawValue::get))?,
-                Some(deltas),
-            )?,
-            ("content_block_start", _) => self.open(
-                event.content_block.map_or("{}", RawValue::get),
-                index,
-                Some(deltas),
-            )?,
-            ("content_block_delta", Some(delta)) => self.grow(delta, index, deltas)?,
+            ("message_start", _) => {
+                let message = parse(event.message.map_or("{}", RawValue::get))?;
+                self.read_message(&message, Some(deltas))?;
+            }
+            ("content_block_start", _) => {
+                let block = event.content_block.map_or("{}", RawValue::get);
+                self.open_block(block, index, Some(deltas))?;
+            }
+            ("content_block_delta", Some(delta)) => self.apply_delta(delta, index, deltas)?,
             ("message_delta", delta) => {
-                self.note(
-                    delta
-                        .as_ref()
-                        .map_or(&event.stop_reason, |delta| &delta.stop_reason),
-                    event.usage.as_deref(),
-                );
+                let stop_reason = match delta {
+                    Some(delta) => &delta.stop_reason,
+                    None => &event.stop_reason,
+                };
+                self.update_stop_reason(stop_reason);
+                self.update_usage(event.usage.as_deref());
             }
             ("message_stop", _) => self.is_complete = true,
             _ => {}
@@ -127,8 +131,10 @@ impl Decoder for Reply {
     }
 
     fn finish(mut self) -> Result<Completion> {
+        if !self.is_complete {
+            return Err(broken_off());
+        }
         let finish = match self.stop_reason.as_deref() {
-            _ if !self.is_complete => return Err(broken_off()),
             Some("schema_enforcement_failed") => {
                 let mut error = ProviderError::new(
                     ProviderErrorKind::ModelMistake,
@@ -150,47 +156,51 @@ impl Decoder for Reply {
             .cached_input_tokens
             .saturating_add(self.cache_writes);
         self.usage.input_tokens = self.usage.input_tokens.saturating_add(cached);
-        (
-            completion.finish,
-            completion.finish_reason,
-            completion.usage,
-        ) = (finish, self.stop_reason, self.usage);
+        completion.finish = finish;
+        completion.finish_reason = self.stop_reason;
+        completion.usage = self.usage;
         Ok(completion)
     }
 }
 
 impl Reply {
     fn read_message(&mut self, message: &Event<'_>, deltas: Option<&Deltas>) -> Result<()> {
-        self.note(&message.stop_reason, message.usage.as_deref());
-        let mut blocks = message
-            .content
-            .iter()
-            .flat_map(|List(blocks)| blocks)
-            .zip(0..);
-        blocks.try_for_each(|(block, index)| self.open(block.get(), Some(index), deltas))
+        self.update_stop_reason(&message.stop_reason);
+        self.update_usage(message.usage.as_deref());
+        if let Some(List(blocks)) = &message.content {
+            for (block, index) in blocks.iter().zip(0..) {
+                self.open_block(block.get(), Some(index), deltas)?;
+            }
+        }
+        Ok(())
     }
 
-    fn note(&mut self, stop_reason: &Loose<'_>, usage: Option<&WireUsage<'_>>) {
-        self.stop_reason = stop_reason
-            .non_empty()
-            .map(str::to_owned)
-            .or(self.stop_reason.take());
-        let Some(usage) = usage else { return };
-        usage.input_tokens.update(&mut self.usage.input_tokens);
-        usage
-            .cache_read_input_tokens
-            .update(&mut self.usage.cached_input_tokens);
-        usage
-            .cache_creation_input_tokens
+    fn update_stop_reason(&mut self, stop_reason: &Loose<'_>) {
+        if let Some(reason) = stop_reason.non_empty() {
+            self.stop_reason = Some(reason.to_owned());
+        }
+    }
+
+    fn update_usage(&mut self, wire: Option<&WireUsage<'_>>) {
+        let Some(wire) = wire else { return };
+        let usage = &mut self.usage;
+        wire.input_tokens.update(&mut usage.input_tokens);
+        wire.cache_read_input_tokens
+            .update(&mut usage.cached_input_tokens);
+        wire.cache_creation_input_tokens
             .update(&mut self.cache_writes);
-        usage.output_tokens.update(&mut self.usage.output_tokens);
-        usage
-            .output_tokens_details
-            .iter()
-            .for_each(|d| d.thinking_tokens.update(&mut self.usage.reasoning_tokens));
+        wire.output_tokens.update(&mut usage.output_tokens);
+        if let Some(details) = &wire.output_tokens_details {
+            details.thinking_tokens.update(&mut usage.reasoning_tokens);
+        }
     }
 
-    fn open(&mut self, json: &str, index: Option<u64>, deltas: Option<&Deltas>) -> Result<()> {
+    fn open_block(
+        &mut self,
+        json: &str,
+        index: Option<u64>,
+        deltas: Option<&Deltas>,
+    ) -> Result<()> {
         let block: Delta<'_> = parse(json)?;
         let kind = match block.r#type.as_str() {
             "text" => Kind::Text,
@@ -221,7 +231,12 @@ impl Reply {
         Ok(self.blocks.len() - 1)
     }
 
-    fn grow(&mut self, delta: &Delta<'_>, index: Option<u64>, deltas: &Deltas) -> Result<()> {
+    fn apply_delta(
+        &mut self,
+        delta: &Delta<'_>,
+        index: Option<u64>,
+        deltas: &Deltas,
+    ) -> Result<()> {
         let suits = |kind: &Kind| match delta.r#type.as_str() {
             "text_delta" => matches!(kind, Kind::Text),
             "thinking_delta" | "signature_delta" => matches!(kind, Kind::Thinking { .. }),
@@ -234,12 +249,10 @@ impl Reply {
         let at = match (known, delta.r#type.as_str()) {
             (Some(at), _) => at,
             (None, "text_delta") => self.push(Kind::Text, index)?,
-            (None, "thinking_delta") => self.push(
-                Kind::Thinking {
-                    signature: String::new(),
-                },
-                index,
-            )?,
+            (None, "thinking_delta") => {
+                let signature = String::new();
+                self.push(Kind::Thinking { signature }, index)?
+            }
             (None, "input_json_delta") => {
                 return Err(malformed(
                     "it has arguments for a tool call that never began",
@@ -256,21 +269,23 @@ impl Reply {
         match kind {
             Kind::Text => {
                 text.push_str(delta.text.as_str());
-                deltas.inspect(|deltas| deltas.text(delta.text.as_str()));
+                if let Some(deltas) = deltas {
+                    deltas.text(delta.text.as_str());
+                }
             }
             Kind::Thinking { signature } => {
                 signature.push_str(delta.signature.as_str());
                 let Some(thinking) = delta.thinking.non_empty() else {
                     return;
                 };
-                let follows_another =
-                    std::mem::replace(&mut self.has_thought, true) && text.is_empty();
+                let follows_another = self.has_thought && text.is_empty();
+                self.has_thought = true;
                 text.push_str(thinking);
-                deltas.inspect(|deltas| {
-                    [if follows_another { "\n\n" } else { "" }, thinking]
-                        .iter()
-                        .for_each(|t| deltas.reasoning(t))
-                });
+                if let Some(deltas) = deltas {
+                    let separator = if follows_another { "\n\n" } else { "" };
+                    deltas.reasoning(separator);
+                    deltas.reasoning(thinking);
+                }
             }
             Kind::Call(_) | Kind::Other(_) => text.push_str(delta.partial_json.as_str()),
         }
@@ -284,13 +299,14 @@ impl Block {
             Kind::Text => Part::text(text),
             Kind::Thinking { signature } => {
                 // Unsigned thinking would be refused.
-                let block = (!signature.is_empty()).then(
-                    || json!({ "type": "thinking", "thinking": text, "signature": signature }),
-                );
-                Part::Reasoning {
-                    opaque: block.as_ref().and_then(Opaque::new),
-                    text,
-                }
+                let opaque = if signature.is_empty() {
+                    None
+                } else {
+                    let block =
+                        json!({ "type": "thinking", "thinking": text, "signature": signature });
+                    Opaque::new(&block)
+                };
+                Part::Reasoning { text, opaque }
             }
             // The input that a streamed block starts with is a placeholder.
             Kind::Call(call) if text.is_empty() => Part::ToolCall(call),
@@ -301,11 +317,9 @@ impl Block {
             Kind::Other(block) => {
                 let mut fields: BTreeMap<String, &RawValue> =
                     serde_json::from_str(block.get()).unwrap_or_default();
-                fields.extend(
-                    serde_json::from_str(&text)
-                        .ok()
-                        .map(|input| ("input".to_owned(), input)),
-                );
+                if let Ok(input) = serde_json::from_str(&text) {
+                    fields.insert("input".to_owned(), input);
+                }
                 Part::Reasoning {
                     text: String::new(),
                     opaque: Opaque::new(&fields).filter(|_| fields.contains_key("type")),

@@ -16,21 +16,17 @@ impl AnthropicEngine {
         } else {
             &self.unthinking
         };
-        let mut body =
-            BodyWriter::new(&*request.head(variant, || head(request, self.caching, may_think))?);
+        let head = request.head(variant, || head(request, self.caching, may_think))?;
+        let mut body = BodyWriter::new(&head);
         // A breakpoint here lets all sessions of an agent share the cache of its tools and instructions.
         let after = if self.caching {
             r#","cache_control":{"type":"ephemeral"}}],"#
         } else {
             "}],"
         };
-        body.instructions(
-            request,
-            &self.target,
-            r#""system":[{"type":"text","text":"#,
-            after,
-        )?
-        .raw(r#""messages":["#);
+        let before = r#""system":[{"type":"text","text":"#;
+        body.instructions(request, &self.target, before, after)?;
+        body.raw(r#""messages":["#);
         body.finish_with(request.history(), &self.target, |item, out| {
             self.write_message(item, out)
         })
@@ -45,16 +41,14 @@ impl AnthropicEngine {
             .rev()
             .take_while(|item| item.role != Role::User)
             .last();
-        opening.is_some_and(|item| {
-            !(self.target.owns(item)
-                && matches!(
-                    item.parts.first(),
-                    Some(Part::Reasoning {
-                        opaque: Some(_),
-                        ..
-                    })
-                ))
-        })
+        let Some(opening) = opening else {
+            return false;
+        };
+        let starts_signed = match opening.parts.first() {
+            Some(Part::Reasoning { opaque, .. }) => opaque.is_some(),
+            _ => false,
+        };
+        !(self.target.owns(opening) && starts_signed)
     }
 
     fn write_message(&self, item: &Item, out: &mut Vec<u8>) -> Result<()> {
@@ -74,7 +68,9 @@ impl AnthropicEngine {
                 Part::Reasoning {
                     opaque: Some(block),
                     ..
-                } if self.target.owns(item) => _ = out.raw(block.json()).raw(","),
+                } if self.target.owns(item) => {
+                    out.raw(block.json()).raw(",");
+                }
                 Part::Media(media) => write_media(media, out)?,
                 Part::ToolCall(call) => {
                     out.raw(r#"{"type":"tool_use","id":"#)
@@ -95,10 +91,9 @@ impl AnthropicEngine {
                     });
                     let is_bare = result.text.trim().is_empty() && result.media.is_empty();
                     write_text(if is_bare { "(no output)" } else { &result.text }, out);
-                    result
-                        .media
-                        .iter()
-                        .try_for_each(|media| write_media(media, out))?;
+                    for media in &result.media {
+                        write_media(media, out)?;
+                    }
                     out.close("]},");
                 }
                 _ => {}

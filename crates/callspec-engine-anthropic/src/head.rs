@@ -2,7 +2,7 @@
 
 use callspec_core::engine::Request;
 use callspec_core::{Effort, Result, ToolChoice};
-use callspec_dialect::{Offer, Strict};
+use callspec_dialect::{Offer, OfferedTool, Strict};
 use serde_json::{Value, json};
 
 /// Room for the answer when the agent sets no limit; the protocol demands one.
@@ -26,17 +26,15 @@ fn generation(model: &str) -> (u32, u32) {
         .split(['-', '.', '@'])
         .filter(|word| word.len() <= 2)
         .filter_map(|word| word.parse().ok());
-    (
-        numbers.next().unwrap_or(u32::MAX),
-        numbers.next().unwrap_or(0),
-    )
+    let major = numbers.next().unwrap_or(u32::MAX);
+    let minor = numbers.next().unwrap_or(0);
+    (major, minor)
 }
 
 fn effort(request: &Request<'_>) -> Option<Effort> {
     let settings = request.settings();
-    settings
-        .effort
-        .or((settings.reasoning_summary == Some(true)).then_some(Effort::Medium))
+    let wants_summary = settings.reasoning_summary == Some(true);
+    settings.effort.or(wants_summary.then_some(Effort::Medium))
 }
 
 /// Whether the request asks for the older kind of thinking, which has a budget.
@@ -46,7 +44,8 @@ pub(crate) fn has_thinking_budget(request: &Request<'_>) -> bool {
 }
 
 pub(crate) fn head(request: &Request<'_>, caching: bool, may_think: bool) -> Result<Value> {
-    let (settings, generation) = (request.settings(), generation(request.model()));
+    let settings = request.settings();
+    let generation = generation(request.model());
     let is_adaptive = generation >= FIRST_WITH_ADAPTIVE_THINKING;
     let effort = effort(request).filter(|_| may_think);
     let wanted_budget = effort.map_or(0, Effort::token_budget);
@@ -64,7 +63,8 @@ pub(crate) fn head(request: &Request<'_>, caching: bool, may_think: bool) -> Res
         None => Value::Null,
         Some(Effort::None) => json!({ "type": "disabled" }),
         Some(_) if is_adaptive => {
-            json!({ "type": "adaptive", "display": (settings.reasoning_summary == Some(true)).then_some("summarized") })
+            let display = (settings.reasoning_summary == Some(true)).then_some("summarized");
+            json!({ "type": "adaptive", "display": display })
         }
         // A budget is refused beside a forced tool, and when it leaves no room for the answer.
         Some(_) if is_forced || budget >= max_tokens => Value::Null,
@@ -75,7 +75,7 @@ pub(crate) fn head(request: &Request<'_>, caching: bool, may_think: bool) -> Res
     let format = request
         .output()
         .filter(|_| generation >= FIRST_WITH_JSON_ANSWERS)
-        .and_then(|s| STRICT.convert(s.json()));
+        .and_then(|schema| STRICT.convert(schema.json()));
     // Some of the newest models refuse a forced tool as well.
     let may_force = !is_adaptive && thinking["type"] != "enabled";
     let offer = if format.is_some() {
@@ -91,10 +91,10 @@ pub(crate) fn head(request: &Request<'_>, caching: bool, may_think: bool) -> Res
         "cache_control": caching.then(|| json!({ "type": "ephemeral" })),
         "thinking": thinking,
         "output_config": {
-            "effort": level.map(|effort| if effort == Effort::Minimal { "low" } else { effort.as_str() }),
+            "effort": level.map(effort_name),
             "format": format.map(|schema| json!({ "type": "json_schema", "schema": schema })),
         },
-        "tools": offer.tools_as(|t| json!({ "name": t.name, "description": t.description, "input_schema": t.parameters })),
+        "tools": offer.tools_as(tool_json),
         "tool_choice": offer.choice.map(|choice| match choice {
             ToolChoice::Auto => json!({ "type": "auto" }),
             ToolChoice::None => json!({ "type": "none" }),
@@ -102,4 +102,16 @@ pub(crate) fn head(request: &Request<'_>, caching: bool, may_think: bool) -> Res
             ToolChoice::Tool(name) => json!({ "type": "tool", "name": name }),
         }),
     }))
+}
+
+/// The protocol has no level below `low`.
+fn effort_name(effort: Effort) -> &'static str {
+    match effort {
+        Effort::Minimal => "low",
+        other => other.as_str(),
+    }
+}
+
+fn tool_json(tool: &OfferedTool<'_>) -> Value {
+    json!({ "name": tool.name, "description": tool.description, "input_schema": tool.parameters })
 }

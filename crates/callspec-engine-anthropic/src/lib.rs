@@ -5,8 +5,11 @@
 //! use callspec_engine_anthropic::AnthropicEngine;
 //! use callspec_dialect::Endpoint;
 //!
-//! let engine = AnthropicEngine::new(Endpoint::new("https://api.anthropic.com").api_key("your key"))?;
-//! let agent = AgentBuilder::new("Writer").engine(engine).model("claude-sonnet-4-5").build()?;
+//! let endpoint = Endpoint::new("https://api.anthropic.com").api_key("your key");
+//! let agent = AgentBuilder::new("Writer")
+//!     .engine(AnthropicEngine::new(endpoint)?)
+//!     .model("claude-sonnet-4-5")
+//!     .build()?;
 //! # Ok::<(), callspec_core::Error>(())
 //! ```
 
@@ -47,11 +50,12 @@ impl AnthropicEngine {
             Auth::Header("x-api-key"),
             &[("anthropic-version", "2023-06-01")],
         )?;
-        let uri = api.uri(if api.ends_with("/v1") {
+        let path = if api.ends_with("/v1") {
             "/messages"
         } else {
             "/v1/messages"
-        })?;
+        };
+        let uri = api.uri(path)?;
         Ok(Self::assemble(api, uri, true))
     }
 
@@ -62,8 +66,9 @@ impl AnthropicEngine {
     }
 
     fn assemble(api: Api, uri: Uri, caching: bool) -> Self {
-        let [target, unthinking] =
-            [true, false].map(|thinking| api.target(DIALECT, (caching, thinking)));
+        let target_for = |may_think: bool| api.target(DIALECT, (caching, may_think));
+        let target = target_for(true);
+        let unthinking = target_for(false);
         Self {
             api,
             uri,

@@ -1,3 +1,8 @@
+//! Reads a Gemini reply, whole or streamed.
+//!
+//! Each event has the shape of a whole reply and holds only the new parts. There is no end marker:
+//! a stream is complete if it gave a finish reason.
+
 use callspec_core::engine::{Completion, Deltas, Finish};
 use callspec_core::error::{ProviderError, ProviderErrorKind};
 use callspec_core::{Item, Media, MediaSource, Opaque, Part, Result, Role, ToolCall, Usage};
@@ -103,10 +108,10 @@ impl Decoder for Reply {
     fn event(&mut self, data: &str, deltas: &Deltas) -> Result<bool> {
         // Usage may still follow the finish reason.
         if data == "[DONE]" {
-            Ok(true)
-        } else {
-            self.read(data, Some(deltas)).map(|()| false)
+            return Ok(true);
         }
+        self.read(data, Some(deltas))?;
+        Ok(false)
     }
 
     fn finish(mut self) -> Result<Completion> {
@@ -116,8 +121,8 @@ impl Decoder for Reply {
             Some("MAX_TOKENS") => Finish::Truncated,
             Some(reason) if is_refusal(reason) => Finish::Refused,
             Some(reason) if let Some(kind) = failure_kind(reason) => {
-                let mut error =
-                    ProviderError::new(kind, self.explanation.unwrap_or_else(|| reason.to_owned()));
+                let message = self.explanation.unwrap_or_else(|| reason.to_owned());
+                let mut error = ProviderError::new(kind, message);
                 error.code = self.finish_reason;
                 return Err(error.into());
             }
@@ -129,13 +134,18 @@ impl Decoder for Reply {
             .output_tokens
             .saturating_add(self.usage.reasoning_tokens);
         completion.refusal = self.explanation.filter(|_| finish == Finish::Refused);
-        (
-            completion.finish,
-            completion.finish_reason,
-            completion.usage,
-        ) = (finish, self.finish_reason, self.usage);
+        completion.finish = finish;
+        completion.finish_reason = self.finish_reason;
+        completion.usage = self.usage;
         Ok(completion)
     }
+}
+
+/// The reason, unless it is absent or the protocol's placeholder for none.
+fn specified<'a>(reason: &'a Loose<'_>) -> Option<&'a str> {
+    reason
+        .non_empty()
+        .filter(|reason| !reason.ends_with("_UNSPECIFIED"))
 }
 
 fn is_refusal(reason: &str) -> bool {
@@ -166,63 +176,56 @@ fn failure_kind(reason: &str) -> Option<ProviderErrorKind> {
 
 impl Reply {
     fn read(&mut self, json: &str, deltas: Option<&Deltas>) -> Result<()> {
-        if json.trim_start().starts_with('[') {
-            return parse::<List<Chunk<'_>>>(json)?
-                .0
-                .iter()
-                .try_for_each(|chunk| self.read_chunk(chunk, deltas));
+        if !json.trim_start().starts_with('[') {
+            return self.read_chunk(&parse(json)?, deltas);
         }
-        self.read_chunk(&parse(json)?, deltas)
+        let List(chunks) = parse::<List<Chunk<'_>>>(json)?;
+        for chunk in &chunks {
+            self.read_chunk(chunk, deltas)?;
+        }
+        Ok(())
     }
 
     fn read_chunk(&mut self, chunk: &Chunk<'_>, deltas: Option<&Deltas>) -> Result<()> {
         if let Some(error) = chunk.error {
             return Err(reported(error.get()));
         }
-        if let Some(usage) = &chunk.usage_metadata {
-            usage
-                .prompt_token_count
-                .update(&mut self.usage.input_tokens);
-            usage
-                .cached_content_token_count
-                .update(&mut self.usage.cached_input_tokens);
-            usage
-                .candidates_token_count
-                .update(&mut self.usage.output_tokens);
-            usage
-                .thoughts_token_count
-                .update(&mut self.usage.reasoning_tokens);
+        if let Some(wire) = &chunk.usage_metadata {
+            let usage = &mut self.usage;
+            wire.prompt_token_count.update(&mut usage.input_tokens);
+            wire.cached_content_token_count
+                .update(&mut usage.cached_input_tokens);
+            wire.candidates_token_count.update(&mut usage.output_tokens);
+            wire.thoughts_token_count
+                .update(&mut usage.reasoning_tokens);
         }
-        if let Some(feedback) = &chunk.prompt_feedback {
-            self.is_blocked |= self.end(&feedback.block_reason, &feedback.block_reason_message);
+        if let Some(feedback) = &chunk.prompt_feedback
+            && let Some(reason) = specified(&feedback.block_reason)
+        {
+            self.is_blocked = true;
+            self.set_finish_reason(reason, &feedback.block_reason_message);
         }
         let First(Some(candidate)) = &chunk.candidates else {
             return Ok(());
         };
         self.has_candidate = true;
-        self.end(&candidate.finish_reason, &candidate.finish_message);
-        candidate
-            .content
-            .iter()
-            .flat_map(|content| &content.parts.0)
-            .try_for_each(|part| self.add(part, deltas))
+        if let Some(reason) = specified(&candidate.finish_reason) {
+            self.set_finish_reason(reason, &candidate.finish_message);
+        }
+        if let Some(content) = &candidate.content {
+            for part in &content.parts.0 {
+                self.add_part(part, deltas)?;
+            }
+        }
+        Ok(())
     }
 
-    fn end(&mut self, reason: &Loose<'_>, explanation: &Loose<'_>) -> bool {
-        let Some(reason) = reason
-            .non_empty()
-            .filter(|reason| !reason.ends_with("_UNSPECIFIED"))
-        else {
-            return false;
-        };
-        (self.finish_reason, self.explanation) = (
-            Some(reason.to_owned()),
-            explanation.non_empty().map(str::to_owned),
-        );
-        true
+    fn set_finish_reason(&mut self, reason: &str, explanation: &Loose<'_>) {
+        self.finish_reason = Some(reason.to_owned());
+        self.explanation = explanation.non_empty().map(str::to_owned);
     }
 
-    fn add(&mut self, part: &WirePart<'_>, deltas: Option<&Deltas>) -> Result<()> {
+    fn add_part(&mut self, part: &WirePart<'_>, deltas: Option<&Deltas>) -> Result<()> {
         if self.parts.len() >= MAX_LIST {
             return Err(malformed("it has too many parts"));
         }
@@ -230,33 +233,28 @@ impl Reply {
             .thought_signature
             .non_empty()
             .and_then(|signature| Opaque::new(&signature));
-        let (more, is_thought) = (part.text.as_str(), part.thought == Some(true));
+        let more = part.text.as_str();
+        let is_thought = part.thought == Some(true);
         if let Some(call) = &part.function_call {
-            let id = call.id.non_empty().map_or_else(
-                || format!("{LOCAL_ID_PREFIX}{:016x}", fastrand::u64(..)),
-                str::to_owned,
-            );
-            let call = ToolCall::new(
-                id,
-                call.name.as_str(),
-                call.args.map_or("{}", RawValue::get),
-            );
+            let id = match call.id.non_empty() {
+                Some(id) => id.to_owned(),
+                None => format!("{LOCAL_ID_PREFIX}{:016x}", fastrand::u64(..)),
+            };
+            let arguments = call.args.map_or("{}", RawValue::get);
+            let call = ToolCall::new(id, call.name.as_str(), arguments);
             self.parts.push(Part::ToolCall(call.with_opaque(signature)));
             return Ok(());
         }
-        if let Some(inline) = part.inline_data.as_ref().filter(|_| !is_thought) {
-            self.parts.push(Part::Media(Media::new(
-                inline.mime_type.as_str(),
-                MediaSource::Base64(inline.data.as_str().into()),
-            )));
+        if !is_thought && let Some(inline) = &part.inline_data {
+            let source = MediaSource::Base64(inline.data.as_str().into());
+            let media = Media::new(inline.mime_type.as_str(), source);
+            self.parts.push(Part::Media(media));
         }
-        deltas.inspect(|deltas| {
-            if is_thought {
-                deltas.reasoning(more)
-            } else {
-                deltas.text(more)
-            }
-        });
+        match deltas {
+            Some(deltas) if is_thought => deltas.reasoning(more),
+            Some(deltas) => deltas.text(more),
+            None => {}
+        }
         // Pieces of one text join up, and the signature that closes them, often on an empty piece, goes on the whole.
         match (self.parts.last_mut(), is_thought) {
             _ if more.is_empty() && signature.is_none() => {}

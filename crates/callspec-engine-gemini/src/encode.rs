@@ -14,14 +14,11 @@ pub(crate) fn body(
     target: &Target,
     downloads: &mut Downloads,
 ) -> Result<Body> {
-    let mut body = BodyWriter::new(&*request.head(target, || head(request))?);
-    body.instructions(
-        request,
-        target,
-        r#""systemInstruction":{"parts":[{"text":"#,
-        "}]},",
-    )?
-    .raw(r#""contents":["#);
+    let head = request.head(target, || head(request))?;
+    let mut body = BodyWriter::new(&head);
+    let before = r#""systemInstruction":{"parts":[{"text":"#;
+    body.instructions(request, target, before, "}]},")?;
+    body.raw(r#""contents":["#);
     body.finish_with(request.history(), target, |item, out| {
         write_content(item, target.owns(item), out, downloads)
     })
@@ -57,7 +54,8 @@ fn write_content(
                 own(opaque)
             }
             Part::ToolCall(call) => {
-                write_id(&call.id, out.raw(r#"{"functionCall":{"#));
+                out.raw(r#"{"functionCall":{"#);
+                write_id(&call.id, out);
                 out.raw(r#""name":"#)
                     .json(&call.name)
                     .raw(r#","args":"#)
@@ -67,7 +65,8 @@ fn write_content(
                 own(&call.opaque).or(placeholder.take())
             }
             Part::ToolResult(result) => {
-                write_id(&result.call_id, out.raw(r#"{"functionResponse":{"#));
+                out.raw(r#"{"functionResponse":{"#);
+                write_id(&result.call_id, out);
                 out.raw(r#""name":"#).json(&result.name);
                 out.raw(if result.is_error {
                     r#","response":{"error":"#
@@ -83,9 +82,9 @@ fn write_content(
             }
             _ => continue,
         };
-        signature
-            .iter()
-            .for_each(|signature| _ = out.raw(r#","thoughtSignature":"#).raw(signature));
+        if let Some(signature) = signature {
+            out.raw(r#","thoughtSignature":"#).raw(signature);
+        }
         out.raw("},");
     }
     out.close("]},");
@@ -97,7 +96,9 @@ fn write_content(
         .peekable();
     if media.peek().is_some() {
         out.raw(r#"{"role":"user","parts":["#);
-        media.try_for_each(|media| write_media(media, out, downloads))?;
+        for media in media {
+            write_media(media, out, downloads)?;
+        }
         out.close("]},");
     }
     Ok(())

@@ -5,8 +5,11 @@
 //! use callspec_engine_gemini::GeminiEngine;
 //! use callspec_dialect::Endpoint;
 //!
-//! let engine = GeminiEngine::new(Endpoint::new("https://generativelanguage.googleapis.com").api_key("your key"))?;
-//! let agent = AgentBuilder::new("Reader").engine(engine).model("gemini-2.5-flash").build()?;
+//! let endpoint = Endpoint::new("https://generativelanguage.googleapis.com").api_key("your key");
+//! let agent = AgentBuilder::new("Reader")
+//!     .engine(GeminiEngine::new(endpoint)?)
+//!     .model("gemini-2.5-flash")
+//!     .build()?;
 //! # Ok::<(), callspec_core::Error>(())
 //! ```
 
@@ -55,10 +58,8 @@ impl GeminiEngine {
 
     fn uri(&self, request: &Request<'_>) -> Result<Uri> {
         let model = request.model().trim_start_matches("models/");
-        if !model
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"-._@".contains(&byte))
-        {
+        let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"-._@".contains(&byte);
+        if !model.bytes().all(is_legal) {
             return Err(Error::Config(format!(
                 "{model:?} cannot be the name of a Gemini model"
             )));
@@ -75,9 +76,8 @@ impl GeminiEngine {
 impl Engine for GeminiEngine {
     fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Completion>> {
         Box::pin(async move {
-            let (uri, encode) = (self.uri(&request)?, |downloads: &mut _| {
-                encode::body(&request, &self.target, downloads)
-            });
+            let uri = self.uri(&request)?;
+            let encode = |downloads: &mut _| encode::body(&request, &self.target, downloads);
             let completion = self
                 .api
                 .exchange::<decode::Reply>(&uri, &self.target, request, encode)
