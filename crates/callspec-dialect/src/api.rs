@@ -1,3 +1,8 @@
+//! One exchange with a provider: encode, send, read, and retry.
+//!
+//! A request is sent again only while none of its reply has been shown. Every provider error has
+//! the endpoint's secrets redacted before it is logged or returned.
+
 use std::fmt;
 
 use callspec_core::engine::{Completion, ExposeSecret, Request, SecretString, Target};
@@ -51,58 +56,21 @@ impl Api {
         headers: &[(&str, &str)],
     ) -> Result<Self> {
         let (uri, host) = check_url(&endpoint.base_url)?;
-        let mut map = HeaderMap::new();
-        map.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        map.insert(
-            USER_AGENT,
-            HeaderValue::from_static(concat!("callspec/", env!("CARGO_PKG_VERSION"))),
-        );
-        let key = endpoint.key.as_ref().map(|key| match auth {
-            Auth::Bearer => (
-                AUTHORIZATION.as_str(),
-                format!("Bearer {}", key.expose_secret()),
-            ),
-            Auth::Header(name) => (name, key.expose_secret().to_owned()),
-        });
-        let key = key.iter().map(|(name, value)| (*name, value.as_str()));
-        let own = endpoint
-            .headers
-            .iter()
-            .map(|(name, value)| (name.as_str(), value.expose_secret()));
-        for (name, value) in headers.iter().copied().chain(key).chain(own) {
-            let parsed = HeaderName::try_from(name)
-                .ok()
-                .zip(HeaderValue::from_str(value).ok());
-            let (name, mut value) = parsed.filter(|_| value.is_ascii()).ok_or_else(|| {
-                Error::Config(format!(
-                    "the key or value for the header {name:?} has a character that cannot be sent"
-                ))
-            })?;
-            value.set_sensitive(true);
-            map.insert(name, value);
-        }
-        let extra = endpoint
-            .headers
-            .iter()
-            .filter_map(|(_, value)| value.expose_secret().rsplit(' ').next());
-        let secrets = endpoint
-            .key
-            .iter()
-            .cloned()
-            .chain(extra.map(SecretString::from));
+        let headers = request_headers(&endpoint, auth, headers)?;
+        let secrets = secrets_of(&endpoint);
+        let client = match endpoint.client {
+            Some(client) => client,
+            None => Client::shared()?,
+        };
+        let scheme = uri.scheme_str().unwrap_or_default();
+        let path = uri.path().trim_end_matches('/');
         Ok(Self {
-            client: endpoint.client.clone().map_or_else(Client::shared, Ok)?,
-            base: format!(
-                "{}://{host}{}",
-                uri.scheme_str().unwrap_or_default(),
-                uri.path().trim_end_matches('/')
-            ),
+            client,
+            base: format!("{scheme}://{host}{path}"),
             query: uri.query().unwrap_or_default().to_owned(),
             host,
-            headers: map,
-            secrets: secrets
-                .filter(|secret| secret.expose_secret().len() >= SHORTEST_SECRET)
-                .collect(),
+            headers,
+            secrets,
             provider: endpoint.provider.unwrap_or_else(|| provider.to_owned()),
         })
     }
@@ -157,7 +125,8 @@ impl Api {
             ));
         }
         let limits = self.client.limits();
-        let (mut retry, mut downloads) = (Retry::default(), Downloads::default());
+        let mut retry = Retry::default();
+        let mut downloads = Downloads::default();
         let timer = std::pin::pin!(None);
         let mut clock = Clock::start(timer, limits, request.stream());
         loop {
@@ -191,11 +160,9 @@ impl Api {
                 return Err(error);
             };
             self.describe(&mut error);
-            let delay = retry
-                .after(&error, was_stale, limits)
-                .filter(|&delay| clock.has_time_for(delay));
-            let Some(delay) = delay.filter(|_| !request.deltas().shown()) else {
-                return Err(Error::Provider(error));
+            let delay = match retry.after(&error, was_stale, limits) {
+                Some(delay) if clock.has_time_for(delay) && !request.deltas().shown() => delay,
+                _ => return Err(Error::Provider(error)),
             };
             tracing::debug!(
                 host = self.host,
@@ -211,20 +178,76 @@ impl Api {
     fn describe(&self, error: &mut ProviderError) {
         error.host = Some(self.host.clone());
         for secret in &self.secrets {
-            for text in [
+            let texts = [
                 Some(&mut error.message),
                 error.code.as_mut(),
                 error.request_id.as_mut(),
-            ]
-            .into_iter()
-            .flatten()
-            {
+            ];
+            for text in texts.into_iter().flatten() {
                 *text = text.replace(secret.expose_secret(), "[redacted]");
             }
         }
         // Only now, or a key could be cut in two and half of it survive.
         failure::shorten(&mut error.message);
     }
+}
+
+/// The headers of every request. The endpoint's own replace the key, which replaces `defaults`.
+fn request_headers(
+    endpoint: &Endpoint,
+    auth: Auth,
+    defaults: &[(&str, &str)],
+) -> Result<HeaderMap> {
+    let user_agent = concat!("callspec/", env!("CARGO_PKG_VERSION"));
+    let mut headers = HeaderMap::new();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    headers.insert(USER_AGENT, HeaderValue::from_static(user_agent));
+    for (name, value) in defaults {
+        insert_sensitive(&mut headers, name, value)?;
+    }
+    if let Some(key) = &endpoint.key {
+        let key = key.expose_secret();
+        match auth {
+            Auth::Bearer => insert_sensitive(
+                &mut headers,
+                AUTHORIZATION.as_str(),
+                &format!("Bearer {key}"),
+            )?,
+            Auth::Header(name) => insert_sensitive(&mut headers, name, key)?,
+        }
+    }
+    for (name, value) in &endpoint.headers {
+        insert_sensitive(&mut headers, name, value.expose_secret())?;
+    }
+    Ok(headers)
+}
+
+fn insert_sensitive(headers: &mut HeaderMap, name: &str, value: &str) -> Result<()> {
+    let unsendable = || {
+        Error::Config(format!(
+            "the key or value for the header {name:?} has a character that cannot be sent"
+        ))
+    };
+    if !value.is_ascii() {
+        return Err(unsendable());
+    }
+    let name = HeaderName::try_from(name).map_err(|_| unsendable())?;
+    let mut value = HeaderValue::from_str(value).map_err(|_| unsendable())?;
+    value.set_sensitive(true);
+    headers.insert(name, value);
+    Ok(())
+}
+
+/// What to redact: the key, and the last word of each header, which leaves out any scheme.
+fn secrets_of(endpoint: &Endpoint) -> Vec<SecretString> {
+    let mut secrets = Vec::from_iter(endpoint.key.clone());
+    for (_, value) in &endpoint.headers {
+        if let Some(last_word) = value.expose_secret().rsplit(' ').next() {
+            secrets.push(SecretString::from(last_word));
+        }
+    }
+    secrets.retain(|secret| secret.expose_secret().len() >= SHORTEST_SECRET);
+    secrets
 }
 
 /// No message quotes the URL, which may hold a secret.
@@ -245,11 +268,11 @@ fn check_url(url: &str) -> Result<(Uri, String)> {
             "must not hold a name or password: use `api_key` or a header",
         ));
     }
-    if uri.port().is_none()
-        && uri
-            .host()
-            .is_none_or(|name| name.is_empty() || name.len() < host.len())
-    {
+    // A port that does not parse is still part of the authority.
+    let is_bare_host = uri
+        .host()
+        .is_some_and(|name| !name.is_empty() && name.len() >= host.len());
+    if uri.port().is_none() && !is_bare_host {
         return Err(refuse("has a bad host or port"));
     }
     Ok((uri, host))

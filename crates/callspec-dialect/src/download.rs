@@ -31,15 +31,11 @@ impl Downloads {
             MediaSource::Url(url) => url,
             _ => return Err(crate::unsupported("source of media")),
         };
-        let known = self
-            .fetched
-            .iter()
-            .find(|(known, _)| known == url)
-            .map(|(_, data)| data.clone());
-        known.ok_or_else(|| {
-            self.wanted = Some(url.clone());
-            Error::Input("media has not been downloaded".into())
-        })
+        if let Some((_, data)) = self.fetched.iter().find(|(known, _)| known == url) {
+            return Ok(data.clone());
+        }
+        self.wanted = Some(url.clone());
+        Err(Error::Input("media has not been downloaded".into()))
     }
 
     pub(crate) fn take_wanted(&mut self) -> Option<String> {
@@ -69,31 +65,24 @@ async fn get(client: &Client, url: &str) -> Result<bytes::Bytes, BoxError> {
         else {
             return Err("it is not an http or https URL".into());
         };
-        let response = client
-            .fetch(
-                Request::get(&uri)
-                    .header(USER_AGENT, "callspec")
-                    .body(Body::default())?,
-            )
-            .await?;
+        let request = Request::get(&uri)
+            .header(USER_AGENT, "callspec")
+            .body(Body::default())?;
+        let response = client.fetch(request).await?;
         let status = response.status();
-        match response
-            .headers()
-            .get(LOCATION)
-            .filter(|_| status.is_redirection())
-            .map(|to| to.to_str())
-            .transpose()?
-        {
+        let location = match response.headers().get(LOCATION) {
+            Some(location) if status.is_redirection() => Some(location.to_str()?),
+            _ => None,
+        };
+        match location {
             Some(to) if to.starts_with("//") => uri = format!("{scheme}:{to}").parse()?,
             Some(to) if to.starts_with('/') => {
                 uri = format!("{scheme}://{authority}{to}").parse()?
             }
             Some(to) => uri = to.parse()?,
             None if status.is_success() => {
-                return Ok(Limited::new(response.into_body(), MAX_DOWNLOAD_BYTES)
-                    .collect()
-                    .await?
-                    .to_bytes());
+                let body = Limited::new(response.into_body(), MAX_DOWNLOAD_BYTES);
+                return Ok(body.collect().await?.to_bytes());
             }
             None => return Err(format!("the server answered {status}").into()),
         }

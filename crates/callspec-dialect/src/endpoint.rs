@@ -31,10 +31,10 @@ impl Endpoint {
 
     /// The key. An empty one is no key.
     pub fn api_key(self, key: impl AsRef<str>) -> Self {
-        let key = Some(tidy(tidy(key.as_ref()).trim_start_matches("Bearer ")))
-            .filter(|key| !key.is_empty());
+        let key = tidy(key.as_ref()).trim_start_matches("Bearer ");
+        let key = tidy(key);
         Self {
-            key: key.map(SecretString::from),
+            key: (!key.is_empty()).then(|| SecretString::from(key)),
             ..self
         }
     }
@@ -42,8 +42,9 @@ impl Endpoint {
     /// A header for every request, in place of any that the engine would send under that name. It is treated as a
     /// secret.
     pub fn header(mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
-        self.headers
-            .push((name.as_ref().trim().to_owned(), trim(value.as_ref()).into()));
+        let name = name.as_ref().trim().to_owned();
+        let value = trim(value.as_ref()).into();
+        self.headers.push((name, value));
         self
     }
 

@@ -58,22 +58,16 @@ pub(crate) fn unreachable(error: BoxError) -> Error {
         cause.source()
     });
     let causes: Vec<_> = causes.map(ToString::to_string).collect();
-    ProviderError::new(
-        Unavailable,
-        format!("the connection failed: {}", causes.join(": ")),
-    )
-    .into()
+    let message = format!("the connection failed: {}", causes.join(": "));
+    ProviderError::new(Unavailable, message).into()
 }
 
 /// The error for a response that is not a success.
 pub(crate) fn refused(head: &http::response::Parts, body: &str) -> Error {
     let mut error = read(body, Some(head.status.as_u16().into()));
     error.retry_after = retry::delay_in(&head.headers).or(error.retry_after);
-    match head
-        .headers
-        .get("x-should-retry")
-        .map(http::HeaderValue::as_bytes)
-    {
+    let should_retry = head.headers.get("x-should-retry");
+    match should_retry.map(http::HeaderValue::as_bytes) {
         Some(b"true") => error.kind = Unavailable,
         Some(b"false") if error.kind == Unavailable => error.kind = Rejected,
         _ => {}
@@ -83,11 +77,8 @@ pub(crate) fn refused(head: &http::response::Parts, body: &str) -> Error {
             "a redirect, which is not followed with a key: set the base URL to the final address"
                 .into();
     } else if error.message.is_empty() {
-        error.message = head
-            .status
-            .canonical_reason()
-            .unwrap_or("no message")
-            .into();
+        let reason = head.status.canonical_reason();
+        error.message = reason.unwrap_or("no message").into();
     }
     error.into()
 }
@@ -124,15 +115,14 @@ fn read(body: &str, status: Option<u64>) -> ProviderError {
         .or(word.and_then(|word| word.parse().ok()));
 
     let words = [word, kind_word].map(Option::unwrap_or_default);
-    let kind = classify(
-        words,
-        status.or(stated.filter(|status| (400..600).contains(status))),
-    );
+    let stated = stated.filter(|status| (400..600).contains(status));
+    let kind = classify(words, status.or(stated));
     let mut details = error["details"].as_array().into_iter().flatten();
     let delay = details
         .find_map(|detail| retry::seconds(detail["retryDelay"].as_str()?.trim_end_matches('s')));
     let mut error = ProviderError::new(kind, message);
-    (error.code, error.retry_after) = (code, delay);
+    error.code = code;
+    error.retry_after = delay;
     error
 }
 
@@ -146,17 +136,13 @@ fn classify(words: [&str; 2], status: Option<u64>) -> ProviderErrorKind {
         "too_large",
         "length",
     ];
+    let is_refusal = |word: &&str| REFUSALS.iter().any(|refusal| word.contains(refusal));
     match status {
         _ if words.contains(&"insufficient_quota") => Rejected,
         _ if words.contains(&"tool_use_failed") => ModelMistake,
         Some(408 | 409 | 429 | 500..) => Unavailable,
         Some(_) => Rejected,
-        None if words
-            .iter()
-            .any(|word| REFUSALS.iter().any(|refusal| word.contains(refusal))) =>
-        {
-            Rejected
-        }
+        None if words.iter().any(is_refusal) => Rejected,
         None => Unavailable,
     }
 }

@@ -18,10 +18,8 @@ pub const MAX_LIST: usize = 4096;
 /// [`malformed`], with the start of the text.
 pub fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T> {
     serde_json::from_str(json).map_err(|error| {
-        malformed(format_args!(
-            "{error}, in: {}",
-            &json[..json.floor_char_boundary(4096)]
-        ))
+        let start = &json[..json.floor_char_boundary(4096)];
+        malformed(format_args!("{error}, in: {start}"))
     })
 }
 
@@ -63,7 +61,9 @@ impl Loose<'_> {
 
     /// Overwrites `total` if there is a number: streamed counts are running totals.
     pub fn update(&self, total: &mut u64) {
-        *total = self.count().unwrap_or(*total);
+        if let Some(count) = self.count() {
+            *total = count;
+        }
     }
 }
 
@@ -154,7 +154,9 @@ impl<'de, T: Deserialize<'de>> FromArray<'de> for List<T> {
                     "a list has more than {MAX_LIST} elements"
                 )));
             }
-            list.extend(element);
+            if let Some(element) = element {
+                list.push(element);
+            }
         }
         Ok(Self(list))
     }

@@ -28,11 +28,10 @@ pub struct OfferedTool<'a> {
 impl<'a> Offer<'a> {
     /// The agent's tools alone.
     pub fn new(request: &Request<'a>) -> Self {
-        let tools = request.tools().iter();
-        let tools = tools.map(|t| OfferedTool {
-            name: &t.name,
-            description: &t.description,
-            parameters: t.parameters.json(),
+        let tools = request.tools().iter().map(|tool| OfferedTool {
+            name: &tool.name,
+            description: &tool.description,
+            parameters: tool.parameters.json(),
         });
         Self {
             tools: tools.collect(),
@@ -83,22 +82,22 @@ impl<'a> Offer<'a> {
         let item = &mut completion.item;
         let offered = request.output().is_some()
             && request.tools().iter().all(|tool| tool.name != OUTPUT_TOOL);
-        let answer = item
-            .tool_calls()
-            .find(|call| offered && call.name == OUTPUT_TOOL)
-            .map(|call| call.arguments.clone());
-        if let Some(answer) = answer {
+        if !offered {
+            return completion;
+        }
+        let Some(call) = item.tool_calls().find(|call| call.name == OUTPUT_TOOL) else {
+            return completion;
+        };
+        let answer = match call.arguments.as_str() {
+            "" => "{}".to_owned(),
+            arguments => arguments.to_owned(),
+        };
+        item.parts
+            .retain(|part| !matches!(part, Part::ToolCall(call) if call.name == OUTPUT_TOOL));
+        if item.tool_calls().next().is_none() {
             item.parts
-                .retain(|part| !matches!(part, Part::ToolCall(call) if call.name == OUTPUT_TOOL));
-            if item.tool_calls().next().is_none() {
-                item.parts
-                    .retain(|part| matches!(part, Part::Reasoning { .. }));
-                item.parts.push(Part::text(if answer.is_empty() {
-                    "{}".into()
-                } else {
-                    answer
-                }));
-            }
+                .retain(|part| matches!(part, Part::Reasoning { .. }));
+            item.parts.push(Part::text(answer));
         }
         completion
     }

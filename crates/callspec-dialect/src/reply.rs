@@ -61,9 +61,10 @@ impl<'a> Clock<'a> {
         let mut waiting_since = None;
         std::future::poll_fn(move |cx| match Pin::new(&mut work).poll(cx) {
             Poll::Ready(output) => Poll::Ready(Ok(output)),
-            Poll::Pending => self
-                .poll_expired(cx, *waiting_since.get_or_insert_with(Instant::now))
-                .map(Err),
+            Poll::Pending => {
+                let since = *waiting_since.get_or_insert_with(Instant::now);
+                self.poll_expired(cx, since).map(Err)
+            }
         })
     }
 
@@ -72,33 +73,28 @@ impl<'a> Clock<'a> {
             if let Some(timer) = self.timer.as_mut().as_pin_mut() {
                 std::task::ready!(timer.poll(cx));
             }
-            let (total, idle) = (self.limits.total_timeout, self.idle_limit);
-            let left = (
-                total.saturating_sub(self.started.elapsed()),
-                idle.saturating_sub(waiting_since.elapsed()),
-            );
-            let message = match left {
-                (Duration::ZERO, _) => format!("no complete reply within {total:?}"),
-                (_, Duration::ZERO) => format!("the stream was silent for {idle:?}"),
-                (total, idle) => {
-                    self.timer.set(Some(sleep(total.min(idle))));
-                    continue;
-                }
+            let total = self.limits.total_timeout;
+            let idle = self.idle_limit;
+            let total_left = total.saturating_sub(self.started.elapsed());
+            let idle_left = idle.saturating_sub(waiting_since.elapsed());
+            let message = if total_left.is_zero() {
+                format!("no complete reply within {total:?}")
+            } else if idle_left.is_zero() {
+                format!("the stream was silent for {idle:?}")
+            } else {
+                self.timer.set(Some(sleep(total_left.min(idle_left))));
+                continue;
             };
             return Poll::Ready(ProviderError::new(ProviderErrorKind::Unavailable, message).into());
         }
     }
 
     async fn next_chunk(&mut self, body: &mut ResponseBody) -> Result<Option<Bytes>> {
-        match self.watch(body.frame()).await? {
-            Some(frame) => Ok(Some(
-                frame
-                    .map_err(failure::unreachable)?
-                    .into_data()
-                    .unwrap_or_default(),
-            )),
-            None => Ok(None),
-        }
+        let Some(frame) = self.watch(body.frame()).await? else {
+            return Ok(None);
+        };
+        let frame = frame.map_err(failure::unreachable)?;
+        Ok(Some(frame.into_data().unwrap_or_default()))
     }
 
     /// The body, and whether that is all of it.
@@ -107,7 +103,9 @@ impl<'a> Clock<'a> {
         mut body: ResponseBody,
         limit: usize,
     ) -> Result<(Bytes, bool)> {
-        let (mut first, mut joined) = (Bytes::new(), Vec::new());
+        // A body of one chunk is not copied.
+        let mut first = Bytes::new();
+        let mut joined = Vec::new();
         while let Some(chunk) = self.next_chunk(&mut body).await? {
             if first.is_empty() && joined.is_empty() {
                 first = chunk;
@@ -143,11 +141,12 @@ pub(crate) fn read_reply<'a, 'c, D: Decoder>(
         .and_then(|value| value.to_str().ok())
         .unwrap_or_default();
     let is_stream = content_type.starts_with("text/event-stream")
-        || request.stream() && !content_type.contains("json");
+        || (request.stream() && !content_type.contains("json"));
     let request_id = header("x-request-id")
         .or_else(|| header("request-id"))
         .map(str::to_owned);
-    let (status, deltas) = (head.status, request.deltas());
+    let status = head.status;
+    let deltas = request.deltas();
     let refusal = (!status.is_success()).then(|| Box::new(head));
     async move {
         let result = match refusal {
@@ -163,7 +162,8 @@ pub(crate) fn read_reply<'a, 'c, D: Decoder>(
         };
         result.map_err(|mut error| {
             if let Error::Provider(error) = &mut error {
-                (error.status, error.request_id) = (Some(status.as_u16()), request_id);
+                error.status = Some(status.as_u16());
+                error.request_id = request_id;
             }
             error
         })
@@ -172,9 +172,10 @@ pub(crate) fn read_reply<'a, 'c, D: Decoder>(
 
 async fn read_whole<D: Decoder>(body: ResponseBody, clock: &mut Clock<'_>) -> Result<Completion> {
     let limit = clock.limits.max_body_bytes;
-    let (bytes, true) = clock.collect(body, limit).await? else {
+    let (bytes, is_whole) = clock.collect(body, limit).await?;
+    if !is_whole {
         return Err(failure::too_large("the reply", limit));
-    };
+    }
     let mut decoder = D::default();
     decoder.body(failure::text(&bytes)?.trim_start_matches('\u{feff}'))?;
     decoder.finish()
@@ -190,20 +191,20 @@ async fn read_stream<D: Decoder>(
         max_event_bytes,
         ..
     } = *clock.limits;
-    let (mut decoder, mut sse, mut received) = (D::default(), Sse::new(max_event_bytes), 0);
+    let mut decoder = D::default();
+    let mut sse = Sse::new(max_event_bytes);
+    let mut received = 0;
     loop {
         let chunk = match clock.next_chunk(&mut body).await {
             Ok(Some(chunk)) => chunk,
             ended => {
                 // The last event may lack its blank line, or be cut short; the decoder knows if it was needed.
                 let last = sse.finish(|event| decode(&mut decoder, event, deltas));
-                last.or_else(|error| {
-                    if failure::is_malformed(&error) {
-                        Ok(true)
-                    } else {
-                        Err(error)
-                    }
-                })?;
+                if let Err(error) = last
+                    && !failure::is_malformed(&error)
+                {
+                    return Err(error);
+                }
                 return decoder
                     .finish()
                     .map_err(|error| ended.err().unwrap_or(error));
@@ -239,11 +240,11 @@ fn decode(decoder: &mut impl Decoder, event: SseEvent<'_>, deltas: &Deltas) -> R
 
 /// Reads what follows the end marker, without keeping the caller waiting, so that the connection can be used again.
 fn drain(mut body: ResponseBody) {
-    if !matches!(
-        Pin::new(&mut body).poll_frame(&mut Context::from_waker(Waker::noop())),
-        Poll::Ready(None)
-    ) && let Ok(runtime) = tokio::runtime::Handle::try_current()
-    {
+    let mut cx = Context::from_waker(Waker::noop());
+    if let Poll::Ready(None) = Pin::new(&mut body).poll_frame(&mut cx) {
+        return;
+    }
+    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
         let rest = http_body_util::Limited::new(body, MAX_ERROR_BYTES).collect();
         runtime.spawn(tokio::time::timeout(Duration::from_secs(1), rest));
     }

@@ -57,8 +57,8 @@ impl Sse {
             // Nearly every event is one whole line and a blank one, and needs no copy.
             if self.line.is_empty()
                 && self.data.is_empty()
-                && let (Some(data), Some(rest)) =
-                    (line.strip_prefix(b"data:"), rest.strip_prefix(b"\n\n"))
+                && let Some(data) = line.strip_prefix(b"data:")
+                && let Some(rest) = rest.strip_prefix(b"\n\n")
             {
                 *input = rest;
                 return handle(SseEvent {
@@ -66,7 +66,8 @@ impl Sse {
                     is_error: std::mem::take(&mut self.is_error),
                 });
             }
-            (self.after_cr, *input) = (rest[0] == b'\r', &rest[1..]);
+            self.after_cr = rest[0] == b'\r';
+            *input = &rest[1..];
             if !self.line.is_empty() {
                 let mut whole = std::mem::take(&mut self.line);
                 whole.extend_from_slice(line);
@@ -100,13 +101,16 @@ impl Sse {
         self.in_bare_json |= self.data.is_empty() && line.starts_with(b"{");
         if let Some(name) = line.strip_prefix(b"event:") {
             self.is_error = name.trim_ascii() == b"error";
-        } else if let Some(data) = line
-            .strip_prefix(b"data:")
-            .or(self.in_bare_json.then_some(line))
-        {
-            self.data.extend_from_slice(data);
-            self.data.push(b'\n');
+        } else if let Some(data) = line.strip_prefix(b"data:") {
+            self.push_data(data);
+        } else if self.in_bare_json {
+            self.push_data(line);
         }
+    }
+
+    fn push_data(&mut self, line: &[u8]) {
+        self.data.extend_from_slice(line);
+        self.data.push(b'\n');
     }
 
     fn dispatch(&mut self, handle: impl FnOnce(SseEvent<'_>) -> Result<bool>) -> Result<bool> {
@@ -115,7 +119,8 @@ impl Sse {
             is_error: self.is_error,
         });
         self.data.clear();
-        (self.is_error, self.in_bare_json) = (false, false);
+        self.is_error = false;
+        self.in_bare_json = false;
         verdict
     }
 }

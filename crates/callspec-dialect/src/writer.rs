@@ -78,7 +78,9 @@ impl BodyWriter {
         target: &Target,
         encode: impl FnMut(&Item, &mut Vec<u8>) -> Result<()>,
     ) -> Result<Body> {
-        history.encode(target, encode, |piece| _ = self.piece(piece))?;
+        history.encode(target, encode, |piece| {
+            self.piece(piece);
+        })?;
         self.open.close("]}");
         self.flush();
         Ok(Body::from_pieces(self.pieces))

@@ -12,9 +12,9 @@ use rustls::pki_types::pem::PemObject;
 use tower::util::BoxCloneSyncService;
 use tower::{Layer, Service, ServiceExt};
 
-use crate::body::{Body, ResponseBody};
+use crate::body::Body;
 use crate::connect::{AddressPolicy, Connector};
-use crate::pool::Pool;
+use crate::pool::{Pool, ResponseBody};
 
 /// The service that a layer given to [`ClientBuilder::layer`] wraps.
 pub type Transport = BoxCloneSyncService<Request<Body>, Response<ResponseBody>, BoxError>;
@@ -89,10 +89,12 @@ impl Client {
     pub fn shared() -> Result<Self, ConfigError> {
         static SHARED: Mutex<Option<Client>> = Mutex::new(None);
         let mut shared = lock(&SHARED);
-        match &*shared {
-            Some(client) => Ok(client.clone()),
-            None => Ok(shared.insert(Self::builder().build()?).clone()),
+        if let Some(client) = &*shared {
+            return Ok(client.clone());
         }
+        let client = Self::builder().build()?;
+        *shared = Some(client.clone());
+        Ok(client)
     }
 
     /// The limits that it was built with.
@@ -117,10 +119,8 @@ impl Client {
     /// # Errors
     /// If no response came, or the host is not public.
     pub async fn fetch(&self, request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
-        self.0
-            .pool
-            .send_unpooled(request, !self.0.limits.private_downloads)
-            .await
+        let public_only = !self.0.limits.private_downloads;
+        self.0.pool.send_unpooled(request, public_only).await
     }
 }
 
@@ -259,14 +259,11 @@ impl ClientBuilder {
         }
         let proxies = match &self.proxy {
             Some(url) => Matcher::builder().all(url.clone()),
-            None => {
-                let matcher = Matcher::builder()
-                    .all(variable("ALL_PROXY"))
-                    .no(variable("NO_PROXY"));
-                matcher
-                    .http(variable("HTTP_PROXY"))
-                    .https(variable("HTTPS_PROXY"))
-            }
+            None => Matcher::builder()
+                .all(variable("ALL_PROXY"))
+                .no(variable("NO_PROXY"))
+                .http(variable("HTTP_PROXY"))
+                .https(variable("HTTPS_PROXY")),
         };
         // A malformed proxy must not mean a direct connection.
         let proxies = proxies.build_strict().map_err(|_| {
@@ -278,18 +275,19 @@ impl ClientBuilder {
             Connector::new(proxies, self.proxy.is_some(), roots, self.connect_timeout);
         connector.policy = self.policy;
         let pool = Pool::new(connector);
-        let bare = || {
-            Client(Arc::new(Inner {
+        let mut layered = None;
+        if !self.layers.is_empty() {
+            let bare = Client(Arc::new(Inner {
                 pool: pool.clone(),
                 layered: None,
                 limits: self.limits,
-            }))
-        };
-        let layered = (!self.layers.is_empty()).then(|| {
-            self.layers
-                .into_iter()
-                .fold(Transport::new(bare()), |inner, wrap| wrap(inner))
-        });
+            }));
+            let mut transport = Transport::new(bare);
+            for wrap in self.layers {
+                transport = wrap(transport);
+            }
+            layered = Some(transport);
+        }
         Ok(Client(Arc::new(Inner {
             pool,
             layered,

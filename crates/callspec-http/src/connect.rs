@@ -72,13 +72,10 @@ impl Connector {
     pub(super) async fn connect(&self, uri: &Uri, public_only: bool) -> Result<Stream, BoxError> {
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
         let is_tls = uri.scheme() == Some(&Scheme::HTTPS);
-        let proxy = self
-            .proxies
-            .intercept(uri)
-            .filter(|_| self.policy.is_none() && (self.proxy_loopback || !is_loopback(host)));
-        if proxy
-            .as_ref()
-            .is_some_and(|proxy| proxy.uri().scheme() != Some(&Scheme::HTTP))
+        let may_proxy = self.policy.is_none() && (self.proxy_loopback || !is_loopback(host));
+        let proxy = self.proxies.intercept(uri).filter(|_| may_proxy);
+        if let Some(proxy) = &proxy
+            && proxy.uri().scheme() != Some(&Scheme::HTTP)
         {
             return Err(ConfigError::new("only http:// proxies are supported").into());
         }
@@ -86,18 +83,13 @@ impl Connector {
         // Behind a proxy a name may not resolve here at all, and the proxy decides where it leads.
         let must_check =
             public_only && (proxy.is_none() || host.parse::<IpAddr>().is_ok() || is_loopback(host));
-        let checked = match &self.policy {
-            _ if must_check => Some(addresses(host, port, is_public, PRIVATE).await?),
-            Some(permits) => Some(
-                addresses(
-                    host,
-                    port,
-                    |ip| permits(host, ip),
-                    "is not an allowed address",
-                )
-                .await?,
-            ),
-            None => None,
+        let checked = if must_check {
+            Some(addresses(host, port, is_public, PRIVATE).await?)
+        } else if let Some(policy) = &self.policy {
+            let permits = |ip| policy(host, ip);
+            Some(addresses(host, port, permits, "is not an allowed address").await?)
+        } else {
+            None
         };
         let tcp = match (&proxy, checked) {
             (Some(proxy), _) => self.through(proxy, uri, is_tls).await?,
@@ -112,17 +104,14 @@ impl Connector {
                 forwarder: proxy,
             });
         }
-        let tls =
-            self.tls()?.connect(ServerName::try_from(host.to_owned())?, tcp).await.map_err(|error| {
-                match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-                    Some(rustls::Error::InvalidCertificate(_)) => ConfigError::new(format!(
-                        "{host}: {error}; to trust a private authority, set SSL_CERT_FILE or `root_certificates`"
-                    ))
-                    .into(),
-                    _ => BoxError::from(error),
-                }
-            })?;
-        let is_http2 = tls.get_ref().1.alpn_protocol() == Some(b"h2");
+        let connector = self.tls()?;
+        let server_name = ServerName::try_from(host.to_owned())?;
+        let tls = connector
+            .connect(server_name, tcp)
+            .await
+            .map_err(|error| handshake_error(host, error))?;
+        let (_, session) = tls.get_ref();
+        let is_http2 = session.alpn_protocol() == Some(b"h2");
         Ok(Stream {
             io: Box::new(tls),
             is_http2,
@@ -137,19 +126,13 @@ impl Connector {
         is_tls: bool,
     ) -> Result<tokio::net::TcpStream, BoxError> {
         if !is_tls {
-            return Ok(self
-                .tcp
-                .clone()
-                .oneshot(proxy.uri().clone())
-                .await?
-                .into_inner());
+            let stream = self.tcp.clone().oneshot(proxy.uri().clone()).await?;
+            return Ok(stream.into_inner());
         }
-        let tunnel = Tunnel::new(proxy.uri().clone(), self.tcp.clone());
-        let tunnel = proxy
-            .basic_auth()
-            .cloned()
-            .into_iter()
-            .fold(tunnel, Tunnel::with_auth);
+        let mut tunnel = Tunnel::new(proxy.uri().clone(), self.tcp.clone());
+        if let Some(auth) = proxy.basic_auth() {
+            tunnel = tunnel.with_auth(auth.clone());
+        }
         Ok(tunnel.oneshot(uri.clone()).await?.into_inner())
     }
 
@@ -166,19 +149,33 @@ impl Connector {
         let provider = rustls::crypto::CryptoProvider::get_default()
             .cloned()
             .unwrap_or_else(ring);
-        let verifier = Verifier::new_with_extra_roots(self.extra_roots.clone(), provider.clone())
-            .map_err(|error| {
-            ConfigError::new(format!(
-                "the platform's root certificates cannot be loaded: {error}"
-            ))
-        })?;
+        let roots = self.extra_roots.clone();
+        let verifier =
+            Verifier::new_with_extra_roots(roots, provider.clone()).map_err(|error| {
+                ConfigError::new(format!(
+                    "the platform's root certificates cannot be loaded: {error}"
+                ))
+            })?;
         let mut config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier))
             .with_no_client_auth();
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(slot.insert(Arc::new(config).into()).clone())
+        let tls = TlsConnector::from(Arc::new(config));
+        *slot = Some(tls.clone());
+        Ok(tls)
+    }
+}
+
+/// An untrusted certificate is a matter of set-up, which no retry would mend.
+fn handshake_error(host: &str, error: std::io::Error) -> BoxError {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(_)) => {
+            let advice = "to trust a private authority, set SSL_CERT_FILE or `root_certificates`";
+            ConfigError::new(format!("{host}: {error}; {advice}")).into()
+        }
+        _ => error.into(),
     }
 }
 

@@ -20,8 +20,9 @@ mod connect;
 mod error;
 mod pool;
 
-pub use body::{Body, ResponseBody};
+pub use body::Body;
 pub use callspec_util::ConfigError;
 pub use client::{Client, ClientBuilder, Limits, Transport};
 pub use error::{Delivery, ForbiddenAddress, SendError};
 pub use http;
+pub use pool::ResponseBody;

@@ -2,6 +2,12 @@
 //!
 //! An HTTP/1 connection has no task of its own: whoever reads the reply drives it, which saves two task switches
 //! for every delta. That is why this is not hyper-util's pool.
+//!
+//! A request checks a connection out of its [`HostPool`], or opens one. The [`ResponseBody`] then
+//! owns it, and gives it back only once the body was read to its end. A [`Sweeper`] closes the
+//! connections that stay idle.
+
+mod response;
 
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex, Weak};
@@ -17,10 +23,11 @@ use http::{HeaderValue, Request, Response, Uri};
 use hyper::client::conn::{http1, http2};
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+pub use response::ResponseBody;
 use tokio::runtime::{self, Handle};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::body::{Body, ResponseBody};
+use crate::body::Body;
 use crate::connect::{Connector, Io, Stream};
 use crate::error::{Delivery, ForbiddenAddress, SendError};
 
@@ -31,21 +38,21 @@ const MAX_BUFFER_BYTES: usize = 64 << 10;
 
 pub(super) struct Pool {
     connector: Connector,
-    lanes: Mutex<Vec<Arc<Lane>>>,
+    host_pools: Mutex<Vec<Arc<HostPool>>>,
 }
 
 /// The connections to one server. They belong to one runtime, since a socket dies with the runtime that opened it.
-pub(super) struct Lane {
+struct HostPool {
     runtime: runtime::Id,
     scheme: Scheme,
     authority: Authority,
-    state: Mutex<LaneState>,
+    state: Mutex<HostState>,
     /// Makes a burst of requests wait for one HTTP/2 connection, in place of opening one each.
     dialling: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
-struct LaneState {
+struct HostState {
     idle: Vec<(Box<Http1>, Instant)>,
     multiplexed: Vec<Arc<http2::SendRequest<Body>>>,
     speaks_http1: bool,
@@ -57,7 +64,7 @@ enum Connection {
     Http2(Arc<http2::SendRequest<Body>>),
 }
 
-pub(super) struct Http1 {
+struct Http1 {
     sender: http1::SendRequest<Body>,
     driver: Option<http1::Connection<TokioIo<Box<dyn Io>>, Body>>,
     host: HeaderValue,
@@ -65,16 +72,16 @@ pub(super) struct Http1 {
 }
 
 /// The connection under a reply that is being read.
-pub(super) struct Loan {
+struct PooledConnection {
     connection: Connection,
-    lane: Option<Arc<Lane>>,
+    host_pool: Option<Arc<HostPool>>,
 }
 
 impl Pool {
     pub(super) fn new(connector: Connector) -> Arc<Self> {
         Arc::new(Self {
             connector,
-            lanes: Mutex::default(),
+            host_pools: Mutex::default(),
         })
     }
 
@@ -82,51 +89,26 @@ impl Pool {
         self: &Arc<Self>,
         request: Request<Body>,
     ) -> Result<Response<ResponseBody>, BoxError> {
-        let lane = self.lane(request.uri())?;
-        let (connection, reused) = match lane.check_out() {
+        let host_pool = self.host_pool(request.uri())?;
+        let (connection, reused) = match host_pool.check_out() {
             Some(connection) => (connection, true),
-            None => match Box::pin(self.in_time(self.dial(&lane, request.uri()))).await {
+            None => match Box::pin(self.in_time(self.dial(&host_pool, request.uri()))).await {
                 Ok(connection) => (connection, false),
-                Err(cause) => {
-                    let delivery = if cause.is::<ConfigError>() || cause.is::<ForbiddenAddress>() {
-                        Delivery::Forbidden
-                    } else {
-                        Delivery::Unreachable
-                    };
-                    return Err(SendError {
-                        cause,
-                        delivery,
-                        was_stale: false,
-                    }
-                    .into());
-                }
+                Err(cause) => return Err(connect_error(cause).into()),
             },
         };
-        Loan {
+        let pooled = PooledConnection {
             connection,
-            lane: Some(lane.clone()),
-        }
-        .send(request)
-        .await
-        .map_err(|error| {
+            host_pool: Some(host_pool.clone()),
+        };
+        pooled.send(request).await.map_err(|error| {
             if !reused {
                 return error;
             }
-            // Whatever closed this one has probably closed the others.
-            let stale = std::mem::take(&mut *lock(&lane.state));
+            // Whatever closed this one has probably closed the others. They are dropped unlocked.
+            let stale = std::mem::take(&mut *lock(&host_pool.state));
             drop(stale);
-            let is_unsent = error.downcast_ref().is_some_and(hyper::Error::is_canceled);
-            let delivery = if is_unsent {
-                Delivery::Unsent
-            } else {
-                Delivery::Unknown
-            };
-            SendError {
-                cause: error,
-                delivery,
-                was_stale: true,
-            }
-            .into()
+            stale_error(error).into()
         })
     }
 
@@ -136,48 +118,44 @@ impl Pool {
         public_only: bool,
     ) -> Result<Response<ResponseBody>, BoxError> {
         let connection = self.in_time(self.open(request.uri(), public_only)).await?;
-        Loan {
+        let unpooled = PooledConnection {
             connection,
-            lane: None,
-        }
-        .send(request)
-        .await
+            host_pool: None,
+        };
+        unpooled.send(request).await
     }
 
-    fn lane(self: &Arc<Self>, uri: &Uri) -> Result<Arc<Lane>, BoxError> {
+    fn host_pool(self: &Arc<Self>, uri: &Uri) -> Result<Arc<HostPool>, BoxError> {
         let (scheme, authority) = uri
             .scheme()
             .zip(uri.authority())
             .ok_or("the URL has no scheme or host")?;
         let handle = Handle::try_current()?;
         let runtime = handle.id();
-        let mut lanes = lock(&self.lanes);
-        let is_ours = |lane: &&Arc<Lane>| {
-            lane.runtime == runtime
-                && lane.authority.as_str() == authority.as_str()
-                && lane.scheme == *scheme
+        let mut host_pools = lock(&self.host_pools);
+        let is_ours = |host_pool: &&Arc<HostPool>| {
+            host_pool.runtime == runtime
+                && host_pool.authority.as_str() == authority.as_str()
+                && host_pool.scheme == *scheme
         };
-        if let Some(lane) = lanes.iter().find(is_ours) {
-            return Ok(lane.clone());
+        if let Some(host_pool) = host_pools.iter().find(is_ours) {
+            return Ok(host_pool.clone());
         }
-        let (scheme, authority) = (scheme.clone(), authority.clone());
-        let lane = Arc::new(Lane {
+        let host_pool = Arc::new(HostPool {
             runtime,
-            scheme,
-            authority,
+            scheme: scheme.clone(),
+            authority: authority.clone(),
             state: Mutex::default(),
             dialling: Default::default(),
         });
-        lanes.push(lane.clone());
-        drop(lanes);
-        handle.spawn(
-            Sweeper {
-                pool: Arc::downgrade(self),
-                lane: Arc::downgrade(&lane),
-            }
-            .run(),
-        );
-        Ok(lane)
+        host_pools.push(host_pool.clone());
+        drop(host_pools);
+        let sweeper = Sweeper {
+            pool: Arc::downgrade(self),
+            host_pool: Arc::downgrade(&host_pool),
+        };
+        handle.spawn(sweeper.run());
+        Ok(host_pool)
     }
 
     async fn in_time<T>(
@@ -190,21 +168,23 @@ impl Pool {
             .map_err(|_| format!("no connection within {limit:?}"))?
     }
 
-    async fn dial(&self, lane: &Lane, uri: &Uri) -> Result<Connection, BoxError> {
-        let may_multiplex = || lane.scheme == Scheme::HTTPS && !lock(&lane.state).speaks_http1;
-        let turn = if may_multiplex() {
-            Some(lane.dialling.lock().await)
+    async fn dial(&self, host_pool: &HostPool, uri: &Uri) -> Result<Connection, BoxError> {
+        let may_multiplex =
+            || host_pool.scheme == Scheme::HTTPS && !lock(&host_pool.state).speaks_http1;
+        let dial_guard = if may_multiplex() {
+            Some(host_pool.dialling.lock().await)
         } else {
             None
         };
-        if let Some(connection) = lane.check_out() {
+        if let Some(connection) = host_pool.check_out() {
             return Ok(connection);
         }
-        let _turn = turn.filter(|_| may_multiplex());
+        // If the server turned out to speak HTTP/1, the others need not wait for this connection.
+        let _dial_guard = dial_guard.filter(|_| may_multiplex());
         let connection = self.open(uri, false).await?;
         match &connection {
-            Connection::Http1(_) => lock(&lane.state).speaks_http1 = true,
-            Connection::Http2(sender) => lock(&lane.state).multiplexed.push(sender.clone()),
+            Connection::Http1(_) => lock(&host_pool.state).speaks_http1 = true,
+            Connection::Http2(sender) => lock(&host_pool.state).multiplexed.push(sender.clone()),
         }
         Ok(connection)
     }
@@ -243,7 +223,35 @@ impl Pool {
     }
 }
 
-impl Lane {
+fn connect_error(cause: BoxError) -> SendError {
+    let delivery = if cause.is::<ConfigError>() || cause.is::<ForbiddenAddress>() {
+        Delivery::Forbidden
+    } else {
+        Delivery::Unreachable
+    };
+    SendError {
+        cause,
+        delivery,
+        was_stale: false,
+    }
+}
+
+/// The error for a request that failed on a connection from the pool.
+fn stale_error(cause: BoxError) -> SendError {
+    let is_unsent = cause.downcast_ref().is_some_and(hyper::Error::is_canceled);
+    let delivery = if is_unsent {
+        Delivery::Unsent
+    } else {
+        Delivery::Unknown
+    };
+    SendError {
+        cause,
+        delivery,
+        was_stale: true,
+    }
+}
+
+impl HostPool {
     fn check_out(&self) -> Option<Connection> {
         let mut state = lock(&self.state);
         state.multiplexed.retain(|sender| !sender.is_closed());
@@ -251,20 +259,19 @@ impl Lane {
             .multiplexed
             .iter()
             .find(|sender| Arc::strong_count(sender) <= STREAMS_PER_HTTP2);
-        with_room
-            .cloned()
-            .map(Connection::Http2)
-            .or_else(|| Some(Connection::Http1(state.idle.pop()?.0)))
+        if let Some(sender) = with_room {
+            return Some(Connection::Http2(sender.clone()));
+        }
+        let (http1, _) = state.idle.pop()?;
+        Some(Connection::Http1(http1))
     }
 }
 
 impl Http1 {
     fn drive(&mut self, cx: &mut Context<'_>) {
         // Its error reaches the reply or the body.
-        if self
-            .driver
-            .as_mut()
-            .is_some_and(|driver| Pin::new(driver).poll(cx).is_ready())
+        if let Some(driver) = &mut self.driver
+            && Pin::new(driver).poll(cx).is_ready()
         {
             self.driver = None;
         }
@@ -276,29 +283,27 @@ impl Http1 {
             .entry(HOST)
             .or_insert_with(|| self.host.clone());
         match &self.forwarder {
-            Some(proxy) => request.headers_mut().extend(
-                proxy
-                    .basic_auth()
-                    .map(|auth| (PROXY_AUTHORIZATION, auth.clone())),
-            ),
+            Some(proxy) => {
+                if let Some(auth) = proxy.basic_auth() {
+                    request
+                        .headers_mut()
+                        .insert(PROXY_AUTHORIZATION, auth.clone());
+                }
+            }
             None => {
-                *request.uri_mut() = request
-                    .uri()
-                    .path_and_query()
-                    .cloned()
-                    .map(Uri::from)
-                    .unwrap_or_default()
+                let path = request.uri().path_and_query().cloned();
+                *request.uri_mut() = path.map(Uri::from).unwrap_or_default();
             }
         }
     }
 }
 
 /// For polling what only [`Http1::drive`] can make ready: a real waker there would only wake its own task.
-fn quiet() -> Context<'static> {
+fn noop_context() -> Context<'static> {
     Context::from_waker(Waker::noop())
 }
 
-impl Loan {
+impl PooledConnection {
     async fn send(
         mut self,
         mut request: Request<Body>,
@@ -312,7 +317,7 @@ impl Loan {
                 let mut response = pin!(http1.sender.send_request(request));
                 let reply = std::future::poll_fn(|cx| {
                     http1.drive(cx);
-                    match response.as_mut().poll(&mut quiet()) {
+                    match response.as_mut().poll(&mut noop_context()) {
                         // A spent tokio budget also reads as pending, and would wake nobody.
                         Poll::Pending if !tokio::task::coop::has_budget_remaining() => {
                             response.as_mut().poll(cx)
@@ -327,7 +332,7 @@ impl Loan {
     }
 
     /// Polls the reply's body, moving the connection along as needed.
-    pub(super) fn poll<T>(
+    fn poll<T>(
         &mut self,
         cx: &mut Context<'_>,
         mut body: impl FnMut(&mut Context<'_>) -> Poll<T>,
@@ -335,12 +340,12 @@ impl Loan {
         let Connection::Http1(http1) = &mut self.connection else {
             return body(cx);
         };
-        if let Poll::Ready(frame) = body(&mut quiet()) {
+        if let Poll::Ready(frame) = body(&mut noop_context()) {
             return Poll::Ready(frame);
         }
         // In a burst the next chunk is already in the buffer, and no waker is needed.
-        http1.drive(&mut quiet());
-        if let Poll::Ready(frame) = body(&mut quiet()) {
+        http1.drive(&mut noop_context());
+        if let Poll::Ready(frame) = body(&mut noop_context()) {
             return Poll::Ready(frame);
         }
         http1.drive(cx);
@@ -348,32 +353,36 @@ impl Loan {
     }
 
     /// The reply was read to its end.
-    pub(super) fn give_back(self) {
-        if let (Connection::Http1(mut http1), Some(lane)) = (self.connection, self.lane) {
-            if !http1.sender.is_ready() {
-                http1.drive(&mut quiet());
-            }
-            if http1.sender.is_ready() {
-                lock(&lane.state).idle.push((http1, Instant::now()));
-            }
+    fn give_back(self) {
+        let Connection::Http1(mut http1) = self.connection else {
+            return;
+        };
+        let Some(host_pool) = self.host_pool else {
+            return;
+        };
+        if !http1.sender.is_ready() {
+            http1.drive(&mut noop_context());
+        }
+        if http1.sender.is_ready() {
+            lock(&host_pool.state).idle.push((http1, Instant::now()));
         }
     }
 }
 
-/// Closes a lane's idle connections, and the lane itself once it is unused or its runtime shuts down.
+/// Closes a host pool's idle connections, and the host pool itself once it is unused or its runtime shuts down.
 struct Sweeper {
     pool: Weak<Pool>,
-    lane: Weak<Lane>,
+    host_pool: Weak<HostPool>,
 }
 
 impl Sweeper {
     async fn run(self) {
         loop {
             sleep(IDLE_LIFETIME / 2).await;
-            let Some(lane) = self.lane.upgrade() else {
+            let Some(host_pool) = self.host_pool.upgrade() else {
                 return;
             };
-            let mut state = lock(&lane.state);
+            let mut state = lock(&host_pool.state);
             state
                 .idle
                 .retain(|(_, since)| since.elapsed() < IDLE_LIFETIME);
@@ -381,7 +390,7 @@ impl Sweeper {
             // The pool holds one reference and this task the other.
             if state.idle.is_empty()
                 && state.multiplexed.is_empty()
-                && Arc::strong_count(&lane) <= 2
+                && Arc::strong_count(&host_pool) <= 2
             {
                 return;
             }
@@ -391,8 +400,10 @@ impl Sweeper {
 
 impl Drop for Sweeper {
     fn drop(&mut self) {
-        if let (Some(pool), Some(ours)) = (self.pool.upgrade(), self.lane.upgrade()) {
-            lock(&pool.lanes).retain(|lane| !Arc::ptr_eq(lane, &ours));
+        if let Some(pool) = self.pool.upgrade()
+            && let Some(ours) = self.host_pool.upgrade()
+        {
+            lock(&pool.host_pools).retain(|host_pool| !Arc::ptr_eq(host_pool, &ours));
         }
     }
 }
