@@ -5,7 +5,10 @@
 //! use callspec_testkit::{ScriptedEngine, Step};
 //!
 //! let engine = ScriptedEngine::new([Step::text("Paris.")]);
-//! let agent = AgentBuilder::new("Guide").instructions("Be brief.").engine(engine.clone()).build()?;
+//! let agent = AgentBuilder::new("Guide")
+//!     .instructions("Be brief.")
+//!     .engine(engine.clone())
+//!     .build()?;
 //!
 //! assert_eq!(agent.call("The capital of France?").blocking()?, "Paris.");
 //! assert_eq!(engine.sent()[0].transcript(), ["user: The capital of France?"]);

@@ -95,22 +95,23 @@ impl Engine for ScriptedEngine {
             let step =
                 step.ok_or_else(|| Error::Config("the scripted engine has no step left".into()))?;
             pause(step.delay).await;
-            let (item, deltas) = (&step.completion.item, request.deltas());
+            let item = &step.completion.item;
+            let deltas = request.deltas();
             deltas.reasoning(&item.reasoning());
-            for word in item
-                .text()
-                .split_inclusive(' ')
-                .filter(|_| request.stream())
-            {
-                deltas.text(word);
-                deltas.ready().await;
-                pause(step.pace).await;
+            if request.stream() {
+                for word in item.text().split_inclusive(' ') {
+                    deltas.text(word);
+                    deltas.ready().await;
+                    pause(step.pace).await;
+                }
             }
             if step.hangs {
                 std::future::pending::<()>().await;
             }
-            step.error
-                .map_or(Ok(step.completion), |error| Err(error.into()))
+            match step.error {
+                Some(error) => Err(error.into()),
+                None => Ok(step.completion),
+            }
         })
     }
 
@@ -138,11 +139,8 @@ impl Sent {
 
     /// The first tool result, if the conversation ends with tool results.
     pub fn tool_result(&self) -> Option<&str> {
-        self.history
-            .last()?
-            .tool_results()
-            .next()
-            .map(|result| result.text.as_str())
+        let result = self.history.last()?.tool_results().next()?;
+        Some(&result.text)
     }
 
     /// See [`transcript`].
@@ -155,14 +153,8 @@ impl Sent {
 /// `call: add({"a":1})` and `result: 1`.
 pub fn transcript(history: &History) -> Vec<String> {
     let line = |item: &Item, part: &Part| match part {
-        Part::Text { text, .. } => Some(format!(
-            "{}: {text}",
-            if item.role == Role::User {
-                "user"
-            } else {
-                "assistant"
-            }
-        )),
+        Part::Text { text, .. } if item.role == Role::User => Some(format!("user: {text}")),
+        Part::Text { text, .. } => Some(format!("assistant: {text}")),
         Part::Media(media) => Some(format!("media: {}", media.mime_type)),
         Part::ToolCall(call) => Some(format!("call: {}({})", call.name, call.arguments)),
         Part::ToolResult(result) => Some(format!("result: {}", result.text)),
@@ -207,26 +199,18 @@ impl Step {
     /// Also calls this tool.
     pub fn and_call(mut self, tool: &str, arguments: impl ToString) -> Self {
         let id = format!("call_{:016x}", fastrand::u64(..));
-        self.completion
-            .item
-            .parts
-            .push(Part::ToolCall(ToolCall::new(
-                id,
-                tool,
-                arguments.to_string(),
-            )));
+        let call = ToolCall::new(id, tool, arguments.to_string());
+        self.completion.item.parts.push(Part::ToolCall(call));
         self
     }
 
     /// Thinks this first.
     pub fn reasoning(mut self, text: &str) -> Self {
-        self.completion.item.parts.insert(
-            0,
-            Part::Reasoning {
-                text: text.to_owned(),
-                opaque: None,
-            },
-        );
+        let reasoning = Part::Reasoning {
+            text: text.to_owned(),
+            opaque: None,
+        };
+        self.completion.item.parts.insert(0, reasoning);
         self
     }
 

@@ -9,14 +9,16 @@ checks![
     any_text_survives
 ];
 
-async fn random_changes_match_a_model(p: Pair) -> Checked {
+async fn random_changes_match_a_model(pair: Pair) -> Checked {
     const LOGS: [&str; 2] = ["a", "ab"];
     let mut random = fastrand::Rng::with_seed(7);
     let mut model: [Vec<Entry>; 2] = Default::default();
     for round in 0..60 {
         let changes = (0..random.usize(1..8)).map(|step| {
-            let (which, key) = (random.usize(..2), format!("k{}", random.u32(..40)));
-            let (log, entries) = (LOGS[which].to_owned(), &mut model[which]);
+            let which = random.usize(..2);
+            let key = format!("k{}", random.u32(..40));
+            let log = LOGS[which].to_owned();
+            let entries = &mut model[which];
             let last = entries.last().map_or(0, |entry| entry.position);
             match random.u32(..16) {
                 0 => {
@@ -42,21 +44,22 @@ async fn random_changes_match_a_model(p: Pair) -> Checked {
                 }
             }
         });
-        p.a.write(&Write::new(&p.id, changes.collect())).await?;
+        pair.a
+            .write(&Write::new(&pair.id, changes.collect()))
+            .await?;
 
         for (log, entries) in LOGS.iter().zip(&model) {
-            want!(&p.b.read_all(&p.id, log).await?, entries);
-            let (position, limit, key) = (
-                random.u32(..20),
-                random.u32(..12),
-                format!("k{}", random.u32(..40)),
-            );
+            want!(&pair.b.read_all(&pair.id, log).await?, entries);
+            let position = random.u32(..20);
+            let limit = random.u32(..12);
+            let key = format!("k{}", random.u32(..40));
             let after = entries
                 .iter()
                 .filter(|entry| entry.position > position)
                 .take(limit as usize);
             want!(
-                p.b.read(&p.id, log, &Select::After { position, limit })
+                pair.b
+                    .read(&pair.id, log, &Select::After { position, limit })
                     .await?,
                 Vec::from_iter(after.cloned())
             );
@@ -67,79 +70,88 @@ async fn random_changes_match_a_model(p: Pair) -> Checked {
                 .filter(|entry| entry.position < position)
                 .take(limit as usize);
             want!(
-                p.b.read(&p.id, log, &Select::Before { position, limit })
+                pair.b
+                    .read(&pair.id, log, &Select::Before { position, limit })
                     .await?,
                 Vec::from_iter(before.cloned())
             );
             want!(
-                p.b.find(&p.id, log, &key).await?,
+                pair.b.find(&pair.id, log, &key).await?,
                 entries.iter().find(|entry| entry.key == key).cloned()
             );
         }
     }
-    p.a.write(&Write::new(
-        &p.id,
-        vec![
-            Change::put("ab", "k", ""),
-            Change::Cut {
-                log: "a".into(),
-                after: 0,
-            },
-        ],
-    ))
-    .await?;
-    want!(p.b.logs(&p.id).await?, ["ab"]);
-    want!(p.child("-absent").keys("a").await?.len(), 0);
+    let empty_a = Change::Cut {
+        log: "a".into(),
+        after: 0,
+    };
+    let changes = vec![Change::put("ab", "k", ""), empty_a];
+    pair.a.write(&Write::new(&pair.id, changes)).await?;
+    want!(pair.b.logs(&pair.id).await?, ["ab"]);
+    want!(pair.child("-absent").keys("a").await?.len(), 0);
     Ok(())
 }
 
-async fn a_refused_write_changes_nothing(p: Pair) -> Checked {
-    let old =
-        p.a.write(&Write {
-            expect: Expect::Absent,
-            metadata: Some("kept".into()),
-            ..p.put("one")
-        })
-        .await?;
-    let current =
-        p.b.write(&Write {
-            expect: Expect::Version(old),
-            ..p.put("two")
-        })
-        .await?;
+async fn a_refused_write_changes_nothing(pair: Pair) -> Checked {
+    let create = Write {
+        expect: Expect::Absent,
+        metadata: Some("kept".into()),
+        ..pair.put("one")
+    };
+    let old = pair.a.write(&create).await?;
+    let update = Write {
+        expect: Expect::Version(old),
+        ..pair.put("two")
+    };
+    let current = pair.b.write(&update).await?;
     want!(
         (current.incarnation, current.writes),
         (old.incarnation, old.writes + 1)
     );
 
-    let lease = p.lease(LONG);
-    p.a.acquire(&lease).await?;
+    let lease = pair.lease(LONG);
+    pair.a.acquire(&lease).await?;
     let refused = Write {
         metadata: Some("lost".into()),
-        ..p.fenced("three", &lease, true)
+        ..pair.fenced("three", &lease, true)
     };
-    want!(p.a.write(&Write { expect: Expect::Version(old), ..refused.clone() }).await, is Err(Conflict));
-    want!(p.a.write(&Write { expect: Expect::Absent, ..refused.clone() }).await, is Err(Conflict));
+    let stale = Write {
+        expect: Expect::Version(old),
+        ..refused.clone()
+    };
+    want!(pair.a.write(&stale).await, is Err(Conflict));
+    let create_again = Write {
+        expect: Expect::Absent,
+        ..refused.clone()
+    };
+    want!(pair.a.write(&create_again).await, is Err(Conflict));
     let stranger = Write {
-        lease: Some(p.lease(LONG).token),
+        lease: Some(pair.lease(LONG).token),
         expect: Expect::Absent,
         ..refused
     };
-    want!(p.a.write(&stranger).await, is Err(LeaseLost));
+    want!(pair.a.write(&stranger).await, is Err(LeaseLost));
     want!(
-        p.b.session(&p.id).await?.map(|s| (s.version, s.metadata)),
+        pair.b
+            .session(&pair.id)
+            .await?
+            .map(|session| (session.version, session.metadata)),
         Some((current, "kept".to_owned()))
     );
-    want!(p.keys("log").await?, ["one", "two"]);
-    want!(p.a.renew(&lease).await, is Ok(()));
+    want!(pair.keys("log").await?, ["one", "two"]);
+    want!(pair.a.renew(&lease).await, is Ok(()));
 
-    let absent = p.child("-absent");
-    want!(p.a.write(&Write { expect: Expect::Version(old), ..absent.put("one") }).await, is Err(Conflict));
+    let absent = pair.child("-absent");
+    let update_absent = Write {
+        expect: Expect::Version(old),
+        ..absent.put("one")
+    };
+    want!(pair.a.write(&update_absent).await, is Err(Conflict));
     want!(absent.version().await?, None);
-    Ok(p.a.release(&lease).await?)
+    Ok(pair.a.release(&lease).await?)
 }
 
-async fn any_text_survives(p: Pair) -> Checked {
+async fn any_text_survives(pair: Pair) -> Checked {
     let texts = [
         "\0",
         "\0a",
@@ -159,18 +171,17 @@ async fn any_text_survives(p: Pair) -> Checked {
             Change::put(text, text, text),
             Change::put(text, "large", text.repeat(20_000)),
         ];
-        let write = Write::new(p.child(text).id, changes);
-        p.a.write(&Write {
+        let write = Write {
             owner: Some(text.into()),
             metadata: Some(text.into()),
             expect: Expect::Absent,
-            ..write
-        })
-        .await?;
+            ..Write::new(pair.child(text).id, changes)
+        };
+        pair.a.write(&write).await?;
     }
     for text in texts {
-        let id = p.child(text).id;
-        let session = p.b.session(&id).await?.ok_or("a session is missing")?;
+        let id = pair.child(text).id;
+        let session = pair.b.session(&id).await?.ok_or("a session is missing")?;
         want!(
             (
                 &session.id,
@@ -179,9 +190,9 @@ async fn any_text_survives(p: Pair) -> Checked {
             ),
             (&id, Some(text), text)
         );
-        want!(p.b.logs(&id).await?, [text]);
+        want!(pair.b.logs(&id).await?, [text]);
         want!(
-            p.b.find(&id, text, text).await?,
+            pair.b.find(&id, text, text).await?,
             Some(Entry {
                 position: 1,
                 key: text.into(),
@@ -189,7 +200,10 @@ async fn any_text_survives(p: Pair) -> Checked {
             })
         );
         want!(
-            p.b.find(&id, text, "large").await?.map(|entry| entry.data),
+            pair.b
+                .find(&id, text, "large")
+                .await?
+                .map(|entry| entry.data),
             Some(text.repeat(20_000))
         );
     }

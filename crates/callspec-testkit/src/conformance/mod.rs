@@ -38,16 +38,17 @@ pub async fn check_store(first: impl IntoStore, second: impl IntoStore) {
 
 /// As [`check_store`], but gives a line for each check that failed.
 pub async fn store_failures(first: impl IntoStore, second: impl IntoStore) -> Vec<String> {
-    let (a, b) = (first.into_store(), second.into_store());
-    let mut failures = Vec::new();
-    for (name, check) in [
+    let a = first.into_store();
+    let b = second.into_store();
+    let checks = [
         leases::CHECKS,
         logs::CHECKS,
         races::CHECKS,
         sessions::CHECKS,
     ]
-    .concat()
-    {
+    .concat();
+    let mut failures = Vec::new();
+    for (name, check) in checks {
         let pair = Pair {
             a: a.clone(),
             b: b.clone(),
@@ -56,7 +57,9 @@ pub async fn store_failures(first: impl IntoStore, second: impl IntoStore) -> Ve
         let outcome = tokio::time::timeout(CHECK_TIMEOUT, check(pair))
             .await
             .unwrap_or_else(|late| Err(late.into()));
-        failures.extend(outcome.err().map(|why| format!("{name}: {why}")));
+        if let Err(why) = outcome {
+            failures.push(format!("{name}: {why}"));
+        }
     }
     failures
 }
@@ -103,21 +106,13 @@ impl Pair {
 
     /// The keys of `log`, read through the second handle.
     async fn keys(&self, log: &str) -> callspec_core::Result<Vec<String>> {
-        Ok(self
-            .b
-            .read_all(&self.id, log)
-            .await?
-            .into_iter()
-            .map(|entry| entry.key)
-            .collect())
+        let entries = self.b.read_all(&self.id, log).await?;
+        Ok(entries.into_iter().map(|entry| entry.key).collect())
     }
 
     async fn version(&self) -> callspec_core::Result<Option<Version>> {
-        Ok(self
-            .b
-            .session(&self.id)
-            .await?
-            .map(|session| session.version))
+        let session = self.b.session(&self.id).await?;
+        Ok(session.map(|session| session.version))
     }
 }
 
@@ -127,10 +122,13 @@ async fn outlast_brief() {
 
 macro_rules! checks {
     ($($check:ident),+ $(,)?) => {
-        pub(super) const CHECKS: &[super::Check] = &[$((stringify!($check), |pair| Box::pin($check(pair)))),+];
+        pub(super) const CHECKS: &[super::Check] = &[
+            $((stringify!($check), |pair| Box::pin($check(pair)))),+
+        ];
     };
 }
 
+/// As `assert_eq!`, or with `is` as `assert_matches!`, but returns the failure from the check.
 macro_rules! want {
     ($actual:expr, is $pattern:pat) => {
         match $actual {
@@ -146,7 +144,8 @@ macro_rules! want {
         }
     };
     ($actual:expr, $expected:expr) => {{
-        let (actual, expected) = ($actual, $expected);
+        let actual = $actual;
+        let expected = $expected;
         if actual != expected {
             return Err(format!(
                 "`{}` gave {:.300}, not {:.300}",

@@ -13,18 +13,22 @@ checks![
     only_idle_unleased_sessions_are_pruned,
 ];
 
-async fn the_owner_is_set_once(p: Pair) -> Checked {
-    p.a.write(&Write {
+async fn the_owner_is_set_once(pair: Pair) -> Checked {
+    let first = Write {
         owner: Some("first".into()),
-        ..p.put("one")
-    })
-    .await?;
-    p.a.write(&Write {
+        ..pair.put("one")
+    };
+    pair.a.write(&first).await?;
+    let second = Write {
         owner: Some("second".into()),
-        ..p.put("two")
-    })
-    .await?;
-    let session = p.b.session(&p.id).await?.ok_or("the session is missing")?;
+        ..pair.put("two")
+    };
+    pair.a.write(&second).await?;
+    let session = pair
+        .b
+        .session(&pair.id)
+        .await?
+        .ok_or("the session is missing")?;
     want!(
         (session.owner.as_deref(), session.metadata.as_str()),
         (Some("first"), "")
@@ -37,24 +41,26 @@ async fn the_owner_is_set_once(p: Pair) -> Checked {
     Ok(())
 }
 
-async fn sessions_are_listed_in_pages(p: Pair) -> Checked {
-    let (owner, prefix) = (Some(p.id.clone()), p.child("/").id);
+async fn sessions_are_listed_in_pages(pair: Pair) -> Checked {
+    let owner = Some(pair.id.clone());
+    let prefix = pair.child("/").id;
     // In byte order. The last lies outside the prefix.
-    let ids =
-        ["/", "/\0", "/%", "/B", "/a", "/a\0", "/é", "/🦀", "0"].map(|suffix| p.child(suffix).id);
+    let ids = ["/", "/\0", "/%", "/B", "/a", "/a\0", "/é", "/🦀", "0"]
+        .map(|suffix| pair.child(suffix).id);
     for id in ids.iter().rev() {
-        p.a.write(&Write {
+        let create = Write {
             owner: owner.clone(),
             ..Write::new(id, Vec::new())
-        })
-        .await?;
+        };
+        pair.a.write(&create).await?;
     }
-    p.a.write(&Write {
+    let foreign = Write {
         owner: Some("another".into()),
-        ..p.child("/c").put("one")
-    })
-    .await?;
-    p.a.acquire(&p.child("/leased only").lease(super::BRIEF))
+        ..pair.child("/c").put("one")
+    };
+    pair.a.write(&foreign).await?;
+    pair.a
+        .acquire(&pair.child("/leased only").lease(super::BRIEF))
         .await?;
     for descending in [false, true] {
         let mut query = List {
@@ -65,7 +71,7 @@ async fn sessions_are_listed_in_pages(p: Pair) -> Checked {
         };
         let mut listed = Vec::new();
         for size in [3, 3, 2, 0] {
-            let page = p.b.list(&query).await?;
+            let page = pair.b.list(&query).await?;
             want!(page.len(), size);
             listed.extend(page.into_iter().map(|session| session.id));
             query.after = listed.last().cloned();
@@ -75,100 +81,95 @@ async fn sessions_are_listed_in_pages(p: Pair) -> Checked {
         }
         want!(listed, &ids[..8]);
     }
-    want!(
-        p.b.list(&List {
-            prefix: prefix.clone(),
-            ..List::first(100)
-        })
-        .await?
-        .len(),
-        9
-    );
-    want!(
-        p.b.list(&List {
-            owner,
-            ..List::first(100)
-        })
-        .await?
-        .len(),
-        9
-    );
-    want!(
-        p.b.list(&List {
-            prefix,
-            after: Some(ids[8].clone()),
-            ..List::first(100)
-        })
-        .await?
-        .len(),
-        0
-    );
+    let by_prefix = List {
+        prefix: prefix.clone(),
+        ..List::first(100)
+    };
+    want!(pair.b.list(&by_prefix).await?.len(), 9);
+    let by_owner = List {
+        owner,
+        ..List::first(100)
+    };
+    want!(pair.b.list(&by_owner).await?.len(), 9);
+    let past_the_prefix = List {
+        prefix,
+        after: Some(ids[8].clone()),
+        ..List::first(100)
+    };
+    want!(pair.b.list(&past_the_prefix).await?.len(), 0);
     Ok(())
 }
 
-async fn a_deleted_session_leaves_nothing(p: Pair) -> Checked {
-    let (lease, neighbour) = (p.lease(LONG), p.child("2"));
-    let before =
-        p.a.write(&Write {
-            owner: Some(p.id.clone()),
-            ..p.put("old")
-        })
-        .await?;
-    p.a.write(&neighbour.put("kept")).await?;
-    p.a.acquire(&lease).await?;
+async fn a_deleted_session_leaves_nothing(pair: Pair) -> Checked {
+    let lease = pair.lease(LONG);
+    let neighbour = pair.child("2");
+    let create = Write {
+        owner: Some(pair.id.clone()),
+        ..pair.put("old")
+    };
+    let before = pair.a.write(&create).await?;
+    pair.a.write(&neighbour.put("kept")).await?;
+    pair.a.acquire(&lease).await?;
     want!(
-        (p.b.delete(&p.id).await?, p.b.delete(&p.id).await?),
+        (
+            pair.b.delete(&pair.id).await?,
+            pair.b.delete(&pair.id).await?
+        ),
         (true, false)
     );
-    want!(p.a.write(&p.fenced("ghost", &lease, true)).await, is Err(LeaseLost));
-    want!(p.version().await?, None);
-    want!(
-        p.b.list(&List {
-            owner: Some(p.id.clone()),
-            ..List::first(9)
-        })
-        .await?
-        .len(),
-        0
-    );
+    want!(pair.a.write(&pair.fenced("ghost", &lease, true)).await, is Err(LeaseLost));
+    want!(pair.version().await?, None);
+    let by_owner = List {
+        owner: Some(pair.id.clone()),
+        ..List::first(9)
+    };
+    want!(pair.b.list(&by_owner).await?.len(), 0);
 
-    want!(p.b.write(&p.put("new")).await? == before, false);
-    want!(p.a.write(&Write { expect: Expect::Version(before), ..p.put("stale") }).await, is Err(Conflict));
+    want!(pair.b.write(&pair.put("new")).await? == before, false);
+    let stale = Write {
+        expect: Expect::Version(before),
+        ..pair.put("stale")
+    };
+    want!(pair.a.write(&stale).await, is Err(Conflict));
     want!(
-        (p.keys("log").await?, neighbour.keys("log").await?),
+        (pair.keys("log").await?, neighbour.keys("log").await?),
         (vec!["new".to_owned()], vec!["kept".to_owned()])
     );
     Ok(())
 }
 
-async fn an_export_comes_back_whole(p: Pair) -> Checked {
-    p.a.write(&Write {
+async fn an_export_comes_back_whole(pair: Pair) -> Checked {
+    let create = Write {
         owner: Some("someone".into()),
         metadata: Some("{}".into()),
-        ..p.put("z")
-    })
-    .await?;
-    p.a.write(&p.put("a\0")).await?;
-    let export = p.a.export(&p.id).await?.ok_or("the session is missing")?;
-    want!(p.b.import(&export).await, is Err(Conflict));
-    p.a.delete(&p.id).await?;
-    p.b.import(&export).await?;
-    want!(p.keys("log").await?, ["z", "a\0"]);
-    want!(p.a.export(&p.id).await?, Some(export));
+        ..pair.put("z")
+    };
+    pair.a.write(&create).await?;
+    pair.a.write(&pair.put("a\0")).await?;
+    let export = pair
+        .a
+        .export(&pair.id)
+        .await?
+        .ok_or("the session is missing")?;
+    want!(pair.b.import(&export).await, is Err(Conflict));
+    pair.a.delete(&pair.id).await?;
+    pair.b.import(&export).await?;
+    want!(pair.keys("log").await?, ["z", "a\0"]);
+    want!(pair.a.export(&pair.id).await?, Some(export));
     Ok(())
 }
 
-async fn only_idle_unleased_sessions_are_pruned(p: Pair) -> Checked {
+async fn only_idle_unleased_sessions_are_pruned(pair: Pair) -> Checked {
     const IDLE: Duration = Duration::from_millis(1500);
-    let [idle, leased, fresh] = ["-idle", "-leased", "-fresh"].map(|suffix| p.child(suffix));
+    let [idle, leased, fresh] = ["-idle", "-leased", "-fresh"].map(|suffix| pair.child(suffix));
     for session in [&idle, &leased, &fresh] {
-        p.a.write(&session.put("one")).await?;
+        pair.a.write(&session.put("one")).await?;
     }
-    p.a.acquire(&leased.lease(LONG)).await?;
-    want!(p.b.prune(Duration::MAX).await?, 0);
+    pair.a.acquire(&leased.lease(LONG)).await?;
+    want!(pair.b.prune(Duration::MAX).await?, 0);
     tokio::time::sleep(IDLE + super::BRIEF).await;
-    p.a.write(&fresh.put("two")).await?;
-    want!(p.b.prune(IDLE).await? >= 1, true);
+    pair.a.write(&fresh.put("two")).await?;
+    want!(pair.b.prune(IDLE).await? >= 1, true);
     want!(
         (idle.version().await?, idle.keys("log").await?.len()),
         (None, 0)
@@ -180,5 +181,6 @@ async fn only_idle_unleased_sessions_are_pruned(p: Pair) -> Checked {
         ),
         (1, 2)
     );
-    Ok(p.a.delete(&leased.id).await.map(drop)?)
+    pair.a.delete(&leased.id).await?;
+    Ok(())
 }

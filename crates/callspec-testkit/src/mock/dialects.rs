@@ -15,7 +15,16 @@ struct Script<'a> {
     reasoning: &'a str,
     calls: Vec<&'a ToolCall>,
     finish: Finish,
-    tokens: (u64, u64),
+    input_tokens: u64,
+    output_tokens: u64,
+}
+
+/// A protocol's words for the ways in which a reply ends.
+struct FinishWords {
+    stop: &'static str,
+    calls: &'static str,
+    length: &'static str,
+    refusal: &'static str,
 }
 
 /// A reply in one piece, and as the events that carry its content followed by those that end it.
@@ -26,35 +35,32 @@ struct Forms {
 }
 
 pub(super) fn render(step: &Step, request: &MockRequest) -> MockResponse {
-    let (item, usage) = (&step.completion.item, step.completion.usage);
-    let (text, reasoning) = (item.text(), item.reasoning());
-    let tokens = (usage.input_tokens, usage.output_tokens);
+    let item = &step.completion.item;
+    let text = item.text();
+    let reasoning = item.reasoning();
     let script = Script {
         text: &text,
         reasoning: &reasoning,
         calls: item.tool_calls().collect(),
         finish: step.completion.finish,
-        tokens,
+        input_tokens: step.completion.usage.input_tokens,
+        output_tokens: step.completion.usage.output_tokens,
     };
+    let path = request.path.split('?').next().unwrap_or_default();
     let Forms {
         whole,
         mut content,
         end,
-    } = match request
-        .path
-        .split('?')
-        .next()
-        .and_then(|path| path.rsplit('/').next())
-    {
+    } = match path.rsplit('/').next() {
         Some("completions") => script.chat(),
         Some("responses") => script.responses(),
         Some("messages") => script.anthropic(),
         _ => script.gemini(),
     };
-    let error = step
-        .error
-        .as_ref()
-        .map(|error| json!({ "type": "error", "error": { "type": "overloaded_error", "message": error.message } }));
+    let error = step.error.as_ref().map(|error| {
+        let error = json!({ "type": "overloaded_error", "message": error.message });
+        json!({ "type": "error", "error": error })
+    });
     let is_stream = request.body["stream"] == true || request.path.contains(":stream");
     match error {
         Some(error) if !is_stream || text.is_empty() => {
@@ -65,10 +71,9 @@ pub(super) fn render(step: &Step, request: &MockRequest) -> MockResponse {
         None if step.hangs => {}
         None => content.extend(end),
     }
-    MockResponse::events(content.iter().map(|event| {
-        event
-            .as_str()
-            .map_or_else(|| event.to_string(), str::to_owned)
+    MockResponse::events(content.into_iter().map(|event| match event {
+        Value::String(marker) => marker,
+        json => json.to_string(),
     }))
 }
 
@@ -90,35 +95,60 @@ impl Script<'_> {
         Some(self.reasoning).filter(|reasoning| !reasoning.is_empty())
     }
 
-    fn reason(&self, [stop, calls, length, refusal]: [&'static str; 4]) -> &'static str {
+    fn reason(&self, words: FinishWords) -> &'static str {
         match self.finish {
-            Finish::Truncated => length,
-            Finish::Refused => refusal,
-            _ if self.calls.is_empty() => stop,
-            _ => calls,
+            Finish::Truncated => words.length,
+            Finish::Refused => words.refusal,
+            _ if self.calls.is_empty() => words.stop,
+            _ => words.calls,
         }
     }
 
     fn chat(&self) -> Forms {
-        let call = |(index, call): (usize, &&ToolCall)| json!({ "index": index, "id": call.id, "type": "function", "function": { "name": call.name, "arguments": call.arguments } });
-        let calls: Vec<_> = self.calls.iter().enumerate().map(call).collect();
-        let reason = self.reason(["stop", "tool_calls", "length", "content_filter"]);
-        let usage = json!({ "prompt_tokens": self.tokens.0, "completion_tokens": self.tokens.1 });
-        let message = json!({ "role": "assistant", "content": self.text, "reasoning_content": self.thought(), "tool_calls": calls });
-        let deltas = self
-            .thought()
-            .map(|thought| json!({ "reasoning_content": thought }))
-            .into_iter();
-        let deltas = deltas.chain(self.words().map(|word| json!({ "content": word })));
-        let pieces = self.calls.iter().enumerate().flat_map(|(index, call)| {
-            let start = json!({ "index": index, "id": call.id, "type": "function", "function": { "name": call.name } });
-            let rest = fragments(call).map(move |json| json!({ "index": index, "function": { "arguments": json } }));
-            [start].into_iter().chain(rest)
+        let mut deltas = Vec::new();
+        if let Some(thought) = self.thought() {
+            deltas.push(json!({ "reasoning_content": thought }));
+        }
+        deltas.extend(self.words().map(|word| json!({ "content": word })));
+        let mut calls = Vec::new();
+        for (index, call) in self.calls.iter().enumerate() {
+            let mut wire = json!({
+                "index": index,
+                "id": call.id,
+                "type": "function",
+                "function": { "name": call.name },
+            });
+            deltas.push(json!({ "tool_calls": [wire] }));
+            for fragment in fragments(call) {
+                let piece = json!({ "index": index, "function": { "arguments": fragment } });
+                deltas.push(json!({ "tool_calls": [piece] }));
+            }
+            wire["function"]["arguments"] = json!(call.arguments);
+            calls.push(wire);
+        }
+        let reason = self.reason(FinishWords {
+            stop: "stop",
+            calls: "tool_calls",
+            length: "length",
+            refusal: "content_filter",
         });
-        let deltas = deltas.chain(pieces.map(|piece| json!({ "tool_calls": [piece] })));
+        let usage = json!({
+            "prompt_tokens": self.input_tokens,
+            "completion_tokens": self.output_tokens,
+        });
+        let message = json!({
+            "role": "assistant",
+            "content": self.text,
+            "reasoning_content": self.thought(),
+            "tool_calls": calls,
+        });
         Forms {
-            whole: json!({ "choices": [{ "index": 0, "message": message, "finish_reason": reason }], "usage": usage }),
+            whole: json!({
+                "choices": [{ "index": 0, "message": message, "finish_reason": reason }],
+                "usage": usage,
+            }),
             content: deltas
+                .iter()
                 .map(|delta| json!({ "choices": [{ "index": 0, "delta": delta }] }))
                 .collect(),
             end: vec![
@@ -130,44 +160,74 @@ impl Script<'_> {
     }
 
     fn responses(&self) -> Forms {
-        let (mut output, mut content) = (Vec::new(), Vec::new());
+        let mut output = Vec::new();
+        let mut content = Vec::new();
         let mut add = |mut item: Value, kind: &str, deltas: Vec<&str>| {
-            let (index, id) = (output.len(), format!("item_{:016x}", fastrand::u64(..)));
+            let index = output.len();
+            let id = format!("item_{:016x}", fastrand::u64(..));
             item["id"] = id.as_str().into();
-            content.push(json!({ "type": "response.output_item.added", "output_index": index, "item": { "type": item["type"], "id": id } }));
-            let kind = format!("response.{kind}.delta");
-            content.extend(
-                deltas
-                    .iter()
-                    .map(|delta| json!({ "type": kind, "output_index": index, "item_id": id, "delta": delta })),
-            );
-            content.push(
-                json!({ "type": "response.output_item.done", "output_index": index, "item": item }),
-            );
+            content.push(json!({
+                "type": "response.output_item.added",
+                "output_index": index,
+                "item": { "type": item["type"], "id": id },
+            }));
+            for delta in deltas {
+                content.push(json!({
+                    "type": format!("response.{kind}.delta"),
+                    "output_index": index,
+                    "item_id": id,
+                    "delta": delta,
+                }));
+            }
+            content.push(json!({
+                "type": "response.output_item.done",
+                "output_index": index,
+                "item": item,
+            }));
             output.push(item);
         };
         if let Some(thought) = self.thought() {
-            let summary = json!([{ "type": "summary_text", "text": thought }]);
-            add(
-                json!({ "type": "reasoning", "summary": summary, "encrypted_content": SIGNATURE }),
-                "reasoning_summary_text",
-                vec![thought],
-            );
+            let item = json!({
+                "type": "reasoning",
+                "summary": [{ "type": "summary_text", "text": thought }],
+                "encrypted_content": SIGNATURE,
+            });
+            add(item, "reasoning_summary_text", vec![thought]);
         }
         if !self.text.is_empty() {
-            let item = json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": self.text }] });
+            let item = json!({
+                "type": "message",
+                "role": "assistant",
+                "content": [{ "type": "output_text", "text": self.text }],
+            });
             add(item, "output_text", self.words().collect());
         }
         for call in &self.calls {
-            let item = json!({ "type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments });
+            let item = json!({
+                "type": "function_call",
+                "call_id": call.id,
+                "name": call.name,
+                "arguments": call.arguments,
+            });
             add(item, "function_call_arguments", fragments(call).collect());
         }
-        let status = self.reason(["completed", "completed", "incomplete", "incomplete"]);
+        let status = self.reason(FinishWords {
+            stop: "completed",
+            calls: "completed",
+            length: "incomplete",
+            refusal: "incomplete",
+        });
+        let reason = self.reason(FinishWords {
+            stop: "",
+            calls: "",
+            length: "max_output_tokens",
+            refusal: "content_filter",
+        });
         let whole = json!({
             "status": status,
-            "incomplete_details": { "reason": self.reason(["", "", "max_output_tokens", "content_filter"]) },
+            "incomplete_details": { "reason": reason },
             "output": output,
-            "usage": { "input_tokens": self.tokens.0, "output_tokens": self.tokens.1 },
+            "usage": { "input_tokens": self.input_tokens, "output_tokens": self.output_tokens },
         });
         Forms {
             end: vec![json!({ "type": format!("response.{status}"), "response": whole })],
@@ -178,74 +238,108 @@ impl Script<'_> {
 
     fn anthropic(&self) -> Forms {
         let mut blocks = Vec::new();
-        let mut content = vec![
-            json!({ "type": "message_start", "message": { "content": [], "usage": { "input_tokens": self.tokens.0 } } }),
-        ];
+        let mut content = vec![json!({
+            "type": "message_start",
+            "message": { "content": [], "usage": { "input_tokens": self.input_tokens } },
+        })];
         let mut add = |block: Value, deltas: Vec<Value>| {
             let index = blocks.len();
             let start = json!({ "type": block["type"], "id": block["id"], "name": block["name"] });
-            content.push(
-                json!({ "type": "content_block_start", "index": index, "content_block": start }),
-            );
-            content.extend(deltas.iter().map(
-                |delta| json!({ "type": "content_block_delta", "index": index, "delta": delta }),
-            ));
+            content.push(json!({
+                "type": "content_block_start",
+                "index": index,
+                "content_block": start,
+            }));
+            for delta in deltas {
+                content.push(json!({
+                    "type": "content_block_delta",
+                    "index": index,
+                    "delta": delta,
+                }));
+            }
             content.push(json!({ "type": "content_block_stop", "index": index }));
             blocks.push(block);
         };
         if let Some(thought) = self.thought() {
+            let block = json!({ "type": "thinking", "thinking": thought, "signature": SIGNATURE });
             let deltas = vec![
                 json!({ "type": "thinking_delta", "thinking": thought }),
                 json!({ "type": "signature_delta", "signature": SIGNATURE }),
             ];
-            add(
-                json!({ "type": "thinking", "thinking": thought, "signature": SIGNATURE }),
-                deltas,
-            );
+            add(block, deltas);
         }
         if !self.text.is_empty() {
-            add(
-                json!({ "type": "text", "text": self.text }),
-                self.words()
-                    .map(|word| json!({ "type": "text_delta", "text": word }))
-                    .collect(),
-            );
+            let block = json!({ "type": "text", "text": self.text });
+            let delta = |word| json!({ "type": "text_delta", "text": word });
+            add(block, self.words().map(delta).collect());
         }
         for call in &self.calls {
-            let block = json!({ "type": "tool_use", "id": call.id, "name": call.name, "input": arguments(call) });
-            add(
-                block,
-                fragments(call)
-                    .map(|json| json!({ "type": "input_json_delta", "partial_json": json }))
-                    .collect(),
-            );
+            let block = json!({
+                "type": "tool_use",
+                "id": call.id,
+                "name": call.name,
+                "input": arguments(call),
+            });
+            let delta = |fragment| json!({ "type": "input_json_delta", "partial_json": fragment });
+            add(block, fragments(call).map(delta).collect());
         }
-        let reason = self.reason(["end_turn", "tool_use", "max_tokens", "refusal"]);
-        let usage = json!({ "input_tokens": self.tokens.0, "output_tokens": self.tokens.1 });
+        let reason = self.reason(FinishWords {
+            stop: "end_turn",
+            calls: "tool_use",
+            length: "max_tokens",
+            refusal: "refusal",
+        });
+        let usage = json!({
+            "input_tokens": self.input_tokens,
+            "output_tokens": self.output_tokens,
+        });
+        let last_delta = json!({
+            "type": "message_delta",
+            "delta": { "stop_reason": reason },
+            "usage": usage,
+        });
         Forms {
-            whole: json!({ "type": "message", "role": "assistant", "content": blocks, "stop_reason": reason, "usage": usage }),
+            whole: json!({
+                "type": "message",
+                "role": "assistant",
+                "content": blocks,
+                "stop_reason": reason,
+                "usage": usage,
+            }),
             content,
-            end: vec![
-                json!({ "type": "message_delta", "delta": { "stop_reason": reason }, "usage": usage }),
-                json!({ "type": "message_stop" }),
-            ],
+            end: vec![last_delta, json!({ "type": "message_stop" })],
         }
     }
 
     fn gemini(&self) -> Forms {
-        let mut parts = Vec::from_iter(
-            self.thought()
-                .map(|thought| json!({ "text": thought, "thought": true })),
-        );
+        let mut parts = Vec::new();
+        if let Some(thought) = self.thought() {
+            parts.push(json!({ "text": thought, "thought": true }));
+        }
         parts.extend(self.words().map(|word| json!({ "text": word })));
-        parts.extend(self.calls.iter().enumerate().map(|(index, call)| {
-            let signature = self.thought().filter(|_| index == 0).map(|_| SIGNATURE);
-            json!({ "functionCall": { "name": call.name, "args": arguments(call) }, "thoughtSignature": signature })
-        }));
+        for (index, call) in self.calls.iter().enumerate() {
+            let is_signed = index == 0 && self.thought().is_some();
+            parts.push(json!({
+                "functionCall": { "name": call.name, "args": arguments(call) },
+                "thoughtSignature": is_signed.then_some(SIGNATURE),
+            }));
+        }
+        let reason = self.reason(FinishWords {
+            stop: "STOP",
+            calls: "STOP",
+            length: "MAX_TOKENS",
+            refusal: "SAFETY",
+        });
         let last = |parts: &[Value]| {
             json!({
-                "candidates": [{ "content": { "role": "model", "parts": parts }, "finishReason": self.reason(["STOP", "STOP", "MAX_TOKENS", "SAFETY"]) }],
-                "usageMetadata": { "promptTokenCount": self.tokens.0, "candidatesTokenCount": self.tokens.1 },
+                "candidates": [{
+                    "content": { "role": "model", "parts": parts },
+                    "finishReason": reason,
+                }],
+                "usageMetadata": {
+                    "promptTokenCount": self.input_tokens,
+                    "candidatesTokenCount": self.output_tokens,
+                },
             })
         };
         let content = parts.iter().map(

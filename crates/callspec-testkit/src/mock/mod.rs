@@ -70,11 +70,8 @@ impl MockProvider {
     ) -> Self {
         let (listener, address) = listen().expect("a free port on the loopback interface");
         let log = Arc::<Log>::default();
-        let server = tokio::spawn(serve(
-            listener,
-            Arc::new(move |request| respond(request).into()),
-            log.clone(),
-        ));
+        let respond: Arc<Respond> = Arc::new(move |request| respond(request).into());
+        let server = tokio::spawn(serve(listener, respond, log.clone()));
         Self {
             address,
             log,
@@ -121,7 +118,8 @@ async fn serve(listener: TcpListener, respond: Arc<Respond>, log: Arc<Log>) {
     while let Ok((tcp, _)) = listener.accept().await {
         log.accepted.fetch_add(1, SeqCst);
         let _ = tcp.set_nodelay(true);
-        let (respond, log) = (respond.clone(), log.clone());
+        let respond = respond.clone();
+        let log = log.clone();
         connections.spawn(async move {
             let service = service_fn(|request| answer(request, &*respond, &log));
             let _ = http1::Builder::new()
@@ -140,12 +138,11 @@ async fn answer(
 ) -> Result<response::Wire, callspec_core::error::BoxError> {
     let (head, body) = request.into_parts();
     let headers = head.headers.iter().map(|(name, value)| {
-        (
-            name.to_string(),
-            String::from_utf8_lossy(value.as_bytes()).into(),
-        )
+        let value = String::from_utf8_lossy(value.as_bytes());
+        (name.to_string(), value.into_owned())
     });
-    let body = serde_json::from_slice(&body.collect().await?.to_bytes()).unwrap_or_default();
+    let bytes = body.collect().await?.to_bytes();
+    let body = serde_json::from_slice(&bytes).unwrap_or_default();
     let request = MockRequest {
         path: head.uri.to_string(),
         headers: headers.collect(),

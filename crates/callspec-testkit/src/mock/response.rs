@@ -140,34 +140,37 @@ impl MockResponse {
             pause(pace).await;
             Ok(Frame::data(chunk))
         });
-        let end =
-            stream::iter((ending != Ending::Clean).then_some(())).then(move |()| async move {
-                // Lets what came before be flushed.
-                tokio::task::yield_now().await;
-                if ending == Ending::Hang {
-                    std::future::pending().await
-                } else {
-                    Err(std::io::ErrorKind::BrokenPipe.into())
-                }
-            });
-        let head = headers
-            .into_iter()
-            .fold(hyper::Response::builder(), |head, (name, value)| {
-                head.header(name, value)
-            });
-        Ok(head
-            .status(status)
-            .body(StreamBody::new(body.chain(end).boxed()))?)
+        let body = match ending {
+            Ending::Clean => body.boxed(),
+            Ending::Cut | Ending::Hang => body.chain(stream::once(end_abruptly(ending))).boxed(),
+        };
+        let mut head = hyper::Response::builder();
+        for (name, value) in headers {
+            head = head.header(name, value);
+        }
+        Ok(head.status(status).body(StreamBody::new(body))?)
+    }
+}
+
+async fn end_abruptly(ending: Ending) -> std::io::Result<Frame<Bytes>> {
+    // Lets what came before be flushed.
+    tokio::task::yield_now().await;
+    if ending == Ending::Hang {
+        std::future::pending().await
+    } else {
+        Err(std::io::ErrorKind::BrokenPipe.into())
     }
 }
 
 fn split(mut body: Bytes, seed: u64) -> Vec<Bytes> {
     let mut random = fastrand::Rng::with_seed(seed);
     let longest = [3, 17, 300][(seed % 3) as usize];
-    std::iter::from_fn(|| {
-        (!body.is_empty()).then(|| body.split_to(random.usize(1..=longest).min(body.len())))
-    })
-    .collect()
+    let mut chunks = Vec::new();
+    while !body.is_empty() {
+        let size = random.usize(1..=longest).min(body.len());
+        chunks.push(body.split_to(size));
+    }
+    chunks
 }
 
 impl From<Step> for MockResponse {

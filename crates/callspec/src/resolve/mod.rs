@@ -1,4 +1,8 @@
 //! From a provider, a base URL or a model's name to an engine with the right key.
+//!
+//! The provider's name picks the preset if there is one, else the base URL does, else the model's
+//! name. A key from the environment goes only to the preset's official origin, or to the URL in the
+//! preset's own variable.
 
 mod presets;
 
@@ -14,33 +18,30 @@ use presets::{COMPATIBLE, PRESETS, Preset};
 const DEFAULT_MODEL: &str = "gemini-2.5-flash";
 
 pub(crate) fn resolve(route: &Route) -> Result<(Arc<dyn Engine>, String)> {
-    let [provider, base_url, model] =
-        [&route.provider, &route.base_url, &route.model].map(|given| filled(given.as_deref()));
+    let provider = filled(route.provider.as_deref());
+    let base_url = filled(route.base_url.as_deref());
+    let model = filled(route.model.as_deref());
     let name = model.unwrap_or(DEFAULT_MODEL);
     let (preset, name) = match (provider, base_url) {
-        (Some(provider), _) => (
-            by_name(provider)
-                .ok_or_else(|| unknown(format!("the provider {provider:?} is not known")))?,
-            name.to_owned(),
-        ),
+        (Some(provider), _) => match by_name(provider) {
+            Some(preset) => (preset, name.to_owned()),
+            None => return Err(unknown(format!("the provider {provider:?} is not known"))),
+        },
         (None, Some(url)) => (by_url(url), name.to_owned()),
         (None, None) => by_model(name)?,
     };
     let url = base_url
         .map(str::to_owned)
         .or_else(|| variable(preset.url_variable));
-    if model.is_none()
-        && url.is_none()
-        && preset.is_hosted()
-        && !preset.names[0].starts_with("gemini")
-    {
+    let provider = preset.name();
+    let needs_model = url.is_none() && preset.is_hosted() && !provider.starts_with("gemini");
+    if needs_model && model.is_none() {
         return Err(Error::Config(format!(
-            "{} needs a model: name one with `.model(..)`",
-            preset.names[0]
+            "{provider} needs a model: name one with `.model(..)`"
         )));
     }
     let url = url.as_deref().unwrap_or(preset.base_url);
-    let endpoint = Endpoint::new(url).provider(preset.names[0]);
+    let endpoint = Endpoint::new(url).provider(provider);
     let keyed = match &route.api_key {
         Some(key) => filled(Some(key.expose_secret())).map(|key| endpoint.clone().api_key(key)),
         None if preset.is_official(url) || preset.is_configured(url) => {
@@ -52,7 +53,7 @@ pub(crate) fn resolve(route: &Route) -> Result<(Arc<dyn Engine>, String)> {
     // A disabled feature is the first thing to fix.
     let engine = (preset.connect)(keyed.unwrap_or(endpoint))?;
     if lacks_key {
-        let (provider, variables) = (preset.names[0], preset.key_variables.join(" or "));
+        let variables = preset.key_variables.join(" or ");
         return Err(Error::Config(format!(
             "{name} needs a key for {provider}: set {variables}, or use `.api_key(..)`"
         )));
@@ -61,12 +62,10 @@ pub(crate) fn resolve(route: &Route) -> Result<(Arc<dyn Engine>, String)> {
 }
 
 fn by_name(name: &str) -> Option<&'static Preset> {
-    PRESETS.iter().find(|preset| {
-        preset
-            .names
-            .iter()
-            .any(|known| known.eq_ignore_ascii_case(name))
-    })
+    let matches = |known: &&str| known.eq_ignore_ascii_case(name);
+    PRESETS
+        .iter()
+        .find(|preset| preset.names.iter().any(matches))
 }
 
 fn by_url(url: &str) -> &'static Preset {
@@ -84,9 +83,8 @@ fn by_url(url: &str) -> &'static Preset {
 }
 
 fn by_model(model: &str) -> Result<(&'static Preset, String)> {
-    if let Some((preset, name)) = model
-        .split_once('/')
-        .and_then(|(provider, name)| Some((by_name(provider.trim())?, name)))
+    if let Some((provider, name)) = model.split_once('/')
+        && let Some(preset) = by_name(provider.trim())
     {
         return Ok((preset, name.trim().to_owned()));
     }
@@ -94,38 +92,47 @@ fn by_model(model: &str) -> Result<(&'static Preset, String)> {
     let is_tuned = lower.starts_with("ft:");
     // Open weights and Ollama's tags share prefixes with hosted models, and their prompts may be meant to stay here.
     let may_be_local = lower.starts_with("gpt-oss")
-        || !is_tuned && lower.contains(':')
+        || (!is_tuned && lower.contains(':'))
         || lower.ends_with(".gguf");
-    let preset = PRESETS
-        .iter()
-        .find(|preset| !may_be_local && preset.model_prefixes.iter().any(|p| lower.starts_with(p)));
-    let preset = preset.ok_or_else(|| {
-        unknown(format!(
+    match PRESETS.iter().find(|preset| preset.serves(&lower)) {
+        Some(preset) if !may_be_local => {
+            let name = if is_tuned { model.to_owned() } else { lower };
+            Ok((preset, name))
+        }
+        _ => Err(unknown(format!(
             "the name {model:?} does not tell who serves that model"
-        ))
-    })?;
-    Ok((preset, if is_tuned { model.to_owned() } else { lower }))
+        ))),
+    }
 }
 
 fn unknown(problem: String) -> Error {
-    let names: Vec<_> = PRESETS.iter().map(|preset| preset.names[0]).collect();
+    let names: Vec<_> = PRESETS.iter().map(Preset::name).collect();
     Error::Config(format!(
-        "{problem}: give `.base_url(..)` alone, or `.provider(..)` or `provider/model` with one of {}",
+        "{problem}: give `.base_url(..)` alone, \
+         or `.provider(..)` or `provider/model` with one of {}",
         names.join(", ")
     ))
 }
 
 impl Preset {
+    fn name(&self) -> &'static str {
+        self.names[0]
+    }
+
+    fn serves(&self, model: &str) -> bool {
+        self.model_prefixes
+            .iter()
+            .any(|prefix| model.starts_with(prefix))
+    }
+
     fn is_hosted(&self) -> bool {
         self.base_url.starts_with("https:")
     }
 
     fn is_official(&self, url: &str) -> bool {
         let origin = |url: &str| {
-            url.parse::<Uri>()
-                .ok()
-                .map(Uri::into_parts)
-                .and_then(|uri| uri.scheme.zip(uri.authority))
+            let parts = url.parse::<Uri>().ok()?.into_parts();
+            parts.scheme.zip(parts.authority)
         };
         origin(url).is_some_and(|asked| Some(asked) == origin(self.base_url))
     }
@@ -136,20 +143,20 @@ impl Preset {
     }
 
     fn credentials(&self, endpoint: Endpoint) -> Option<Endpoint> {
-        let endpoint = match self.key_variables.iter().find_map(|name| variable(name)) {
+        let key = self.key_variables.iter().find_map(|name| variable(name));
+        let mut endpoint = match key {
             Some(key) => endpoint.api_key(key),
-            None => endpoint.header(
-                "authorization",
-                format!("Bearer {}", variable(self.token_variable?)?),
-            ),
+            None => {
+                let token = variable(self.token_variable?)?;
+                endpoint.header("authorization", format!("Bearer {token}"))
+            }
         };
-        let headers = self
-            .header_variables
-            .iter()
-            .filter_map(|(header, name)| Some((header, variable(name)?)));
-        Some(headers.fold(endpoint, |endpoint, (header, value)| {
-            endpoint.header(header, value)
-        }))
+        for (header, name) in self.header_variables {
+            if let Some(value) = variable(name) {
+                endpoint = endpoint.header(header, value);
+            }
+        }
+        Some(endpoint)
     }
 }
 

@@ -23,9 +23,19 @@ pub(super) struct Preset {
 macro_rules! connect {
     ($feature:literal, $engine:ident $(, $quirks:ident)?) => {{
         #[cfg(feature = $feature)]
-        let connect: Connect = |endpoint| Ok(Arc::new(crate::engine::$engine::new(endpoint $(, crate::engine::Quirks::$quirks)?)?));
+        let connect: Connect = |endpoint| {
+            let engine = crate::engine::$engine::new(endpoint $(, crate::engine::Quirks::$quirks)?);
+            Ok(Arc::new(engine?))
+        };
         #[cfg(not(feature = $feature))]
-        let connect: Connect = |_| Err(crate::Error::Config(concat!("this needs callspec's `", $feature, "` feature: enable it in Cargo.toml").into()));
+        let connect: Connect = |_| {
+            let why = concat!(
+                "this needs callspec's `",
+                $feature,
+                "` feature: enable it in Cargo.toml",
+            );
+            Err(crate::Error::Config(why.into()))
+        };
         connect
     }};
 }
