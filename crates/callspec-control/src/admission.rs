@@ -1,5 +1,10 @@
 //! Whether a call is accepted, and as which execution.
+//!
+//! An idempotency key fixes the execution's id, so a repeated call finds the first: by looking it
+//! up, among the live executions, or when its row is refused. An accepted execution runs in a task
+//! of its own, which holds its room in the queue until it ends.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +16,7 @@ use http::{HeaderMap, StatusCode};
 
 use crate::execution::{Execution, Json, Origin, State, Status, check_id};
 use crate::ledger::Live;
+use crate::registry::Instance;
 use crate::{Answer, Plane, digest, micros, new_id, now};
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(90);
@@ -47,17 +53,19 @@ impl Plane {
             .map_or_else(|| new_id("exec"), |key| id_for(key, target))
             .into();
         let may_be_known = key.is_some() && !headers.contains_key(FIRST_ATTEMPT);
-        let known = |known: Execution| match known.target() == target
-            && known
-                .input
-                .as_ref()
-                .is_some_and(|old| old.get() == input.get())
-        {
-            true => Ok(Admitted::Known(known.into())),
-            false => Err(Refusal::new(
-                StatusCode::CONFLICT,
-                "the idempotency key was used for another call",
-            )),
+        let known = |earlier: Execution| {
+            let is_same_call = earlier.target() == target
+                && earlier
+                    .input
+                    .as_ref()
+                    .is_some_and(|old| old.get() == input.get());
+            if !is_same_call {
+                return Err(Refusal::new(
+                    StatusCode::CONFLICT,
+                    "the idempotency key was used for another call",
+                ));
+            }
+            Ok(Admitted::Known(earlier.into()))
         };
         if may_be_known && let Some(earlier) = self.find(&id).await? {
             return known(earlier);
@@ -87,37 +95,38 @@ impl Plane {
             kind,
             ..labels(headers)?
         };
+        let default_timeout = if is_async {
+            ASYNC_TIMEOUT
+        } else {
+            SYNC_TIMEOUT
+        };
         let mut execution = self
-            .place_in_run(
-                id,
-                origin,
-                headers,
-                if is_async {
-                    ASYNC_TIMEOUT
-                } else {
-                    SYNC_TIMEOUT
-                },
-            )
+            .place_in_run(id, origin, headers, default_timeout)
             .await?;
         execution.input = Some(input.clone());
 
-        let slot =
-            (is_async && execution.depth == 0).then(|| self.slots.clone().try_acquire_owned().ok());
-        if !matches!(slot, Some(None)) {
+        let needs_slot = is_async && execution.depth == 0;
+        let slot = if needs_slot {
+            self.slots.clone().try_acquire_owned().ok()
+        } else {
+            None
+        };
+        if !needs_slot || slot.is_some() {
             execution.state = State {
                 status: Status::Running,
-                instance: Some(instance.sighting.instance),
+                instance: Some(instance.row.instance),
                 ..State::default()
             };
         }
         let is_durable = is_async || may_be_known;
-        let live = match self.enlist(execution.clone(), is_durable) {
+        let live = match self.track(execution.clone(), is_durable) {
             Ok(live) => live,
-            Err(twin) => return known(twin.now()),
+            Err(twin) => return known(twin.snapshot()),
         };
         // From here on the execution does not depend on its caller.
-        let ((report, accepted), plane, own) =
-            (tokio::sync::oneshot::channel(), self.clone(), live.clone());
+        let (report, accepted) = tokio::sync::oneshot::channel();
+        let plane = self.clone();
+        let supervised = live.clone();
         self.spawn(async move {
             let saved = if is_durable {
                 plane.database.save(execution.clone()).await
@@ -126,73 +135,62 @@ impl Plane {
             };
             if !matches!(saved, Ok(true)) {
                 lock(&plane.ledger.live).remove(&execution.id);
-                return drop(report.send(saved));
-            } else if !is_durable {
+                let _ = report.send(saved);
+                return;
+            }
+            if !is_durable {
                 plane.database.save_behind(execution.clone(), false);
             }
             let _ = report.send(saved);
             plane.ledger.publish(&execution);
-            plane.see_through(&own, slot.flatten(), false).await;
+            plane.supervise(&supervised, slot, false).await;
             drop(place);
         });
-        match if is_durable {
-            accepted.await.unwrap_or(Ok(true))?
+        let is_new = !is_durable || accepted.await.unwrap_or(Ok(true))?;
+        if is_new {
+            Ok(Admitted::New(live))
         } else {
-            true
-        } {
-            true => Ok(Admitted::New(live)),
-            false => known(self.expect(&live.now().id).await?),
+            known(self.expect(&live.snapshot().id).await?)
         }
     }
 
     /// Makes it live, or gives the one of its id that already is.
-    pub(crate) fn enlist(
+    pub(crate) fn track(
         &self,
         execution: Execution,
         is_durable: bool,
     ) -> Result<Arc<Live>, Arc<Live>> {
         match lock(&self.ledger.live).entry(execution.id.clone()) {
-            std::collections::hash_map::Entry::Occupied(twin) => Err(twin.get().clone()),
-            free => Ok(free
-                .or_insert(Arc::new(Live {
+            Entry::Occupied(twin) => Err(twin.get().clone()),
+            Entry::Vacant(free) => {
+                let live = Arc::new(Live {
                     execution: tokio::sync::watch::Sender::new(execution),
                     is_durable: is_durable.into(),
-                }))
-                .clone()),
+                });
+                Ok(free.insert(live).clone())
+            }
         }
     }
 
-    async fn route(
-        &self,
-        node: &str,
-        function: &str,
-        id: &str,
-    ) -> Answer<crate::registry::Instance> {
+    async fn route(&self, node: &str, function: &str, id: &str) -> Answer<Instance> {
         if let Some(instance) = self.registry.pick(node, function, id, &[]) {
             return Ok(instance);
         }
         // It may have registered with another plane a moment ago.
         self.refresh_registry().await?;
-        self.registry.pick(node, function, id, &[]).ok_or_else(|| {
-            match self
-                .registry
-                .nodes()
-                .get(node)
-                .into_iter()
-                .flatten()
-                .any(|known| known.registration.kind_of(function).is_some())
-            {
-                true => Refusal::new(
-                    StatusCode::SERVICE_UNAVAILABLE,
-                    format!("the node {node} is down"),
-                )
-                .category("node_unavailable"),
-                false => {
-                    Refusal::bad_request(format!("no node serves {node:.120}.{function:.120}"))
-                        .category("target_not_found")
-                }
-            }
-        })
+        if let Some(instance) = self.registry.pick(node, function, id, &[]) {
+            return Ok(instance);
+        }
+        let nodes = self.registry.nodes();
+        let mut replicas = nodes.get(node).into_iter().flatten();
+        if replicas.any(|known| known.registration.kind_of(function).is_some()) {
+            let why = format!("the node {node} is down");
+            return Err(
+                Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why).category("node_unavailable")
+            );
+        }
+        let why = format!("no node serves {node:.120}.{function:.120}");
+        Err(Refusal::bad_request(why).category("target_not_found"))
     }
 
     /// Works out an execution's run, depth and deadline from its caller's, within the limits.
@@ -207,10 +205,8 @@ impl Plane {
         // Our own nodes say how deep they are, which spares a read.
         let parent = match (&origin.parent, number(DEPTH)) {
             (Some(parent), None) => self.find(parent).await?,
-            (parent, _) => parent
-                .as_ref()
-                .and_then(|parent| self.ledger.live(parent))
-                .map(|live| live.now()),
+            (Some(parent), Some(_)) => self.ledger.live(parent).map(|live| live.snapshot()),
+            (None, _) => None,
         };
         if parent.as_ref().is_some_and(|parent| {
             matches!(parent.state.status, Status::Cancelled | Status::Timeout)
@@ -220,10 +216,9 @@ impl Plane {
                 "the calling execution has been cancelled or has timed out",
             ));
         }
-        let depth = parent
-            .as_ref()
-            .map_or(0, |parent| parent.depth + 1)
-            .max(number(DEPTH).unwrap_or_default().into());
+        let known_depth = parent.as_ref().map_or(0, |parent| parent.depth + 1);
+        let stated_depth = number(DEPTH).unwrap_or_default();
+        let depth = known_depth.max(stated_depth.into());
         if depth > MAX_DEPTH.into() {
             return Err(Refusal::bad_request(format!(
                 "calls are nested more than {MAX_DEPTH} deep"
@@ -237,26 +232,25 @@ impl Plane {
             }
             None => new_id("run").into(),
         };
-        let timeout = number(TIMEOUT)
-            .map_or(default_timeout, |millis| {
-                Duration::from_millis(millis.into())
-            })
-            .min(MAX_TIMEOUT);
-        let (started_at, (completed_at, state, input, result)) = (now(), Default::default());
-        let deadline =
-            (started_at + micros(timeout)).min(parent.map_or(i64::MAX, |parent| parent.deadline));
+        let timeout = match number(TIMEOUT) {
+            Some(millis) => Duration::from_millis(millis.into()),
+            None => default_timeout,
+        };
+        let started_at = now();
+        let own_deadline = started_at + micros(timeout.min(MAX_TIMEOUT));
+        let parent_deadline = parent.map_or(i64::MAX, |parent| parent.deadline);
         Ok(Execution {
             id,
             run,
             depth,
             started_at,
-            deadline,
-            completed_at,
+            deadline: own_deadline.min(parent_deadline),
+            completed_at: None,
             plane: Some(self.id.clone()),
             origin: origin.into(),
-            state,
-            input,
-            result,
+            state: State::default(),
+            input: None,
+            result: None,
         })
     }
 
@@ -269,11 +263,9 @@ impl Plane {
         } else {
             self.database.run_size(run).await?
         };
-        let (run, limit, mut sizes) = (
-            Arc::<str>::from(run),
-            self.config.max_run_size,
-            lock(&self.runs),
-        );
+        let run = Arc::<str>::from(run);
+        let limit = self.config.max_run_size;
+        let mut sizes = lock(&self.runs);
         let size = sizes.0.get(&run).copied().unwrap_or(stored);
         if size >= limit.into() {
             return Err(Refusal::bad_request(format!(
@@ -292,14 +284,11 @@ fn id_for(key: &str, target: &str) -> String {
         && key
             .bytes()
             .all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
-    format!(
-        "exec_{}",
-        if is_random {
-            key.to_owned()
-        } else {
-            digest(&format!("{target} {key}"))
-        }
-    )
+    if is_random {
+        return format!("exec_{key}");
+    }
+    let hash = digest(&format!("{target} {key}"));
+    format!("exec_{hash}")
 }
 
 fn labels(headers: &HeaderMap) -> Answer<Origin> {
@@ -309,10 +298,8 @@ fn labels(headers: &HeaderMap) -> Answer<Origin> {
         ))),
         label => Ok(label.map(str::to_owned)),
     };
-    let (parent, did) = (
-        label("x-parent-execution-id")?,
-        label(DID_LABEL)?.or(label("x-caller-did")?),
-    );
+    let parent = label("x-parent-execution-id")?;
+    let did = label(DID_LABEL)?.or(label("x-caller-did")?);
     Ok(Origin {
         parent,
         session: label("x-session-id")?,

@@ -5,14 +5,30 @@ use callspec_util::setting::tidy;
 
 /// How a control plane runs. The default is that of the command line, without the environment.
 #[derive(Clone, clap::Parser)]
-#[command(name = "callspec-control", version, about = "The control plane of a callspec mesh", long_about = None)]
+#[command(
+    name = "callspec-control",
+    version,
+    about = "The control plane of a callspec mesh",
+    long_about = None
+)]
 #[non_exhaustive]
 pub struct Config {
     /// Where to listen. Any address but loopback needs an API key
-    #[arg(long, env = "CALLSPEC_CONTROL_LISTEN", value_name = "ADDR", default_value_t = Self::default().listen)]
+    #[arg(
+        long,
+        env = "CALLSPEC_CONTROL_LISTEN",
+        value_name = "ADDR",
+        default_value_t = Self::default().listen
+    )]
     pub listen: String,
     /// An SQLite file, or a Postgres URL that several planes may share
-    #[arg(long, env = "CALLSPEC_CONTROL_DATABASE", value_name = "PATH_OR_URL", hide_env_values = true, default_value_t = Self::default().database)]
+    #[arg(
+        long,
+        env = "CALLSPEC_CONTROL_DATABASE",
+        value_name = "PATH_OR_URL",
+        hide_env_values = true,
+        default_value_t = Self::default().database
+    )]
     pub database: String,
     /// The key that every request must carry
     #[arg(
@@ -40,16 +56,28 @@ pub struct Config {
     )]
     pub allow_hosts: Vec<String>,
     /// The most executions in one run
-    #[arg(long, env = "CALLSPEC_CONTROL_MAX_RUN_SIZE", default_value_t = Self::default().max_run_size)]
+    #[arg(
+        long,
+        env = "CALLSPEC_CONTROL_MAX_RUN_SIZE",
+        default_value_t = Self::default().max_run_size
+    )]
     pub max_run_size: u32,
     /// The most async executions that have no parent and run at once
-    #[arg(long, env = "CALLSPEC_CONTROL_MAX_RUNNING", default_value_t = Self::default().max_running)]
+    #[arg(
+        long,
+        env = "CALLSPEC_CONTROL_MAX_RUNNING",
+        default_value_t = Self::default().max_running
+    )]
     pub max_running: u32,
     /// The most open executions; each 32 KiB of input counts as one more
     #[arg(long, env = "CALLSPEC_CONTROL_MAX_QUEUE", default_value_t = Self::default().max_queue)]
     pub max_queue: u32,
     /// How many hours a run is kept
-    #[arg(long, env = "CALLSPEC_CONTROL_RETENTION_HOURS", default_value_t = Self::default().retention_hours)]
+    #[arg(
+        long,
+        env = "CALLSPEC_CONTROL_RETENTION_HOURS",
+        default_value_t = Self::default().retention_hours
+    )]
     pub retention_hours: u32,
 }
 
@@ -72,28 +100,21 @@ impl Default for Config {
 impl Config {
     pub(crate) fn checked(mut self) -> Result<Self, ConfigError> {
         let clean = |text: &str| tidy(text).to_owned();
-        (self.listen, self.database) = (clean(&self.listen), clean(&self.database));
+        self.listen = clean(&self.listen);
+        self.database = clean(&self.database);
         self.api_key = self.api_key.as_deref().map(clean);
         self.node_keys.retain(|pair| !pair.trim().is_empty());
-        let mistake = match &self {
+        let mistake = if self.api_key.as_deref() == Some("") {
             // An unset shell variable must not open the plane.
-            Self {
-                api_key: Some(key), ..
-            } if key.is_empty() => "the API key is empty",
-            Self {
-                api_key: None,
-                node_keys,
-                ..
-            } if !node_keys.is_empty() => "node keys need an API key as well",
-            _ if self.keys_of_nodes().count() < self.node_keys.len() => {
-                "a node key must look like NODE=KEY"
-            }
-            Self { max_running: 0, .. }
-            | Self { max_queue: 0, .. }
-            | Self {
-                max_run_size: 0, ..
-            } => "a limit cannot be 0",
-            _ => return Ok(self),
+            "the API key is empty"
+        } else if self.api_key.is_none() && !self.node_keys.is_empty() {
+            "node keys need an API key as well"
+        } else if self.keys_of_nodes().count() < self.node_keys.len() {
+            "a node key must look like NODE=KEY"
+        } else if [self.max_running, self.max_queue, self.max_run_size].contains(&0) {
+            "a limit cannot be 0"
+        } else {
+            return Ok(self);
         };
         Err(ConfigError::new(mistake))
     }

@@ -1,4 +1,11 @@
-//! Getting an execution to a node, and its outcome back. It is sent again only where that cannot run it twice.
+//! Getting an execution to a node, and its outcome back.
+//!
+//! [`Plane::supervise`] races the delivery against the deadline, an end that comes from elsewhere,
+//! and the death of the node.
+//!
+//! An execution is sent again only where that cannot run it twice. While a replica may have it, it
+//! goes to no other. A callspec node is asked again, since it runs each id once. Any other node is
+//! only given time to report.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -29,7 +36,28 @@ const MAX_ERROR_BYTES: usize = 4000;
 /// Marks an execution that its node has taken on, and will call back about.
 const ACCEPTED: &str = "accepted by its node";
 
-type Ending = (State, Option<Json>);
+/// The final state of an execution, and its result if it has one.
+struct Ending {
+    state: State,
+    result: Option<Json>,
+}
+
+impl Ending {
+    fn without_result(state: State) -> Self {
+        Self {
+            state,
+            result: None,
+        }
+    }
+
+    fn failed(error: impl Into<String>) -> Self {
+        Self::without_result(State::ended(Status::Failed, error))
+    }
+
+    fn unreachable(error: impl Into<String>) -> Self {
+        Self::without_result(State::unreachable(error))
+    }
+}
 
 enum Sent {
     Ended(Box<Ending>),
@@ -39,13 +67,13 @@ enum Sent {
 
 impl Plane {
     /// Runs until the execution has ended, here or elsewhere. With `is_adopted`, another plane may have sent it.
-    pub(crate) async fn see_through(
+    pub(crate) async fn supervise(
         self: &Arc<Self>,
         live: &Live,
         slot: Option<OwnedSemaphorePermit>,
         is_adopted: bool,
     ) {
-        let execution = live.now();
+        let execution = live.snapshot();
         let delivery = async {
             let is_queued = execution.state.instance.is_none();
             let _slot = if is_queued {
@@ -59,11 +87,11 @@ impl Plane {
             biased;
             ending = delivery => Some(ending),
             () = live.ended() => None,
-            () = sleep(execution.time_left()) => Some((State::timed_out(), None)),
+            () = sleep(execution.time_left()) => Some(Ending::without_result(State::timed_out())),
             ending = self.watch(live) => ending,
         };
-        if let Some((state, result)) = ending {
-            let ended = live.now().moved_to(state, result);
+        if let Some(Ending { state, result }) = ending {
+            let ended = live.snapshot().moved_to(state, result);
             while self.end(ended.clone()).await.is_err() {
                 sleep(WATCH_PERIOD).await;
             }
@@ -77,47 +105,41 @@ impl Plane {
             sleep(WATCH_PERIOD).await;
             let Execution {
                 id, origin, state, ..
-            } = live.now();
+            } = live.snapshot();
             let Some(instance) = state.instance else {
                 continue;
             };
             if let Ok(Some(stored)) = self.database.unless_open_at(&id, &self.id).await {
                 live.move_to(&stored);
                 return None;
-            } else if !self
-                .registry
-                .instance(&origin.node, &instance)
-                .is_some_and(|instance| instance.is_alive)
-            {
-                return Some((
-                    State::unreachable(format!("the node {} went away", origin.node)),
-                    None,
-                ));
+            }
+            let replica = self.registry.instance(&origin.node, &instance);
+            if !replica.is_some_and(|replica| replica.is_alive) {
+                let why = format!("the node {} went away", origin.node);
+                return Some(Ending::unreachable(why));
             }
         }
     }
 
     /// `may_have_it` is whether the replica that the execution names may be running it.
     async fn deliver(&self, live: &Live, mut may_have_it: bool) -> Ending {
-        let (mut passed_over, mut why, mut since) =
-            (Vec::new(), "it is down".to_owned(), Instant::now());
+        let mut passed_over = Vec::new();
+        let mut why = "it is down".to_owned();
+        let mut since = Instant::now();
         while since.elapsed() < CONNECT_PATIENCE {
-            let execution = live.now();
-            let (node, function) = (&execution.origin.node, &execution.origin.function);
-            let named = execution
-                .state
-                .instance
-                .as_ref()
-                .and_then(|id| self.registry.instance(node, id));
+            let execution = live.snapshot();
+            let node = &execution.origin.node;
+            let function = &execution.origin.function;
+            let named = self.assigned_instance(&execution);
             let instance = match named {
                 Some(instance) if may_have_it && instance.registration.callspec_token.is_none() => {
                     let is_accepted = execution.state.status_reason.as_deref() == Some(ACCEPTED);
-                    sleep(if is_accepted {
+                    let patience = if is_accepted {
                         Duration::MAX
                     } else {
                         DOUBT_PATIENCE
-                    })
-                    .await;
+                    };
+                    sleep(patience).await;
                     why = "it may or may not have run the call".into();
                     break;
                 }
@@ -130,8 +152,10 @@ impl Plane {
                 sleep(WATCH_PERIOD / 4).await;
                 continue;
             };
-            let id = instance.sighting.instance.clone();
-            if execution.state.instance.as_ref() != Some(&id) && !self.mark(live, &id, None).await {
+            let id = instance.row.instance.clone();
+            if execution.state.instance.as_ref() != Some(&id)
+                && !self.mark_running(live, &id, None).await
+            {
                 sleep(WATCH_PERIOD).await;
                 continue;
             }
@@ -141,7 +165,7 @@ impl Plane {
                 Sent::Accepted => {
                     // Its callback may come to any plane.
                     live.is_durable.store(true, Relaxed);
-                    self.mark(live, &id, Some(ACCEPTED)).await;
+                    self.mark_running(live, &id, Some(ACCEPTED)).await;
                     return std::future::pending().await;
                 }
                 Sent::Failed(Delivery::Unsent, _) => {}
@@ -153,40 +177,36 @@ impl Plane {
                     }
                     // A port that is closed after a connection broke means that the process is gone.
                     if may_have_it && delivery == Delivery::Unreachable {
-                        return (
-                            State::unreachable(format!(
-                                "the node {node} went away during the call"
-                            )),
-                            None,
-                        );
+                        let why = format!("the node {node} went away during the call");
+                        return Ending::unreachable(why);
                     }
-                    since = if began.elapsed() > CONNECT_PATIENCE {
-                        Instant::now()
-                    } else {
-                        since
-                    };
-                    (may_have_it, why) = (delivery == Delivery::Unknown, cause);
+                    if began.elapsed() > CONNECT_PATIENCE {
+                        since = Instant::now();
+                    }
+                    may_have_it = delivery == Delivery::Unknown;
+                    why = cause;
                 }
             }
         }
-        (
-            State::unreachable(format!(
-                "the node {} cannot be reached: {why}",
-                live.now().origin.node
-            )),
-            None,
-        )
+        let node = &live.snapshot().origin.node;
+        Ending::unreachable(format!("the node {node} cannot be reached: {why}"))
+    }
+
+    /// The replica that the execution was, or may have been, sent to.
+    fn assigned_instance(&self, execution: &Execution) -> Option<Instance> {
+        let id = execution.state.instance.as_ref()?;
+        self.registry.instance(&execution.origin.node, id)
     }
 
     /// Notes which replica has the execution, and says whether this plane may go on with it.
-    async fn mark(&self, live: &Live, instance: &Arc<str>, reason: Option<&str>) -> bool {
+    async fn mark_running(&self, live: &Live, instance: &Arc<str>, reason: Option<&str>) -> bool {
         let state = State {
             status: Status::Running,
             instance: Some(instance.clone()),
             status_reason: reason.map(Into::into),
             ..State::default()
         };
-        let running = live.now().moved_to(state, None);
+        let running = live.snapshot().moved_to(state, None);
         if !live.is_durable.load(Relaxed) {
             self.database.save_behind(running.clone(), false);
         } else if !matches!(self.database.save(running.clone()).await, Ok(true)) {
@@ -217,12 +237,13 @@ impl Plane {
             ("x-actor-id", &origin.actor),
             (DID_LABEL, &origin.did),
         ];
-        for (name, value) in ids.map(|(name, id)| (name, &**id)).into_iter().chain(
-            labels
-                .iter()
-                .filter_map(|(name, label)| Some((*name, label.as_deref()?))),
-        ) {
-            head = head.header(name, value.as_bytes());
+        for (name, id) in ids {
+            head = head.header(name, id.as_bytes());
+        }
+        for (name, label) in labels {
+            if let Some(label) = label {
+                head = head.header(name, label.as_bytes());
+            }
         }
         let input = execution
             .input
@@ -230,53 +251,45 @@ impl Plane {
             .map_or("{}", |input| input.get())
             .to_owned();
         let exchange = async {
-            let (head, body) = self
-                .client
-                .send(head.body(input.into())?)
-                .await?
-                .into_parts();
+            let request = head.body(input.into())?;
+            let (head, body) = self.client.send(request).await?.into_parts();
             Ok::<_, BoxError>((head.status, read_body(body, MAX_BODY_BYTES).await))
         };
         match exchange.await {
             Ok((StatusCode::ACCEPTED, _)) => Sent::Accepted,
-            Ok((status, Ok(body))) => read(status, &body),
+            Ok((status, Ok(body))) => read_reply(status, &body),
             Ok((_, Err(refusal))) if refusal.status == StatusCode::BAD_REQUEST => {
                 Sent::Failed(Delivery::Unknown, refusal.message)
             }
-            Ok((_, Err(refusal))) => Sent::Ended(Box::new((
-                State::ended(Status::Failed, format!("the node's reply: {refusal}")),
-                None,
-            ))),
-            Err(error) if Delivery::of(&error) == Delivery::Forbidden => {
-                Sent::Ended(Box::new((State::unreachable(error.to_string()), None)))
+            Ok((_, Err(refusal))) => {
+                let ending = Ending::failed(format!("the node's reply: {refusal}"));
+                Sent::Ended(Box::new(ending))
             }
-            Err(error) => Sent::Failed(
-                Delivery::of(&error),
-                error
+            Err(error) if Delivery::of(&error) == Delivery::Forbidden => {
+                Sent::Ended(Box::new(Ending::unreachable(error.to_string())))
+            }
+            Err(error) => {
+                let cause = error
                     .source()
-                    .map_or(error.to_string(), ToString::to_string),
-            ),
+                    .map_or(error.to_string(), ToString::to_string);
+                Sent::Failed(Delivery::of(&error), cause)
+            }
         }
     }
 
     /// Tells a node to stop an execution, trying for a while.
-    pub(crate) fn call_off(self: &Arc<Self>, execution: &Execution) {
-        let Some(instance) = execution
-            .state
-            .instance
-            .as_ref()
-            .and_then(|id| self.registry.instance(&execution.origin.node, id))
-        else {
+    pub(crate) fn cancel_at_node(self: &Arc<Self>, execution: &Execution) {
+        let Some(instance) = self.assigned_instance(execution) else {
             return;
         };
-        let (plane, id) = (self.clone(), execution.id.clone());
+        let plane = self.clone();
+        let id = execution.id.clone();
         self.spawn(async move {
             // It is told more than once, since the call itself may still be on its way.
             for pause in [0, 200, 1000, 4000] {
                 sleep(Duration::from_millis(pause)).await;
-                let Ok(request) = post(&instance, format_args!("_internal/executions/{id}/cancel"))
-                    .body(Body::from("{}"))
-                else {
+                let head = post(&instance, format_args!("_internal/executions/{id}/cancel"));
+                let Ok(request) = head.body(Body::from("{}")) else {
                     return;
                 };
                 let Ok(Ok(reply)) = timeout(CONNECT_PATIENCE, plane.client.send(request)).await
@@ -301,55 +314,39 @@ fn post(instance: &Instance, path: std::fmt::Arguments<'_>) -> request::Builder 
     let registration = &instance.registration;
     let head = Request::post(format!("{}/{path}", registration.base_url))
         .header("content-type", HeaderValue::from_static("application/json"));
-    registration
-        .callspec_token
-        .iter()
-        .fold(head, |head, token| {
-            head.header("authorization", format!("Bearer {token}"))
-        })
+    match &registration.callspec_token {
+        Some(token) => head.header("authorization", format!("Bearer {token}")),
+        None => head,
+    }
 }
 
-fn read(status: StatusCode, body: &Bytes) -> Sent {
+fn read_reply(status: StatusCode, body: &Bytes) -> Sent {
     let ending = match serde_json::from_slice::<Json>(body) {
-        Ok(result) if status.is_success() => (
-            State {
+        Ok(result) if status.is_success() => Ending {
+            state: State {
                 status: Status::Succeeded,
                 ..State::default()
             },
-            Some(result),
-        ),
-        Err(_) if status.is_success() => (
-            State::ended(Status::Failed, "the node's reply is not JSON"),
-            None,
-        ),
-        _ if status.is_redirection() => (
-            State::ended(Status::Failed, "the node redirects, which is not followed"),
-            None,
-        ),
+            result: Some(result),
+        },
+        Err(_) if status.is_success() => Ending::failed("the node's reply is not JSON"),
+        _ if status.is_redirection() => Ending::failed("the node redirects, which is not followed"),
         _ => {
             let start = String::from_utf8_lossy(&body[..body.len().min(MAX_ERROR_BYTES)]);
             let json = serde_json::from_slice::<Value>(body).unwrap_or_default();
             if json["error_category"] == "node_unavailable" {
                 return Sent::Failed(Delivery::Unreachable, "it is shutting down".into());
             }
-            let stated =
-                Status::try_from(json["status"].as_str().unwrap_or_default().to_owned()).ok();
-            let stated =
-                stated.filter(|stated| matches!(stated, Status::Cancelled | Status::Timeout));
-            let state = State::ended(
-                stated.unwrap_or(Status::Failed),
-                json["error"]
-                    .as_str()
-                    .or(json["detail"].as_str())
-                    .unwrap_or(&start),
-            );
-            (
-                State {
-                    error_status_code: Some(status.as_u16()),
-                    ..state
-                },
-                None,
-            )
+            let stated = json["status"].as_str().unwrap_or_default();
+            let final_status = match Status::try_from(stated.to_owned()) {
+                Ok(stated @ (Status::Cancelled | Status::Timeout)) => stated,
+                _ => Status::Failed,
+            };
+            let error = json["error"].as_str().or(json["detail"].as_str());
+            Ending::without_result(State {
+                error_status_code: Some(status.as_u16()),
+                ..State::ended(final_status, error.unwrap_or(&start))
+            })
         }
     };
     Sent::Ended(Box::new(ending))

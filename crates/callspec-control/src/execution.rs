@@ -156,12 +156,8 @@ impl Execution {
     }
 
     pub(crate) fn time_left(&self) -> Duration {
-        Duration::from_micros(
-            self.deadline
-                .saturating_sub(now())
-                .try_into()
-                .unwrap_or_default(),
-        )
+        let micros_left = self.deadline.saturating_sub(now());
+        Duration::from_micros(micros_left.try_into().unwrap_or_default())
     }
 
     pub(crate) fn duration_ms(&self) -> Option<i64> {

@@ -20,7 +20,7 @@ impl Plane {
     }
 
     /// Three loops, so that a long sweep cannot make the plane look dead. The database logs its own failures.
-    pub(crate) async fn keep_house(self: Arc<Self>) {
+    pub(crate) async fn run_maintenance(self: Arc<Self>) {
         tokio::join!(
             every(TICK, || self.check_in()),
             every(TICK, || self.take_over()),
@@ -33,12 +33,12 @@ impl Plane {
         if !orphans.is_empty() {
             self.refresh_registry().await.unwrap_or_default();
         }
-        for live in orphans
-            .into_iter()
-            .filter_map(|orphan| self.enlist(orphan, true).ok())
-        {
+        for orphan in orphans {
+            let Ok(live) = self.track(orphan, true) else {
+                continue;
+            };
             let plane = self.clone();
-            self.spawn(async move { plane.see_through(&live, None, true).await });
+            self.spawn(async move { plane.supervise(&live, None, true).await });
         }
         // These are mostly ones that a node reported as begun, and never again.
         for overdue in self.database.overdue(now() - micros(PLANE_TTL)).await? {
@@ -48,9 +48,8 @@ impl Plane {
     }
 
     async fn sweep(&self) -> Answer<()> {
-        let cutoff = now().saturating_sub(micros(Duration::from_hours(
-            self.config.retention_hours.into(),
-        )));
+        let retention = Duration::from_hours(self.config.retention_hours.into());
+        let cutoff = now().saturating_sub(micros(retention));
         while self.database.forget_runs(cutoff).await? {
             sleep(TICK / 100).await;
         }
@@ -58,13 +57,13 @@ impl Plane {
     }
 
     /// Only makes waiters hear sooner: each also looks for itself.
-    pub(crate) async fn hear_other_planes(self: Arc<Self>) {
+    pub(crate) async fn listen_to_other_planes(self: Arc<Self>) {
         loop {
             if let Ok(listener) = self.database.listen().await {
                 let Some(mut listener) = listener else { return };
                 while let Ok(notification) = listener.recv().await {
                     for id in notification.payload().split(' ') {
-                        self.hear_of(id).await;
+                        self.on_notification(id).await;
                     }
                 }
             }
@@ -72,7 +71,7 @@ impl Plane {
         }
     }
 
-    async fn hear_of(&self, id: &str) {
+    async fn on_notification(&self, id: &str) {
         let live = self
             .ledger
             .live(id)
@@ -80,7 +79,9 @@ impl Plane {
         if (live.is_some() || self.ledger.events.receiver_count() > 0)
             && let Ok(Some(ended)) = self.database.execution(id).await
         {
-            live.inspect(|live| _ = live.move_to(&ended));
+            if let Some(live) = live {
+                live.move_to(&ended);
+            }
             if ended.plane.as_ref().is_some_and(|plane| *plane != self.id) {
                 self.ledger.publish(&ended);
             }

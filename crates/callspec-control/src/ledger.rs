@@ -1,4 +1,8 @@
 //! The one path by which an execution ends, and everyone who waits for that hears of it.
+//!
+//! A node's reply, a cancellation and a deadline may race to end one execution. The first wins.
+//! For a durable execution the database decides which that is; for any other its [`Live`] does,
+//! and the record is written behind. Only the winner counts the end and publishes it.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -20,7 +24,7 @@ const EVENT_BACKLOG: usize = 4096;
 const LATE_RECORD_PAUSES: [u64; 3] = [30, 120, 400];
 
 pub(crate) struct Ledger {
-    /// The executions that this plane is seeing through.
+    /// The executions that this plane supervises.
     pub(crate) live: Mutex<HashMap<Arc<str>, Arc<Live>>>,
     pub(crate) events: broadcast::Sender<Bytes>,
     /// In the order of [`Status::FINAL`].
@@ -36,25 +40,28 @@ pub(crate) struct Live {
 
 impl Default for Ledger {
     fn default() -> Self {
-        let (live, ended, total_millis) = Default::default();
         Self {
-            live,
+            live: Mutex::default(),
             events: broadcast::Sender::new(EVENT_BACKLOG),
-            ended,
-            total_millis,
+            ended: Default::default(),
+            total_millis: AtomicU64::new(0),
         }
     }
 }
 
 impl Live {
-    pub(crate) fn now(&self) -> Execution {
+    pub(crate) fn snapshot(&self) -> Execution {
         self.execution.borrow().clone()
     }
 
     /// Says whether it was still open.
     pub(crate) fn move_to(&self, next: &Execution) -> bool {
         self.execution.send_if_modified(|current| {
-            current.is_open().then(|| *current = next.clone()).is_some()
+            if !current.is_open() {
+                return false;
+            }
+            *current = next.clone();
+            true
         })
     }
 
@@ -82,41 +89,34 @@ impl Ledger {
             Status::Succeeded => "execution_completed",
             _ => "execution_failed",
         };
-        let (
-            mut frame,
-            Execution {
-                id,
-                run,
-                origin,
-                state,
-                ..
-            },
-        ) = (Vec::new(), execution);
         let event = json!({
-            "type": kind, "execution_id": id, "workflow_id": run, "agent_node_id": origin.node, "status": state.status,
+            "type": kind,
+            "execution_id": execution.id,
+            "workflow_id": execution.run,
+            "agent_node_id": execution.origin.node,
+            "status": execution.state.status,
             "timestamp": rfc3339(now()),
         });
+        let mut frame = Vec::new();
         write_event(&mut frame, &event);
         let _ = self.events.send(frame.into());
     }
 
     fn count(&self, ended: &Execution) {
-        let counters = Status::FINAL
-            .iter()
-            .zip(&self.ended)
-            .filter(|(status, _)| **status == ended.state.status);
-        counters.for_each(|(_, counter)| _ = counter.fetch_add(1, Relaxed));
-        self.total_millis.fetch_add(
-            ended.duration_ms().unwrap_or_default().unsigned_abs(),
-            Relaxed,
-        );
+        for (status, counter) in Status::FINAL.iter().zip(&self.ended) {
+            if *status == ended.state.status {
+                counter.fetch_add(1, Relaxed);
+            }
+        }
+        let millis = ended.duration_ms().unwrap_or_default().unsigned_abs();
+        self.total_millis.fetch_add(millis, Relaxed);
     }
 }
 
 impl Plane {
     pub(crate) async fn find(&self, id: &str) -> Answer<Option<Execution>> {
         match self.ledger.live(id) {
-            Some(live) => Ok(Some(live.now())),
+            Some(live) => Ok(Some(live.snapshot())),
             None if check_id("", id).is_ok() => self.database.execution(id).await,
             None => Ok(None),
         }
@@ -141,34 +141,42 @@ impl Plane {
         let is_cut_short = matches!(standing.state.status, Status::Cancelled | Status::Timeout)
             || standing.state.is_unreachable;
         if is_ours && is_cut_short {
-            self.call_off(&standing);
-            let (plane, run, root) = (self.clone(), standing.run.clone(), standing.id.clone());
-            self.spawn(async move { drop(plane.cancel_below(&run, Some(&root)).await) });
+            self.cancel_at_node(&standing);
+            let plane = self.clone();
+            let run = standing.run.clone();
+            let root = standing.id.clone();
+            self.spawn(async move {
+                let _ = plane.cancel_below(&run, Some(&root)).await;
+            });
         }
         Ok(standing)
     }
 
+    /// Returns the execution as it then stands, and whether it was this call that ended it.
     async fn record_end(&self, ended: Execution) -> Answer<(Execution, bool)> {
         let live = self.ledger.live(&ended.id);
         let (standing, is_ours) = match &live {
             Some(live) if !live.is_durable.load(Relaxed) => {
                 // Queued first, since whoever hears of the end may read the database next.
                 let is_ours = live.execution.send_if_modified(|current| {
-                    current
-                        .is_open()
-                        .then(|| self.database.save_behind(ended.clone(), false))
-                        .map(|()| *current = ended)
-                        .is_some()
+                    if !current.is_open() {
+                        return false;
+                    }
+                    self.database.save_behind(ended.clone(), false);
+                    *current = ended;
+                    true
                 });
-                (live.now(), is_ours)
+                (live.snapshot(), is_ours)
             }
             _ if self.database.save(ended.clone()).await? => (ended, true),
-            _ => (
-                self.database.execution(&ended.id).await?.unwrap_or(ended),
-                false,
-            ),
+            _ => {
+                let stored = self.database.execution(&ended.id).await?;
+                (stored.unwrap_or(ended), false)
+            }
         };
-        live.inspect(|live| _ = live.move_to(&standing));
+        if let Some(live) = live {
+            live.move_to(&standing);
+        }
         if is_ours {
             self.ledger.count(&standing);
             self.ledger.publish(&standing);
@@ -185,43 +193,33 @@ impl Plane {
         let executions = self.database.run(run).await?;
         let mut children = HashMap::<_, Vec<_>>::new();
         for execution in &executions {
-            children
-                .entry(root.and(execution.origin.parent.as_deref()))
-                .or_default()
-                .push(execution);
+            // With no root, every execution is filed under `None`, where the walk starts.
+            let parent = root.and(execution.origin.parent.as_deref());
+            children.entry(parent).or_default().push(execution);
         }
-        let (mut pending, mut seen, mut cancelling) =
-            (vec![root], HashSet::new(), tokio::task::JoinSet::new());
+        let mut pending = vec![root];
+        let mut seen = HashSet::new();
+        let mut cancelling = tokio::task::JoinSet::new();
         while let Some(parent) = pending.pop() {
-            for child in children
-                .get(&parent)
-                .into_iter()
-                .flatten()
-                .filter(|child| seen.insert(&child.id))
-            {
+            for child in children.get(&parent).into_iter().flatten() {
+                if !seen.insert(&child.id) {
+                    continue;
+                }
                 pending.push(Some(&child.id));
                 if child.is_open() {
-                    let (plane, cancelled) = (
-                        self.clone(),
-                        child.moved_to(
-                            State::ended(Status::Cancelled, "its caller has ended"),
-                            None,
-                        ),
-                    );
+                    let plane = self.clone();
+                    let state = State::ended(Status::Cancelled, "its caller has ended");
+                    let cancelled = child.moved_to(state, None);
                     cancelling.spawn(async move {
-                        plane
-                            .record_end(cancelled)
-                            .await
-                            .map(|(standing, _)| plane.call_off(&standing))
+                        let (standing, _) = plane.record_end(cancelled).await?;
+                        plane.cancel_at_node(&standing);
+                        Ok(())
                     });
                 }
             }
         }
-        cancelling
-            .join_all()
-            .await
-            .into_iter()
-            .collect::<Answer<Vec<()>>>()
-            .map(|cancelled| cancelled.len())
+        let outcomes = cancelling.join_all().await;
+        let cancelled = outcomes.into_iter().collect::<Answer<Vec<()>>>()?;
+        Ok(cancelled.len())
     }
 }

@@ -76,11 +76,8 @@ impl ControlPlane {
     pub async fn start(config: Config) -> Result<Self, ConfigError> {
         let config = config.checked()?;
         let unusable = |why| ConfigError::new(format!("cannot listen on {}: {why}", config.listen));
-        let addresses = Vec::from_iter(
-            tokio::net::lookup_host(&config.listen)
-                .await
-                .map_err(unusable)?,
-        );
+        let resolved = tokio::net::lookup_host(&config.listen).await;
+        let addresses = Vec::from_iter(resolved.map_err(unusable)?);
         if config.api_key.is_none() && addresses.iter().any(|address| !address.ip().is_loopback()) {
             return Err(ConfigError::new(format!(
                 "{} is not loopback, so it needs an API key",
@@ -112,16 +109,20 @@ impl ControlPlane {
             .await
             .map_err(|refusal| ConfigError::new(refusal.message))?;
 
-        let ((closing, mut closed), mut server, mut background) =
-            (watch::channel(()), JoinSet::new(), JoinSet::new());
-        let [serving, writing] = [plane.clone(), plane.clone()];
+        let (closing, mut closed) = watch::channel(());
+        let shutdown = async move {
+            let _ = closed.changed().await;
+        };
+        let serving = plane.clone();
         let answer = move |request| api::answer(serving.clone(), request);
-        server.spawn(server::serve(listener, answer, async move {
-            drop(closed.changed().await)
-        }));
+        let mut server = JoinSet::new();
+        server.spawn(server::serve(listener, answer, shutdown));
+
+        let writing = plane.clone();
+        let mut background = JoinSet::new();
         background.spawn(async move { writing.database.write_behind().await });
-        background.spawn(plane.clone().keep_house());
-        background.spawn(plane.clone().hear_other_planes());
+        background.spawn(plane.clone().run_maintenance());
+        background.spawn(plane.clone().listen_to_other_planes());
         Ok(Self {
             plane,
             url,

@@ -21,11 +21,11 @@ pub(crate) struct Policy {
 impl Policy {
     pub(crate) fn new(allowed: &[String]) -> Result<Self, ConfigError> {
         let mut policy = Self::default();
-        for entry in allowed
-            .iter()
-            .map(|entry| tidy(entry))
-            .filter(|entry| !entry.is_empty())
-        {
+        for entry in allowed {
+            let entry = tidy(entry);
+            if entry.is_empty() {
+                continue;
+            }
             match entry.parse().or(entry.parse::<IpAddr>().map(IpNet::from)) {
                 Ok(range) => policy.ranges.push(range),
                 Err(_) if !entry.contains([':', '/']) => {
@@ -42,10 +42,8 @@ impl Policy {
     }
 
     pub(crate) fn permits(&self, host: &str, ip: IpAddr) -> bool {
-        let (host, ip) = (
-            host.trim_end_matches('.').to_ascii_lowercase(),
-            ip.to_canonical(),
-        );
+        let host = host.trim_end_matches('.').to_ascii_lowercase();
+        let ip = ip.to_canonical();
         let is_link_local = match ip {
             IpAddr::V4(ip) => ip.is_link_local(),
             // The second is 169.254/16 behind a NAT64 gateway.
@@ -53,16 +51,16 @@ impl Policy {
                 ip.is_unicast_link_local() || matches!(ip.segments(), [0x64, 0xff9b, .., 0xa9fe, _])
             }
         };
-        let is_named = |name: &String| {
-            name.strip_prefix('*')
-                .filter(|s| s.starts_with('.'))
-                .map_or(*name == host, |s| host.ends_with(s))
+        let is_named = |name: &String| match name.strip_prefix('*') {
+            Some(suffix) if suffix.starts_with('.') => host.ends_with(suffix),
+            _ => *name == host,
         };
         let is_listed =
             self.names.iter().any(is_named) || self.ranges.iter().any(|range| range.contains(&ip));
         let is_open = self.names.is_empty() && self.ranges.is_empty();
-        !(is_link_local || ip.is_unspecified() || ip.is_multicast() || METADATA.contains(&ip))
-            && (is_open || is_listed)
+        let is_forbidden =
+            is_link_local || ip.is_unspecified() || ip.is_multicast() || METADATA.contains(&ip);
+        !is_forbidden && (is_open || is_listed)
     }
 }
 

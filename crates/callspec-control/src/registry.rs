@@ -9,7 +9,7 @@ use callspec_util::lock;
 
 use serde_json::Value;
 
-use crate::database::Sighting;
+use crate::database::InstanceRow;
 use crate::registration::Registration;
 use crate::{Answer, Plane, micros};
 
@@ -19,7 +19,7 @@ pub(crate) const HEARTBEAT_TTL: Duration = Duration::from_secs(15);
 #[derive(Clone)]
 pub(crate) struct Instance {
     pub(crate) registration: Arc<Registration>,
-    pub(crate) sighting: Sighting,
+    pub(crate) row: InstanceRow,
     pub(crate) is_alive: bool,
 }
 
@@ -29,17 +29,24 @@ pub(crate) type Nodes = BTreeMap<String, Vec<Instance>>;
 #[derive(Default)]
 pub(crate) struct Registry {
     nodes: Mutex<Arc<Nodes>>,
-    /// When the last refresh began, and since when refreshes have gone on without a break.
-    refreshed: tokio::sync::Mutex<Option<(Instant, Instant)>>,
+    refreshed: tokio::sync::Mutex<Option<Refresh>>,
+}
+
+/// The last refresh that succeeded.
+#[derive(Clone, Copy)]
+struct Refresh {
+    began: Instant,
+    /// Since when refreshes have gone on without a break.
+    unbroken_since: Instant,
 }
 
 impl Instance {
     pub(crate) fn takes_calls(&self) -> bool {
-        self.is_alive && self.sighting.status != "offline"
+        self.is_alive && self.row.status != "offline"
     }
 
     pub(crate) fn health(&self) -> &'static str {
-        match self.sighting.status.as_str() {
+        match self.row.status.as_str() {
             _ if !self.takes_calls() => "inactive",
             "degraded" => "degraded",
             _ => "active",
@@ -57,19 +64,19 @@ impl Instance {
         } = &*self.registration;
         serde_json::json!({
             "id": id,
-            "instance_id": self.sighting.instance,
+            "instance_id": self.row.instance,
             "base_url": base_url,
             "team_id": team_id,
             "version": version,
-            "lifecycle_status": if self.is_alive { &self.sighting.status } else { "offline" },
+            "lifecycle_status": if self.is_alive { &self.row.status } else { "offline" },
             "health_status": self.health(),
-            "last_heartbeat": crate::rfc3339(self.sighting.seen_at),
+            "last_heartbeat": crate::rfc3339(self.row.seen_at),
         })
     }
 }
 
 /// The process that speaks for a node: its newest that takes calls, or else its newest.
-pub(crate) fn spokesman(instances: &[Instance]) -> Option<&Instance> {
+pub(crate) fn representative(instances: &[Instance]) -> Option<&Instance> {
     instances
         .iter()
         .find(|instance| instance.takes_calls())
@@ -85,7 +92,7 @@ impl Registry {
         self.nodes()
             .get(node)?
             .iter()
-            .find(|instance| &*instance.sighting.instance == id)
+            .find(|instance| &*instance.row.instance == id)
             .cloned()
     }
 
@@ -99,11 +106,9 @@ impl Registry {
     ) -> Option<Instance> {
         let rank = |instance: &&Instance| {
             let mut hasher = DefaultHasher::new();
-            (execution, &instance.sighting.instance).hash(&mut hasher);
-            (
-                !passed_over.contains(&instance.sighting.instance),
-                hasher.finish(),
-            )
+            (execution, &instance.row.instance).hash(&mut hasher);
+            let is_untried = !passed_over.contains(&instance.row.instance);
+            (is_untried, hasher.finish())
         };
         let nodes = self.nodes();
         let able = nodes.get(node)?.iter().filter(|instance| {
@@ -118,49 +123,50 @@ impl Plane {
     pub(crate) async fn refresh_registry(&self) -> Answer<()> {
         let asked = Instant::now();
         let mut refreshed = self.registry.refreshed.lock().await;
-        if refreshed.is_some_and(|(last, _)| last > asked) {
+        if refreshed.is_some_and(|last| last.began > asked) {
             return Ok(());
         }
-        let (began, known, mut nodes) = (Instant::now(), self.registry.nodes(), Nodes::new());
-        let unbroken_since = refreshed
-            .filter(|(last, _)| last.elapsed() < HEARTBEAT_TTL / 2)
-            .map_or(began, |(_, since)| since);
+        let began = Instant::now();
+        let known = self.registry.nodes();
+        let mut nodes = Nodes::new();
+        let unbroken_since = match *refreshed {
+            Some(last) if last.began.elapsed() < HEARTBEAT_TTL / 2 => last.unbroken_since,
+            _ => began,
+        };
         // While the plane or its database was away nobody could be heard, so the recently silent get time to speak.
         let grace = if unbroken_since.elapsed() < HEARTBEAT_TTL {
             micros(Duration::from_hours(1))
         } else {
             0
         };
-        for sighting in self.database.sightings().await? {
+        for row in self.database.instances().await? {
             let is_same = |old: &&Instance| {
-                (&old.sighting.instance, old.sighting.registered_at)
-                    == (&sighting.instance, sighting.registered_at)
+                old.row.instance == row.instance && old.row.registered_at == row.registered_at
             };
-            let registration = match known
-                .get(&sighting.node)
-                .into_iter()
-                .flatten()
-                .find(is_same)
-            {
+            let mut replicas = known.get(&row.node).into_iter().flatten();
+            let registration = match replicas.find(is_same) {
                 Some(old) => Some(old.registration.clone()),
                 None => self
                     .database
-                    .registration(&sighting.node, &sighting.instance)
+                    .registration(&row.node, &row.instance)
                     .await?
                     .map(Arc::new),
             };
-            let (node, is_alive) = (
-                nodes.entry(sighting.node.clone()).or_default(),
-                sighting.overdue_by < grace,
-            );
-            node.extend(registration.map(|registration| Instance {
-                registration,
-                sighting,
-                is_alive,
-            }));
+            let node = nodes.entry(row.node.clone()).or_default();
+            let is_alive = row.overdue_by < grace;
+            if let Some(registration) = registration {
+                node.push(Instance {
+                    registration,
+                    row,
+                    is_alive,
+                });
+            }
         }
-        (*lock(&self.registry.nodes), *refreshed) =
-            (Arc::new(nodes), Some((began, unbroken_since)));
+        *lock(&self.registry.nodes) = Arc::new(nodes);
+        *refreshed = Some(Refresh {
+            began,
+            unbroken_since,
+        });
         Ok(())
     }
 }

@@ -1,11 +1,13 @@
-use crate::registration::Function;
+//! Finding the mesh's functions by node, name, tag and health.
+
 use callspec_http_server::{Refusal, Reply};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Call, ok};
 use crate::execution::Json;
-use crate::registry::{Instance, spokesman};
+use crate::registration::Function;
+use crate::registry::{Instance, representative};
 use crate::{Answer, now, rfc3339};
 
 const DEFAULT_PAGE: usize = 100;
@@ -44,58 +46,54 @@ struct Page<'a> {
 impl Call {
     pub(super) async fn discover(&self) -> Answer<Reply> {
         self.plane.refresh_registry().await?;
-        let (nodes, agents, health) = (
-            self.plane.registry.nodes(),
-            [self.list("agent"), self.list("agent_ids")].concat(),
-            self.parameter("health_status"),
-        );
+        let nodes = self.plane.registry.nodes();
+        let agents = [self.list("agent"), self.list("agent_ids")].concat();
+        let health = self.parameter("health_status");
         let is_filtered = ["reasoner", "skill", "tags"]
             .iter()
             .any(|filter| self.parameter(filter).is_some());
-        let found = nodes
-            .iter()
-            .filter(|(id, _)| agents.is_empty() || agents.contains(id))
-            .filter_map(|(_, instances)| spokesman(instances));
-        let found = found
-            .filter(|instance| {
-                health
-                    .as_deref()
-                    .is_none_or(|wanted| wanted == instance.health())
-            })
-            .map(|instance| Capability {
+        let mut found = Vec::new();
+        for (id, instances) in nodes.iter() {
+            if !agents.is_empty() && !agents.contains(id) {
+                continue;
+            }
+            let Some(instance) = representative(instances) else {
+                continue;
+            };
+            if health
+                .as_deref()
+                .is_some_and(|wanted| wanted != instance.health())
+            {
+                continue;
+            }
+            let node = Capability {
                 agent_id: &instance.registration.id,
                 deployment_type: "long_running",
                 summary: instance.summary(),
                 reasoners: self.listings(instance, "reasoner"),
                 skills: self.listings(instance, "skill"),
-            });
-        let found =
-            Vec::from_iter(found.filter(|node| {
-                !is_filtered || !node.reasoners.is_empty() || !node.skills.is_empty()
-            }));
+            };
+            if !is_filtered || !node.reasoners.is_empty() || !node.skills.is_empty() {
+                found.push(node);
+            }
+        }
 
-        let number = |name| {
-            self.parameter(name)
-                .map(|text| {
-                    text.parse()
-                        .map_err(|_| Refusal::bad_request(format!("{name} is not a count")))
-                })
-                .transpose()
-        };
-        let (limit, offset) = (
-            number("limit")?.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE),
-            number("offset")?.unwrap_or(0),
-        );
+        let limit = self
+            .count("limit")?
+            .unwrap_or(DEFAULT_PAGE)
+            .clamp(1, MAX_PAGE);
+        let offset = self.count("offset")?.unwrap_or(0);
         let rest = found.get(offset..).unwrap_or_default();
         let page = &rest[..rest.len().min(limit)];
         match self.parameter("format").as_deref() {
             None | Some("json") => {
+                let has_more = rest.len() > limit;
                 let totals = json!({
                     "discovered_at": rfc3339(now()),
                     "total_agents": found.len(),
                     "total_reasoners": found.iter().map(|node| node.reasoners.len()).sum::<usize>(),
                     "total_skills": found.iter().map(|node| node.skills.len()).sum::<usize>(),
-                    "pagination": { "limit": limit, "offset": offset, "has_more": rest.len() > limit },
+                    "pagination": { "limit": limit, "offset": offset, "has_more": has_more },
                 });
                 ok(&Page {
                     totals,
@@ -103,19 +101,38 @@ impl Call {
                 })
             }
             Some("compact") => {
-                let [reasoners, skills] = [false, true].map(|skills| {
-                    Vec::from_iter(page.iter().flat_map(|node| node.compact(skills)))
-                });
-                ok(
-                    &json!({ "discovered_at": rfc3339(now()), "reasoners": reasoners, "skills": skills }),
-                )
+                let mut reasoners = Vec::new();
+                let mut skills = Vec::new();
+                for node in page {
+                    reasoners.extend(node.compact(&node.reasoners));
+                    skills.extend(node.compact(&node.skills));
+                }
+                ok(&json!({
+                    "discovered_at": rfc3339(now()),
+                    "reasoners": reasoners,
+                    "skills": skills,
+                }))
             }
             Some(_) => Err(Refusal::bad_request("format is json or compact")),
         }
     }
 
+    fn count(&self, name: &str) -> Answer<Option<usize>> {
+        let Some(text) = self.parameter(name) else {
+            return Ok(None);
+        };
+        let malformed = |_| Refusal::bad_request(format!("{name} is not a count"));
+        text.parse().map(Some).map_err(malformed)
+    }
+
+    fn flag(&self, name: &str) -> Option<bool> {
+        let given = self.parameter(name)?;
+        Some(given.eq_ignore_ascii_case("true") || given == "1")
+    }
+
     fn listings<'a>(&self, instance: &'a Instance, kind: &str) -> Vec<Listing<'a>> {
-        let (names, tags) = (self.list(kind), self.list("tags"));
+        let names = self.list(kind);
+        let tags = self.list("tags");
         let is_for_other_kind = names.is_empty()
             && ["reasoner", "skill"]
                 .iter()
@@ -131,73 +148,57 @@ impl Call {
             (names.is_empty() || names.iter().any(|pattern| matches(pattern, &function.id)))
                 && (tags.is_empty() || tags.iter().any(is_tagged))
         };
-        let [input, output, description] = [
-            "include_input_schema",
-            "include_output_schema",
-            "include_descriptions",
-        ]
-        .map(|flag| {
-            self.parameter(flag)
-                .map(|given| given.eq_ignore_ascii_case("true") || given == "1")
-        });
+        let with_input = self.flag("include_input_schema").unwrap_or(false);
+        let with_output = self.flag("include_output_schema").unwrap_or(false);
+        let with_description = self.flag("include_descriptions").unwrap_or(true);
+        let node = &instance.registration.id;
+        let prefix = if kind == "skill" { "skill:" } else { "" };
         let functions = instance
             .registration
             .functions()
             .filter(|(own, function)| *own == kind && !is_for_other_kind && is_wanted(function));
         let listing = |(_, function): (_, &'a Function)| Listing {
             id: &function.id,
-            invocation_target: format!(
-                "{}:{}{}",
-                instance.registration.id,
-                if kind == "skill" { "skill:" } else { "" },
-                function.id
-            ),
+            invocation_target: format!("{node}:{prefix}{}", function.id),
             tags: function.tags.as_deref().unwrap_or_default(),
-            description: function
-                .description
-                .as_ref()
-                .filter(|_| description != Some(false)),
-            input_schema: function
-                .input_schema
-                .as_ref()
-                .filter(|_| input == Some(true)),
-            output_schema: function
-                .output_schema
-                .as_ref()
-                .filter(|_| output == Some(true)),
+            description: function.description.as_ref().filter(|_| with_description),
+            input_schema: function.input_schema.as_ref().filter(|_| with_input),
+            output_schema: function.output_schema.as_ref().filter(|_| with_output),
         };
         functions.map(listing).collect()
     }
 }
 
 impl Capability<'_> {
-    fn compact(&self, skills: bool) -> impl Iterator<Item = Value> {
-        let entry = |f: &Listing<'_>| json!({ "id": f.id, "agent_id": self.agent_id, "target": f.invocation_target, "tags": f.tags });
-        if skills {
-            &self.skills
-        } else {
-            &self.reasoners
-        }
-        .iter()
-        .map(entry)
+    fn compact(&self, listings: &[Listing<'_>]) -> impl Iterator<Item = Value> {
+        listings.iter().map(|listing| {
+            json!({
+                "id": listing.id,
+                "agent_id": self.agent_id,
+                "target": listing.invocation_target,
+                "tags": listing.tags,
+            })
+        })
     }
 }
 
 /// `*` stands for any text.
 fn matches(pattern: &str, text: &str) -> bool {
-    let Some(((first, _), (inner, last))) = pattern.split_once('*').zip(pattern.rsplit_once('*'))
-    else {
+    let Some((first, after_first)) = pattern.split_once('*') else {
         return pattern == text;
     };
+    let (inner, last) = after_first.rsplit_once('*').unwrap_or(("", after_first));
     let middle = text
         .strip_prefix(first)
         .and_then(|rest| rest.strip_suffix(last));
-    middle
-        .and_then(|middle| {
-            inner
-                .split('*')
-                .skip(1)
-                .try_fold(middle, |rest, piece| Some(rest.split_once(piece)?.1))
-        })
-        .is_some()
+    let Some(mut rest) = middle else {
+        return false;
+    };
+    for piece in inner.split('*') {
+        let Some((_, after)) = rest.split_once(piece) else {
+            return false;
+        };
+        rest = after;
+    }
+    true
 }

@@ -23,7 +23,7 @@ const MAX_BATCH: usize = 1000;
 
 /// An execution in any reply.
 #[derive(Serialize)]
-pub(super) struct Shown<'a> {
+pub(super) struct ExecutionView<'a> {
     execution_id: &'a str,
     run_id: &'a str,
     workflow_id: &'a str,
@@ -54,13 +54,11 @@ pub(super) struct Shown<'a> {
     error_details: Option<&'a Json>,
 }
 
-impl<'a> Shown<'a> {
+impl<'a> ExecutionView<'a> {
     pub(super) fn of(execution: &'a Execution) -> Self {
-        let (state, started_at, completed_at) = (
-            &execution.state,
-            rfc3339(execution.started_at),
-            execution.completed_at.map(rfc3339),
-        );
+        let state = &execution.state;
+        let started_at = rfc3339(execution.started_at);
+        let completed_at = execution.completed_at.map(rfc3339);
         Self {
             execution_id: &execution.id,
             run_id: &execution.run,
@@ -110,9 +108,9 @@ impl Call {
             Admitted::New(live) => {
                 // Another plane may take it over, and then only the database will tell.
                 while timeout(TAKEOVER_CHECK, live.ended()).await.is_err()
-                    && self.plane.ledger.live(&live.now().id).is_some()
+                    && self.plane.ledger.live(&live.snapshot().id).is_some()
                 {}
-                (live.now(), false)
+                (live.snapshot(), false)
             }
             Admitted::Known(known) => ((*known).clone(), !known.is_open()),
         };
@@ -120,7 +118,8 @@ impl Call {
             sleep(POLL_PERIOD).await;
             execution = Box::pin(self.plane.expect(&execution.id)).await?;
         }
-        let mut reply = server::json(verdict(&execution.state).0, &Shown::of(&execution));
+        let (status, _) = verdict(&execution.state);
+        let mut reply = server::json(status, &ExecutionView::of(&execution));
         if was_over {
             reply
                 .headers_mut()
@@ -133,11 +132,14 @@ impl Call {
         let execution = match self.submit(target, true).await? {
             Admitted::New(live) => {
                 let _ = timeout(ASYNC_HOLD, live.ended()).await;
-                live.now()
+                live.snapshot()
             }
             Admitted::Known(known) => *known,
         };
-        Ok(server::json(StatusCode::ACCEPTED, &Shown::of(&execution)))
+        Ok(server::json(
+            StatusCode::ACCEPTED,
+            &ExecutionView::of(&execution),
+        ))
     }
 
     async fn submit(&self, target: &str, is_async: bool) -> Answer<Admitted> {
@@ -146,19 +148,16 @@ impl Call {
             input: Option<Json>,
             webhook: Option<serde::de::IgnoredAny>,
         }
-        let input = match self.json()? {
-            Submission {
-                webhook: Some(_), ..
-            } => {
-                return Err(Refusal::bad_request(
-                    "webhooks are not supported: poll, or use the event stream",
-                ));
-            }
-            Submission { input: None, .. } => server::parse_json(b"{}")?,
-            Submission {
-                input: Some(input), ..
-            } if input.get().starts_with('{') => input,
-            _ => return Err(Refusal::bad_request("input must be a JSON object")),
+        let submission: Submission = self.json()?;
+        if submission.webhook.is_some() {
+            return Err(Refusal::bad_request(
+                "webhooks are not supported: poll, or use the event stream",
+            ));
+        }
+        let input = match submission.input {
+            None => server::parse_json(b"{}")?,
+            Some(input) if input.get().starts_with('{') => input,
+            Some(_) => return Err(Refusal::bad_request("input must be a JSON object")),
         };
         self.plane
             .admit(target, input, &self.head.headers, is_async)
@@ -167,12 +166,12 @@ impl Call {
 
     pub(super) async fn execution(&self, id: &str) -> Answer<Reply> {
         let execution = self.plane.expect(id).await?;
-        ok(&Shown {
+        ok(&ExecutionView {
             input: execution
                 .input
                 .as_ref()
                 .filter(|_| self.parameter("include_input").is_some()),
-            ..Shown::of(&execution)
+            ..ExecutionView::of(&execution)
         })
     }
 
@@ -187,10 +186,11 @@ impl Call {
                 "ask for at most {MAX_BATCH} executions at once"
             )));
         }
-        let (mut states, mut bytes) = (BTreeMap::new(), 0);
+        let mut states = BTreeMap::new();
+        let mut bytes = 0;
         for id in execution_ids {
             let state = match self.plane.find(&id).await? {
-                Some(execution) => serde_json::value::to_raw_value(&Shown::of(&execution)),
+                Some(execution) => serde_json::value::to_raw_value(&ExecutionView::of(&execution)),
                 None => serde_json::value::to_raw_value(
                     &json!({ "execution_id": id, "status": "not_found" }),
                 ),
@@ -212,7 +212,8 @@ impl Call {
         struct Cancellation {
             reason: Option<String>,
         }
-        let (before, Cancellation { reason }) = (self.plane.expect(id).await?, self.json()?);
+        let before = self.plane.expect(id).await?;
+        let Cancellation { reason } = self.json()?;
         let state = State {
             status_reason: reason.as_deref().map(detail),
             ..State::ended(Status::Cancelled, "the execution was cancelled")
@@ -229,14 +230,17 @@ impl Call {
             ));
         }
         let cancelled_at = after.completed_at.map(rfc3339);
-        ok(
-            &json!({ "execution_id": id, "previous_status": before.state.status, "status": "cancelled", "cancelled_at": cancelled_at }),
-        )
+        ok(&json!({
+            "execution_id": id,
+            "previous_status": before.state.status,
+            "status": "cancelled",
+            "cancelled_at": cancelled_at,
+        }))
     }
 
     pub(super) async fn cancel_run(&self, run: &str) -> Answer<Reply> {
-        ok(
-            &json!({ "run_id": run, "cancelled_count": self.plane.cancel_below(check_id("a run's id", run)?, None).await? }),
-        )
+        check_id("a run's id", run)?;
+        let cancelled = self.plane.cancel_below(run, None).await?;
+        ok(&json!({ "run_id": run, "cancelled_count": cancelled }))
     }
 }

@@ -6,16 +6,17 @@ use callspec_http_server::{Refusal, Reply};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::execute::Shown;
+use super::execute::ExecutionView;
 use super::{Call, ok};
 use crate::execution::{Execution, Json, Status, check_id};
+use crate::registry::{Instance, representative};
 use crate::{Answer, rfc3339};
 
 /// What is deeper shows only in the timeline, since parsers refuse JSON that is nested much further.
 const MAX_TREE_DEPTH: usize = 60;
 
 #[derive(Clone, Serialize)]
-struct Entry<'a> {
+struct GraphEntry<'a> {
     workflow_id: &'a str,
     execution_id: &'a str,
     parent_execution_id: Option<&'a str>,
@@ -34,7 +35,7 @@ struct Entry<'a> {
     usage: Option<&'a Json>,
     notes: &'a [Value],
     notes_count: usize,
-    children: Option<Vec<Entry<'a>>>,
+    children: Option<Vec<GraphEntry<'a>>>,
 }
 
 #[derive(Serialize)]
@@ -42,31 +43,26 @@ struct Graph<'a> {
     #[serde(flatten)]
     summary: Value,
     #[serde(skip_serializing_if = "Option::is_none")]
-    dag: Option<Entry<'a>>,
-    timeline: Vec<Entry<'a>>,
+    dag: Option<GraphEntry<'a>>,
+    timeline: Vec<GraphEntry<'a>>,
 }
 
 impl Call {
     pub(super) async fn graph(&self, run: &str) -> Answer<Reply> {
         let run = check_id("", run).map_err(|_| Refusal::not_found("run"))?;
-        let (executions, mut notes) = (
-            self.plane.database.run(run).await?,
-            HashMap::<_, Vec<_>>::new(),
-        );
+        let executions = self.plane.database.run(run).await?;
+        let mut notes = HashMap::<_, Vec<_>>::new();
         for (execution, note) in self.plane.database.notes(run, true).await? {
             notes.entry(execution).or_default().push(note);
         }
+        if executions.is_empty() {
+            return Err(Refusal::not_found("run"));
+        }
         let is_root = |execution: &Execution| execution.origin.parent.is_none();
-        let root = executions
-            .iter()
-            .position(is_root)
-            .or((!executions.is_empty()).then_some(0))
-            .ok_or_else(|| Refusal::not_found("run"))?;
+        let root = executions.iter().position(is_root).unwrap_or(0);
         let mut timeline = Vec::from_iter(executions.iter().map(|execution| {
-            entry(
-                execution,
-                notes.get(&*execution.id).map_or(&[], Vec::as_slice),
-            )
+            let own_notes = notes.get(&*execution.id).map_or(&[][..], Vec::as_slice);
+            graph_entry(execution, own_notes)
         }));
         let mut children = HashMap::<_, Vec<_>>::new();
         for (at, entry) in timeline.iter().enumerate().filter(|(at, _)| *at != root) {
@@ -75,10 +71,11 @@ impl Call {
                 .or_default()
                 .push(at);
         }
-        let tree = grow(root, 0, &mut timeline, &children);
+        let tree = subtree(root, 0, &mut timeline, &children);
 
         let is_lightweight = self.parameter("mode").as_deref() == Some("lightweight");
         let Execution { origin, state, .. } = &executions[root];
+        let node_ids = BTreeSet::from_iter(timeline.iter().map(|entry| entry.agent_node_id));
         let summary = json!({
             "root_workflow_id": run,
             "workflow_status": state.status,
@@ -88,7 +85,7 @@ impl Call {
             "total_nodes": timeline.len(),
             "max_depth": timeline.iter().map(|entry| entry.workflow_depth).max(),
             "mode": if is_lightweight { "lightweight" } else { "full" },
-            "unique_agent_node_ids": BTreeSet::from_iter(timeline.iter().map(|entry| entry.agent_node_id)),
+            "unique_agent_node_ids": node_ids,
         });
         ok(&Graph {
             summary,
@@ -101,38 +98,35 @@ impl Call {
         #[derive(Serialize)]
         struct Overview<'a> {
             nodes: Vec<Value>,
-            runs: Vec<Shown<'a>>,
+            runs: Vec<ExecutionView<'a>>,
         }
-        let (nodes, roots) = (
-            self.plane.registry.nodes(),
-            self.plane.database.latest_roots().await?,
-        );
-        let node = |(id, instances): (&String, &Vec<crate::registry::Instance>)| {
-            let speaker = crate::registry::spokesman(instances)?;
-            let functions = Vec::from_iter(
-                speaker
-                    .registration
-                    .functions()
-                    .map(|(_, function)| &function.id),
-            );
+        let nodes = self.plane.registry.nodes();
+        let roots = self.plane.database.latest_roots().await?;
+        let node = |(id, instances): (&String, &Vec<Instance>)| {
+            let instance = representative(instances)?;
+            let functions = instance.registration.functions();
+            let functions = Vec::from_iter(functions.map(|(_, function)| &function.id));
             let replicas = instances
                 .iter()
                 .filter(|instance| instance.takes_calls())
                 .count();
-            Some(
-                json!({ "id": id, "health_status": speaker.health(), "replicas": replicas, "functions": functions }),
-            )
+            Some(json!({
+                "id": id,
+                "health_status": instance.health(),
+                "replicas": replicas,
+                "functions": functions,
+            }))
         };
         ok(&Overview {
             nodes: nodes.iter().filter_map(node).collect(),
-            runs: roots.iter().map(Shown::of).collect(),
+            runs: roots.iter().map(ExecutionView::of).collect(),
         })
     }
 }
 
-fn entry<'a>(execution: &'a Execution, notes: &'a [Value]) -> Entry<'a> {
+fn graph_entry<'a>(execution: &'a Execution, notes: &'a [Value]) -> GraphEntry<'a> {
     let Execution { origin, state, .. } = execution;
-    Entry {
+    GraphEntry {
         workflow_id: &execution.run,
         execution_id: &execution.id,
         parent_execution_id: origin.parent.as_deref(),
@@ -154,12 +148,12 @@ fn entry<'a>(execution: &'a Execution, notes: &'a [Value]) -> Entry<'a> {
 }
 
 /// The tree below one entry. It also puts each entry's depth in the timeline.
-fn grow<'a>(
+fn subtree<'a>(
     at: usize,
     depth: usize,
-    timeline: &mut [Entry<'a>],
+    timeline: &mut [GraphEntry<'a>],
     children: &HashMap<Option<&'a str>, Vec<usize>>,
-) -> Entry<'a> {
+) -> GraphEntry<'a> {
     timeline[at].workflow_depth = depth;
     let below = children
         .get(&Some(timeline[at].execution_id))
@@ -167,10 +161,10 @@ fn grow<'a>(
     let children = below.map(|below| {
         below
             .iter()
-            .map(|&child| grow(child, depth + 1, timeline, children))
+            .map(|&child| subtree(child, depth + 1, timeline, children))
             .collect()
     });
-    Entry {
+    GraphEntry {
         children,
         ..timeline[at].clone()
     }

@@ -39,14 +39,14 @@ pub(crate) async fn answer(plane: Arc<Plane>, request: Request<Incoming>) -> Rep
             return Ok(reply);
         }
         let only_for = authorise(&plane, &head)?;
-        Call {
-            body: server::read_body(body, MAX_BODY_BYTES).await?,
+        let body = server::read_body(body, MAX_BODY_BYTES).await?;
+        let call = Call {
             plane,
             head,
+            body,
             only_for,
-        }
-        .route()
-        .await
+        };
+        call.route().await
     };
     let mut reply = answered
         .await
@@ -65,31 +65,32 @@ pub(crate) async fn answer(plane: Arc<Plane>, request: Request<Incoming>) -> Rep
 
 /// What needs no key. The dashboard's files hold no data.
 fn open_route(plane: &Plane, head: &Parts) -> Option<Reply> {
-    Some(
-        match Some(head.uri.path()).filter(|_| head.method == "GET")? {
-            "/health" | "/api/v1/health" => {
-                server::json(StatusCode::OK, &json!({ "status": "healthy" }))
-            }
-            "/metrics" => telemetry::metrics(plane),
-            "/dashboard.css" => {
-                server::bytes("text/css", include_str!("../dashboard/dashboard.css"))
-            }
-            "/dashboard.js" => {
-                server::bytes("text/javascript", include_str!("../dashboard/dashboard.js"))
-            }
-            "/" => {
-                let mut page = server::bytes("text/html", include_str!("../dashboard/index.html"));
-                page.headers_mut().insert(
-                    CONTENT_SECURITY_POLICY,
-                    HeaderValue::from_static(DASHBOARD_POLICY),
-                );
-                page
-            }
-            _ => return None,
-        },
-    )
+    if head.method != "GET" {
+        return None;
+    }
+    let reply = match head.uri.path() {
+        "/health" | "/api/v1/health" => {
+            server::json(StatusCode::OK, &json!({ "status": "healthy" }))
+        }
+        "/metrics" => telemetry::metrics(plane),
+        "/dashboard.css" => server::bytes("text/css", include_str!("../dashboard/dashboard.css")),
+        "/dashboard.js" => {
+            server::bytes("text/javascript", include_str!("../dashboard/dashboard.js"))
+        }
+        "/" => {
+            let mut page = server::bytes("text/html", include_str!("../dashboard/index.html"));
+            page.headers_mut().insert(
+                CONTENT_SECURITY_POLICY,
+                HeaderValue::from_static(DASHBOARD_POLICY),
+            );
+            page
+        }
+        _ => return None,
+    };
+    Some(reply)
 }
 
+/// Returns the node that the request's key speaks for, or `None` if it speaks for all.
 fn authorise(plane: &Plane, head: &Parts) -> Answer<Option<String>> {
     let headers = &head.headers;
     let Some(master) = &plane.config.api_key else {
@@ -101,12 +102,13 @@ fn authorise(plane: &Plane, head: &Parts) -> Answer<Option<String>> {
             && header(headers, "origin").is_none_or(is_own)
             && header(headers, "sec-fetch-site")
                 .is_none_or(|site| matches!(site, "same-origin" | "none"));
-        return is_local.then_some(None).ok_or_else(|| {
-            Refusal::new(
+        if !is_local {
+            return Err(Refusal::new(
                 StatusCode::FORBIDDEN,
                 "with no API key, only local programs may call",
-            )
-        });
+            ));
+        }
+        return Ok(None);
     };
     let given = header(headers, "x-api-key")
         .or_else(|| header(headers, "authorization")?.strip_prefix("Bearer "))
@@ -179,18 +181,23 @@ impl Call {
 
     /// A comma-separated parameter.
     fn list(&self, name: &str) -> Vec<String> {
-        self.parameter(name)
-            .iter()
-            .flat_map(|list| list.split(','))
+        let Some(list) = self.parameter(name) else {
+            return Vec::new();
+        };
+        list.split(',')
             .map(|entry| entry.trim().to_owned())
             .collect()
     }
 
-    fn speak_for(&self, node: &str) -> Answer<()> {
+    fn authorise_node(&self, node: &str) -> Answer<()> {
         let is_allowed = self.only_for.as_deref().is_none_or(|own| own == node);
-        is_allowed
-            .then_some(())
-            .ok_or_else(|| Refusal::new(StatusCode::FORBIDDEN, "this key is another node's"))
+        if !is_allowed {
+            return Err(Refusal::new(
+                StatusCode::FORBIDDEN,
+                "this key is another node's",
+            ));
+        }
+        Ok(())
     }
 }
 

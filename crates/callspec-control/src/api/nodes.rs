@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use crate::registration::Function;
-use crate::registration::Registration;
 use callspec_http_server::{self as server, Refusal, Reply};
 use http::{StatusCode, Uri};
 use serde::{Deserialize, Serialize};
@@ -11,14 +9,16 @@ use serde_json::json;
 
 use super::{Call, ok};
 use crate::execution::check_id;
-use crate::registry::{HEARTBEAT_TTL, spokesman};
+use crate::registration::{Function, Registration};
+use crate::registry::{HEARTBEAT_TTL, representative};
 use crate::{Answer, digest, micros, now, rfc3339};
 
 const LEASE: Duration = Duration::from_secs(300);
 const DEFAULT_DRAIN_SECONDS: f64 = 30.0;
 
+/// The body of a heartbeat, a lease renewal or a shutdown notice.
 #[derive(Deserialize)]
-struct Word {
+struct StatusUpdate {
     instance_id: Option<String>,
     #[serde(alias = "phase")]
     status: Option<String>,
@@ -35,36 +35,30 @@ fn lifecycle(given: Option<&str>) -> &'static str {
 impl Call {
     pub(super) async fn register(&self) -> Answer<Reply> {
         let mut registration: Registration = self.json()?;
-        self.speak_for(&registration.id)?;
-        for name in registration
-            .functions()
-            .map(|(_, function)| &function.id)
-            .chain([&registration.id])
-        {
+        self.authorise_node(&registration.id)?;
+        let function_names = registration.functions().map(|(_, function)| &function.id);
+        for name in function_names.chain([&registration.id]) {
             if check_id("the name of a node or function", name)?.contains('.') {
                 return Err(Refusal::bad_request(format!("the name {name:?} has a dot")));
             }
         }
         registration.base_url = self.check_url(&registration.base_url)?;
-        let instance = match registration
-            .instance_id
-            .as_deref()
-            .filter(|id| !id.is_empty())
-        {
-            Some(id) => check_id("instance_id", id)?.to_owned(),
-            None => digest(&registration.base_url),
+        let instance = match registration.instance_id.as_deref() {
+            Some(id) if !id.is_empty() => check_id("instance_id", id)?.to_owned(),
+            _ => digest(&registration.base_url),
         };
+        let status = lifecycle(registration.lifecycle_status.as_deref());
         self.plane
             .database
-            .register(
-                &registration,
-                &instance,
-                lifecycle(registration.lifecycle_status.as_deref()),
-                HEARTBEAT_TTL,
-            )
+            .register(&registration, &instance, status, HEARTBEAT_TTL)
             .await?;
         self.plane.refresh_registry().await?;
-        let reply = json!({ "success": true, "node_id": registration.id, "resolved_base_url": registration.base_url, "callspec": true });
+        let reply = json!({
+            "success": true,
+            "node_id": registration.id,
+            "resolved_base_url": registration.base_url,
+            "callspec": true,
+        });
         Ok(server::json(StatusCode::CREATED, &reply))
     }
 
@@ -76,64 +70,63 @@ impl Call {
         });
         let uri =
             uri.ok_or_else(|| Refusal::bad_request("base_url must look like http://host:port"))?;
-        match uri.host().unwrap_or_default().trim_matches(['[', ']']) {
-            host if host
-                .parse()
-                .is_ok_and(|ip| !self.plane.policy.permits(host, ip)) =>
-            {
-                Err(Refusal::bad_request(format!(
-                    "{host} is not an allowed address"
-                )))
-            }
-            _ => Ok(url.to_owned()),
+        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+        if let Ok(ip) = host.parse()
+            && !self.plane.policy.permits(host, ip)
+        {
+            return Err(Refusal::bad_request(format!(
+                "{host} is not an allowed address"
+            )));
         }
+        Ok(url.to_owned())
     }
 
     pub(super) async fn heartbeat(&self, node: &str) -> Answer<Reply> {
-        self.hear(node, None, HEARTBEAT_TTL).await?;
+        self.update_status(node, None, HEARTBEAT_TTL).await?;
         ok(&json!({ "success": true }))
     }
 
     pub(super) async fn renew_lease(&self, node: &str) -> Answer<Reply> {
-        self.hear(node, None, LEASE).await?;
-        ok(
-            &json!({ "lease_seconds": LEASE.as_secs(), "next_lease_renewal": rfc3339(now() + micros(LEASE)) }),
-        )
+        self.update_status(node, None, LEASE).await?;
+        ok(&json!({
+            "lease_seconds": LEASE.as_secs(),
+            "next_lease_renewal": rfc3339(now() + micros(LEASE)),
+        }))
     }
 
     /// The node gets no more calls, but may still report while it drains.
     pub(super) async fn node_shutdown(&self, node: &str) -> Answer<Reply> {
-        let seconds = self
-            .json::<Word>()?
-            .timeout_seconds
-            .unwrap_or(DEFAULT_DRAIN_SECONDS);
-        self.hear(
-            node,
-            Some("offline"),
-            Duration::from_secs_f64(seconds.clamp(0.0, 3600.0)) + HEARTBEAT_TTL,
-        )
-        .await?;
+        let update: StatusUpdate = self.json()?;
+        let seconds = update.timeout_seconds.unwrap_or(DEFAULT_DRAIN_SECONDS);
+        let drain = Duration::from_secs_f64(seconds.clamp(0.0, 3600.0));
+        self.update_status(node, Some("offline"), drain + HEARTBEAT_TTL)
+            .await?;
         Ok(server::json(
             StatusCode::ACCEPTED,
             &json!({ "success": true }),
         ))
     }
 
-    async fn hear(&self, node: &str, status: Option<&str>, ttl: Duration) -> Answer<()> {
-        let (word, plane) = (self.json::<Word>()?, &self.plane);
-        self.speak_for(check_id("a node's id", node)?)?;
-        let instance = word
+    async fn update_status(&self, node: &str, status: Option<&str>, ttl: Duration) -> Answer<()> {
+        let update: StatusUpdate = self.json()?;
+        let plane = &self.plane;
+        self.authorise_node(check_id("a node's id", node)?)?;
+        let instance = update
             .instance_id
             .as_deref()
             .filter(|id| !id.is_empty())
             .map(|id| check_id("instance_id", id))
             .transpose()?;
-        let status = lifecycle(status.or(word.status.as_deref()));
-        if !plane.database.sight(node, instance, status, ttl).await? {
+        let status = lifecycle(status.or(update.status.as_deref()));
+        if !plane
+            .database
+            .heartbeat(node, instance, status, ttl)
+            .await?
+        {
             return Err(Refusal::not_found("node"));
         }
         let known = instance.and_then(|instance| plane.registry.instance(node, instance));
-        if known.is_some_and(|known| known.is_alive && known.sighting.status == status) {
+        if known.is_some_and(|known| known.is_alive && known.row.status == status) {
             Ok(())
         } else {
             plane.refresh_registry().await
@@ -152,17 +145,13 @@ impl Call {
         let nodes = self.plane.registry.nodes();
         let instance = nodes
             .get(node)
-            .and_then(|instances| spokesman(instances))
+            .and_then(|instances| representative(instances))
             .ok_or_else(|| Refusal::not_found("node"))?;
-        let [reasoners, skills] = [
-            &instance.registration.reasoners,
-            &instance.registration.skills,
-        ]
-        .map(|list| list.as_deref().unwrap_or_default());
+        let registration = &instance.registration;
         ok(&Described {
             summary: instance.summary(),
-            reasoners,
-            skills,
+            reasoners: registration.reasoners.as_deref().unwrap_or_default(),
+            skills: registration.skills.as_deref().unwrap_or_default(),
         })
     }
 }

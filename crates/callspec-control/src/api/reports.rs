@@ -7,7 +7,7 @@ use http::StatusCode;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::execute::Shown;
+use super::execute::ExecutionView;
 use super::{Call, ok};
 use crate::admission::ASYNC_TIMEOUT;
 use crate::execution::{
@@ -63,17 +63,18 @@ impl Report {
 
 impl Call {
     pub(super) async fn callback(&self, id: &str) -> Answer<Reply> {
-        let (report, mut execution) = (self.json::<Report>()?, self.plane.expect(id).await?);
-        self.speak_for(&execution.origin.node)?;
+        let report: Report = self.json()?;
+        let mut execution = self.plane.expect(id).await?;
+        self.authorise_node(&execution.origin.node)?;
         if !report.status.is_final() {
-            return ok(&Shown::of(&execution));
-        } else if execution.is_open() {
-            execution = self
-                .plane
-                .end(execution.moved_to(report.state(), report.result.clone()))
-                .await?;
+            return ok(&ExecutionView::of(&execution));
         }
-        let (known, told) = (&mut execution.state, report.state());
+        if execution.is_open() {
+            let ended = execution.moved_to(report.state(), report.result.clone());
+            execution = self.plane.end(ended).await?;
+        }
+        let known = &mut execution.state;
+        let told = report.state();
         if known.status != told.status {
             return Err(Refusal::new(
                 StatusCode::CONFLICT,
@@ -84,25 +85,21 @@ impl Call {
         if known.error_details.is_none() && told.error_details.is_some()
             || known.usage.is_none() && told.usage.is_some()
         {
-            (known.error_details, known.usage) = (
-                known.error_details.take().or(told.error_details),
-                known.usage.take().or(told.usage),
-            );
+            known.error_details = known.error_details.take().or(told.error_details);
+            known.usage = known.usage.take().or(told.usage);
             self.plane.database.amend(&execution).await?;
         }
-        ok(&Shown::of(&execution))
+        ok(&ExecutionView::of(&execution))
     }
 
     /// One event, or several one after another. A bad one does not keep the others out.
     pub(super) async fn events(&self) -> Answer<Reply> {
         let mut result = Ok(());
-        for report in serde_json::Deserializer::from_slice(
-            self.body
-                .strip_prefix(b"\xef\xbb\xbf")
-                .unwrap_or(&self.body),
-        )
-        .into_iter()
-        {
+        let body = self
+            .body
+            .strip_prefix(b"\xef\xbb\xbf")
+            .unwrap_or(&self.body);
+        for report in serde_json::Deserializer::from_slice(body).into_iter() {
             let report = report.map_err(|mistake| {
                 Refusal::bad_request(format!(
                     "the body is not an event: {:.300}",
@@ -116,21 +113,18 @@ impl Call {
     }
 
     async fn event(&self, mut report: Report) -> Answer<()> {
-        let (plane, id) = (
-            &self.plane,
-            check_id(
-                "execution_id",
-                report.execution_id.as_deref().unwrap_or_default(),
-            )?,
-        );
+        let plane = &self.plane;
+        let id = report.execution_id.as_deref().unwrap_or_default();
+        check_id("execution_id", id)?;
         // What our own nodes report was never sent by a plane, so it need not be looked up.
         let is_ours = report.depth.is_some() && self.only_for.is_none();
-        if let Some(known) = if is_ours {
-            plane.ledger.live(id).map(|live| live.now())
+        let known = if is_ours {
+            plane.ledger.live(id).map(|live| live.snapshot())
         } else {
             plane.find(id).await?
-        } {
-            self.speak_for(&known.origin.node)?;
+        };
+        if let Some(known) = known {
+            self.authorise_node(&known.origin.node)?;
             if known.is_open() && report.status.is_final() {
                 plane
                     .end(known.moved_to(report.state(), report.result))
@@ -139,31 +133,19 @@ impl Call {
             return Ok(());
         }
 
-        let node = check_id(
-            "agent_node_id",
-            report.agent_node_id.as_deref().unwrap_or_default(),
-        )?;
-        self.speak_for(node)?;
-        let run = check_id(
-            "run_id",
-            report
-                .run_id
-                .as_deref()
-                .or(report.workflow_id.as_deref())
-                .unwrap_or_default(),
-        )?;
+        let node = report.agent_node_id.as_deref().unwrap_or_default();
+        check_id("agent_node_id", node)?;
+        self.authorise_node(node)?;
+        let run = report.run_id.as_deref().or(report.workflow_id.as_deref());
+        let run = check_id("run_id", run.unwrap_or_default())?;
         let run = if is_ours && report.status.is_final() {
             run.into()
         } else {
             plane.count_in(run, None).await?
         };
-        let parent = match report
-            .parent_execution_id
-            .as_ref()
-            .filter(|_| report.depth.is_none())
-        {
-            Some(parent) => plane.find(parent).await?,
-            None => None,
+        let parent = match &report.parent_execution_id {
+            Some(parent) if report.depth.is_none() => plane.find(parent).await?,
+            _ => None,
         };
         let duration = (report.duration_ms.unwrap_or_default() * 1000.0).clamp(0.0, 1e13) as i64;
         let started_at = report
@@ -175,18 +157,20 @@ impl Call {
                 .filter(|text| !text.is_empty())
                 .map(|text| text[..text.floor_char_boundary(512)].to_owned())
         };
+        let depth = match &parent {
+            Some(parent) => parent.depth + 1,
+            None => report.depth.unwrap_or_default().into(),
+        };
+        let deadline = match parent {
+            Some(parent) => parent.deadline,
+            None => started_at + micros(4 * ASYNC_TIMEOUT),
+        };
         let execution = Execution {
             id: id.into(),
             run,
-            depth: parent
-                .as_ref()
-                .map_or(report.depth.unwrap_or_default().into(), |parent| {
-                    parent.depth + 1
-                }),
+            depth,
             started_at,
-            deadline: parent.map_or(started_at + micros(4 * ASYNC_TIMEOUT), |parent| {
-                parent.deadline
-            }),
+            deadline,
             completed_at: report.status.is_final().then_some(started_at + duration),
             plane: None,
             state: report.state(),
@@ -226,7 +210,7 @@ impl Call {
         }
         let id = header(&self.head.headers, "x-execution-id")
             .ok_or_else(|| Refusal::bad_request("a note needs X-Execution-ID"))?;
-        self.speak_for(&self.plane.expect(id).await?.origin.node)?;
+        self.authorise_node(&self.plane.expect(id).await?.origin.node)?;
         let timestamp = rfc3339(timestamp.map_or_else(now, |seconds| (seconds * 1e6) as i64));
         let note =
             json!({ "message": message, "tags": tags.unwrap_or_default(), "timestamp": timestamp });
@@ -237,22 +221,16 @@ impl Call {
     }
 
     pub(super) async fn notes(&self, id: &str) -> Answer<Reply> {
-        let (execution, tags) = (self.plane.expect(id).await?, self.list("tags"));
+        let execution = self.plane.expect(id).await?;
+        let tags = self.list("tags");
         let is_wanted = |note: &serde_json::Value| {
             tags.is_empty()
                 || note["tags"]
                     .as_array()
                     .is_some_and(|own| tags.iter().any(|tag| own.contains(&json!(tag))))
         };
-        let notes = Vec::from_iter(
-            self.plane
-                .database
-                .notes(&execution.id, false)
-                .await?
-                .into_iter()
-                .map(|(_, note)| note)
-                .filter(is_wanted),
-        );
+        let stored = self.plane.database.notes(&execution.id, false).await?;
+        let notes = Vec::from_iter(stored.into_iter().map(|(_, note)| note).filter(is_wanted));
         ok(&json!({ "execution_id": id, "total": notes.len(), "notes": notes }))
     }
 }

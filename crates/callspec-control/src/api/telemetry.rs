@@ -1,3 +1,5 @@
+//! What an operator watches: metrics, and the stream of execution events.
+
 use std::sync::atomic::Ordering::Relaxed;
 
 use callspec_http_server::{self as server, Reply};
@@ -6,9 +8,16 @@ use callspec_util::lock;
 use crate::Plane;
 use crate::execution::Status;
 
+struct Metric {
+    name: &'static str,
+    kind: &'static str,
+    value: f64,
+}
+
 /// In Prometheus's text format. It needs no key, so it holds counts and no names.
 pub(super) fn metrics(plane: &Plane) -> Reply {
-    let (ledger, nodes) = (&plane.ledger, plane.registry.nodes());
+    let ledger = &plane.ledger;
+    let nodes = plane.registry.nodes();
     let mut text = "# TYPE callspec_executions_total counter\n".to_owned();
     for (status, count) in Status::FINAL.iter().zip(&ledger.ended) {
         text += &format!(
@@ -17,27 +26,29 @@ pub(super) fn metrics(plane: &Plane) -> Reply {
             count.load(Relaxed)
         );
     }
-    for (name, kind, value) in [
-        (
-            "execution_seconds_total",
-            "counter",
-            ledger.total_millis.load(Relaxed) as f64 / 1000.0,
-        ),
-        ("executions_open", "gauge", lock(&ledger.live).len() as f64),
-        (
-            "queue_room",
-            "gauge",
-            plane.queue.available_permits() as f64,
-        ),
-        (
-            "replicas_active",
-            "gauge",
-            nodes
-                .values()
-                .flatten()
-                .filter(|instance| instance.takes_calls())
-                .count() as f64,
-        ),
+    let replicas = nodes.values().flatten();
+    let active = replicas.filter(|instance| instance.takes_calls()).count();
+    for Metric { name, kind, value } in [
+        Metric {
+            name: "execution_seconds_total",
+            kind: "counter",
+            value: ledger.total_millis.load(Relaxed) as f64 / 1000.0,
+        },
+        Metric {
+            name: "executions_open",
+            kind: "gauge",
+            value: lock(&ledger.live).len() as f64,
+        },
+        Metric {
+            name: "queue_room",
+            kind: "gauge",
+            value: plane.queue.available_permits() as f64,
+        },
+        Metric {
+            name: "replicas_active",
+            kind: "gauge",
+            value: active as f64,
+        },
     ] {
         text += &format!("# TYPE callspec_{name} {kind}\ncallspec_{name} {value}\n");
     }
@@ -46,15 +57,15 @@ pub(super) fn metrics(plane: &Plane) -> Reply {
 
 /// The stream ends for a listener that falls behind, so that it knows to look things up.
 pub(super) fn events(plane: &Plane) -> Reply {
-    let ((pieces, body), mut events) = (
-        tokio::sync::mpsc::channel(16),
-        plane.ledger.events.subscribe(),
-    );
+    let (pieces, body) = tokio::sync::mpsc::channel(16);
+    let mut events = plane.ledger.events.subscribe();
     plane.spawn(async move {
         let forward = async {
-            while let Ok(event) = events.recv().await
-                && pieces.send(event).await.is_ok()
-            {}
+            while let Ok(event) = events.recv().await {
+                if pieces.send(event).await.is_err() {
+                    break;
+                }
+            }
         };
         tokio::select! {
             () = forward => {}

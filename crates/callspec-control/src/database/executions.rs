@@ -17,7 +17,8 @@ macro_rules! whole {
     ($before:literal, $after:literal) => {
         concat!(
             $before,
-            " id, run, depth, started_at, deadline, completed_at, plane, origin, state, input, result ",
+            " id, run, depth, started_at, deadline, completed_at, plane, origin, state, \
+             input, result ",
             $after
         )
     };
@@ -27,7 +28,8 @@ macro_rules! whole {
 macro_rules! outlines_where {
     ($rest:literal) => {
         concat!(
-            "SELECT id, run, depth, started_at, deadline, completed_at, plane, origin, state, 'null', 'null' ",
+            "SELECT id, run, depth, started_at, deadline, completed_at, plane, origin, state, \
+             'null', 'null' ",
             "FROM callspec_mesh_executions WHERE ",
             $rest
         )
@@ -57,42 +59,32 @@ fn execution(row: &AnyRow) -> sqlx::Result<Execution> {
 impl Database {
     async fn executions(&self, statement: Query<'_, Any, AnyArguments>) -> Answer<Vec<Execution>> {
         self.settled().await?;
-        statement
-            .fetch_all(&self.pool)
-            .await
-            .and_then(|rows| rows.iter().map(execution).collect())
-            .map_err(unavailable)
+        let rows = statement.fetch_all(&self.pool).await.map_err(unavailable)?;
+        let executions: sqlx::Result<_> = rows.iter().map(execution).collect();
+        executions.map_err(unavailable)
     }
 
     pub(crate) async fn execution(&self, id: &str) -> Answer<Option<Execution>> {
-        Ok(self
-            .executions(
-                query(whole!(
-                    "SELECT",
-                    "FROM callspec_mesh_executions WHERE id = $1"
-                ))
-                .bind(id),
-            )
-            .await?
-            .pop())
+        let select = whole!("SELECT", "FROM callspec_mesh_executions WHERE id = $1");
+        let mut found = self.executions(query(select).bind(id)).await?;
+        Ok(found.pop())
     }
 
     /// The execution, unless it is still open and with this plane. That is usual, and its input may be large.
     pub(crate) async fn unless_open_at(&self, id: &str, plane: &str) -> Answer<Option<Execution>> {
         let select = whole!(
             "SELECT",
-            "FROM callspec_mesh_executions WHERE id = $1 AND (completed_at IS NOT NULL OR coalesce(plane, '') <> $2)"
+            "FROM callspec_mesh_executions WHERE id = $1 \
+             AND (completed_at IS NOT NULL OR coalesce(plane, '') <> $2)"
         );
-        Ok(self
-            .executions(query(select).bind(id).bind(plane))
-            .await?
-            .pop())
+        let mut found = self.executions(query(select).bind(id).bind(plane)).await?;
+        Ok(found.pop())
     }
 
     /// In outline, earliest first.
     pub(crate) async fn run(&self, run: &str) -> Answer<Vec<Execution>> {
-        self.executions(query(outlines_where!("run = $1 ORDER BY started_at, id")).bind(run))
-            .await
+        let select = outlines_where!("run = $1 ORDER BY started_at, id");
+        self.executions(query(select).bind(run)).await
     }
 
     pub(crate) async fn run_size(&self, run: &str) -> Answer<i64> {
@@ -102,20 +94,13 @@ impl Database {
     }
 
     pub(crate) async fn latest_roots(&self) -> Answer<Vec<Execution>> {
-        self.executions(query(outlines_where!(
-            "depth = 0 ORDER BY started_at DESC LIMIT 50"
-        )))
-        .await
+        let select = outlines_where!("depth = 0 ORDER BY started_at DESC LIMIT 50");
+        self.executions(query(select)).await
     }
 
     pub(crate) async fn overdue(&self, since: i64) -> Answer<Vec<Execution>> {
-        self.executions(
-            query(outlines_where!(
-                "completed_at IS NULL AND deadline < $1 LIMIT 500"
-            ))
-            .bind(since),
-        )
-        .await
+        let select = outlines_where!("completed_at IS NULL AND deadline < $1 LIMIT 500");
+        self.executions(query(select).bind(since)).await
     }
 
     /// Takes over some of the open executions of planes that are gone.
@@ -125,7 +110,8 @@ impl Database {
             AND plane NOT IN (SELECT id FROM callspec_mesh_planes WHERE expires_at > NOW)";
         let adopt = format!(
             "UPDATE callspec_mesh_executions SET plane = $1
-             WHERE {ORPHANED} AND id IN (SELECT id FROM callspec_mesh_executions WHERE {ORPHANED} LIMIT 2000) {}",
+             WHERE {ORPHANED} \
+             AND id IN (SELECT id FROM callspec_mesh_executions WHERE {ORPHANED} LIMIT 2000) {}",
             whole!("RETURNING", "")
         );
         self.executions(query(self.clocked(&adopt)).bind(plane))
@@ -150,21 +136,18 @@ impl Database {
     pub(crate) async fn forget_runs(&self, cutoff: i64) -> Answer<bool> {
         let forget = query(
             "DELETE FROM callspec_mesh_executions WHERE run IN (
-                 SELECT run FROM callspec_mesh_executions AS old WHERE started_at < $1 AND NOT EXISTS (
-                     SELECT 1 FROM callspec_mesh_executions WHERE run = old.run AND (completed_at IS NULL OR started_at >= $1)
+                 SELECT run FROM callspec_mesh_executions AS old \
+                 WHERE started_at < $1 AND NOT EXISTS (
+                     SELECT 1 FROM callspec_mesh_executions WHERE run = old.run \
+                     AND (completed_at IS NULL OR started_at >= $1)
                  ) LIMIT 1000)",
         );
         let _ = query("DELETE FROM callspec_mesh_planes WHERE expires_at < $1")
             .bind(cutoff)
             .execute(&self.pool)
             .await;
-        Ok(forget
-            .bind(cutoff)
-            .execute(&self.pool)
-            .await
-            .map_err(unavailable)?
-            .rows_affected()
-            > 0)
+        let outcome = forget.bind(cutoff).execute(&self.pool).await;
+        Ok(outcome.map_err(unavailable)?.rows_affected() > 0)
     }
 
     /// Adds a note unless it is there already, and says whether there was room.
@@ -181,30 +164,21 @@ impl Database {
             .bind(note.to_string())
             .bind(MAX_NOTES);
         self.settled().await?;
-        Ok(add
-            .execute(&self.pool)
-            .await
-            .map_err(unavailable)?
-            .rows_affected()
-            > 0)
+        let added = add.execute(&self.pool).await.map_err(unavailable)?;
+        Ok(added.rows_affected() > 0)
     }
 
     /// Those of one execution or of a whole run, earliest first, each with its execution's id.
     pub(crate) async fn notes(&self, id: &str, of_run: bool) -> Answer<Vec<(String, Value)>> {
-        let select = query(match of_run {
-            true => {
-                "SELECT id, note FROM callspec_mesh_notes JOIN callspec_mesh_executions ON id = execution WHERE run = $1 ORDER BY noted_at"
-            }
-            false => {
-                "SELECT execution, note FROM callspec_mesh_notes WHERE execution = $1 ORDER BY noted_at"
-            }
-        });
-        let rows = select.bind(id).fetch_all(&self.pool).await;
-        rows.and_then(|rows| {
-            rows.iter()
-                .map(|row| Ok((row.try_get(0)?, parsed(row, 1)?)))
-                .collect()
-        })
-        .map_err(unavailable)
+        let select = if of_run {
+            "SELECT id, note FROM callspec_mesh_notes \
+             JOIN callspec_mesh_executions ON id = execution WHERE run = $1 ORDER BY noted_at"
+        } else {
+            "SELECT execution, note FROM callspec_mesh_notes WHERE execution = $1 ORDER BY noted_at"
+        };
+        let rows = query(select).bind(id).fetch_all(&self.pool).await;
+        let read = |row: &AnyRow| Ok((row.try_get(0)?, parsed(row, 1)?));
+        rows.and_then(|rows| rows.iter().map(read).collect())
+            .map_err(unavailable)
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use callspec_http_server::Refusal;
 use callspec_util::ConfigError;
 use http::StatusCode;
-pub(crate) use instances::Sighting;
+pub(crate) use instances::InstanceRow;
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
 use sqlx::migrate::MigrateError;
 use sqlx::postgres::PgListener;
@@ -20,7 +20,8 @@ use crate::{Answer, micros};
 
 /// Where planes announce the ids of executions that have ended.
 const CHANNEL: &str = "callspec_mesh";
-const SQLITE_SETTINGS: &str = "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
+const SQLITE_SETTINGS: &str = "PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; \
+    PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
 
 pub(crate) struct Database {
     pool: AnyPool,
@@ -31,21 +32,19 @@ pub(crate) struct Database {
 impl Database {
     pub(crate) async fn open(location: &str) -> Result<Self, ConfigError> {
         sqlx::any::install_default_drivers();
-        let postgres_url = ["postgres://", "postgresql://"]
+        let is_postgres = ["postgres://", "postgresql://"]
             .iter()
-            .any(|scheme| location.starts_with(scheme))
-            .then(|| location.to_owned());
-        let is_sqlite = postgres_url.is_none();
-        let unusable = |why: &dyn std::fmt::Display| {
-            ConfigError::new(format!(
-                "{} cannot be used: {why}",
-                if is_sqlite && !location.contains('@') {
-                    location
-                } else {
-                    "the database"
-                }
-            ))
+            .any(|scheme| location.starts_with(scheme));
+        let postgres_url = is_postgres.then(|| location.to_owned());
+        let is_sqlite = !is_postgres;
+        // A URL may hold a password, so errors name only a plain path.
+        let name = if is_sqlite && !location.contains('@') {
+            location
+        } else {
+            "the database"
         };
+        let unusable =
+            |why: &dyn std::fmt::Display| ConfigError::new(format!("{name} cannot be used: {why}"));
         let url = match &postgres_url {
             Some(url) => url.clone(),
             None => {
@@ -62,22 +61,13 @@ impl Database {
             .map_err(|_| unusable(&"its URL is malformed"))?
             .disable_statement_logging();
         // A pool would retry a dead server until its timeout, and then report only that.
-        options
-            .connect()
-            .await
-            .map_err(|why| unusable(&why))?
-            .close()
-            .await
-            .map_err(|why| unusable(&why))?;
+        let probe = options.connect().await.map_err(|why| unusable(&why))?;
+        probe.close().await.map_err(|why| unusable(&why))?;
+        let settings = if is_sqlite { SQLITE_SETTINGS } else { "SELECT" };
         let pool = AnyPoolOptions::new()
             .acquire_timeout(Duration::from_secs(10))
             .after_connect(move |db, _| {
-                Box::pin(async move {
-                    raw_sql(if is_sqlite { SQLITE_SETTINGS } else { "SELECT" })
-                        .execute(db)
-                        .await
-                        .map(drop)
-                })
+                Box::pin(async move { raw_sql(settings).execute(db).await.map(drop) })
             });
         let database = Self {
             pool: pool.connect_lazy_with(options),
@@ -94,13 +84,11 @@ impl Database {
     }
 
     async fn begin(&self) -> sqlx::Result<sqlx::Transaction<'static, sqlx::Any>> {
-        self.pool
-            .begin_with(if self.postgres_url.is_some() {
-                "BEGIN"
-            } else {
-                "BEGIN IMMEDIATE"
-            })
-            .await
+        let begin = match self.postgres_url {
+            Some(_) => "BEGIN",
+            None => "BEGIN IMMEDIATE",
+        };
+        self.pool.begin_with(begin).await
     }
 
     /// `statement` with `NOW` as the database's clock, on which all planes agree.
@@ -114,7 +102,8 @@ impl Database {
 
     /// Says that the plane is alive, and will be taken for dead if it does not say so again within `ttl`.
     pub(crate) async fn renew_plane(&self, id: &str, ttl: Duration) -> Answer<()> {
-        let renew = "INSERT INTO callspec_mesh_planes VALUES ($1, NOW + $2) ON CONFLICT (id) DO UPDATE SET expires_at = NOW + $2";
+        let renew = "INSERT INTO callspec_mesh_planes VALUES ($1, NOW + $2) \
+                     ON CONFLICT (id) DO UPDATE SET expires_at = NOW + $2";
         query(self.clocked(renew))
             .bind(id)
             .bind(micros(ttl))
@@ -135,11 +124,8 @@ impl Database {
             return Ok(None);
         };
         let mut listener = PgListener::connect(url).await.map_err(unavailable)?;
-        listener
-            .listen(CHANNEL)
-            .await
-            .map(|()| Some(listener))
-            .map_err(unavailable)
+        listener.listen(CHANNEL).await.map_err(unavailable)?;
+        Ok(Some(listener))
     }
 }
 

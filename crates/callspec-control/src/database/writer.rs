@@ -1,4 +1,9 @@
 //! The one path by which executions are written: in batches, each one transaction.
+//!
+//! Writers add rows to the open batch, which one task takes and commits. A batch holds one row for
+//! each id, merged by the same rule as the database's: the first final state stays. After a
+//! failure, rows that were saved behind go back in ahead of newer ones, and those who wait get the
+//! error.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex};
@@ -93,16 +98,15 @@ impl Database {
     /// Writes it durably, and says whether it was this state that got in.
     pub(crate) async fn save(&self, execution: Execution) -> Answer<bool> {
         let id = execution.id.clone();
+        let row = Pending {
+            execution,
+            is_announced: true,
+            is_kept: false,
+        };
         let (is_added, written) = {
             let mut batch = lock(&self.writer.batch);
-            (
-                batch.add(Pending {
-                    execution,
-                    is_announced: true,
-                    is_kept: false,
-                }),
-                self.await_batch(&mut batch, id),
-            )
+            let is_added = batch.add(row);
+            (is_added, self.await_batch(&mut batch, id))
         };
         Ok(written.await? && is_added)
     }
@@ -148,13 +152,11 @@ impl Database {
         loop {
             has_work.notified().await;
             let _ = tokio::time::timeout(GATHERING, is_awaited.notified()).await;
-            let Batch { rows, waiters, .. } = std::mem::replace(
-                &mut *lock(batch),
-                Batch {
-                    is_writing: true,
-                    ..Batch::default()
-                },
-            );
+            let next = Batch {
+                is_writing: true,
+                ..Batch::default()
+            };
+            let Batch { rows, waiters, .. } = std::mem::replace(&mut *lock(batch), next);
             let written = self
                 .write(&Vec::from_iter(rows.values()))
                 .await
@@ -165,19 +167,15 @@ impl Database {
                 if written.is_err() {
                     let newer = std::mem::take(&mut batch.rows);
                     batch.bytes = 0;
-                    rows.into_values()
-                        .filter(|row| row.is_kept)
-                        .chain(newer.into_values())
-                        .for_each(|row| _ = batch.add(row));
+                    let kept = rows.into_values().filter(|row| row.is_kept);
+                    for row in kept.chain(newer.into_values()) {
+                        batch.add(row);
+                    }
                 }
             }
             for (id, waiter) in waiters {
-                let _ = waiter.send(
-                    written
-                        .as_ref()
-                        .map(|ids| ids.contains(&*id))
-                        .map_err(Clone::clone),
-                );
+                let is_written = written.as_ref().map(|ids| ids.contains(&*id));
+                let _ = waiter.send(is_written.map_err(Clone::clone));
             }
             if written.is_err() {
                 tokio::time::sleep(RETRY_PAUSE).await;
@@ -195,11 +193,7 @@ impl Database {
         // Few sizes, so that few statements are prepared.
         while let Some(size) = [32, 8, 2, 1].into_iter().find(|&size| size <= rows.len()) {
             let chunk = rows.split_off(..size).unwrap_or_default();
-            let values = |row| {
-                Vec::from_iter((1..=COLUMNS).map(|column| format!("${}", row * COLUMNS + column)))
-                    .join(",")
-            };
-            let values = Vec::from_iter((0..size).map(values)).join("),(");
+            let values = Vec::from_iter((0..size).map(placeholders)).join("),(");
             let mut insert = query(AssertSqlSafe(format!(
                 "INSERT INTO callspec_mesh_executions VALUES ({values}) {ON_CONFLICT}"
             )));
@@ -209,26 +203,24 @@ impl Database {
                     .bind(&*row.run)
                     .bind(row.depth)
                     .bind(row.started_at)
-                    .bind(row.deadline);
-                insert = insert
+                    .bind(row.deadline)
                     .bind(row.completed_at)
                     .bind(row.plane.as_deref())
                     .bind(json(&row.origin)?)
-                    .bind(json(&row.state)?);
-                insert = insert.bind(text(&row.input)).bind(text(&row.result));
+                    .bind(json(&row.state)?)
+                    .bind(text(&row.input))
+                    .bind(text(&row.result));
             }
             for row in insert.fetch_all(&mut *db).await? {
                 written.insert(row.try_get(0)?);
             }
-            let ended = chunk.iter().filter(|row| {
-                row.is_announced && !row.execution.is_open() && self.postgres_url.is_some()
-            });
-            if let ids @ [_, ..] = &Vec::from_iter(
-                ended
-                    .map(|row| &*row.execution.id)
-                    .filter(|id| written.contains(*id)),
-            )[..]
-            {
+            let ids: Vec<&str> = chunk
+                .iter()
+                .filter(|row| row.is_announced && !row.execution.is_open())
+                .map(|row| &*row.execution.id)
+                .filter(|id| written.contains(*id))
+                .collect();
+            if self.postgres_url.is_some() && !ids.is_empty() {
                 query("SELECT 1 FROM pg_notify($1, $2)")
                     .bind(CHANNEL)
                     .bind(ids.join(" "))
@@ -236,8 +228,15 @@ impl Database {
                     .await?;
             }
         }
-        db.commit().await.map(|()| written)
+        db.commit().await?;
+        Ok(written)
     }
+}
+
+/// The parameters of one row of an insert: `$1,$2,..` for row 0.
+fn placeholders(row: usize) -> String {
+    let parameters = (1..=COLUMNS).map(|column| format!("${}", row * COLUMNS + column));
+    Vec::from_iter(parameters).join(",")
 }
 
 fn text(json: &Option<Json>) -> &str {
