@@ -1,3 +1,9 @@
+//! Calling a function by name: in this process if the node serves it, or else through the plane.
+//!
+//! A remote call carries an idempotency key. In a turn that can be resumed the key is stable, so
+//! the next run finds the same execution, and a dropped call is left running. Any other call has a
+//! fresh key, and dropping it cancels its execution.
+
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -6,6 +12,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use callspec_core::{BoxFuture, Error, Result, Scope, step};
+use callspec_mesh_protocol::{FIRST_ATTEMPT, MAX_DEPTH, MAX_TIMEOUT, REPLAYED, TIMEOUT, is_name};
 use http::Response;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -14,12 +21,10 @@ use serde_json::value::{RawValue, to_raw_value};
 use tokio::time::Instant;
 
 use crate::error::Outcome;
-use crate::execution::LocalNode;
-use crate::execution::{Context, Identity};
+use crate::execution::{Context, Identity, LocalNode};
 use crate::graph::GraphEntry;
 use crate::plane::Message;
 use crate::{Execution, MeshError, new_key};
-use callspec_mesh_protocol::{FIRST_ATTEMPT, MAX_DEPTH, MAX_TIMEOUT, REPLAYED, TIMEOUT, is_name};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -104,7 +109,8 @@ impl<T: DeserializeOwned + 'static> IntoFuture for MeshCall<T> {
             mut spec, input, ..
         } = self;
         Box::pin(async move {
-            let (scope, input) = (Scope::current(), input.map_err(Error::other)?);
+            let scope = Scope::current();
+            let input = input.map_err(Error::other)?;
             let input = if input.get() == "null" {
                 RawValue::from_string("{}".into()).map_err(Error::other)?
             } else {
@@ -138,7 +144,7 @@ impl Spec {
         let (node, name) = self
             .target
             .split_once('.')
-            .filter(|(a, b)| is_name(a) && is_name(b))
+            .filter(|(node, name)| is_name(node) && is_name(name))
             .ok_or_else(unknown)?;
         let caller = self.caller.as_ref().map(|caller| &*caller.0);
         let limits = [
@@ -155,9 +161,9 @@ impl Spec {
             .clone()
             .or(caller.map(|caller| &caller.identity));
         if node != self.node.member.id {
-            return tokio::time::timeout_at(deadline, self.run_remotely(input, identity, deadline))
-                .await
-                .map_err(|_| MeshError::Timeout)?;
+            let call = self.run_remotely(input, identity, deadline);
+            let outcome = tokio::time::timeout_at(deadline, call).await;
+            return outcome.unwrap_or(Err(MeshError::Timeout));
         }
 
         let function = self.node.functions.get(name).ok_or_else(unknown)?;
@@ -168,10 +174,8 @@ impl Spec {
             )));
         }
         let run = caller.map_or_else(|| format!("run_{}", new_key()), |caller| caller.run.clone());
-        let (id, parent) = (
-            format!("exec_{}", new_key()),
-            caller.map(|caller| caller.id.clone()),
-        );
+        let id = format!("exec_{}", new_key());
+        let parent = caller.map(|caller| caller.id.clone());
         let execution = Execution(Arc::new(Context {
             node: self.node.clone(),
             id,
@@ -201,39 +205,29 @@ impl Spec {
                 .as_ref()
                 .map_or_else(new_key, |key| format!("{key}-{generation}"));
             let mut message = Message::post(format!("execute/{}", self.target), body.clone());
-            let millis = deadline
-                .saturating_duration_since(Instant::now())
-                .as_millis()
-                + 1;
-            message.headers.extend(
-                self.caller
-                    .iter()
-                    .flat_map(Execution::lineage)
-                    .chain(identity.headers()),
-            );
+            let time_left = deadline.saturating_duration_since(Instant::now());
+            let millis = time_left.as_millis() + 1;
+            if let Some(caller) = &self.caller {
+                message.headers.extend(caller.lineage());
+            }
+            message.headers.extend(identity.headers());
             message.headers.extend([
                 ("idempotency-key", key.clone()),
                 (TIMEOUT, millis.to_string()),
             ]);
 
-            let mut canceller = Canceller {
+            let mut guard = CancelGuard {
                 node: &self.node,
                 key: stable_key.is_none().then_some(key),
                 deadline,
             };
             let first = stable_key.is_none().then_some(FIRST_ATTEMPT);
-            let reply = self
-                .node
-                .member
-                .planes
-                .send(
-                    &message,
-                    self.node.member.planes.is_ours.load(Relaxed),
-                    first,
-                    Duration::MAX,
-                )
+            let planes = &self.node.member.planes;
+            let is_repeatable = planes.is_ours.load(Relaxed);
+            let reply = planes
+                .send(&message, is_repeatable, first, Duration::MAX)
                 .await?;
-            canceller.key = None;
+            guard.key = None;
             match self.read(&reply) {
                 // That was an earlier run's failure. As with a tool that returned an error, this run tries again.
                 Err(MeshError::Remote(_))
@@ -263,40 +257,37 @@ impl Spec {
                 .or(answer.error)
                 .unwrap_or_else(|| reply.status().to_string())
         };
-        Err(
-            match (
-                answer.status.as_deref(),
-                answer.error_category.as_deref(),
-                reply.status().as_u16(),
-            ) {
-                (Some("succeeded"), ..) => return Ok(answer.result.unwrap_or_default()),
-                (Some("cancelled"), ..) => MeshError::Cancelled,
-                (Some("timeout"), ..) | (_, Some("agent_timeout"), _) => MeshError::Timeout,
-                (_, Some("target_not_found"), _) => MeshError::UnknownTarget(self.target.clone()),
-                (_, Some("node_unavailable" | "agent_unreachable" | "concurrency_limit"), _) => {
-                    MeshError::Unavailable(message())
-                }
-                (Some(_), _, 422) | (_, Some("agent_error"), 422) => {
-                    MeshError::InvalidInput(message())
-                }
-                (Some(_), ..) | (_, Some("agent_error"), _) => MeshError::Remote(message()),
-                (.., 400..500) => MeshError::Refused(message()),
-                _ => MeshError::Unavailable(message()),
-            },
-        )
+        let status = answer.status.as_deref();
+        let category = answer.error_category.as_deref();
+        let error = match (status, category, reply.status().as_u16()) {
+            (Some("succeeded"), ..) => return Ok(answer.result.unwrap_or_default()),
+            (Some("cancelled"), ..) => MeshError::Cancelled,
+            (Some("timeout"), ..) | (_, Some("agent_timeout"), _) => MeshError::Timeout,
+            (_, Some("target_not_found"), _) => MeshError::UnknownTarget(self.target.clone()),
+            (_, Some("node_unavailable" | "agent_unreachable" | "concurrency_limit"), _) => {
+                MeshError::Unavailable(message())
+            }
+            (Some(_), _, 422) | (_, Some("agent_error"), 422) => MeshError::InvalidInput(message()),
+            (Some(_), ..) | (_, Some("agent_error"), _) => MeshError::Remote(message()),
+            (.., 400..500) => MeshError::Refused(message()),
+            _ => MeshError::Unavailable(message()),
+        };
+        Err(error)
     }
 }
 
 /// Cancels the execution of a call that is dropped. One that is out of time the plane ends by itself.
-struct Canceller<'a> {
+struct CancelGuard<'a> {
     node: &'a LocalNode,
     key: Option<String>,
     deadline: Instant,
 }
 
-impl Drop for Canceller<'_> {
+impl Drop for CancelGuard<'_> {
     fn drop(&mut self) {
-        if let Some(key) = self.key.take().filter(|_| Instant::now() < self.deadline) {
+        if let Some(key) = self.key.take()
+            && Instant::now() < self.deadline
+        {
             self.node.member.reporter.post(Message::post(
                 format!("executions/exec_{key}/cancel"),
                 r#"{"reason":"the caller went away"}"#,

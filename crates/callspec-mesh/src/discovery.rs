@@ -29,9 +29,8 @@ impl Node {
     /// # Errors
     /// [`MeshError::UnknownTarget`] if no node has registered it.
     pub async fn tool(&self, target: &str) -> Result<MeshTool> {
-        let found = self
-            .discover("agent", target.split('.').next().unwrap_or_default())
-            .await?;
+        let node = target.split('.').next().unwrap_or_default();
+        let found = self.discover("agent", node).await?;
         found
             .into_iter()
             .find(|tool| tool.target == target)
@@ -47,50 +46,28 @@ impl Node {
     }
 
     async fn discover(&self, filter: &str, value: &str) -> Result<Vec<MeshTool>> {
-        let (mut tools, mut taken) = (Vec::new(), HashSet::new());
+        let mut tools = Vec::new();
+        let mut taken = HashSet::new();
         let filter = form_urlencoded::Serializer::new(String::new())
             .append_pair(filter, value)
             .finish();
         for offset in (0..).step_by(PAGE) {
             let path = format!(
-                "discovery/capabilities?{filter}&include_input_schema=true&limit={PAGE}&offset={offset}"
+                "discovery/capabilities?{filter}&include_input_schema=true\
+                 &limit={PAGE}&offset={offset}"
             );
-            let page = self
-                .local()
-                .member
-                .planes
-                .ask(&Message {
-                    path,
-                    headers: Vec::new(),
-                    body: None,
-                })
-                .await?;
+            let request = Message {
+                path,
+                headers: Vec::new(),
+                body: None,
+            };
+            let page = self.local().member.planes.ask(&request).await?;
             for node in page["capabilities"].as_array().into_iter().flatten() {
-                for function in ["reasoners", "skills"]
+                let lists = ["reasoners", "skills"]
                     .iter()
-                    .filter_map(|kind| node[kind].as_array())
-                    .flatten()
-                {
-                    let [node, name, description] =
-                        [&node["agent_id"], &function["id"], &function["description"]]
-                            .map(|text| text.as_str().unwrap_or_default());
-                    let (target, parameters) = (
-                        format!("{node}.{name}"),
-                        Schema::from_json(function["input_schema"].clone()),
-                    );
-                    let mut definition = ToolDefinition::new(
-                        free_name(&target, &mut taken),
-                        description,
-                        parameters,
-                    );
-                    // The call inside is journalled, and carries an idempotency key.
-                    definition.repeatable = true;
-                    tools.push(MeshTool {
-                        node: self.local().clone(),
-                        target,
-                        definition,
-                        needs_approval: false,
-                    });
+                    .filter_map(|kind| node[kind].as_array());
+                for function in lists.flatten() {
+                    tools.push(self.listed_tool(node, function, &mut taken));
                 }
             }
             if page["pagination"]["has_more"] != true {
@@ -98,6 +75,25 @@ impl Node {
             }
         }
         Ok(tools)
+    }
+
+    /// The tool for one function of a discovery page, under a name that is not yet `taken`.
+    fn listed_tool(&self, node: &Value, function: &Value, taken: &mut HashSet<String>) -> MeshTool {
+        let node = node["agent_id"].as_str().unwrap_or_default();
+        let name = function["id"].as_str().unwrap_or_default();
+        let description = function["description"].as_str().unwrap_or_default();
+        let target = format!("{node}.{name}");
+        let parameters = Schema::from_json(function["input_schema"].clone());
+        let mut definition =
+            ToolDefinition::new(free_name(&target, taken), description, parameters);
+        // The call inside is journalled, and carries an idempotency key.
+        definition.repeatable = true;
+        MeshTool {
+            node: self.local().clone(),
+            target,
+            definition,
+            needs_approval: false,
+        }
     }
 }
 

@@ -22,7 +22,9 @@ pub(crate) struct GraphEntry {
     parent: Option<String>,
     kind: &'static str,
     name: String,
-    started: (SystemTime, Instant),
+    started_at: SystemTime,
+    /// The same moment on the monotonic clock, for the duration.
+    started: Instant,
     usage: Option<Usage>,
     has_ended: bool,
 }
@@ -47,23 +49,24 @@ impl<'a> Status<'a> {
         }
     }
 
-    pub(crate) fn of(outcome: &'a Outcome) -> Self {
-        let (status, code, message) = match outcome {
-            Ok(result) => {
-                return Self {
-                    result: Some(result),
-                    ..Self::bare("succeeded")
-                };
-            }
-            Err(MeshError::InvalidInput(why)) => ("failed", 422, why.clone()),
-            Err(error @ MeshError::Timeout) => ("timeout", 504, error.to_string()),
-            Err(error @ MeshError::Cancelled) => ("cancelled", 409, error.to_string()),
-            Err(error) => ("failed", 500, error.to_string()),
-        };
+    fn failure(status: &'static str, code: u16, message: String) -> Self {
         Self {
             error: Some(message),
             error_status_code: Some(code),
             ..Self::bare(status)
+        }
+    }
+
+    pub(crate) fn of(outcome: &'a Outcome) -> Self {
+        match outcome {
+            Ok(result) => Self {
+                result: Some(result),
+                ..Self::bare("succeeded")
+            },
+            Err(MeshError::InvalidInput(why)) => Self::failure("failed", 422, why.clone()),
+            Err(error @ MeshError::Timeout) => Self::failure("timeout", 504, error.to_string()),
+            Err(error @ MeshError::Cancelled) => Self::failure("cancelled", 409, error.to_string()),
+            Err(error) => Self::failure("failed", 500, error.to_string()),
         }
     }
 }
@@ -115,18 +118,14 @@ impl GraphEntry {
         name: &str,
         input: Option<&RawValue>,
     ) -> Self {
-        let (execution, name, started) = (
-            execution.clone(),
-            name.to_owned(),
-            (SystemTime::now(), Instant::now()),
-        );
         let entry = Self {
-            execution,
+            execution: execution.clone(),
             id,
             parent,
             kind,
-            name,
-            started,
+            name: name.to_owned(),
+            started_at: SystemTime::now(),
+            started: Instant::now(),
             usage: None,
             has_ended: false,
         };
@@ -148,6 +147,7 @@ impl GraphEntry {
         let input_data = input_data.filter(fits);
         standing.result = standing.result.filter(fits);
         let context = &*self.execution.0;
+        let since_epoch = self.started_at.duration_since(SystemTime::UNIX_EPOCH);
         context.node.member.reporter.event(&Report {
             execution_id: &self.id,
             run_id: &context.run,
@@ -157,16 +157,11 @@ impl GraphEntry {
             reasoner_id: &self.name,
             r#type: &self.name,
             input_data,
-            duration_ms: self.has_ended.then(|| self.started.1.elapsed().as_millis()),
+            duration_ms: self.has_ended.then(|| self.started.elapsed().as_millis()),
             standing,
             kind: self.kind,
             depth: context.depth.saturating_add((self.id != context.id).into()),
-            started_at_us: self
-                .started
-                .0
-                .duration_since(SystemTime::UNIX_EPOCH)
-                .unwrap_or_default()
-                .as_micros(),
+            started_at_us: since_epoch.unwrap_or_default().as_micros(),
             session_id: self.execution.session_id(),
             actor_id: self.execution.actor_id(),
             usage: self.usage,
@@ -201,29 +196,31 @@ impl Tracer {
         let Some(innermost) = event.phase.max(event.call) else {
             return;
         };
-        let (kind, name, outer) = match &event.kind {
+        match &event.kind {
             EventKind::PhaseStarted { label, parent, .. } => {
-                ("phase", label, event.call.max(*parent))
+                self.start(innermost, "phase", label, event.call.max(*parent));
             }
             EventKind::CallStarted { agent, parent, .. } => {
-                ("agent", agent, event.phase.max(*parent))
+                self.start(innermost, "agent", agent, event.phase.max(*parent));
             }
-            EventKind::Usage { usage, .. } => return self.add_usage(innermost, *usage),
+            EventKind::Usage { usage, .. } => self.add_usage(innermost, *usage),
             EventKind::PhaseEnded { outcome, .. } | EventKind::CallEnded { outcome, .. } => {
-                return self.close(innermost, outcome);
+                self.close(innermost, outcome);
             }
-            _ => return,
-        };
+            _ => {}
+        }
+    }
+
+    /// Opens an entry below that of `outer`, or else below the execution.
+    fn start(&self, id: Id, kind: &'static str, name: &str, outer: Option<Id>) {
         let mut open = lock(&self.open);
         let parent = match outer.and_then(|id| open.get(&id)) {
             Some(entry) => entry.id.clone(),
             None => self.execution.id().to_owned(),
         };
-        let id = format!("exec_{}", new_key());
-        open.insert(
-            innermost,
-            GraphEntry::begin(&self.execution, id, Some(parent), kind, name, None),
-        );
+        let entry_id = format!("exec_{}", new_key());
+        let entry = GraphEntry::begin(&self.execution, entry_id, Some(parent), kind, name, None);
+        open.insert(id, entry);
     }
 
     fn add_usage(&self, id: Id, usage: Usage) {

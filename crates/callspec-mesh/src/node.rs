@@ -1,6 +1,7 @@
+//! A node: describing it, starting it and shutting it down.
+
 use std::collections::BTreeMap;
 use std::fmt;
-
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use callspec_core::engine::SecretString;
 use callspec_core::{Error, Result};
 use callspec_http::Client;
 use callspec_http_server as server;
+use callspec_mesh_protocol::{MAX_ID_BYTES, is_name};
 use callspec_util::lock;
 use callspec_util::setting::{tidy, variable};
 use schemars::JsonSchema;
@@ -26,7 +28,6 @@ use crate::registration::Registration;
 use crate::reporter::Reporter;
 use crate::serve::{self, Server};
 use crate::{Execution, Function, MeshCall, new_key};
-use callspec_mesh_protocol::{MAX_ID_BYTES, is_name};
 
 const DEFAULT_PLANE: &str = "http://127.0.0.1:8080";
 
@@ -218,26 +219,21 @@ impl NodeBuilder {
     /// # Errors
     /// For an illegal name or address, or if the plane refuses or stays away for 15 s.
     pub async fn start(self) -> Result<Node> {
-        if let Some(name) = self
-            .functions
-            .iter()
-            .map(|function| &function.name)
-            .chain([&self.id])
-            .find(|name| !is_name(name))
-        {
+        let function_names = self.functions.iter().map(|function| &function.name);
+        let illegal = function_names.chain([&self.id]).find(|name| !is_name(name));
+        if let Some(name) = illegal {
             return Err(Error::Config(format!(
-                "{name:?} cannot name a node or function: use up to {MAX_ID_BYTES} ASCII letters, digits and `_-:@`"
+                "{name:?} cannot name a node or function: \
+                 use up to {MAX_ID_BYTES} ASCII letters, digits and `_-:@`"
             )));
         }
         let unusable = |why| Error::Config(format!("cannot listen on {}: {why}", self.listen));
         let listener = TcpListener::bind(&self.listen).await.map_err(unusable)?;
-        let url = match (
-            self.advertise.clone(),
-            listener.local_addr().map_err(unusable)?,
-        ) {
-            (Some(url), _) => url,
-            (None, address) if !address.ip().is_unspecified() => format!("http://{address}"),
-            _ => {
+        let address = listener.local_addr().map_err(unusable)?;
+        let url = match &self.advertise {
+            Some(url) => url.clone(),
+            None if !address.ip().is_unspecified() => format!("http://{address}"),
+            None => {
                 return Err(Error::Config(
                     "a node that listens on every address needs `.advertise(url)`".into(),
                 ));
@@ -275,11 +271,10 @@ impl NodeBuilder {
         let (closing, mut closed) = watch::channel(());
         let answering = state.clone();
         let answer = move |request| serve::answer(answering.clone(), request);
-        let serving = server::serve(
-            listener,
-            answer,
-            async move { drop(closed.changed().await) },
-        );
+        let shutdown = async move {
+            let _ = closed.changed().await;
+        };
+        let serving = server::serve(listener, answer, shutdown);
         let reporting = async move {
             let member = &node.member;
             member.reporter.run(&member.planes, reports).await;
@@ -312,21 +307,23 @@ impl NodeBuilder {
             .iter()
             .map(|url| tidy(url).trim_end_matches('/').to_owned())
             .collect();
-        Planes::new(
-            urls,
-            key.as_ref(),
-            self.client.clone().map_or_else(Client::shared, Ok)?,
-        )
+        let client = match &self.client {
+            Some(client) => client.clone(),
+            None => Client::shared()?,
+        };
+        Planes::new(urls, key.as_ref(), client)
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
         self.state.stopping.send_replace(true);
-        lock(&self.server)
-            .iter()
-            .chain([&self.heartbeat, &self.reporter])
-            .for_each(JoinHandle::abort);
+        let server = lock(&self.server);
+        if let Some(server) = &*server {
+            server.abort();
+        }
+        self.heartbeat.abort();
+        self.reporter.abort();
     }
 }
 

@@ -103,15 +103,20 @@ impl Planes {
                 MAX_BODY_BYTES >> 20
             )));
         }
-        let (mut failing_since, mut pause, mut mark) = (None, Duration::ZERO, only_first);
+        let mut failing_since = None;
+        let mut pause = Duration::ZERO;
+        let mut marker = only_first;
         loop {
             let at = self.current.load(Relaxed);
             let mut request = self
                 .request(at, message)
                 .map_err(|why| MeshError::Refused(format!("the request cannot be sent: {why}")))?;
-            request.headers_mut().extend(
-                mark.map(|name| (HeaderName::from_static(name), HeaderValue::from_static("1"))),
-            );
+            if let Some(name) = marker {
+                let name = HeaderName::from_static(name);
+                request
+                    .headers_mut()
+                    .insert(name, HeaderValue::from_static("1"));
+            }
             let started = Instant::now();
             let reply = timeout(silence, self.client.send(request))
                 .await
@@ -121,25 +126,27 @@ impl Planes {
                     Ok(body) => return Ok(Response::from_parts(head, body)),
                     Err(refusal) => (refusal.message, Delivery::Unknown),
                 },
-                Err(error) => (
-                    error
+                Err(error) => {
+                    let cause = error
                         .source()
-                        .map_or(error.to_string(), ToString::to_string),
-                    Delivery::of(&error),
-                ),
+                        .map_or(error.to_string(), ToString::to_string);
+                    (cause, Delivery::of(&error))
+                }
             };
             // A plane that dies during a long call gets the whole of our patience.
-            failing_since = failing_since.filter(|_| started.elapsed() < PATIENCE);
-            if failing_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE
-                || delivery == Delivery::Forbidden
-                || delivery == Delivery::Unknown && !is_repeatable
-            {
+            if started.elapsed() >= PATIENCE {
+                failing_since = None;
+            }
+            let failing_for = failing_since.get_or_insert_with(Instant::now).elapsed();
+            let may_run_twice = delivery == Delivery::Unknown && !is_repeatable;
+            if failing_for > PATIENCE || delivery == Delivery::Forbidden || may_run_twice {
                 return Err(MeshError::Unavailable(format!("{}: {why}", self.urls[at])));
             }
-            mark = mark.filter(|_| delivery != Delivery::Unknown);
-            let _ = self
-                .current
-                .compare_exchange(at, (at + 1) % self.urls.len(), Relaxed, Relaxed);
+            if delivery == Delivery::Unknown {
+                marker = None;
+            }
+            let next = (at + 1) % self.urls.len();
+            let _ = self.current.compare_exchange(at, next, Relaxed, Relaxed);
             sleep(pause).await;
             pause = (pause * 2).clamp(Duration::from_millis(10), Duration::from_millis(500));
         }
@@ -154,12 +161,11 @@ impl Planes {
         };
         let attempts = async {
             loop {
-                match self.send(message, true, None, silence).await? {
-                    reply if reply.status().is_server_error() => {
-                        sleep(Duration::from_millis(500)).await
-                    }
-                    reply => return Ok(reply),
+                let reply = self.send(message, true, None, silence).await?;
+                if !reply.status().is_server_error() {
+                    return Ok(reply);
                 }
+                sleep(Duration::from_millis(500)).await;
             }
         };
         let reply = timeout(2 * PATIENCE, attempts)

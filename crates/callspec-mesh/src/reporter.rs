@@ -39,13 +39,11 @@ impl Report {
 impl Reporter {
     pub(crate) fn new() -> (Self, mpsc::UnboundedReceiver<Report>) {
         let (queue, reports) = mpsc::unbounded_channel();
-        (
-            Self {
-                queue,
-                queued_bytes: AtomicUsize::new(0),
-            },
-            reports,
-        )
+        let reporter = Self {
+            queue,
+            queued_bytes: AtomicUsize::new(0),
+        };
+        (reporter, reports)
     }
 
     pub(crate) fn event(&self, event: &impl Serialize) {
@@ -91,7 +89,11 @@ impl Reporter {
                 }
             };
             if let Err(error) = planes.ask(&message).await {
-                tracing::debug!(%error, path = message.path, "a report did not reach the control plane");
+                tracing::debug!(
+                    %error,
+                    path = message.path,
+                    "a report did not reach the control plane"
+                );
             }
         }
     }
@@ -117,7 +119,8 @@ impl Reporter {
 
     fn push(&self, report: Report) {
         if self.queued_bytes.load(Relaxed) > MAX_QUEUED_BYTES {
-            return tracing::warn!("a report to the control plane is dropped, since too many wait");
+            tracing::warn!("a report to the control plane is dropped, since too many wait");
+            return;
         }
         self.queued_bytes.fetch_add(report.bytes(), Relaxed);
         let _ = self.queue.send(report);

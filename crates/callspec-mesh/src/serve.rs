@@ -1,4 +1,8 @@
 //! What the plane asks of a node.
+//!
+//! Each execution is one [`Job`], which runs in a task of its own. A request only waits for it, so
+//! a call that is sent twice runs once, and a broken connection stops nothing. A [`Waiter`] that is
+//! dropped before it has replied with the outcome sends that in a callback.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
@@ -7,6 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use callspec_core::engine::{ExposeSecret, SecretString};
 use callspec_http_server::{self as server, Incoming, Refusal, Reply, header};
+use callspec_mesh_protocol::MAX_BODY_BYTES;
 use callspec_util::lock;
 use http::{Method, Request, StatusCode};
 use serde_json::json;
@@ -17,7 +22,6 @@ use crate::execution::{Callable, LocalNode};
 use crate::graph::Status;
 use crate::plane::Message;
 use crate::{Execution, MeshError};
-use callspec_mesh_protocol::MAX_BODY_BYTES;
 
 /// Longer work is answered with 202 and a callback, since planes and proxies drop long requests.
 const LONGEST_REPLY: Duration = Duration::from_secs(20);
@@ -54,44 +58,36 @@ pub(crate) async fn answer(state: Arc<Server>, request: Request<Incoming>) -> Re
     let (head, body) = request.into_parts();
     let token =
         header(&head.headers, "authorization").and_then(|value| value.strip_prefix("Bearer "));
-    let standing = |status| {
+    let health = |status| {
         server::json(
             StatusCode::OK,
             &json!({ "status": status, "node_id": node.member.id, "version": "1.0.0" }),
         )
     };
-    match (
-        head.method,
-        &Vec::from_iter(head.uri.path().split('/').skip(1))[..],
-    ) {
-        (Method::GET, ["health"]) => standing("healthy"),
-        (Method::GET, ["status"]) => standing("running"),
-        _ if !token
-            .is_some_and(|token| server::is_same_secret(token, state.token.expose_secret())) =>
-        {
-            Refusal::new(
-                StatusCode::UNAUTHORIZED,
-                "this node takes calls only from its control plane",
-            )
-            .into_reply()
-        }
+    let is_plane = |token| server::is_same_secret(token, state.token.expose_secret());
+    let path = Vec::from_iter(head.uri.path().split('/').skip(1));
+    match (head.method, &path[..]) {
+        (Method::GET, ["health"]) => health("healthy"),
+        (Method::GET, ["status"]) => health("running"),
+        _ if !token.is_some_and(is_plane) => Refusal::new(
+            StatusCode::UNAUTHORIZED,
+            "this node takes calls only from its control plane",
+        )
+        .into_reply(),
         (Method::POST, ["reasoners" | "skills", name])
             if let Some(function) = node.functions.get(*name) =>
         {
             let execution = Execution::from_headers(node.clone(), &head.headers);
-            match server::read_body(body, MAX_BODY_BYTES)
-                .await
-                .and_then(|input| admit(&state, &execution, function, input))
-            {
+            let input = server::read_body(body, MAX_BODY_BYTES).await;
+            match input.and_then(|input| admit(&state, &execution, function, input)) {
                 Ok(job) => {
-                    Waiter {
+                    let waiter = Waiter {
                         state: state.clone(),
                         execution,
                         job,
                         is_answered: false,
-                    }
-                    .reply()
-                    .await
+                    };
+                    waiter.reply().await
                 }
                 Err(refusal) => refusal.into_reply(),
             }
@@ -102,7 +98,10 @@ pub(crate) async fn answer(state: Arc<Server>, request: Request<Incoming>) -> Re
                 .get(*id)
                 .filter(|job| job.outcome.borrow().is_none())
                 .cloned();
-            let cancelled = job.inspect(|job| job.cancel.notify_one()).is_some();
+            let cancelled = job.is_some();
+            if let Some(job) = job {
+                job.cancel.notify_one();
+            }
             server::json(
                 StatusCode::OK,
                 &json!({ "cancelled": cancelled, "execution_id": id }),
@@ -121,7 +120,8 @@ fn admit(
     let mut jobs = lock(&state.jobs);
     if let Some(job) = jobs.by_id.get(execution.id()) {
         return Ok(job.clone());
-    } else if jobs.is_draining {
+    }
+    if jobs.is_draining {
         return Err(
             Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the node is shutting down")
                 .category("node_unavailable"),
@@ -132,12 +132,10 @@ fn admit(
         cancel: Notify::new(),
     });
     jobs.by_id.insert(execution.0.id.clone(), job.clone());
-    let (execution, function, own, mut stopping) = (
-        execution.clone(),
-        function.clone(),
-        job.clone(),
-        state.stopping.subscribe(),
-    );
+    let execution = execution.clone();
+    let function = function.clone();
+    let running = job.clone();
+    let mut stopping = state.stopping.subscribe();
     let state = state.clone();
     // A task, so that the work outlives a connection to a plane that dies.
     tokio::spawn(async move {
@@ -145,16 +143,19 @@ fn admit(
             Ok(input) => tokio::select! {
                 biased;
                 outcome = function.run(execution.clone(), input) => outcome,
-                () = own.cancel.notified() => Err(MeshError::Cancelled),
-                _ = stopping.wait_for(|stop| *stop) => Err(MeshError::Remote("the node shut down".into())),
+                () = running.cancel.notified() => Err(MeshError::Cancelled),
+                _ = stopping.wait_for(|stop| *stop) => {
+                    Err(MeshError::Remote("the node shut down".into()))
+                }
             },
             Err(mistake) => Err(MeshError::InvalidInput(mistake.to_string())),
         };
         let outcome = fit_for_plane(outcome);
-        let bytes = outcome
-            .as_ref()
-            .map_or_else(|error| error.to_string().len(), |result| result.get().len());
-        own.outcome.send_replace(Some(outcome));
+        let bytes = match &outcome {
+            Ok(result) => result.get().len(),
+            Err(error) => error.to_string().len(),
+        };
+        running.outcome.send_replace(Some(outcome));
         lock(&state.jobs).retire(execution.0.id.clone(), BYTES_PER_JOB + bytes);
     });
     Ok(job)
@@ -209,28 +210,27 @@ impl Waiter {
             );
         };
         self.is_answered = true;
-        match (outcome, Status::of(outcome)) {
-            (Ok(result), _) => server::bytes("application/json", result.get().to_owned()),
-            (Err(_), failure) => server::json(
-                failure
-                    .error_status_code
-                    .and_then(|code| code.try_into().ok())
-                    .unwrap_or_default(),
-                &failure,
-            ),
+        if let Ok(result) = outcome {
+            return server::bytes("application/json", result.get().to_owned());
         }
+        let failure = Status::of(outcome);
+        let status = failure
+            .error_status_code
+            .and_then(|code| code.try_into().ok());
+        server::json(status.unwrap_or_default(), &failure)
     }
 }
 
 impl Drop for Waiter {
     fn drop(&mut self) {
-        let Some(runtime) = tokio::runtime::Handle::try_current()
-            .ok()
-            .filter(|_| !self.is_answered)
-        else {
+        if self.is_answered {
+            return;
+        }
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else {
             return;
         };
-        let (execution, mut outcome) = (self.execution.clone(), self.job.outcome.subscribe());
+        let execution = self.execution.clone();
+        let mut outcome = self.job.outcome.subscribe();
         let keeps_node_up = self.state.stopping.subscribe();
         runtime.spawn(async move {
             let body = outcome
