@@ -39,7 +39,8 @@ pub async fn serve<F>(
 ) where
     F: Future<Output = Reply> + Send + 'static,
 {
-    let ((closing, _), mut connections) = (watch::channel(()), tokio::task::JoinSet::new());
+    let (closing, _) = watch::channel(());
+    let mut connections = tokio::task::JoinSet::new();
     let mut shutdown = std::pin::pin!(shutdown);
     loop {
         let accepted = tokio::select! {
@@ -47,17 +48,20 @@ pub async fn serve<F>(
             Some(_) = connections.join_next() => continue,
             () = &mut shutdown => break,
         };
-        let Ok((tcp, _)) = accepted
-            .inspect_err(|error| tracing::warn!(%error, "a connection could not be accepted"))
-        else {
-            // Most likely there are no file descriptors left, until some connection ends.
-            tokio::time::sleep(Duration::from_millis(50)).await;
-            continue;
+        let tcp = match accepted {
+            Ok((tcp, _)) => tcp,
+            Err(error) => {
+                tracing::warn!(%error, "a connection could not be accepted");
+                // Most likely there are no file descriptors left, until some connection ends.
+                tokio::time::sleep(Duration::from_millis(50)).await;
+                continue;
+            }
         };
         let _ = tcp.set_nodelay(true);
         #[cfg(target_os = "linux")]
         let _ = socket2::SockRef::from(&tcp).set_tcp_user_timeout(Some(HEAD_TIMEOUT));
-        let (answer, mut closing) = (answer.clone(), closing.subscribe());
+        let answer = answer.clone();
+        let mut closing = closing.subscribe();
         let service = hyper::service::service_fn(move |request| {
             let reply = answer(request);
             async { Ok::<_, Infallible>(reply.await) }
@@ -77,6 +81,8 @@ pub async fn serve<F>(
             let _ = connection.await;
         });
     }
-    drop((listener, closing));
+    drop(listener);
+    // Tells each connection to finish its request and close.
+    drop(closing);
     while connections.join_next().await.is_some() {}
 }

@@ -1,6 +1,6 @@
 use std::convert::Infallible;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -83,12 +83,9 @@ fn reply(
     body: impl Body<Data = Bytes, Error = Infallible> + Send + 'static,
 ) -> Reply {
     let mut reply = Response::new(body.boxed_unsync());
-    reply
-        .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    reply
-        .headers_mut()
-        .insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    let headers = reply.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     reply
 }
 
@@ -117,13 +114,12 @@ pub fn event_stream(pieces: mpsc::Receiver<Bytes>) -> Reply {
     let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut reply = reply("text/event-stream", EventStream { pieces, ticks });
-    reply.headers_mut().insert(
+    let headers = reply.headers_mut();
+    headers.insert(
         CACHE_CONTROL,
         HeaderValue::from_static("no-cache, no-transform"),
     );
-    reply
-        .headers_mut()
-        .insert("x-accel-buffering", HeaderValue::from_static("no"));
+    headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
     reply
 }
 
@@ -141,12 +137,13 @@ impl Body for EventStream {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         let piece = match self.pieces.poll_recv(cx) {
-            Poll::Pending => self
-                .ticks
-                .poll_tick(cx)
-                .map(|_| Some(Bytes::from_static(b": keep-alive\n\n"))),
-            piece => piece,
+            Poll::Ready(Some(piece)) => piece,
+            Poll::Ready(None) => return Poll::Ready(None),
+            Poll::Pending => {
+                ready!(self.ticks.poll_tick(cx));
+                Bytes::from_static(b": keep-alive\n\n")
+            }
         };
-        piece.map(|piece| piece.map(|piece| Ok(Frame::data(piece))))
+        Poll::Ready(Some(Ok(Frame::data(piece))))
     }
 }

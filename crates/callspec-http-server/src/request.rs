@@ -13,10 +13,9 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A header's text, trimmed. `None` if it is absent, blank or not UTF-8.
 pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    str::from_utf8(headers.get(name)?.as_bytes())
-        .ok()
-        .map(str::trim)
-        .filter(|text| !text.is_empty())
+    let bytes = headers.get(name)?.as_bytes();
+    let text = str::from_utf8(bytes).ok()?.trim();
+    (!text.is_empty()).then_some(text)
 }
 
 /// Whether the request names this machine as its host. A page whose own name was pointed at loopback does not.
@@ -61,7 +60,8 @@ pub async fn read_body(
 /// # Errors
 /// 400, saying what is wrong.
 pub fn parse_json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Refusal> {
-    serde_json::from_slice(body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body)).map_err(|mistake| {
+    let body = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body);
+    serde_json::from_slice(body).map_err(|mistake| {
         Refusal::bad_request(format!(
             "the body is not a valid request: {:.300}",
             mistake.to_string()

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use callspec_core::error::BoxError;
 use callspec_http::http::header::{ACCEPT, CONTENT_TYPE};
 use callspec_http::http::{
-    HeaderName, HeaderValue, Method, Request, Response, StatusCode, request,
+    HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, request,
 };
 use callspec_http::{Body, Client, ResponseBody};
 use futures_util::StreamExt;
@@ -52,16 +52,17 @@ pub(crate) fn transport(
 }
 
 fn head(method: Method, uri: &str, session: Option<&str>, headers: Headers) -> request::Builder {
-    let head = Request::builder()
+    let mut head = Request::builder()
         .method(method)
         .uri(uri)
         .header(ACCEPT, "application/json, text/event-stream");
-    let head = session
-        .into_iter()
-        .fold(head, |head, id| head.header(SESSION, id));
-    headers
-        .into_iter()
-        .fold(head, |head, (name, value)| head.header(name, value))
+    if let Some(id) = session {
+        head = head.header(SESSION, id);
+    }
+    for (name, value) in headers {
+        head = head.header(name, value);
+    }
+    head
 }
 
 impl Http {
@@ -90,6 +91,11 @@ impl Http {
     }
 }
 
+fn header_text(headers: &HeaderMap, name: &str) -> Option<String> {
+    let value = headers.get(name)?;
+    value.to_str().ok().map(str::to_owned)
+}
+
 fn events(response: Response<Limited<ResponseBody>>) -> Events {
     SseStream::new(response.into_body().map_err(io::Error::other)).boxed()
 }
@@ -110,14 +116,8 @@ impl StreamableHttpClient for Http {
         let response = self
             .send(head, serde_json::to_vec(&message)?.into())
             .await?;
-        let [session, content_type] = [SESSION, "content-type"].map(|name| {
-            response
-                .headers()
-                .get(name)?
-                .to_str()
-                .ok()
-                .map(str::to_owned)
-        });
+        let session = header_text(response.headers(), SESSION);
+        let content_type = header_text(response.headers(), "content-type");
         if response.status() == StatusCode::ACCEPTED
             || !matches!(message, ClientJsonRpcMessage::Request(_))
         {
@@ -125,15 +125,9 @@ impl StreamableHttpClient for Http {
         } else if content_type.is_some_and(|given| given.starts_with("text/event-stream")) {
             Ok(StreamableHttpPostResponse::Sse(events(response), session))
         } else {
-            let body = response
-                .collect()
-                .await
-                .map_err(io::Error::other)?
-                .to_bytes();
-            Ok(StreamableHttpPostResponse::Json(
-                serde_json::from_slice(&body)?,
-                session,
-            ))
+            let body = response.collect().await.map_err(io::Error::other)?;
+            let reply = serde_json::from_slice(&body.to_bytes())?;
+            Ok(StreamableHttpPostResponse::Json(reply, session))
         }
     }
 
@@ -144,12 +138,9 @@ impl StreamableHttpClient for Http {
         _: Option<String>,
         headers: Headers,
     ) -> Sent<()> {
-        self.send(
-            head(Method::DELETE, &uri, Some(&session), headers),
-            Body::default(),
-        )
-        .await
-        .map(drop)
+        let head = head(Method::DELETE, &uri, Some(&session), headers);
+        self.send(head, Body::default()).await?;
+        Ok(())
     }
 
     /// Only resumes a reply that broke off: tools are listed once, so nothing that a server starts is of use.

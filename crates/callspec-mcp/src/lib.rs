@@ -67,7 +67,7 @@ impl Link {
 /// Says where an MCP server is, and which of its tools to take.
 #[must_use = "call `.connect()` to get the tools"]
 pub struct McpServer {
-    place: Place,
+    endpoint: Endpoint,
     env: Vec<(OsString, OsString)>,
     headers: Vec<(String, String)>,
     client: Option<Client>,
@@ -76,7 +76,7 @@ pub struct McpServer {
     timeout: Duration,
 }
 
-enum Place {
+enum Endpoint {
     Program(OsString, Vec<OsString>),
     Url(String),
 }
@@ -91,7 +91,7 @@ impl McpServer {
         let arguments = arguments
             .into_iter()
             .map(|argument| argument.as_ref().to_owned());
-        Self::at(Place::Program(
+        Self::new(Endpoint::Program(
             program.as_ref().to_owned(),
             arguments.collect(),
         ))
@@ -99,18 +99,17 @@ impl McpServer {
 
     /// A server that speaks streamable HTTP at `url`.
     pub fn http(url: impl AsRef<str>) -> Self {
-        Self::at(Place::Url(tidy(url.as_ref()).to_owned()))
+        Self::new(Endpoint::Url(tidy(url.as_ref()).to_owned()))
     }
 
-    fn at(place: Place) -> Self {
-        let (env, headers, prefix) = Default::default();
+    fn new(endpoint: Endpoint) -> Self {
         Self {
-            place,
-            env,
-            headers,
+            endpoint,
+            env: Vec::new(),
+            headers: Vec::new(),
             client: None,
             allowed: None,
-            prefix,
+            prefix: String::new(),
             timeout: DEFAULT_TOOL_TIMEOUT,
         }
     }
@@ -168,7 +167,8 @@ impl McpServer {
     pub async fn connect(self) -> Result<Vec<McpTool>> {
         let listing = async {
             let connection = self.open().await?;
-            Ok::<_, BoxError>((connection.list_all_tools().await?, Arc::new(connection)))
+            let tools = connection.list_all_tools().await?;
+            Ok::<_, BoxError>((tools, Arc::new(connection)))
         };
         let listed = tokio::time::timeout(CONNECT_TIMEOUT, listing)
             .await
@@ -194,18 +194,16 @@ impl McpServer {
                 "{self:?} has more than {MAX_TOOLS} tools: choose some with `allow`"
             )));
         }
-        Ok(tool::adopt(
-            listed,
-            &Arc::new(Link {
-                server: self,
-                connection: connection.into(),
-            }),
-        ))
+        let link = Arc::new(Link {
+            server: self,
+            connection: connection.into(),
+        });
+        Ok(tool::from_listing(listed, &link))
     }
 
     async fn open(&self) -> Result<Connection, BoxError> {
-        match &self.place {
-            Place::Program(program, arguments) => {
+        match &self.endpoint {
+            Endpoint::Program(program, arguments) => {
                 let inherited = INHERITED
                     .iter()
                     .filter_map(|name| Some((name, std::env::var_os(name)?)));
@@ -217,12 +215,10 @@ impl McpServer {
                     .envs(self.env.clone());
                 Ok(().serve(stdio::transport(&mut command)?).await?)
             }
-            Place::Url(url) => {
+            Endpoint::Url(url) => {
                 let client = self.client.clone().map_or_else(Client::shared, Ok)?;
-                Ok(
-                    ().serve(http::transport(client, url, &self.headers)?)
-                        .await?,
-                )
+                let transport = http::transport(client, url, &self.headers)?;
+                Ok(().serve(transport).await?)
             }
         }
     }
@@ -231,9 +227,9 @@ impl McpServer {
 /// Shows neither arguments nor a URL's path, which may hold a secret.
 impl fmt::Debug for McpServer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.place {
-            Place::Program(program, _) => write!(f, "the MCP server {}", program.display()),
-            Place::Url(url) => {
+        match &self.endpoint {
+            Endpoint::Program(program, _) => write!(f, "the MCP server {}", program.display()),
+            Endpoint::Url(url) => {
                 let uri = url.parse::<callspec_http::http::Uri>().unwrap_or_default();
                 write!(
                     f,

@@ -24,11 +24,8 @@ pub(crate) fn transport(command: &mut Command) -> io::Result<(DuplexStream, Chil
         .stdout(Stdio::piped())
         .kill_on_drop(true)
         .spawn()?;
-    let (stdin, stdout) = child
-        .stdin
-        .take()
-        .zip(child.stdout.take())
-        .ok_or(io::ErrorKind::BrokenPipe)?;
+    let stdin = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
+    let stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
     let (ours, theirs) = tokio::io::duplex(64 << 10);
     tokio::spawn(async move {
         let (mut hang_up, lines) = tokio::io::split(ours);
@@ -47,19 +44,17 @@ async fn relay(from: ChildStdout, mut to: impl AsyncWrite + Unpin) -> io::Result
     let mut from = BufReader::new(from);
     loop {
         let mut line = Vec::new();
-        if (&mut from)
-            .take(DEFAULT_MAX_LINE_LENGTH as u64)
-            .read_until(b'\n', &mut line)
-            .await?
-            == 0
-        {
+        let mut limited = (&mut from).take(DEFAULT_MAX_LINE_LENGTH as u64);
+        if limited.read_until(b'\n', &mut line).await? == 0 {
             return Ok(());
         }
-        to.write_all(&refusal_of(&line).unwrap_or(line)).await?;
+        to.write_all(&error_reply_for(&line).unwrap_or(line))
+            .await?;
     }
 }
 
-fn refusal_of(line: &[u8]) -> Option<Vec<u8>> {
+/// The error reply that stands in for `line`, if that is a reply which rmcp cannot read.
+fn error_reply_for(line: &[u8]) -> Option<Vec<u8>> {
     #[derive(Deserialize)]
     struct Envelope {
         id: Value,
@@ -68,12 +63,8 @@ fn refusal_of(line: &[u8]) -> Option<Vec<u8>> {
     }
     let mistake = serde_json::from_slice::<ServerJsonRpcMessage>(line).err()?;
     let Envelope { id, .. } = serde_json::from_str(&String::from_utf8_lossy(line)).ok()?;
-    let error = json!({ "code": ErrorCode::PARSE_ERROR, "message": format!("its reply cannot be read: {mistake}") });
-    Some(
-        format!(
-            "{}\n",
-            json!({ "jsonrpc": "2.0", "id": id, "error": error })
-        )
-        .into_bytes(),
-    )
+    let message = format!("its reply cannot be read: {mistake}");
+    let error = json!({ "code": ErrorCode::PARSE_ERROR, "message": message });
+    let reply = json!({ "jsonrpc": "2.0", "id": id, "error": error });
+    Some(format!("{reply}\n").into_bytes())
 }

@@ -49,9 +49,9 @@ impl McpTool {
     }
 }
 
-pub(crate) fn adopt(listed: Vec<rmcp::model::Tool>, link: &Arc<Link>) -> Vec<McpTool> {
+pub(crate) fn from_listing(listed: Vec<rmcp::model::Tool>, link: &Arc<Link>) -> Vec<McpTool> {
     let mut taken = HashSet::new();
-    let adopt = |tool: rmcp::model::Tool| {
+    let convert = |tool: rmcp::model::Tool| {
         let name = free_name(&format!("{}{}", link.server.prefix, tool.name), &mut taken);
         let parameters = Schema::from_json(Arc::unwrap_or_clone(tool.input_schema).into());
         let mut definition =
@@ -64,7 +64,7 @@ pub(crate) fn adopt(listed: Vec<rmcp::model::Tool>, link: &Arc<Link>) -> Vec<Mcp
             needs_approval: false,
         }
     };
-    listed.into_iter().map(adopt).collect()
+    listed.into_iter().map(convert).collect()
 }
 
 impl Tool for McpTool {
@@ -97,7 +97,8 @@ impl Tool for McpTool {
 }
 
 fn output(result: CallToolResult) -> Result<ToolOutput, ToolError> {
-    let (mut texts, mut media) = (Vec::new(), Vec::new());
+    let mut texts = Vec::new();
+    let mut media = Vec::new();
     for block in result.content {
         let (mime_type, data) = match block {
             ContentBlock::Image(image) => (image.mime_type, image.data),
@@ -124,18 +125,20 @@ fn output(result: CallToolResult) -> Result<ToolOutput, ToolError> {
         }
     }
     // A server should repeat its structured result as text, but need not.
-    texts.extend(
-        result
-            .structured_content
-            .filter(|_| texts.is_empty())
-            .map(|json| json.to_string()),
-    );
-    match result.is_error {
-        Some(true) => Err(ToolError::for_model(texts.join("\n"))),
-        _ => Ok(media
-            .into_iter()
-            .fold(ToolOutput::text(texts.join("\n")), ToolOutput::with)),
+    if texts.is_empty()
+        && let Some(json) = result.structured_content
+    {
+        texts.push(json.to_string());
     }
+    let text = texts.join("\n");
+    if result.is_error == Some(true) {
+        return Err(ToolError::for_model(text));
+    }
+    let mut output = ToolOutput::text(text);
+    for piece in media {
+        output = output.with(piece);
+    }
+    Ok(output)
 }
 
 impl fmt::Debug for McpTool {
