@@ -34,17 +34,17 @@ pub struct MemoryStore {
 
 #[derive(Default)]
 struct State {
-    sessions: BTreeMap<Vec<u8>, Stored>,
-    leases: HashMap<String, Holder>,
+    sessions: BTreeMap<Vec<u8>, StoredSession>,
+    leases: HashMap<String, LeaseHolder>,
     bytes: usize,
 }
 
-struct Stored {
+struct StoredSession {
     session: Session,
     logs: BTreeMap<String, Log>,
 }
 
-struct Holder {
+struct LeaseHolder {
     token: Uuid,
     since: Instant,
     ttl: Duration,
@@ -76,29 +76,24 @@ impl MemoryStore {
 impl SessionStore for MemoryStore {
     fn acquire<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<Option<Session>>> {
         self.with(|state| {
-            if state
-                .leases
-                .get(&lease.session)
-                .is_some_and(|holder| holder.token != lease.token && holder.is_live())
-            {
+            let holder = state.leases.get(&lease.session);
+            if holder.is_some_and(|holder| holder.token != lease.token && holder.is_live()) {
                 return Err(Error::SessionBusy);
             }
             state
                 .leases
-                .insert(lease.session.clone(), Holder::of(lease));
+                .insert(lease.session.clone(), LeaseHolder::of(lease));
             Ok(state.session(&lease.session).cloned())
         })
     }
 
     fn renew<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<()>> {
-        self.with(|state| {
-            let holder = state
-                .leases
-                .get_mut(&lease.session)
-                .filter(|holder| holder.token == lease.token);
-            holder
-                .map(|holder| *holder = Holder::of(lease))
-                .ok_or(Error::LeaseLost)
+        self.with(|state| match state.leases.get_mut(&lease.session) {
+            Some(holder) if holder.token == lease.token => {
+                *holder = LeaseHolder::of(lease);
+                Ok(())
+            }
+            _ => Err(Error::LeaseLost),
         })
     }
 
@@ -133,22 +128,17 @@ impl SessionStore for MemoryStore {
             Ok(log.map(|log| log.read(select)).unwrap_or_default())
         });
         Box::pin(async {
-            Ok(shared
-                .await?
-                .into_iter()
-                .map(Arc::unwrap_or_clone)
-                .collect())
+            let entries = shared.await?;
+            Ok(entries.into_iter().map(Arc::unwrap_or_clone).collect())
         })
     }
 
     fn logs<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Vec<String>>> {
         self.with(|state| {
-            Ok(state
-                .sessions
-                .get(id.as_bytes())
-                .into_iter()
-                .flat_map(|s| s.logs.keys().cloned())
-                .collect())
+            let Some(stored) = state.sessions.get(id.as_bytes()) else {
+                return Ok(Vec::new());
+            };
+            Ok(stored.logs.keys().cloned().collect())
         })
     }
 
@@ -179,12 +169,20 @@ impl SessionStore for MemoryStore {
     fn prune(&self, idle: Duration) -> BoxFuture<'_, Result<u64>> {
         self.with(|state| {
             let sessions = state.sessions.values().map(|stored| &stored.session);
-            let unleased = sessions
-                .filter(|session| !state.leases.get(&session.id).is_some_and(Holder::is_live));
+            let unleased = sessions.filter(|session| {
+                !state
+                    .leases
+                    .get(&session.id)
+                    .is_some_and(LeaseHolder::is_live)
+            });
             let idle =
                 unleased.filter(|session| session.updated_at.elapsed().unwrap_or_default() >= idle);
             let ids: Vec<_> = idle.map(|session| session.id.clone()).collect();
-            Ok(ids.iter().map(|id| u64::from(state.delete(id))).sum())
+            let mut deleted = 0;
+            for id in &ids {
+                deleted += u64::from(state.delete(id));
+            }
+            Ok(deleted)
         })
     }
 }
@@ -202,12 +200,13 @@ impl State {
 
     fn write(&mut self, write: &Write, max_bytes: Option<usize>) -> Result<Version> {
         let id = &write.session;
-        let version = write.admit(
-            self.holder(id),
-            self.session(id).map(|session| session.version),
-        )?;
+        let current = self.session(id).map(|session| session.version);
+        let version = write.admit(self.holder(id), current)?;
         let added = most_bytes_added(write, version.writes == 1);
-        if let Some(limit) = max_bytes.filter(|&limit| added > 0 && self.bytes + added > limit) {
+        if let Some(limit) = max_bytes
+            && added > 0
+            && self.bytes + added > limit
+        {
             return Err(StoreError::permanent(format!(
                 "its {limit} bytes of memory are full: delete or prune sessions"
             )));
@@ -224,7 +223,7 @@ impl State {
                     version,
                     updated_at,
                 };
-                let stored = Stored {
+                let stored = StoredSession {
                     session,
                     logs: BTreeMap::new(),
                 };
@@ -232,11 +231,11 @@ impl State {
                 stored
             });
         self.bytes -= stored.bytes();
-        (stored.session.version, stored.session.updated_at) = (version, updated_at);
-        write
-            .metadata
-            .iter()
-            .for_each(|metadata| stored.session.metadata.clone_from(metadata));
+        stored.session.version = version;
+        stored.session.updated_at = updated_at;
+        if let Some(metadata) = &write.metadata {
+            stored.session.metadata.clone_from(metadata);
+        }
         for change in &write.changes {
             let (Change::Put { log, .. } | Change::Remove { log, .. } | Change::Cut { log, .. }) =
                 change;
@@ -252,10 +251,11 @@ impl State {
 
     fn delete(&mut self, id: &str) -> bool {
         self.leases.remove(id);
-        self.sessions
-            .remove(id.as_bytes())
-            .map(|stored| self.bytes -= stored.bytes())
-            .is_some()
+        let Some(stored) = self.sessions.remove(id.as_bytes()) else {
+            return false;
+        };
+        self.bytes -= stored.bytes();
+        true
     }
 }
 
@@ -272,7 +272,7 @@ fn most_bytes_added(write: &Write, creates: bool) -> usize {
     session + write.metadata.as_ref().map_or(0, String::len) + entries.sum::<usize>()
 }
 
-impl Stored {
+impl StoredSession {
     fn bytes(&self) -> usize {
         let Session { id, metadata, .. } = &self.session;
         OVERHEAD_BYTES
@@ -282,7 +282,7 @@ impl Stored {
     }
 }
 
-impl Holder {
+impl LeaseHolder {
     fn of(lease: &Lease) -> Self {
         Self {
             token: lease.token,

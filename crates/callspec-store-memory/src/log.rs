@@ -24,12 +24,12 @@ impl Log {
     }
 
     pub(crate) fn apply(&mut self, change: &Change) {
-        let doomed = match change {
+        let removed = match change {
             Change::Put { key, data, .. } => return self.put(key, data),
             Change::Remove { key, .. } => self.index_of(key).map_or(0..0, |at| at..at + 1),
             Change::Cut { after, .. } => self.count_up_to(*after)..self.entries.len(),
         };
-        for entry in self.entries.drain(doomed) {
+        for entry in self.entries.drain(removed) {
             self.bytes -= entry_bytes(&entry.key, &entry.data);
             self.positions.remove(&entry.key);
         }
@@ -37,16 +37,14 @@ impl Log {
 
     pub(crate) fn read(&self, select: &Select) -> Vec<Arc<Entry>> {
         match *select {
-            Select::Key(ref key) => self
-                .index_of(key)
-                .map(|at| self.entries[at].clone())
-                .into_iter()
-                .collect(),
-            Select::After { position, limit } => self.entries[self.count_up_to(position)..]
-                .iter()
-                .take(limit as usize)
-                .cloned()
-                .collect(),
+            Select::Key(ref key) => match self.index_of(key) {
+                Some(at) => vec![self.entries[at].clone()],
+                None => Vec::new(),
+            },
+            Select::After { position, limit } => {
+                let later = &self.entries[self.count_up_to(position)..];
+                later.iter().take(limit as usize).cloned().collect()
+            }
             Select::Before { position, limit } => {
                 let earlier = &self.entries[..self.count_up_to(position.saturating_sub(1))];
                 earlier.iter().rev().take(limit as usize).cloned().collect()
@@ -57,13 +55,9 @@ impl Log {
     fn put(&mut self, key: &str, data: &str) {
         self.bytes += entry_bytes(key, data);
         if let Some(at) = self.index_of(key) {
-            self.bytes -= entry_bytes(
-                key,
-                &std::mem::replace(
-                    &mut Arc::make_mut(&mut self.entries[at]).data,
-                    data.to_owned(),
-                ),
-            );
+            let entry = Arc::make_mut(&mut self.entries[at]);
+            self.bytes -= entry_bytes(key, &entry.data);
+            entry.data = data.to_owned();
             return;
         }
         let position = self.entries.last().map_or(1, |last| last.position + 1);

@@ -40,34 +40,31 @@ impl PostgresStore {
     /// If the server cannot be reached or refuses, or its tables are those of a newer callspec.
     pub async fn connect(url: &str) -> Result<Self> {
         // Neither the URL nor the parser's message is quoted: either may hold the password.
-        let url = Some(tidy(url))
-            .filter(|url| url.starts_with("postgres://") || url.starts_with("postgresql://"));
-        let options: PgConnectOptions = url.and_then(|url| url.parse().ok()).ok_or_else(|| {
+        let malformed = || {
             Error::Config(
                 "the database URL must look like postgres://user:password@host:port/database"
                     .into(),
             )
-        })?;
+        };
+        let url = tidy(url);
+        if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
+            return Err(malformed());
+        }
+        let options: PgConnectOptions = url.parse().map_err(|_| malformed())?;
         // PgBouncer refuses this start-up parameter.
         let options = options.extra_float_digits(None);
         // A pool would retry a dead server until its timeout, and then report only that.
-        options
-            .connect()
-            .await
-            .map_err(failure)?
-            .close()
-            .await
-            .map_err(failure)?;
+        let probe = options.connect().await.map_err(failure)?;
+        probe.close().await.map_err(failure)?;
         // A connection that has only just been used is not worth a round trip to test.
         let pool = PgPoolOptions::new()
             .test_before_acquire(false)
             .before_acquire(|db, since| {
                 Box::pin(async move {
-                    if since.idle_for < TRUSTED_IDLE {
-                        Ok(true)
-                    } else {
-                        db.ping().await.map(|()| true)
+                    if since.idle_for >= TRUSTED_IDLE {
+                        db.ping().await?;
                     }
+                    Ok(true)
                 })
             });
         Self::from_pool(pool.connect_lazy_with(options)).await
@@ -85,9 +82,9 @@ impl PostgresStore {
 
 fn failure(error: sqlx::Error) -> Error {
     /// Connection trouble, a rolled-back transaction, a shutdown, too many connections, a standby or a timeout.
-    const PASSING: [&str; 7] = ["08", "40", "57", "53300", "55P03", "25006", "25P03"];
+    const TRANSIENT: [&str; 7] = ["08", "40", "57", "53300", "55P03", "25006", "25P03"];
     let is_permanent = match &error {
-        sqlx::Error::Database(error) => !PASSING
+        sqlx::Error::Database(error) => !TRANSIENT
             .iter()
             .any(|class| error.code().is_some_and(|code| code.starts_with(class))),
         sqlx::Error::PoolClosed | sqlx::Error::Configuration(_) | sqlx::Error::Encode(_) => true,

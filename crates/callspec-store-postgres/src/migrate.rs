@@ -12,11 +12,11 @@ pub(crate) async fn migrate(pool: &PgPool) -> sqlx::Result<Result<()>> {
         .execute(&mut *db)
         .await?;
     // Asked first, since even CREATE IF NOT EXISTS needs a right that a role for daily use may lack.
-    if raw_sql("SELECT to_regclass('callspec_migrations') IS NULL")
+    let is_new: bool = raw_sql("SELECT to_regclass('callspec_migrations') IS NULL")
         .fetch_one(&mut *db)
         .await?
-        .try_get(0)?
-    {
+        .try_get(0)?;
+    if is_new {
         raw_sql("CREATE TABLE callspec_migrations (version integer PRIMARY KEY)")
             .execute(&mut *db)
             .await?;
@@ -31,7 +31,8 @@ pub(crate) async fn migrate(pool: &PgPool) -> sqlx::Result<Result<()>> {
     else {
         let known = MIGRATIONS.len();
         let why = format!(
-            "the database has schema version {found}, and this callspec knows up to {known}: upgrade callspec"
+            "the database has schema version {found}, \
+             and this callspec knows up to {known}: upgrade callspec"
         );
         return Ok(Err(StoreError::permanent(why)));
     };

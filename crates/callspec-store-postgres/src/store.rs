@@ -1,3 +1,7 @@
+//! The store's operations, each one statement in a transaction of its own.
+//!
+//! Those that take several steps are functions in the database: see `migrations/1.sql`.
+
 use std::time::{Duration, UNIX_EPOCH};
 
 use callspec_core::store::{
@@ -13,7 +17,11 @@ use crate::{PostgresStore, failure};
 /// The timeout frees the locks of a process that is suspended in mid-transaction.
 macro_rules! begin {
     ($($more:literal)?) => {
-        concat!("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'", $($more)?)
+        concat!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; \
+             SET LOCAL idle_in_transaction_session_timeout = '5s'",
+            $($more)?
+        )
     };
 }
 
@@ -24,7 +32,8 @@ const BEGIN_FOR_LEASE: &str = begin!("; SET LOCAL synchronous_commit = off");
 macro_rules! sessions_from {
     ($($rest:literal),+) => {
         concat!(
-            "SELECT id, owner, metadata, incarnation, writes, (extract(epoch FROM updated_at) * 1e6)::bigint FROM ",
+            "SELECT id, owner, metadata, incarnation, writes, \
+             (extract(epoch FROM updated_at) * 1e6)::bigint FROM ",
             $($rest),+
         )
     };
@@ -41,6 +50,42 @@ macro_rules! entries_where {
 
 type Statement<'a> = Query<'a, Postgres, PgArguments>;
 
+/// A write's changes as the parallel arrays that `callspec_write` takes.
+#[derive(Default)]
+struct ChangeColumns<'a> {
+    logs: Vec<&'a [u8]>,
+    keys: Vec<Option<&'a [u8]>>,
+    data: Vec<Option<&'a [u8]>>,
+    cuts: Vec<Option<i64>>,
+}
+
+impl<'a> ChangeColumns<'a> {
+    fn of(changes: &'a [Change]) -> Self {
+        let mut columns = Self::default();
+        for change in changes {
+            match change {
+                Change::Put { log, key, data } => columns.push(log, Some(key), Some(data), None),
+                Change::Remove { log, key } => columns.push(log, Some(key), None, None),
+                Change::Cut { log, after } => columns.push(log, None, None, Some(*after)),
+            }
+        }
+        columns
+    }
+
+    fn push(
+        &mut self,
+        log: &'a str,
+        key: Option<&'a str>,
+        data: Option<&'a str>,
+        cut: Option<u32>,
+    ) {
+        self.logs.push(log.as_bytes());
+        self.keys.push(key.map(str::as_bytes));
+        self.data.push(data.map(str::as_bytes));
+        self.cuts.push(cut.map(i64::from));
+    }
+}
+
 impl PostgresStore {
     /// Runs one statement. sqlx prepares and runs it in separate round trips, and only a transaction makes a pooler
     /// send both to one server connection.
@@ -54,7 +99,8 @@ impl PostgresStore {
             let mut db = self.pool.begin_with(begin).await?;
             let rows = statement.persistent(false).fetch_all(&mut *db).await?;
             let values = rows.iter().map(read).collect::<sqlx::Result<_>>()?;
-            db.commit().await.map(|()| values)
+            db.commit().await?;
+            Ok(values)
         };
         run.await.map_err(failure)
     }
@@ -109,18 +155,7 @@ impl SessionStore for PostgresStore {
             Expect::Absent => (Version::after(None).incarnation, Some(0)),
             Expect::Any => (Version::after(None).incarnation, None),
         };
-        let (logs, keys, data, cuts): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = (write.changes.iter())
-            .map(|change| match change {
-                Change::Put { log, key, data } => (
-                    log.as_bytes(),
-                    Some(key.as_bytes()),
-                    Some(data.as_bytes()),
-                    None,
-                ),
-                Change::Remove { log, key } => (log.as_bytes(), Some(key.as_bytes()), None, None),
-                Change::Cut { log, after } => (log.as_bytes(), None, None, Some(i64::from(*after))),
-            })
-            .collect();
+        let changes = ChangeColumns::of(&write.changes);
         let statement =
             query("SELECT * FROM callspec_write($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)")
                 .bind(write.session.as_bytes())
@@ -130,10 +165,10 @@ impl SessionStore for PostgresStore {
                 .bind(incarnation)
                 .bind(writes)
                 .bind(write.metadata.as_deref().map(str::as_bytes))
-                .bind(logs)
-                .bind(keys)
-                .bind(data)
-                .bind(cuts);
+                .bind(changes.logs)
+                .bind(changes.keys)
+                .bind(changes.data)
+                .bind(changes.cuts);
         let read = |row: &PgRow| match row.try_get(0)? {
             None => Ok(Ok(Version {
                 incarnation: row.try_get(1)?,
@@ -202,38 +237,40 @@ impl SessionStore for PostgresStore {
         macro_rules! page {
             ($order:literal) => {
                 sessions_from!(
-                    "callspec_sessions WHERE ($1 IS NULL OR owner = $1) AND id >= $2 AND id < $3 ORDER BY id ",
+                    "callspec_sessions WHERE ($1 IS NULL OR owner = $1) \
+                     AND id >= $2 AND id < $3 ORDER BY id ",
                     $order,
                     " LIMIT $4"
                 )
             };
         }
         let (low, high) = list.id_range();
-        let statement = query(if list.descending {
+        let sql = if list.descending {
             page!("DESC")
         } else {
             page!("ASC")
-        });
-        let statement = statement
+        };
+        let statement = query(sql)
             .bind(list.owner.as_deref().map(str::as_bytes))
             .bind(low)
-            .bind(high);
-        Box::pin(self.rows(BEGIN, statement.bind(i64::from(list.limit)), session))
+            .bind(high)
+            .bind(i64::from(list.limit));
+        Box::pin(self.rows(BEGIN, statement, session))
     }
 
     fn delete<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<bool>> {
         let statement = query("SELECT callspec_delete($1)").bind(id.as_bytes());
         Box::pin(async {
-            Ok(self
-                .rows(BEGIN, statement, |row| row.try_get::<bool, _>(0))
-                .await?
-                == [true])
+            let read = |row: &PgRow| row.try_get::<bool, _>(0);
+            let deleted = self.rows(BEGIN, statement, read).await?;
+            Ok(deleted == [true])
         })
     }
 
     fn prune(&self, idle: Duration) -> BoxFuture<'_, Result<u64>> {
         Box::pin(async move {
-            let (mut total, mut from) = (0, Vec::new());
+            let mut total = 0;
+            let mut from = Vec::new();
             loop {
                 let statement = query("SELECT * FROM callspec_prune($1, $2)")
                     .bind(seconds(idle))
@@ -247,6 +284,7 @@ impl SessionStore for PostgresStore {
                 let Some((last, _)) = batch.pop() else {
                     return Ok(total);
                 };
+                // The least id that sorts after `last`.
                 from = [last, vec![0]].concat();
             }
         })
