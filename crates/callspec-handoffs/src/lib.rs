@@ -32,7 +32,10 @@ pub trait HandoffExt<T> {
 impl<T> HandoffExt<T> for AgentBuilder<T> {
     fn handoff(self, handoff: impl Into<Handoff<T>>) -> Self {
         let Handoff { agent, transfer } = handoff.into();
-        let builder = agent.iter().fold(self, AgentBuilder::peer);
+        let builder = match &agent {
+            Some(agent) => self.peer(agent),
+            None => self,
+        };
         builder.late_tool(move |taken| Ok(Arc::new(transfer.named_among(taken)?)))
     }
 }
@@ -44,9 +47,9 @@ pub struct Handoff<T = String> {
     transfer: Transfer,
 }
 
-type Receive = dyn Fn(&Schema, &str) -> Result<BoxFuture<'static, Result<(), ToolError>>, serde_json::Error>
-    + Send
-    + Sync;
+/// Parses the model's input, and starts the function that receives it.
+type Receive = dyn Fn(&Schema, &str) -> serde_json::Result<Receiving> + Send + Sync;
+type Receiving = BoxFuture<'static, Result<(), ToolError>>;
 
 #[derive(Clone)]
 struct Transfer {
@@ -73,7 +76,8 @@ impl<T> Handoff<T> {
             format!("Hand the conversation to {target}, who will answer from here on.");
         let mut definition =
             ToolDefinition::new("", description, Schema::from_json(serde_json::json!({})));
-        (definition.transfers_to, definition.repeatable) = (Some(target.clone()), true);
+        definition.transfers_to = Some(target.clone());
+        definition.repeatable = true;
         Self {
             agent: None,
             transfer: Transfer {
@@ -103,10 +107,8 @@ impl<T> Handoff<T> {
         I: DeserializeOwned + JsonSchema,
         F: Future<Output = Result<(), ToolError>> + Send + 'static,
     {
-        (
-            self.transfer.definition.parameters,
-            self.transfer.definition.repeatable,
-        ) = (Schema::of::<I>(), false);
+        self.transfer.definition.parameters = Schema::of::<I>();
+        self.transfer.definition.repeatable = false;
         self.transfer.receive = Some(Arc::new(move |schema, text| {
             Ok(Box::pin(receive(schema.parse(text)?)))
         }));

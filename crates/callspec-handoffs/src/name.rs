@@ -10,12 +10,11 @@ pub(crate) fn tool_name(agent: &str, is_taken: impl Fn(&str) -> bool) -> String 
     let base = slug(agent);
     let fit = |suffix: String| {
         let room = MAX_LEN - PREFIX.len() - suffix.len();
-        format!(
-            "{PREFIX}{}{suffix}",
-            base[..base.len().min(room)].trim_end_matches('_')
-        )
+        let stem = base[..base.len().min(room)].trim_end_matches('_');
+        format!("{PREFIX}{stem}{suffix}")
     };
-    let suffixes = std::iter::once(String::new()).chain((2..).map(|n: u64| format!("_{n}")));
+    let suffixes =
+        std::iter::once(String::new()).chain((2..).map(|number: u64| format!("_{number}")));
     suffixes
         .map(fit)
         .find(|name| !is_taken(name))

@@ -51,18 +51,23 @@ pub fn tool(options: TokenStream, function: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn data(options: TokenStream, item: TokenStream) -> TokenStream {
     let mut root: Path = parse_quote!(::callspec);
-    let parser = syn::meta::parser(|meta| match meta.path.is_ident("crate") {
-        true => meta.value()?.parse().map(|path| root = path),
-        false => Err(meta.error("expected `crate = path`")),
+    let parser = syn::meta::parser(|meta| {
+        if !meta.path.is_ident("crate") {
+            return Err(meta.error("expected `crate = path`"));
+        }
+        root = meta.value()?.parse()?;
+        Ok(())
     });
     parse_macro_input!(options with parser);
-    let (derives, item) = (derives(&root), proc_macro2::TokenStream::from(item));
+    let derives = derives(&root);
+    let item = proc_macro2::TokenStream::from(item);
     quote!(#[derive(#root::__private::serde::Serialize)] #derives #item).into()
 }
 
 fn derives(root: &Path) -> proc_macro2::TokenStream {
-    let [serde, schemars] =
-        ["serde", "schemars"].map(|name| format!("{}::__private::{name}", root.to_token_stream()));
+    let path_of = |name| format!("{}::__private::{name}", root.to_token_stream());
+    let serde = path_of("serde");
+    let schemars = path_of("schemars");
     quote! {
         #[derive(#root::__private::serde::Deserialize, #root::__private::schemars::JsonSchema)]
         #[serde(crate = #serde)]

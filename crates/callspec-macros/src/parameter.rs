@@ -25,9 +25,6 @@ impl Parameter {
                 "a tool cannot take `self`: use `#[context]`, or a closure",
             ));
         };
-        let is_ours = |a: &syn::Attribute| {
-            is_doc(a) || a.path().is_ident("arg") || a.path().is_ident("context")
-        };
         let attributes: Vec<_> = input
             .attrs
             .extract_if(.., |attribute| is_ours(attribute))
@@ -40,17 +37,18 @@ impl Parameter {
             .iter()
             .any(|attribute| attribute.path().is_ident("context"))
         {
-            let value = borrow.map(|_| quote!(#private::context::<#ty>(&__scope)?));
-            let value = value.ok_or_else(|| {
-                Error::new_spanned(&input.ty, "take the context by reference: `&T`")
-            })?;
+            if borrow.is_none() {
+                return Err(Error::new_spanned(
+                    &input.ty,
+                    "take the context by reference: `&T`",
+                ));
+            }
             return Ok(Self {
-                value,
+                value: quote!(#private::context::<#ty>(&__scope)?),
                 ..Self::default()
             });
         }
-        if matches!(&ty, Type::Path(ty) if ty.path.segments.last().is_some_and(|last| last.ident == "Scope"))
-        {
+        if is_scope(&ty) {
             return Ok(Self {
                 value: quote!(#borrow __scope.clone()),
                 ..Self::default()
@@ -63,10 +61,11 @@ impl Parameter {
             ));
         };
 
-        let (ident, mut default) = (&pattern.ident, TokenStream::new());
+        let ident = &pattern.ident;
+        let mut default = TokenStream::new();
         let mut field: Vec<_> = attributes
             .iter()
-            .filter(|a| is_doc(a))
+            .filter(|attribute| is_doc(attribute))
             .map(|doc| quote!(#doc))
             .collect();
         for attribute in attributes
@@ -75,31 +74,24 @@ impl Parameter {
         {
             attribute.parse_nested_meta(|meta| {
                 let text = || meta.value()?.parse::<LitStr>();
-                field.push(
-                    match meta.path.get_ident().map(Ident::to_string).as_deref() {
-                        Some("name") => text().map(|name| quote!(#[serde(rename = #name)]))?,
-                        Some("description") => {
-                            text().map(|text| quote!(#[schemars(description = #text)]))?
-                        }
-                        Some("default") if meta.input.peek(syn::Token![=]) => {
-                            let value: Expr = meta.value()?.parse()?;
-                            let into = matches!(
-                                value,
-                                Expr::Lit(ExprLit {
-                                    lit: Lit::Str(_),
-                                    ..
-                                })
-                            )
-                            .then(|| quote!(.into()));
-                            let function = format_ident!("__default_{}", ident.unraw());
-                            default = quote!(fn #function() -> #ty { #value #into });
-                            let path = function.to_string();
-                            quote!(#[serde(default = #path)])
-                        }
-                        Some("default") => quote!(#[serde(default)]),
-                        _ => return Err(meta.error("expected `name`, `description` or `default`")),
-                    },
-                );
+                let option = meta.path.get_ident().map(Ident::to_string);
+                let translated = match option.as_deref() {
+                    Some("name") => text().map(|name| quote!(#[serde(rename = #name)]))?,
+                    Some("description") => {
+                        text().map(|text| quote!(#[schemars(description = #text)]))?
+                    }
+                    Some("default") if meta.input.peek(syn::Token![=]) => {
+                        let value: Expr = meta.value()?.parse()?;
+                        let into = is_string_literal(&value).then(|| quote!(.into()));
+                        let function = format_ident!("__default_{}", ident.unraw());
+                        default = quote!(fn #function() -> #ty { #value #into });
+                        let path = function.to_string();
+                        quote!(#[serde(default = #path)])
+                    }
+                    Some("default") => quote!(#[serde(default)]),
+                    _ => return Err(meta.error("expected `name`, `description` or `default`")),
+                };
+                field.push(translated);
                 Ok(())
             })?;
         }
@@ -109,6 +101,29 @@ impl Parameter {
             value: quote!(#borrow __arguments.#ident),
         })
     }
+}
+
+/// Whether only the macro understands the attribute on a parameter.
+fn is_ours(attribute: &syn::Attribute) -> bool {
+    is_doc(attribute) || attribute.path().is_ident("arg") || attribute.path().is_ident("context")
+}
+
+fn is_scope(ty: &Type) -> bool {
+    let Type::Path(ty) = ty else {
+        return false;
+    };
+    let last = ty.path.segments.last();
+    last.is_some_and(|segment| segment.ident == "Scope")
+}
+
+fn is_string_literal(value: &Expr) -> bool {
+    matches!(
+        value,
+        Expr::Lit(ExprLit {
+            lit: Lit::Str(_),
+            ..
+        })
+    )
 }
 
 fn owned(borrowed: &Type) -> Type {

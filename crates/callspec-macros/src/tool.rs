@@ -61,15 +61,21 @@ pub(crate) fn expand(options: Options, mut function: ItemFn) -> Result<TokenStre
         let __outcome = #ident::call(#(#values),*) #wait;
         (&__outcome).kind().settle(__outcome)
     }};
-    let tool = match is_async {
-        true => {
-            quote!(#private::FunctionTool::new(#name, #description, |__arguments: __Arguments| async move #body))
+    let tool = if is_async {
+        quote! {
+            #private::FunctionTool::new(
+                #name,
+                #description,
+                |__arguments: __Arguments| async move #body
+            )
         }
-        false => {
-            quote!(#private::FunctionTool::blocking(#name, #description, |__arguments: __Arguments| #body))
+    } else {
+        quote! {
+            #private::FunctionTool::blocking(#name, #description, |__arguments: __Arguments| #body)
         }
     };
-    let (visibility, derives) = (&function.vis, derives(&root));
+    let visibility = &function.vis;
+    let derives = derives(&root);
     let docs = function.attrs.iter().filter(|attribute| is_doc(attribute));
     Ok(quote! {
         #(#docs)*
@@ -93,21 +99,23 @@ pub(crate) fn expand(options: Options, mut function: ItemFn) -> Result<TokenStre
 }
 
 fn doc_text(attributes: &[Attribute]) -> TokenStream {
-    let lines = attributes
-        .iter()
-        .filter(|attribute| is_doc(attribute))
-        .filter_map(|attribute| {
-            let Expr::Lit(ExprLit {
-                lit: Lit::Str(line),
-                ..
-            }) = &attribute.meta.require_name_value().ok()?.value
-            else {
-                return None;
-            };
-            let line = line.value();
-            Some(line.strip_prefix(' ').unwrap_or(&line).to_owned())
-        });
+    let docs = attributes.iter().filter(|attribute| is_doc(attribute));
+    let lines = docs.filter_map(doc_line);
     let text = lines.collect::<Vec<_>>().join("\n");
     let text = text.trim();
     quote!(#text)
+}
+
+/// The text of one `///` line, without the space that follows the slashes.
+fn doc_line(attribute: &Attribute) -> Option<String> {
+    let value = &attribute.meta.require_name_value().ok()?.value;
+    let Expr::Lit(ExprLit {
+        lit: Lit::Str(line),
+        ..
+    }) = value
+    else {
+        return None;
+    };
+    let line = line.value();
+    Some(line.strip_prefix(' ').unwrap_or(&line).to_owned())
 }
