@@ -1,5 +1,5 @@
-//! The demo flow as a ChatKit backend at `/chatkit`, with a page of our own at `/` and OpenAI's component at
-//! `/official`.
+//! The demo flow as a ChatKit backend at `/chatkit`, with a page of our own at `/` and OpenAI's
+//! component at `/official`.
 
 use std::process::ExitCode;
 

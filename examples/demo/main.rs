@@ -1,4 +1,5 @@
-//! The demo flow in a terminal, saved in SQLite. `cargo xtask demo` runs this with a model that it finds or sets up.
+//! The demo flow in a terminal, saved in SQLite. `cargo xtask demo` runs this with a model that it
+//! finds or sets up.
 
 use std::process::ExitCode;
 

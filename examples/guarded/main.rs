@@ -1,4 +1,5 @@
-//! An agent between two guardrails: another agent screens the question, and a plain function checks the answer.
+//! An agent between two guardrails: another agent screens the question, and a plain function checks
+//! the answer.
 
 use std::process::ExitCode;
 

@@ -1,5 +1,5 @@
-//! An agent with the tools of an MCP server:
-//! `mcp_agent --allow get-sum "What is 20 plus 22?" -- npx -y @modelcontextprotocol/server-everything`.
+//! An agent with the tools of an MCP server: `mcp_agent --allow get-sum "What is 20 plus 22?" --
+//! npx -y @modelcontextprotocol/server-everything`.
 
 use std::process::ExitCode;
 

@@ -1,5 +1,5 @@
-//! A control plane and five nodes, in one process but over real sockets. A ticket goes through them, and its graph is
-//! printed. With no model named, the one agent runs on a script.
+//! A control plane and five nodes, in one process but over real sockets. A ticket goes through
+//! them, and its graph is printed. With no model named, the one agent runs on a script.
 
 use std::process::ExitCode;
 

@@ -1,5 +1,5 @@
-//! A turn that outlives its process: `refund_desk "Refund 80 euros for order 7"` pauses and exits, and
-//! `refund_desk --approve ID` carries on. With no model named, it runs on a script.
+//! A turn that outlives its process: `refund_desk "Refund 80 euros for order 7"` pauses and exits,
+//! and `refund_desk --approve ID` carries on. With no model named, it runs on a script.
 
 use std::process::ExitCode;
 

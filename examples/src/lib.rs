@@ -56,7 +56,8 @@ pub async fn open_store(location: Option<&str>) -> Result<Arc<dyn SessionStore>>
     })
 }
 
-/// Runs an example with logs as `RUST_LOG` asks, and turns its error into one line and an exit status.
+/// Runs an example with logs as `RUST_LOG` asks, and turns its error into one line and an exit
+/// status.
 pub async fn run(example: impl Future<Output = Result<()>>) -> ExitCode {
     let filter = tracing_subscriber::EnvFilter::from_default_env();
     tracing_subscriber::fmt()

@@ -25,8 +25,8 @@ pub fn clerk(base: AgentBuilder) -> AgentBuilder {
         .tool(guarded)
 }
 
-/// Stands in for a model: it refunds the first two numbers in a message as euros and order, and looks up the time
-/// zone if it has a tool for that.
+/// Stands in for a model: it refunds the first two numbers in a message as euros and order, and
+/// looks up the time zone if it has a tool for that.
 pub fn script() -> ScriptedEngine {
     ScriptedEngine::from_fn(|sent| {
         let prompt = sent.prompt();

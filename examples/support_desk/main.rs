@@ -1,5 +1,5 @@
-//! Triage hands off to billing or technical support, and either hands back. Each message is one turn, and whoever
-//! holds the conversation answers the next.
+//! Triage hands off to billing or technical support, and either hands back. Each message is one
+//! turn, and whoever holds the conversation answers the next.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,5 @@
-//! Any bytes as a provider's reply. The first byte picks the dialect, the framing and the size of the pieces.
+//! Any bytes as a provider's reply. The first byte picks the dialect, the framing and the size of
+//! the pieces.
 #![no_main]
 
 use std::convert::Infallible;

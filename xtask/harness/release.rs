@@ -1,4 +1,5 @@
-//! Installs callspec as a user would, in a project outside the checkout: from git, and from the packaged archives.
+//! Installs callspec as a user would, in a project outside the checkout: from git, and from the
+//! packaged archives.
 
 use std::fs;
 use std::path::Path;

@@ -1,4 +1,5 @@
-//! The servers as processes, judged by other people's clients: the official Python types and a browser.
+//! The servers as processes, judged by other people's clients: the official Python types and a
+//! browser.
 
 use std::path::PathBuf;
 use std::process::Command;

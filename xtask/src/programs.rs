@@ -149,7 +149,8 @@ impl Program {
     }
 }
 
-/// The interpreter of a Python environment with the clients and tools that the checks need, set up if need be.
+/// The interpreter of a Python environment with the clients and tools that the checks need, set up
+/// if need be.
 pub fn checks_python() -> Result<PathBuf> {
     let (home, requirements) = (
         cache()?.join("python-checks"),

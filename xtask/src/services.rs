@@ -29,7 +29,8 @@ pub struct Service {
 }
 
 impl Service {
-    /// Starts `command`, with its output in `folder`. `stop` is the signal that ends it and its children.
+    /// Starts `command`, with its output in `folder`. `stop` is the signal that ends it and its
+    /// children.
     pub fn start(mut command: Command, folder: TempDir, url: String, stop: Signal) -> Result<Self> {
         let log = File::create(folder.path().join("log"))?;
         let child = command

@@ -15,14 +15,14 @@
 
 mod action;
 mod attachments;
-mod inquiry;
+mod pending_input;
 mod request;
-mod scribe;
 mod service;
 mod signals;
 mod threads;
 mod turn;
 mod view;
+mod writer;
 
 use std::fmt;
 use std::sync::Arc;
@@ -34,7 +34,7 @@ use callspec_http_server as server;
 use callspec_runner::Runner;
 use callspec_runner::Turn;
 pub use http::request::Parts;
-pub use inquiry::client_tool;
+pub use pending_input::client_tool;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use signals::{effect, progress, widget};
@@ -71,8 +71,9 @@ struct Options {
 }
 
 impl<T: Answer> ChatKit<T> {
-    /// A backend for many users. `identify` gives the id of the user that a request is from, or `None` for 401. If
-    /// finding that out is async, do it in a layer and leave the user in the request's extensions.
+    /// A backend for many users. `identify` gives the id of the user that a request is from, or
+    /// `None` for 401. If finding that out is async, do it in a layer and leave the user in the
+    /// request's extensions.
     pub fn new(
         runner: Runner<T>,
         identify: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static,
@@ -93,7 +94,8 @@ impl<T: Answer> ChatKit<T> {
         }
     }
 
-    /// A backend for the one person at this machine. It answers only requests that are addressed to loopback.
+    /// A backend for the one person at this machine. It answers only requests that are addressed to
+    /// loopback.
     pub fn single_user(runner: Runner<T>) -> Self {
         let mut chat = Self::new(runner, |request| {
             server::is_loopback_host(request).then(|| "local".into())
@@ -113,15 +115,16 @@ impl<T: Answer> ChatKit<T> {
         }
     }
 
-    /// Lets pages at this origin, such as `https://app.example.com`, call the backend with their credentials.
+    /// Lets pages at this origin, such as `https://app.example.com`, call the backend with their
+    /// credentials.
     pub fn allow_origin(mut self, origin: &str) -> Self {
         let origin = origin.trim().trim_end_matches('/').to_ascii_lowercase();
         Arc::make_mut(&mut self.options).origins.push(origin);
         self
     }
 
-    /// The backend's URL as browsers know it, for attachments. By default it is taken from each request, which is
-    /// wrong behind a proxy or router that changes the path.
+    /// The backend's URL as browsers know it, for attachments. By default it is taken from each
+    /// request, which is wrong behind a proxy or router that changes the path.
     pub fn public_url(mut self, url: &str) -> Self {
         Arc::make_mut(&mut self.options).public_url = Some(url.trim().to_owned());
         self
@@ -156,7 +159,8 @@ impl<T: Answer> ChatKit<T> {
     /// Serves the backend by itself, at every path of `address`, until the future is dropped.
     ///
     /// # Errors
-    /// If the address cannot be listened on, or is not loopback for a [`single_user`](ChatKit::single_user).
+    /// If the address cannot be listened on, or is not loopback for a
+    /// [`single_user`](ChatKit::single_user).
     pub async fn serve(self, address: impl ToSocketAddrs) -> Result<()> {
         let listener = TcpListener::bind(address)
             .await

@@ -195,7 +195,8 @@ fn is_json(headers: &HeaderMap) -> bool {
     media_type.is_some_and(|given| given.trim().eq_ignore_ascii_case("application/json"))
 }
 
-/// What the client is told of an error. Only its code is logged, since its message may quote the conversation.
+/// What the client is told of an error. Only its code is logged, since its message may quote the
+/// conversation.
 fn explain(error: &Error) -> Refusal {
     if let Some(refusal) = error.downcast_ref::<Refusal>() {
         return refusal.clone();

@@ -1,4 +1,5 @@
-//! What a flow or tool can send to the page. Outside ChatKit these are custom events named `chatkit`.
+//! What a flow or tool can send to the page. Outside ChatKit these are custom events named
+//! `chatkit`.
 
 use callspec_core::Scope;
 use serde_json::{Value, json};

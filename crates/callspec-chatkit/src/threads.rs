@@ -266,7 +266,8 @@ impl Threads {
         Ok(())
     }
 
-    /// Changes a thread without its lease, so also while a turn runs, and only if it is as `change` saw it.
+    /// Changes a thread without its lease, so also while a turn runs, and only if it is as `change`
+    /// saw it.
     pub(crate) async fn amend<F>(&self, thread: &str, change: impl Fn(Session) -> F) -> Result<()>
     where
         F: Future<Output = Result<Write>>,

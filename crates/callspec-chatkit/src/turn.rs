@@ -18,12 +18,12 @@ use tokio::sync::{mpsc, oneshot};
 use tracing::Instrument;
 
 use crate::attachments::File;
-use crate::inquiry::{INQUIRY, Inquiry, not_waiting};
+use crate::pending_input::{PENDING_INPUT, PendingInput, not_waiting};
 use crate::request::Input;
-use crate::scribe::{Opening, Scribe};
 use crate::service::Visit;
 use crate::threads::{check_depth, decode, session_id};
 use crate::view::View;
+use crate::writer::{Opening, ThreadWriter};
 use crate::{Answer, new_id, now, refuse};
 
 /// A client that takes nothing for this long is treated as gone.
@@ -101,10 +101,15 @@ impl<T: Answer> Visit<T> {
     pub(crate) async fn resume(
         self,
         thread: String,
-        decide: impl FnOnce(&mut Inquiry) -> Result<Decision>,
+        decide: impl FnOnce(&mut PendingInput) -> Result<Decision>,
     ) -> Result<Reply> {
         let session = self.threads.open(&thread).await?.id;
-        let Some(entry) = self.threads.store.find(&session, INQUIRY, INQUIRY).await? else {
+        let Some(entry) = self
+            .threads
+            .store
+            .find(&session, PENDING_INPUT, PENDING_INPUT)
+            .await?
+        else {
             return not_waiting();
         };
         let mut answered = decode(&entry)?;
@@ -116,12 +121,12 @@ impl<T: Answer> Visit<T> {
     async fn stream(self, turn: Turn<T>, thread: String, opening: Opening) -> Result<Reply> {
         let view = Arc::new(Mutex::new(View::new(thread)));
         let turn = (self.chat.prepare)(turn, &self.head).owner(&self.threads.user);
-        let (scribe, shown) = (
-            Arc::new(Scribe::new(self.threads, view.clone(), opening)),
+        let (writer, shown) = (
+            Arc::new(ThreadWriter::new(self.threads, view.clone(), opening)),
             view.clone(),
         );
         let turn = turn
-            .companion(scribe.clone())
+            .companion(writer.clone())
             .on_event(move |event| lock(&shown).apply(event));
         let (handle, mut events, (report, started)) =
             (turn.handle(), turn.events(), oneshot::channel());
@@ -136,7 +141,7 @@ impl<T: Answer> Visit<T> {
             let (pieces, body) = mpsc::channel(1);
             let _ = report.send(Ok(server::event_stream(body)));
             carry(events, handle, &view, &pieces).await;
-            scribe.drop_uploads().await;
+            writer.drop_uploads().await;
         };
         tokio::spawn(carry.in_current_span());
         started.await.map_err(Error::other)?

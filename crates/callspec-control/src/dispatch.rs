@@ -66,7 +66,8 @@ enum Sent {
 }
 
 impl Plane {
-    /// Runs until the execution has ended, here or elsewhere. With `is_adopted`, another plane may have sent it.
+    /// Runs until the execution has ended, here or elsewhere. With `is_adopted`, another plane may
+    /// have sent it.
     pub(crate) async fn supervise(
         self: &Arc<Self>,
         live: &Live,
@@ -175,7 +176,8 @@ impl Plane {
                     } else {
                         passed_over.push(id);
                     }
-                    // A port that is closed after a connection broke means that the process is gone.
+                    // A port that is closed after a connection broke means that the process is
+                    // gone.
                     if may_have_it && delivery == Delivery::Unreachable {
                         let why = format!("the node {node} went away during the call");
                         return Ending::unreachable(why);

@@ -1,4 +1,5 @@
-//! What a plane does by itself: staying known, taking over from dead planes, and forgetting what is old.
+//! What a plane does by itself: staying known, taking over from dead planes, and forgetting what is
+//! old.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +20,8 @@ impl Plane {
         self.refresh_registry().await
     }
 
-    /// Three loops, so that a long sweep cannot make the plane look dead. The database logs its own failures.
+    /// Three loops, so that a long sweep cannot make the plane look dead. The database logs its own
+    /// failures.
     pub(crate) async fn run_maintenance(self: Arc<Self>) {
         tokio::join!(
             every(TICK, || self.check_in()),

@@ -34,7 +34,8 @@ pub(crate) struct Ledger {
 
 pub(crate) struct Live {
     pub(crate) execution: watch::Sender<Execution>,
-    /// Whether the database decides how it ends. If not, this does, and the record is written behind.
+    /// Whether the database decides how it ends. If not, this does, and the record is written
+    /// behind.
     pub(crate) is_durable: AtomicBool,
 }
 
@@ -122,7 +123,8 @@ impl Plane {
         }
     }
 
-    /// As [`find`](Plane::find), for an execution that ought to exist, though its record may be on its way.
+    /// As [`find`](Plane::find), for an execution that ought to exist, though its record may be on
+    /// its way.
     pub(crate) async fn expect(&self, id: &str) -> Answer<Execution> {
         for pause in LATE_RECORD_PAUSES {
             if let Some(execution) = self.find(id).await? {

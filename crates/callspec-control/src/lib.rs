@@ -1,5 +1,6 @@
-//! The control plane of a mesh: it knows the nodes, carries their calls and records each run's graph. It speaks
-//! AgentField's protocol, so Python nodes join too. The binary of this crate runs one.
+//! The control plane of a mesh: it knows the nodes, carries their calls and records each run's
+//! graph. It speaks AgentField's protocol, so Python nodes join too. The binary of this crate runs
+//! one.
 //!
 //! ```
 //! use callspec_control::{Config, ControlPlane};
@@ -61,7 +62,8 @@ struct Plane {
     registry: registry::Registry,
     ledger: ledger::Ledger,
     runs: Mutex<admission::RunSizes>,
-    /// For async executions that have no parent. Children take none, or their parents could starve them.
+    /// For async executions that have no parent. Children take none, or their parents could starve
+    /// them.
     slots: Arc<Semaphore>,
     queue: Arc<Semaphore>,
     /// Ends the tasks that the plane has spawned.
@@ -72,7 +74,8 @@ impl ControlPlane {
     /// Opens the database, creating its tables if need be, and starts serving.
     ///
     /// # Errors
-    /// If the address or the database cannot be used, or the address is not loopback and there is no key.
+    /// If the address or the database cannot be used, or the address is not loopback and there is
+    /// no key.
     pub async fn start(config: Config) -> Result<Self, ConfigError> {
         let config = config.checked()?;
         let unusable = |why| ConfigError::new(format!("cannot listen on {}: {why}", config.listen));
@@ -137,7 +140,8 @@ impl ControlPlane {
         &self.url
     }
 
-    /// Gives the requests under way a few seconds, stores its records and leaves its open executions to the next plane.
+    /// Gives the requests under way a few seconds, stores its records and leaves its open
+    /// executions to the next plane.
     pub async fn shutdown(mut self) {
         self.closing.send_replace(());
         let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, self.server.join_next()).await;

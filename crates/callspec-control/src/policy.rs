@@ -1,4 +1,5 @@
-//! Where the plane may connect. Nodes choose their own URLs, so this is checked for each connection.
+//! Where the plane may connect. Nodes choose their own URLs, so this is checked for each
+//! connection.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 

@@ -15,7 +15,8 @@ pub(crate) struct Registration {
     pub(crate) lifecycle_status: Option<String>,
     pub(crate) reasoners: Option<Vec<Function>>,
     pub(crate) skills: Option<Vec<Function>>,
-    /// What a callspec node wants to see with each call. Such a node runs an execution once, however often it is sent.
+    /// What a callspec node wants to see with each call. Such a node runs an execution once,
+    /// however often it is sent.
     pub(crate) callspec_token: Option<String>,
 }
 

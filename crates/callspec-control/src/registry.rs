@@ -96,7 +96,8 @@ impl Registry {
             .cloned()
     }
 
-    /// The replica for an execution. Every plane picks the same, so a repeat reaches the one that may have run it.
+    /// The replica for an execution. Every plane picks the same, so a repeat reaches the one that
+    /// may have run it.
     pub(crate) fn pick(
         &self,
         node: &str,
@@ -133,7 +134,8 @@ impl Plane {
             Some(last) if last.began.elapsed() < HEARTBEAT_TTL / 2 => last.unbroken_since,
             _ => began,
         };
-        // While the plane or its database was away nobody could be heard, so the recently silent get time to speak.
+        // While the plane or its database was away nobody could be heard, so the recently silent
+        // get time to speak.
         let grace = if unbroken_since.elapsed() < HEARTBEAT_TTL {
             micros(Duration::from_hours(1))
         } else {

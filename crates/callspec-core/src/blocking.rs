@@ -8,9 +8,11 @@ use tracing::Instrument;
 
 use crate::{Error, Result, Scope};
 
-/// Runs `work` to its end and blocks until then: for programs with no async runtime, and for blocking tools.
+/// Runs `work` to its end and blocks until then: for programs with no async runtime, and for
+/// blocking tools.
 ///
-/// The work runs on one background thread that all callers share, so connections stay open between calls.
+/// The work runs on one background thread that all callers share, so connections stay open between
+/// calls.
 ///
 /// ```
 /// # use callspec::prelude::*;

@@ -44,8 +44,8 @@ impl Budget {
         }
     }
 
-    /// No request or tool starts once this many tokens are used. Tokens are known only after a reply, so the
-    /// requests under way can overshoot.
+    /// No request or tool starts once this many tokens are used. Tokens are known only after a
+    /// reply, so the requests under way can overshoot.
     pub fn tokens(self, limit: u64) -> Self {
         Self {
             tokens: Some(limit),

@@ -6,7 +6,8 @@ use bytes::Bytes;
 /// Past this many encodings of one value, further ones are made anew each time.
 const MAX_ENCODINGS: usize = 16;
 
-/// The wire forms of an immutable value, by key: an append-only list that readers walk without a lock.
+/// The wire forms of an immutable value, by key: an append-only list that readers walk without a
+/// lock.
 #[derive(Default)]
 pub(crate) struct Encodings(OnceLock<Box<Encoding>>);
 

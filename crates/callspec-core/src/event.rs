@@ -88,7 +88,8 @@ pub enum EventKind {
         parent: Option<Id>,
         /// Whether it reports only its start, usage and end.
         silent: bool,
-        /// Whether its answer is headed for the session: it is in a persisted phase, or in a turn and no phase.
+        /// Whether its answer is headed for the session: it is in a persisted phase, or in a turn
+        /// and no phase.
         answering: bool,
     },
     /// A call finished.

@@ -48,8 +48,9 @@ impl Verdict {
 }
 
 impl Guardrail {
-    /// Checks the prompt before the model is asked, and again before an agent with this guardrail takes a handoff.
-    /// A rejection fails the call with [`Error::Guardrail`](crate::Error::Guardrail).
+    /// Checks the prompt before the model is asked, and again before an agent with this guardrail
+    /// takes a handoff. A rejection fails the call with
+    /// [`Error::Guardrail`](crate::Error::Guardrail).
     pub fn input<F>(name: &str, check: impl Fn(Item) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Verdict>> + Send + 'static,
@@ -60,8 +61,9 @@ impl Guardrail {
         }
     }
 
-    /// Checks the answer (JSON, for a typed one) before anyone sees it: a streamed call sends its text in one piece
-    /// once it has passed. A rejection fails the call with [`Error::Guardrail`](crate::Error::Guardrail).
+    /// Checks the answer (JSON, for a typed one) before anyone sees it: a streamed call sends its
+    /// text in one piece once it has passed. A rejection fails the call with
+    /// [`Error::Guardrail`](crate::Error::Guardrail).
     pub fn output<F>(name: &str, check: impl Fn(String) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Verdict>> + Send + 'static,
@@ -72,8 +74,8 @@ impl Guardrail {
         }
     }
 
-    /// Checks each tool call, transfers included, before any tool of its round runs. A rejected call is not run,
-    /// and the model is told the reason.
+    /// Checks each tool call, transfers included, before any tool of its round runs. A rejected
+    /// call is not run, and the model is told the reason.
     pub fn tool_call<F>(name: &str, check: impl Fn(ToolCall) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Verdict>> + Send + 'static,

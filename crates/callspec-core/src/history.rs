@@ -9,8 +9,8 @@ use crate::{Item, Part, Role};
 
 /// A list of [`Item`]s that is cheap to clone and remembers its wire forms.
 ///
-/// Keep one and pass clones to [`Call::history`](crate::Call::history): it is then encoded once, however many
-/// calls carry it.
+/// Keep one and pass clones to [`Call::history`](crate::Call::history): it is then encoded once,
+/// however many calls carry it.
 ///
 /// ```
 /// # use callspec::prelude::*;

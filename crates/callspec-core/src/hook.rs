@@ -3,8 +3,8 @@ use std::sync::Arc;
 use crate::engine::Completion;
 use crate::{BoxFuture, History, Result, ToolCall, ToolResult};
 
-/// A point in a call at which hooks run. The call waits for them, and [`Scope::current`](crate::Scope::current)
-/// works inside.
+/// A point in a call at which hooks run. The call waits for them, and
+/// [`Scope::current`](crate::Scope::current) works inside.
 ///
 /// ```
 /// # use callspec::prelude::*;

@@ -1,4 +1,5 @@
-//! The provider-neutral form of a conversation. Its serde form is the stored format: see `store/record.rs`.
+//! The provider-neutral form of a conversation. Its serde form is the stored format: see
+//! `store/record.rs`.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -303,7 +304,8 @@ impl ToolCall {
         self
     }
 
-    /// The arguments if they are a JSON object, else `{}`: providers refuse to be sent anything else.
+    /// The arguments if they are a JSON object, else `{}`: providers refuse to be sent anything
+    /// else.
     pub fn replayable_arguments(&self) -> &str {
         let text = self.arguments.trim_ascii();
         let valid =

@@ -3,7 +3,8 @@ use futures_util::{TryFutureExt, TryStreamExt};
 
 use crate::{BoxFuture, Result};
 
-/// Runs calls, phases or other work side by side, and gives their results in order. The first error cancels the rest.
+/// Runs calls, phases or other work side by side, and gives their results in order. The first error
+/// cancels the rest.
 ///
 /// ```
 /// # use callspec::prelude::*;

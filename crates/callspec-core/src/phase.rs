@@ -14,8 +14,8 @@ use crate::scope::{Conversation, Persist, PhaseState, Scratch, Values};
 use crate::turn_context::{Notice, PartialAnswer, Section, TurnContext, Update};
 use crate::{Error, EventKind, History, Id, Outcome, Result, Scope, trace};
 
-/// Runs `body` in a scratch conversation: its calls see the session and each other, and leave nothing behind unless
-/// the phase is [persisted](Phase::persist).
+/// Runs `body` in a scratch conversation: its calls see the session and each other, and leave
+/// nothing behind unless the phase is [persisted](Phase::persist).
 ///
 /// `body` is one call, or an `async` block that returns [`Result`].
 ///
@@ -70,15 +70,18 @@ impl<F> Phase<F> {
         self
     }
 
-    /// If the phase succeeds, saves its last answer to the session, after the message that started the turn.
+    /// If the phase succeeds, saves its last answer to the session, after the message that started
+    /// the turn.
     ///
-    /// Isolated and snapshot calls, and those of nested phases, do not count; with no other call the phase fails.
+    /// Isolated and snapshot calls, and those of nested phases, do not count; with no other call
+    /// the phase fails.
     pub fn persist(mut self) -> Self {
         self.options.persist.get_or_insert(Persist::WithMessage);
         self
     }
 
-    /// As [`persist`](Phase::persist), but saves the last call's own prompt in place of the person's message.
+    /// As [`persist`](Phase::persist), but saves the last call's own prompt in place of the
+    /// person's message.
     pub fn persist_verbatim(mut self) -> Self {
         self.options.persist = Some(Persist::WithPrompt);
         self

@@ -32,8 +32,8 @@ pub struct Reply<T = String> {
     pub usage: Usage,
     /// A call's prompt, tool rounds and answer, or what a turn added to its session.
     pub items: History,
-    /// How many attachments of a turn's message reached no call, so that no model has seen them. See
-    /// [`Call::attachments`](crate::Call::attachments).
+    /// How many attachments of a turn's message reached no call, so that no model has seen them.
+    /// See [`Call::attachments`](crate::Call::attachments).
     pub unseen_attachments: usize,
 }
 

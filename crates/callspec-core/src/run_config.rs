@@ -11,8 +11,8 @@ pub(crate) const DEFAULT_MAX_HANDOFFS: u32 = 5;
 
 /// Overrides for every agent of a run.
 ///
-/// A call's configuration is merged over its turn's, and that over the runner's: what is set wins, and layers,
-/// guardrails and hooks add up.
+/// A call's configuration is merged over its turn's, and that over the runner's: what is set wins,
+/// and layers, guardrails and hooks add up.
 ///
 /// ```
 /// # use callspec::prelude::*;
@@ -140,7 +140,8 @@ impl RunConfig {
         self
     }
 
-    /// Adds a hook to every call. It runs before the agent's own hooks, and its error fails the call.
+    /// Adds a hook to every call. It runs before the agent's own hooks, and its error fails the
+    /// call.
     pub fn hook<F>(mut self, hook: impl Fn(Hook) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<()>> + Send + 'static,
@@ -175,7 +176,8 @@ impl RunConfig {
         }
     }
 
-    /// The configuration for calls that guardrails and hooks make, which would otherwise trigger them again.
+    /// The configuration for calls that guardrails and hooks make, which would otherwise trigger
+    /// them again.
     pub(crate) fn without_checks(&self) -> Self {
         Self {
             guardrails: Vec::new(),

@@ -34,7 +34,8 @@ pub struct ModelSettings {
     pub extra: Map<String, Value>,
 }
 
-/// Whether the model may, must or must not call a tool. A forced choice holds until the agent's first tool round.
+/// Whether the model may, must or must not call a tool. A forced choice holds until the agent's
+/// first tool round.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToolChoice {

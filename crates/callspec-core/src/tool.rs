@@ -34,7 +34,8 @@ use crate::{BoxFuture, Item, Media, Result, Scope, ToolCall, ToolResult};
     note = "put `#[tool]` on a function, or wrap a closure in `FunctionTool::new`"
 )]
 pub trait Tool: Send + Sync + 'static {
-    /// What the model is told about the tool, and how it is run. Read once, when the agent is built.
+    /// What the model is told about the tool, and how it is run. Read once, when the agent is
+    /// built.
     fn definition(&self) -> ToolDefinition;
 
     /// Runs one call. The future is dropped if the call is cancelled or a sibling fails.
@@ -56,8 +57,9 @@ pub trait Tool: Send + Sync + 'static {
     }
 }
 
-/// What [`AgentBuilder::tool`](crate::AgentBuilder::tool) takes: a [`Tool`], a shared one, or a function that makes
-/// one, which is what `#[tool]` leaves behind. `Marker` only keeps the three apart.
+/// What [`AgentBuilder::tool`](crate::AgentBuilder::tool) takes: a [`Tool`], a shared one, or a
+/// function that makes one, which is what `#[tool]` leaves behind. `Marker` only keeps the three
+/// apart.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a tool",
     note = "put `#[tool]` on a function, or wrap a closure in `FunctionTool::new`"
@@ -85,8 +87,8 @@ impl<T: Tool, F: FnOnce() -> T> IntoTool<fn() -> T> for F {
     }
 }
 
-/// Rewrites the conversation that the target of a handoff sees. Tool calls and results that it leaves without
-/// their partner are dropped.
+/// Rewrites the conversation that the target of a handoff sees. Tool calls and results that it
+/// leaves without their partner are dropped.
 pub type HistoryFilter = Arc<dyn Fn(Vec<Item>) -> Vec<Item> + Send + Sync>;
 
 /// What a tool answers.
@@ -130,8 +132,8 @@ impl fmt::Debug for ToolOutput {
 
 /// Why a tool has no answer.
 ///
-/// `?` turns any error into one that fails the call and rolls the turn back; its text never reaches the model. Use
-/// [`ToolError::for_model`] for what the model should hear and may recover from.
+/// `?` turns any error into one that fails the call and rolls the turn back; its text never reaches
+/// the model. Use [`ToolError::for_model`] for what the model should hear and may recover from.
 ///
 /// ```
 /// # use callspec::prelude::*;
@@ -182,7 +184,8 @@ impl fmt::Display for ToolError {
 
 type Decide = Arc<dyn Fn(&[ToolResult]) -> Option<String> + Send + Sync>;
 
-/// What an agent does once a round of tools has run. A result that is a mistake never ends the call.
+/// What an agent does once a round of tools has run. A result that is a mistake never ends the
+/// call.
 ///
 /// ```
 /// # use callspec::prelude::*;
@@ -227,7 +230,8 @@ impl AfterTools {
         })
     }
 
-    /// Answers with what `decide` makes of the round's good results, or asks the model again on `None`.
+    /// Answers with what `decide` makes of the round's good results, or asks the model again on
+    /// `None`.
     pub fn decide(
         decide: impl Fn(&[ToolResult]) -> Option<String> + Send + Sync + 'static,
     ) -> Self {

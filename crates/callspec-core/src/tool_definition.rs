@@ -12,7 +12,8 @@ const MAX_NAME: usize = 64;
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct ToolDefinition {
-    /// Up to 64 ASCII letters, digits, `_` and `-`, starting with a letter or `_`: what every provider accepts.
+    /// Up to 64 ASCII letters, digits, `_` and `-`, starting with a letter or `_`: what every
+    /// provider accepts.
     pub name: String,
     /// When to use it.
     pub description: String,
@@ -29,11 +30,13 @@ pub struct ToolDefinition {
     pub budget: Budget,
     /// Whether the other tools of its round wait while it runs.
     pub run_alone: bool,
-    /// Whether a resumed turn may run it again if it began and never ended. Only such a tool may itself pause.
+    /// Whether a resumed turn may run it again if it began and never ended. Only such a tool may
+    /// itself pause.
     pub repeatable: bool,
     /// Text beyond this is cut, and the model is told so. The default is 256 KiB.
     pub max_result_bytes: usize,
-    /// The agent that it hands off to. Of several such calls in one reply, none runs after the first that transfers.
+    /// The agent that it hands off to. Of several such calls in one reply, none runs after the
+    /// first that transfers.
     pub transfers_to: Option<String>,
 }
 
@@ -75,7 +78,8 @@ impl ToolDefinition {
     }
 }
 
-/// For tools that are named elsewhere: the nearest name that providers accept and that is not `taken`, which it joins.
+/// For tools that are named elsewhere: the nearest name that providers accept and that is not
+/// `taken`, which it joins.
 pub fn free_name(wanted: &str, taken: &mut HashSet<String>) -> String {
     let mut base = wanted.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
     if !base.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_') {

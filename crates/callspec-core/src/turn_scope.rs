@@ -37,7 +37,8 @@ impl TurnSetup {
         self.budget = budget;
     }
 
-    /// Sets the default of [`Call::max_turns`](crate::Call::max_turns) for the calls that the flow makes.
+    /// Sets the default of [`Call::max_turns`](crate::Call::max_turns) for the calls that the flow
+    /// makes.
     pub fn set_max_turns(&mut self, requests: u32) {
         self.options.max_turns = Some(requests);
     }

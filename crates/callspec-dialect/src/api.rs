@@ -45,7 +45,8 @@ pub struct Api {
 }
 
 impl Api {
-    /// Checks `endpoint`. `provider` and `headers` are the dialect's defaults, which the endpoint's own replace.
+    /// Checks `endpoint`. `provider` and `headers` are the dialect's defaults, which the endpoint's
+    /// own replace.
     ///
     /// # Errors
     /// [`Error::Config`] for a URL, key or header that cannot be sent.
@@ -90,7 +91,8 @@ impl Api {
         self.base.ends_with(suffix)
     }
 
-    /// The base URL with `path` added, unless it was pasted with that already. `path` may have a query.
+    /// The base URL with `path` added, unless it was pasted with that already. `path` may have a
+    /// query.
     ///
     /// # Errors
     /// If the result is no URL.
@@ -107,8 +109,8 @@ impl Api {
             .map_err(|_| Error::Config(format!("{path:?} cannot be part of a URL")))
     }
 
-    /// Posts the body that `encode` makes and reads the reply with a `D`, within the client's timeouts, retrying
-    /// for as long as nothing was shown. The reply is signed with `target`.
+    /// Posts the body that `encode` makes and reads the reply with a `D`, within the client's
+    /// timeouts, retrying for as long as nothing was shown. The reply is signed with `target`.
     ///
     /// # Errors
     /// [`Error::Provider`], or the error of `encode`.

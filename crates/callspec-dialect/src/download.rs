@@ -24,7 +24,8 @@ impl Downloads {
     /// The media's bytes in base64.
     ///
     /// # Errors
-    /// If they have yet to be downloaded. Pass the error on: the exchange fetches them and encodes again.
+    /// If they have yet to be downloaded. Pass the error on: the exchange fetches them and encodes
+    /// again.
     pub fn base64(&mut self, media: &Media) -> Result<Arc<str>> {
         let url = match &media.source {
             MediaSource::Base64(data) => return Ok(data.clone()),

@@ -39,8 +39,8 @@ impl Endpoint {
         }
     }
 
-    /// A header for every request, in place of any that the engine would send under that name. It is treated as a
-    /// secret.
+    /// A header for every request, in place of any that the engine would send under that name. It
+    /// is treated as a secret.
     pub fn header(mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
         let name = name.as_ref().trim().to_owned();
         let value = trim(value.as_ref()).into();

@@ -26,7 +26,8 @@ pub fn broken_off() -> Error {
     ProviderError::new(Unavailable, "the reply broke off before its end").into()
 }
 
-/// The error that `json` reports from inside a successful response. It may be the error object or hold one.
+/// The error that `json` reports from inside a successful response. It may be the error object or
+/// hold one.
 pub fn reported(json: &str) -> Error {
     read(json, None).into()
 }

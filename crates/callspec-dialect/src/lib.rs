@@ -1,5 +1,5 @@
-//! What an engine over HTTP is made of. The engine writes the request and reads the reply; [`Api::exchange`] does
-//! the rest.
+//! What an engine over HTTP is made of. The engine writes the request and reads the reply;
+//! [`Api::exchange`] does the rest.
 //!
 //! ```
 //! use callspec_dialect::{Api, Auth, Endpoint};

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 const OUTPUT_TOOL: &str = "submit_final_answer";
 
-/// The tools and tool choice to send: the agent's own and, where the provider cannot enforce the output schema, a
-/// tool that takes the answer as its arguments.
+/// The tools and tool choice to send: the agent's own and, where the provider cannot enforce the
+/// output schema, a tool that takes the answer as its arguments.
 #[derive(Debug)]
 pub struct Offer<'a> {
     /// The tools, in order.
@@ -39,7 +39,8 @@ impl<'a> Offer<'a> {
         }
     }
 
-    /// With the output tool too, if the request has an output schema. If `may_force`, the model must call some tool.
+    /// With the output tool too, if the request has an output schema. If `may_force`, the model
+    /// must call some tool.
     ///
     /// # Errors
     /// If the agent has a tool of the same name.
@@ -77,7 +78,8 @@ impl<'a> Offer<'a> {
         (!self.tools.is_empty()).then(|| self.tools.iter().map(wire).collect())
     }
 
-    /// Turns a call of the output tool into the reply's text. Beside other calls it came too early, and is dropped.
+    /// Turns a call of the output tool into the reply's text. Beside other calls it came too early,
+    /// and is dropped.
     pub fn adopt_answer(request: &Request<'_>, mut completion: Completion) -> Completion {
         let item = &mut completion.item;
         let offered = request.output().is_some()

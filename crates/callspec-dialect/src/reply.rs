@@ -127,7 +127,8 @@ impl<'a> Clock<'a> {
     }
 }
 
-/// Not an `async fn`: the headers pin the connection's read buffer, so they go before the body is read.
+/// Not an `async fn`: the headers pin the connection's read buffer, so they go before the body is
+/// read.
 pub(crate) fn read_reply<'a, 'c, D: Decoder>(
     response: Response<ResponseBody>,
     request: Request<'a>,
@@ -198,7 +199,8 @@ async fn read_stream<D: Decoder>(
         let chunk = match clock.next_chunk(&mut body).await {
             Ok(Some(chunk)) => chunk,
             ended => {
-                // The last event may lack its blank line, or be cut short; the decoder knows if it was needed.
+                // The last event may lack its blank line, or be cut short; the decoder knows if it
+                // was needed.
                 let last = sse.finish(|event| decode(&mut decoder, event, deltas));
                 if let Err(error) = last
                     && !failure::is_malformed(&error)
@@ -238,7 +240,8 @@ fn decode(decoder: &mut impl Decoder, event: SseEvent<'_>, deltas: &Deltas) -> R
     }
 }
 
-/// Reads what follows the end marker, without keeping the caller waiting, so that the connection can be used again.
+/// Reads what follows the end marker, without keeping the caller waiting, so that the connection
+/// can be used again.
 fn drain(mut body: ResponseBody) {
     let mut cx = Context::from_waker(Waker::noop());
     if let Poll::Ready(None) = Pin::new(&mut body).poll_frame(&mut cx) {

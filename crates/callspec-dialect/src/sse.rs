@@ -1,7 +1,7 @@
 //! Server-sent events, read where they lie in the network buffer.
 //!
-//! This differs from the standard in two ways that providers need: bare JSON counts as data, since Gemini sends its
-//! errors so, and the last event needs no blank line after it.
+//! This differs from the standard in two ways that providers need: bare JSON counts as data, since
+//! Gemini sends its errors so, and the last event needs no blank line after it.
 
 use callspec_core::Result;
 use memchr::memchr2;
@@ -33,8 +33,8 @@ impl Sse {
         }
     }
 
-    /// Consumes `input` up to the end of the next event, and gives `handle`'s verdict on it. With no event in the
-    /// rest of `input` it gives `false`.
+    /// Consumes `input` up to the end of the next event, and gives `handle`'s verdict on it. With
+    /// no event in the rest of `input` it gives `false`.
     pub(crate) fn next(
         &mut self,
         input: &mut &[u8],

@@ -12,7 +12,8 @@ const STRUCTURE: [&str; 10] = [
     "$defs",
     "description",
 ];
-/// These cannot be left out, or moved into the description, without changing what the schema accepts too much.
+/// These cannot be left out, or moved into the description, without changing what the schema
+/// accepts too much.
 const UNFIT: [&str; 7] = [
     "prefixItems",
     "patternProperties",

@@ -6,7 +6,8 @@ use callspec_core::{History, Item, Result};
 use callspec_http::Body;
 use callspec_util::json::WriteJson;
 
-/// Pieces of this size are sent from where they are kept; smaller ones are cheaper to copy than to track.
+/// Pieces of this size are sent from where they are kept; smaller ones are cheaper to copy than to
+/// track.
 const SHARE_FROM_BYTES: usize = 16 << 10;
 
 /// Joins the kept pieces of a request into its body.
@@ -67,8 +68,8 @@ impl BodyWriter {
         Ok(self.piece(&encoded))
     }
 
-    /// Adds `history` as the elements of the array that is open, and closes that and the body. `encode` writes one
-    /// item, with a comma after each element.
+    /// Adds `history` as the elements of the array that is open, and closes that and the body.
+    /// `encode` writes one item, with a comma after each element.
     ///
     /// # Errors
     /// The error of `encode`.

@@ -18,7 +18,8 @@ impl AnthropicEngine {
         };
         let head = request.head(variant, || head(request, self.caching, may_think))?;
         let mut body = BodyWriter::new(&head);
-        // A breakpoint here lets all sessions of an agent share the cache of its tools and instructions.
+        // A breakpoint here lets all sessions of an agent share the cache of its tools and
+        // instructions.
         let after = if self.caching {
             r#","cache_control":{"type":"ephemeral"}}],"#
         } else {
@@ -32,8 +33,8 @@ impl AnthropicEngine {
         })
     }
 
-    /// With a thinking budget, a tool loop under way must have begun with a signed thinking block. One that another
-    /// provider began has none.
+    /// With a thinking budget, a tool loop under way must have begun with a signed thinking block.
+    /// One that another provider began has none.
     fn continues_without_thinking(&self, request: &Request<'_>) -> bool {
         let opening = request
             .history()

@@ -255,7 +255,8 @@ impl Reply {
             Some(deltas) => deltas.text(more),
             None => {}
         }
-        // Pieces of one text join up, and the signature that closes them, often on an empty piece, goes on the whole.
+        // Pieces of one text join up, and the signature that closes them, often on an empty piece,
+        // goes on the whole.
         match (self.parts.last_mut(), is_thought) {
             _ if more.is_empty() && signature.is_none() => {}
             (Some(Part::Text { text, opaque }), false)

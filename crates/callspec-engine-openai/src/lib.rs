@@ -1,5 +1,5 @@
-//! OpenAI's two protocols: [`ResponsesEngine`] for its own models, and [`ChatEngine`] for Chat Completions and the
-//! many servers that speak it.
+//! OpenAI's two protocols: [`ResponsesEngine`] for its own models, and [`ChatEngine`] for Chat
+//! Completions and the many servers that speak it.
 //!
 //! ```
 //! use callspec_core::AgentBuilder;

@@ -24,7 +24,8 @@ const STRICT: Strict = Strict {
     ],
 };
 
-/// The answer's format. A schema that strict mode cannot express is sent as it is, and only guides the model.
+/// The answer's format. A schema that strict mode cannot express is sent as it is, and only guides
+/// the model.
 pub(crate) fn json_schema_format(schema: &Schema) -> Value {
     let strict = STRICT.convert(schema.json());
     json!({

@@ -69,7 +69,8 @@ impl<T> Handoff<T> {
         }
     }
 
-    /// A handoff to the agent of this name: the one that the call starts with, or any that it leads to.
+    /// A handoff to the agent of this name: the one that the call starts with, or any that it leads
+    /// to.
     pub fn to_name(name: &str) -> Self {
         let target = name.trim().to_owned();
         let description =
@@ -95,13 +96,15 @@ impl<T> Handoff<T> {
         self
     }
 
-    /// Tells the model when to hand off. By default it is told only the target's name, never its instructions.
+    /// Tells the model when to hand off. By default it is told only the target's name, never its
+    /// instructions.
     pub fn description(mut self, description: impl Into<String>) -> Self {
         self.transfer.definition.description = description.into();
         self
     }
 
-    /// Makes the model supply an `I`, which `receive` gets before the handoff. If that fails, there is none.
+    /// Makes the model supply an `I`, which `receive` gets before the handoff. If that fails, there
+    /// is none.
     pub fn input<I, F>(mut self, receive: impl Fn(I) -> F + Send + Sync + 'static) -> Self
     where
         I: DeserializeOwned + JsonSchema,
@@ -115,8 +118,8 @@ impl<T> Handoff<T> {
         self
     }
 
-    /// Changes what the target sees for the rest of this call; what is stored stays whole. A tool call or result
-    /// that `filter` leaves without its partner is dropped too.
+    /// Changes what the target sees for the rest of this call; what is stored stays whole. A tool
+    /// call or result that `filter` leaves without its partner is dropped too.
     pub fn filter(
         mut self,
         filter: impl Fn(Vec<Item>) -> Vec<Item> + Send + Sync + 'static,

@@ -1,4 +1,5 @@
-//! What callspec's servers share: accepting connections, reading requests within limits, and replying.
+//! What callspec's servers share: accepting connections, reading requests within limits, and
+//! replying.
 //!
 //! ```no_run
 //! use callspec_http_server::{bytes, serve};
@@ -27,11 +28,12 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
-/// Also how long a client may take none of its reply, and how long an idle connection is kept, which must outlast the
-/// client's pool.
+/// Also how long a client may take none of its reply, and how long an idle connection is kept,
+/// which must outlast the client's pool.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 
-/// Answers HTTP/1 requests until `shutdown`, and then waits for those under way. Dropping it closes every connection.
+/// Answers HTTP/1 requests until `shutdown`, and then waits for those under way. Dropping it closes
+/// every connection.
 pub async fn serve<F>(
     listener: TcpListener,
     answer: impl Fn(Request<Incoming>) -> F + Clone + Send + 'static,

@@ -21,7 +21,8 @@ pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
 /// A response with any body.
 pub type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
 
-/// A request that is turned down. Its reply is `{"error": message}`, with an `error_category` if it has one.
+/// A request that is turned down. Its reply is `{"error": message}`, with an `error_category` if it
+/// has one.
 #[derive(Debug, Clone, Serialize)]
 pub struct Refusal {
     /// The HTTP status.
@@ -108,8 +109,8 @@ pub fn write_event(out: &mut Vec<u8>, data: &(impl Serialize + ?Sized)) {
     out.raw("data: ").json(data).raw("\n\n");
 }
 
-/// A stream of the whole events that come in `pieces`, which proxies are asked not to buffer. The channel closes
-/// when the client goes away.
+/// A stream of the whole events that come in `pieces`, which proxies are asked not to buffer. The
+/// channel closes when the client goes away.
 pub fn event_stream(pieces: mpsc::Receiver<Bytes>) -> Reply {
     let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -18,7 +18,8 @@ pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     (!text.is_empty()).then_some(text)
 }
 
-/// Whether the request names this machine as its host. A page whose own name was pointed at loopback does not.
+/// Whether the request names this machine as its host. A page whose own name was pointed at
+/// loopback does not.
 pub fn is_loopback_host(request: &http::request::Parts) -> bool {
     let is_loopback =
         |host: Authority| callspec_util::host::is_loopback(host.host().trim_matches(['[', ']']));

@@ -105,7 +105,8 @@ impl Client {
     /// Sends one request, once.
     ///
     /// # Errors
-    /// If no response came. [`Delivery::of`](crate::Delivery::of) tells whether the server may have the request.
+    /// If no response came. [`Delivery::of`](crate::Delivery::of) tells whether the server may have
+    /// the request.
     pub async fn send(&self, request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
         match &self.0.layered {
             Some(layered) => Box::pin(layered.clone().oneshot(request)).await,
@@ -113,8 +114,8 @@ impl Client {
         }
     }
 
-    /// Sends a request to an address from outside the program: past the user's layers, which may add credentials,
-    /// and to a public host only.
+    /// Sends a request to an address from outside the program: past the user's layers, which may
+    /// add credentials, and to a public host only.
     ///
     /// # Errors
     /// If no response came, or the host is not public.
@@ -160,15 +161,15 @@ impl ClientBuilder {
         self
     }
 
-    /// How often a request is sent again after a failure that may pass; the default is 2. Never once output was
-    /// shown.
+    /// How often a request is sent again after a failure that may pass; the default is 2. Never
+    /// once output was shown.
     pub fn retries(mut self, retries: u32) -> Self {
         self.limits.retries = retries;
         self
     }
 
-    /// The wait before the first retry, unless the server names one; the default is 0.5 s. It doubles up to 16
-    /// times that, less up to a quarter of jitter.
+    /// The wait before the first retry, unless the server names one; the default is 0.5 s. It
+    /// doubles up to 16 times that, less up to a quarter of jitter.
     pub fn backoff(mut self, first: Duration) -> Self {
         self.limits.first_backoff = first;
         self
@@ -186,21 +187,22 @@ impl ClientBuilder {
         self
     }
 
-    /// Lets media URLs lead to loopback and private addresses. By default they may not, since they often come from
-    /// users. It matters only where the provider cannot fetch a URL itself.
+    /// Lets media URLs lead to loopback and private addresses. By default they may not, since they
+    /// often come from users. It matters only where the provider cannot fetch a URL itself.
     pub fn allow_private_downloads(mut self) -> Self {
         self.limits.private_downloads = true;
         self
     }
 
-    /// Trusts these PEM certificates besides the platform's roots, which on Linux follow `SSL_CERT_FILE`.
+    /// Trusts these PEM certificates besides the platform's roots, which on Linux follow
+    /// `SSL_CERT_FILE`.
     pub fn root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {
         self.root_certificates.push(pem.into());
         self
     }
 
-    /// Sends everything through this `http://` proxy. By default `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and
-    /// `NO_PROXY` decide, and loopback is never proxied.
+    /// Sends everything through this `http://` proxy. By default `HTTPS_PROXY`, `HTTP_PROXY`,
+    /// `ALL_PROXY` and `NO_PROXY` decide, and loopback is never proxied.
     pub fn proxy(self, url: impl AsRef<str>) -> Self {
         Self {
             proxy: Some(setting::tidy(url.as_ref()).to_owned()),
@@ -208,8 +210,8 @@ impl ClientBuilder {
         }
     }
 
-    /// Connects only if `permits` accepts the host's name with each address that it resolves to, and never through a
-    /// proxy. For URLs that others supply.
+    /// Connects only if `permits` accepts the host's name with each address that it resolves to,
+    /// and never through a proxy. For URLs that others supply.
     pub fn address_policy(
         self,
         permits: impl Fn(&str, std::net::IpAddr) -> bool + Send + Sync + 'static,
@@ -240,7 +242,8 @@ impl ClientBuilder {
         self
     }
 
-    /// Builds the client. No connection is made, and the platform's roots are read at the first that needs them.
+    /// Builds the client. No connection is made, and the platform's roots are read at the first
+    /// that needs them.
     ///
     /// # Errors
     /// If a proxy or a certificate is malformed.

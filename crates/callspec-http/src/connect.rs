@@ -179,7 +179,8 @@ fn handshake_error(host: &str, error: std::io::Error) -> BoxError {
     }
 }
 
-/// The addresses that are connected to are the ones that were checked, so a second look-up cannot differ.
+/// The addresses that are connected to are the ones that were checked, so a second look-up cannot
+/// differ.
 async fn addresses(
     host: &str,
     port: u16,

@@ -21,9 +21,9 @@ use syn::{Attribute, Path, parse_macro_input, parse_quote};
 
 /// Makes a tool of a function, async or not. One that is not runs on a blocking thread.
 ///
-/// The name comes from the function, and the descriptions from the doc comments on it and on its parameters;
-/// `#[tool(name = "..", description = "..")]` overrides them. It may return anything that is `Serialize`, a
-/// `ToolOutput`, or a `Result` of either.
+/// The name comes from the function, and the descriptions from the doc comments on it and on its
+/// parameters; `#[tool(name = "..", description = "..")]` overrides them. It may return anything
+/// that is `Serialize`, a `ToolOutput`, or a `Result` of either.
 ///
 /// | Parameter | Meaning |
 /// |---|---|
@@ -34,8 +34,9 @@ use syn::{Attribute, Path, parse_macro_input, parse_quote};
 /// | `scope: &Scope` | the scope: session id, metadata, events |
 /// | `#[context] x: &T` | the value given to `.context(..)` |
 ///
-/// Afterwards `name` is a function that makes the tool, so both `.tool(name)` and `.tool(name().timeout(..))` work,
-/// and `name::call(..)` is the function as it was written. Without the facade, add `crate = callspec_tools`.
+/// Afterwards `name` is a function that makes the tool, so both `.tool(name)` and
+/// `.tool(name().timeout(..))` work, and `name::call(..)` is the function as it was written.
+/// Without the facade, add `crate = callspec_tools`.
 #[proc_macro_attribute]
 pub fn tool(options: TokenStream, function: TokenStream) -> TokenStream {
     let mut parsed = tool::Options::default();
@@ -46,8 +47,8 @@ pub fn tool(options: TokenStream, function: TokenStream) -> TokenStream {
         .into()
 }
 
-/// Derives `Serialize`, `Deserialize` and `JsonSchema`, for a typed answer or a tool's argument or result, in a crate
-/// that does not depend on serde and schemars itself.
+/// Derives `Serialize`, `Deserialize` and `JsonSchema`, for a typed answer or a tool's argument or
+/// result, in a crate that does not depend on serde and schemars itself.
 #[proc_macro_attribute]
 pub fn data(options: TokenStream, item: TokenStream) -> TokenStream {
     let mut root: Path = parse_quote!(::callspec);

@@ -143,7 +143,8 @@ impl StreamableHttpClient for Http {
         Ok(())
     }
 
-    /// Only resumes a reply that broke off: tools are listed once, so nothing that a server starts is of use.
+    /// Only resumes a reply that broke off: tools are listed once, so nothing that a server starts
+    /// is of use.
     async fn get_stream(
         &self,
         uri: Arc<str>,

@@ -82,8 +82,9 @@ enum Endpoint {
 }
 
 impl McpServer {
-    /// A server that runs as a child process, which ends when the last of its tools is dropped. Of the environment
-    /// it gets only `PATH`, `HOME` and the like, and what is given to [`env`](McpServer::env).
+    /// A server that runs as a child process, which ends when the last of its tools is dropped. Of
+    /// the environment it gets only `PATH`, `HOME` and the like, and what is given to
+    /// [`env`](McpServer::env).
     pub fn stdio(
         program: impl AsRef<OsStr>,
         arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
@@ -143,7 +144,8 @@ impl McpServer {
         }
     }
 
-    /// Puts `prefix` before each tool's name, so that the tools of two servers do not replace each other.
+    /// Puts `prefix` before each tool's name, so that the tools of two servers do not replace each
+    /// other.
     pub fn prefix(self, prefix: impl Into<String>) -> Self {
         Self {
             prefix: prefix.into(),
@@ -159,8 +161,8 @@ impl McpServer {
         }
     }
 
-    /// Connects and lists the tools, which share the connection. It lives on the current runtime, and is made again
-    /// at the next call if it ends.
+    /// Connects and lists the tools, which share the connection. It lives on the current runtime,
+    /// and is made again at the next call if it ends.
     ///
     /// # Errors
     /// If the server cannot be started or reached within a minute, or lacks an allowed tool.

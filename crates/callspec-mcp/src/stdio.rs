@@ -1,5 +1,5 @@
-//! A server in a child process. rmcp skips a line that it cannot read, which would leave that call to time out, so each
-//! such reply is turned into an error on the way.
+//! A server in a child process. rmcp skips a line that it cannot read, which would leave that call
+//! to time out, so each such reply is turned into an error on the way.
 
 use std::io;
 use std::process::Stdio;

@@ -31,8 +31,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// A call to `node.function` that has not run. `T` is its result: a type of yours, or JSON.
 ///
 /// # Cancel safety
-/// Dropping the future cancels the execution and its descendants. In a turn that has an id the execution goes on, so
-/// that the turn's next run gets its result.
+/// Dropping the future cancels the execution and its descendants. In a turn that has an id the
+/// execution goes on, so that the turn's next run gets its result.
 #[must_use = "a call does nothing until it is awaited"]
 pub struct MeshCall<T = Value> {
     spec: Spec,
@@ -81,7 +81,8 @@ impl<T> MeshCall<T> {
         }
     }
 
-    /// Limits the call and its descendants. The default is the time that the caller has left, or else 5 minutes.
+    /// Limits the call and its descendants. The default is the time that the caller has left, or
+    /// else 5 minutes.
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.spec.timeout = Some(limit.min(MAX_TIMEOUT));
         self
@@ -229,7 +230,8 @@ impl Spec {
                 .await?;
             guard.key = None;
             match self.read(&reply) {
-                // That was an earlier run's failure. As with a tool that returned an error, this run tries again.
+                // That was an earlier run's failure. As with a tool that returned an error, this
+                // run tries again.
                 Err(MeshError::Remote(_))
                     if stable_key.is_some() && reply.headers().contains_key(REPLAYED) => {}
                 outcome => return outcome,
@@ -276,7 +278,8 @@ impl Spec {
     }
 }
 
-/// Cancels the execution of a call that is dropped. One that is out of time the plane ends by itself.
+/// Cancels the execution of a call that is dropped. One that is out of time the plane ends by
+/// itself.
 struct CancelGuard<'a> {
     node: &'a LocalNode,
     key: Option<String>,

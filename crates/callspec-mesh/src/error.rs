@@ -6,7 +6,8 @@ use serde_json::value::RawValue;
 /// What an execution ends with: its result as JSON, or why it has none.
 pub(crate) type Outcome = Result<Box<RawValue>, MeshError>;
 
-/// Why a call has no result. It comes inside an [`Error`]: get it with `error.downcast_ref::<MeshError>()`.
+/// Why a call has no result. It comes inside an [`Error`]: get it with
+/// `error.downcast_ref::<MeshError>()`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MeshError {

@@ -18,7 +18,8 @@ use callspec_mesh_protocol::{DEPTH, DID_LABEL, TIMEOUT};
 
 /// One run of one function, and where it came from. Cheap to clone.
 ///
-/// The session, actor and DID are what the first caller claimed: anyone with the mesh's key can claim any.
+/// The session, actor and DID are what the first caller claimed: anyone with the mesh's key can
+/// claim any.
 #[derive(Clone)]
 pub struct Execution(pub(crate) Arc<Context>);
 

@@ -22,7 +22,8 @@ type Start = dyn Fn(Execution, &str) -> serde_json::Result<BoxFuture<'static, Re
     + Send
     + Sync;
 
-/// Something that a node serves. Its schemas come from its types, and its input is a struct or a JSON object.
+/// Something that a node serves. Its schemas come from its types, and its input is a struct or a
+/// JSON object.
 #[derive(Clone)]
 #[must_use]
 pub struct Function {
@@ -40,7 +41,8 @@ struct Message {
 }
 
 impl Function {
-    /// A function that may use models. Its error's message goes to the caller; [`Error::Input`] refuses the input.
+    /// A function that may use models. Its error's message goes to the caller; [`Error::Input`]
+    /// refuses the input.
     pub fn reasoner<I, O, F>(
         name: impl Into<String>,
         function: impl Fn(Execution, I) -> F + Send + Sync + 'static,
@@ -109,8 +111,8 @@ impl Function {
         Self::flow(name, move |message| agent.call(message))
     }
 
-    /// One turn of a runner. Its input is `{"message": …}`, and its session is `mesh:` with the caller's session id, or
-    /// else the execution's id, and belongs to the caller's actor.
+    /// One turn of a runner. Its input is `{"message": …}`, and its session is `mesh:` with the
+    /// caller's session id, or else the execution's id, and belongs to the caller's actor.
     pub fn runner<T: Serialize + JsonSchema + Send + 'static>(
         name: impl Into<String>,
         runner: Runner<T>,

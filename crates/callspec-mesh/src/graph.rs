@@ -177,7 +177,8 @@ impl Drop for GraphEntry {
     }
 }
 
-/// Turns the phases and agent calls inside one execution into entries: names, timing and usage, but nobody's text.
+/// Turns the phases and agent calls inside one execution into entries: names, timing and usage, but
+/// nobody's text.
 pub(crate) struct Tracer {
     execution: Execution,
     open: Mutex<HashMap<Id, GraphEntry>>,

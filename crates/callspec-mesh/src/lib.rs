@@ -1,5 +1,5 @@
-//! Calls across services. A [`Node`] serves typed functions and calls others by name, through a control plane:
-//! `callspec-control`, whose wire protocol is AgentField's.
+//! Calls across services. A [`Node`] serves typed functions and calls others by name, through a
+//! control plane: `callspec-control`, whose wire protocol is AgentField's.
 //!
 //! ```no_run
 //! use callspec_mesh::{Execution, Node};

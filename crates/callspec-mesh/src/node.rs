@@ -80,8 +80,8 @@ impl Node {
 
     /// Describes a call to `node.function`. Nothing runs until it is awaited.
     ///
-    /// Inside an execution it carries on that one's run, session, actor and deadline. A function of this node runs in
-    /// this process. A failure is a [`MeshError`](crate::MeshError).
+    /// Inside an execution it carries on that one's run, session, actor and deadline. A function of
+    /// this node runs in this process. A failure is a [`MeshError`](crate::MeshError).
     pub fn call<T>(&self, target: impl Into<String>, input: impl Serialize) -> MeshCall<T> {
         MeshCall::new(self.local().clone(), None, target.into(), &input)
     }
@@ -133,8 +133,9 @@ impl Node {
 }
 
 impl NodeBuilder {
-    /// Adds a control plane's URL; of several, each stands in for the others. With none, the node goes by
-    /// `CALLSPEC_MESH_URL` (a comma-separated list, by default `http://127.0.0.1:8080`) and `CALLSPEC_MESH_KEY`.
+    /// Adds a control plane's URL; of several, each stands in for the others. With none, the node
+    /// goes by `CALLSPEC_MESH_URL` (a comma-separated list, by default `http://127.0.0.1:8080`) and
+    /// `CALLSPEC_MESH_KEY`.
     pub fn plane(mut self, url: impl Into<String>) -> Self {
         self.planes.push(url.into());
         self
@@ -148,7 +149,8 @@ impl NodeBuilder {
         }
     }
 
-    /// The bearer token that calls must carry, for AgentField's own plane. Ours is given a random one.
+    /// The bearer token that calls must carry, for AgentField's own plane. Ours is given a random
+    /// one.
     pub fn plane_token(self, token: impl AsRef<str>) -> Self {
         Self {
             token: Some(tidy(token.as_ref()).into()),
@@ -180,7 +182,8 @@ impl NodeBuilder {
         }
     }
 
-    /// Serves a function, such as `Function::agent("ask", &agent)`. It replaces an earlier one of its name.
+    /// Serves a function, such as `Function::agent("ask", &agent)`. It replaces an earlier one of
+    /// its name.
     pub fn serve(mut self, function: Function) -> Self {
         self.functions.push(function);
         self
@@ -214,7 +217,8 @@ impl NodeBuilder {
         self.serve(Function::skill(name, function))
     }
 
-    /// Listens and registers. From then on the node registers again by itself whenever the plane has forgotten it.
+    /// Listens and registers. From then on the node registers again by itself whenever the plane
+    /// has forgotten it.
     ///
     /// # Errors
     /// For an illegal name or address, or if the plane refuses or stays away for 15 s.

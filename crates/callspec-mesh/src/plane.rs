@@ -18,7 +18,8 @@ use callspec_mesh_protocol::MAX_BODY_BYTES;
 
 /// How long a plane may be away: enough for a restart.
 const PATIENCE: Duration = Duration::from_secs(15);
-/// How long a quick request waits for a plane before it tries the next. Well under the time in which a node must be heard.
+/// How long a quick request waits for a plane before it tries the next. Well under the time in
+/// which a node must be heard.
 const SILENCE: Duration = Duration::from_secs(4);
 /// Room for what the plane wraps around a result.
 const MAX_REPLY_BYTES: usize = 2 * MAX_BODY_BYTES;
@@ -83,8 +84,9 @@ impl Planes {
         })
     }
 
-    /// Sends `message` until some plane answers. If one may have got it already, only if `is_repeatable`, and then
-    /// without the header `only_first`. A plane that says nothing for `silence` counts as gone.
+    /// Sends `message` until some plane answers. If one may have got it already, only if
+    /// `is_repeatable`, and then without the header `only_first`. A plane that says nothing for
+    /// `silence` counts as gone.
     pub(crate) async fn send(
         &self,
         message: &Message,

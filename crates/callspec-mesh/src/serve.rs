@@ -39,7 +39,8 @@ pub(crate) struct Server {
     pub(crate) stopping: watch::Sender<bool>,
 }
 
-/// The executions that are running or have just ended, so that one which is asked for twice runs once.
+/// The executions that are running or have just ended, so that one which is asked for twice runs
+/// once.
 #[derive(Default)]
 pub(crate) struct Jobs {
     by_id: HashMap<String, Arc<Job>>,

@@ -29,7 +29,8 @@ pub enum Progress<T = String> {
 }
 
 impl<T> Progress<T> {
-    /// Sorts the result of a turn, such as that of [`Events::finish`](callspec_core::Events::finish).
+    /// Sorts the result of a turn, such as that of
+    /// [`Events::finish`](callspec_core::Events::finish).
     ///
     /// # Errors
     /// Any but [`Error::Paused`].
@@ -63,7 +64,8 @@ impl Decision {
         Self::new(id.as_ref(), Choice::Approve)
     }
 
-    /// Refuses. For a tool the model is told the reason; a question or step fails with [`Error::Declined`].
+    /// Refuses. For a tool the model is told the reason; a question or step fails with
+    /// [`Error::Declined`].
     pub fn reject(id: impl AsRef<str>, reason: impl Into<String>) -> Self {
         Self::new(id.as_ref(), Choice::Reject(reason.into()))
     }

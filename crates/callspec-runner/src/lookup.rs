@@ -14,8 +14,8 @@ use crate::wait::with_store_timeout;
 
 type Read<T> = for<'a> fn(&'a dyn SessionStore, &'a str) -> BoxFuture<'a, Result<T>>;
 
-/// A read of one session that has not run. As a turn does, it fails with [`Error::NotOwner`] unless it names the
-/// session's owner.
+/// A read of one session that has not run. As a turn does, it fails with [`Error::NotOwner`] unless
+/// it names the session's owner.
 ///
 /// ```
 /// # use callspec::prelude::*;

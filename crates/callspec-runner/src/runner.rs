@@ -16,9 +16,11 @@ const MIN_LEASE_TTL: Duration = Duration::from_millis(30);
 const MAX_LEASE_TTL: Duration = Duration::from_secs(24 * 3600);
 const MAX_JOURNAL_TTL: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
-/// Runs a flow or an agent one turn at a time, each turn a transaction on its session. Cheap to clone.
+/// Runs a flow or an agent one turn at a time, each turn a transaction on its session. Cheap to
+/// clone.
 ///
-/// With the facade's prelude, make one with `Runner::flow` or `Runner::agent`, which start on the memory store.
+/// With the facade's prelude, make one with `Runner::flow` or `Runner::agent`, which start on the
+/// memory store.
 ///
 /// ```
 /// # use callspec::prelude::*;
@@ -46,7 +48,8 @@ struct Shared {
 }
 
 impl<T> Runner<T> {
-    /// A runner for a flow, which is given each message. It remembers nothing until it has a [`store`](Runner::store).
+    /// A runner for a flow, which is given each message. It remembers nothing until it has a
+    /// [`store`](Runner::store).
     pub fn storeless_flow<F>(flow: impl Fn(String) -> F + Send + Sync + 'static) -> Self
     where
         F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'static>,
@@ -59,8 +62,8 @@ impl<T> Runner<T> {
         }
     }
 
-    /// A runner that starts each session with `agent`; whoever holds the conversation at the end of a turn answers
-    /// the next. It remembers nothing until it has a [`store`](Runner::store).
+    /// A runner that starts each session with `agent`; whoever holds the conversation at the end of
+    /// a turn answers the next. It remembers nothing until it has a [`store`](Runner::store).
     pub fn storeless_agent(agent: &Agent<T>) -> Self {
         Self {
             entrypoint: Entrypoint::Agent(agent.clone()),
@@ -75,14 +78,14 @@ impl<T> Runner<T> {
         self
     }
 
-    /// The most earlier turns that the model is sent; the default is 40. The window moves a quarter of its size at
-    /// a time, and the store keeps everything.
+    /// The most earlier turns that the model is sent; the default is 40. The window moves a quarter
+    /// of its size at a time, and the store keeps everything.
     pub fn history_window(self, turns: u32) -> Self {
         self.with_session_options(|options| options.window = turns)
     }
 
-    /// How long a session stays locked after its holder has died; the default is 15 s, and the range 30 ms to a
-    /// day. A turn that nobody polls for four times as long is given up.
+    /// How long a session stays locked after its holder has died; the default is 15 s, and the
+    /// range 30 ms to a day. A turn that nobody polls for four times as long is given up.
     pub fn lease_ttl(self, ttl: Duration) -> Self {
         self.with_session_options(|options| {
             options.lease_ttl = ttl.clamp(MIN_LEASE_TTL, MAX_LEASE_TTL)
@@ -135,13 +138,15 @@ impl<T> Runner<T> {
         self
     }
 
-    /// Adds a handler for the events of every turn. It runs where the event happens, so keep it quick.
+    /// Adds a handler for the events of every turn. It runs where the event happens, so keep it
+    /// quick.
     pub fn on_event(mut self, handler: impl Fn(&Event) + Send + Sync + 'static) -> Self {
         self.defaults().setup.add_handler(handler);
         self
     }
 
-    /// Describes a turn: `message` arrives in the session with this id. Nothing runs until it is awaited.
+    /// Describes a turn: `message` arrives in the session with this id. Nothing runs until it is
+    /// awaited.
     pub fn run(&self, session: impl AsRef<str>, message: impl Into<Item>) -> Turn<T> {
         Turn::new(
             self.entrypoint.clone(),
@@ -152,11 +157,12 @@ impl<T> Runner<T> {
         )
     }
 
-    /// Describes the next run of the session's unfinished turn, with the person's `decisions` on any of what it waits
-    /// for. Give it the owner and context that the turn had.
+    /// Describes the next run of the session's unfinished turn, with the person's `decisions` on
+    /// any of what it waits for. Give it the owner and context that the turn had.
     ///
-    /// It fails with [`Error::NotResumable`](callspec_core::Error::NotResumable) if there is no such turn, and with
-    /// [`Error::BadDecision`](callspec_core::Error::BadDecision) for a decision that was already made or does not fit.
+    /// It fails with [`Error::NotResumable`](callspec_core::Error::NotResumable) if there is no
+    /// such turn, and with [`Error::BadDecision`](callspec_core::Error::BadDecision) for a decision
+    /// that was already made or does not fit.
     ///
     /// ```
     /// # use callspec::prelude::*;
@@ -178,8 +184,8 @@ impl<T> Runner<T> {
             .intending(Intent::Resume(decisions.into_iter().collect()))
     }
 
-    /// Waits until turns that were dropped have released their sessions or finished their commits. A program that
-    /// exits without this may leave a session locked until its lease expires.
+    /// Waits until turns that were dropped have released their sessions or finished their commits.
+    /// A program that exits without this may leave a session locked until its lease expires.
     pub async fn flush(&self) {
         if let Some(sessions) = &self.shared.sessions {
             sessions.queues.drain_abandoned().await;

@@ -40,7 +40,8 @@ pub struct TurnHandle(pub(crate) Arc<Signals>);
 impl TurnHandle {
     /// A person's "that's enough": cancels the work and commits their message, the finished tool
     /// rounds of the call that was answering and the text already shown. The turn, which must still
-    /// be awaited or read, ends with [`Error::Stopped`]. Once the commit has begun this does nothing.
+    /// be awaited or read, ends with [`Error::Stopped`]. Once the commit has begun this does
+    /// nothing.
     pub fn stop(&self) {
         self.0.is_stopped.store(true, SeqCst);
         self.0.waker.wake();

@@ -56,8 +56,8 @@ impl MemoryStore {
         Self::default()
     }
 
-    /// An empty store that refuses a write that would take it past about `max_bytes`. It never discards anything by
-    /// itself: delete or prune to make room.
+    /// An empty store that refuses a write that would take it past about `max_bytes`. It never
+    /// discards anything by itself: delete or prune to make room.
     pub fn bounded(max_bytes: usize) -> Self {
         Self {
             max_bytes: Some(max_bytes),

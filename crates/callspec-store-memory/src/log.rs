@@ -12,7 +12,8 @@ pub(crate) fn entry_bytes(key: &str, data: &str) -> usize {
 
 #[derive(Default)]
 pub(crate) struct Log {
-    /// In order of position. Shared, so that a reader copies them after it has let go of the store's lock.
+    /// In order of position. Shared, so that a reader copies them after it has let go of the
+    /// store's lock.
     entries: Vec<Arc<Entry>>,
     positions: HashMap<String, u32>,
     bytes: usize,

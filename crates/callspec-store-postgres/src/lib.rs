@@ -1,4 +1,5 @@
-//! A session store in Postgres 14 or later, which any number of processes on any machines may share.
+//! A session store in Postgres 14 or later, which any number of processes on any machines may
+//! share.
 //!
 //! ```no_run
 //! use callspec_runner::Runner;
@@ -25,9 +26,9 @@ const TRUSTED_IDLE: std::time::Duration = std::time::Duration::from_millis(50);
 
 /// Sessions in Postgres. Clones share the pool.
 ///
-/// Its tables and functions all start with `callspec_`, so the database may be the application's own. Each
-/// operation is one short transaction with no named statement or session state, so it works behind PgBouncer in
-/// transaction mode.
+/// Its tables and functions all start with `callspec_`, so the database may be the application's
+/// own. Each operation is one short transaction with no named statement or session state, so it
+/// works behind PgBouncer in transaction mode.
 #[derive(Clone)]
 pub struct PostgresStore {
     pool: PgPool,
@@ -81,7 +82,8 @@ impl PostgresStore {
 }
 
 fn failure(error: sqlx::Error) -> Error {
-    /// Connection trouble, a rolled-back transaction, a shutdown, too many connections, a standby or a timeout.
+    /// Connection trouble, a rolled-back transaction, a shutdown, too many connections, a standby
+    /// or a timeout.
     const TRANSIENT: [&str; 7] = ["08", "40", "57", "53300", "55P03", "25006", "25P03"];
     let is_permanent = match &error {
         sqlx::Error::Database(error) => !TRANSIENT

@@ -11,7 +11,8 @@ pub(crate) async fn migrate(pool: &PgPool) -> sqlx::Result<Result<()>> {
     raw_sql("SELECT pg_advisory_xact_lock(7161124099771426147)")
         .execute(&mut *db)
         .await?;
-    // Asked first, since even CREATE IF NOT EXISTS needs a right that a role for daily use may lack.
+    // Asked first, since even CREATE IF NOT EXISTS needs a right that a role for daily use may
+    // lack.
     let is_new: bool = raw_sql("SELECT to_regclass('callspec_migrations') IS NULL")
         .fetch_one(&mut *db)
         .await?

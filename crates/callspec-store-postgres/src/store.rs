@@ -87,8 +87,8 @@ impl<'a> ChangeColumns<'a> {
 }
 
 impl PostgresStore {
-    /// Runs one statement. sqlx prepares and runs it in separate round trips, and only a transaction makes a pooler
-    /// send both to one server connection.
+    /// Runs one statement. sqlx prepares and runs it in separate round trips, and only a
+    /// transaction makes a pooler send both to one server connection.
     async fn rows<T>(
         &self,
         begin: &'static str,

@@ -6,8 +6,8 @@ use callspec_core::error::StoreError;
 use callspec_core::{Error, Result};
 use rusqlite::{ErrorCode, ffi};
 
-/// The database's failure, which dooms the transaction, around the operation's own result. An operation that refuses
-/// must do so before it changes anything.
+/// The database's failure, which dooms the transaction, around the operation's own result. An
+/// operation that refuses must do so before it changes anything.
 pub(crate) type Outcome<T> = rusqlite::Result<Result<T>>;
 
 pub(crate) fn failure(path: &Path, error: &rusqlite::Error) -> Error {

@@ -27,8 +27,9 @@ use worker::{Access, Worker};
 
 /// Sessions in an SQLite file, in WAL mode with `synchronous=FULL`. Clones share one connection.
 ///
-/// Its tables all start with `callspec_`, so the file may be the application's own. Writes that arrive together
-/// share one transaction and one fsync. Dropping the last clone finishes what was asked and closes the file.
+/// Its tables all start with `callspec_`, so the file may be the application's own. Writes that
+/// arrive together share one transaction and one fsync. Dropping the last clone finishes what was
+/// asked and closes the file.
 #[derive(Debug, Clone)]
 pub struct SqliteStore(Arc<Worker>);
 

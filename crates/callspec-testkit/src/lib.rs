@@ -22,8 +22,8 @@ mod scripted;
 pub use mock::{MockProvider, MockRequest, MockResponse};
 pub use scripted::{ScriptedEngine, Sent, Step, transcript};
 
-/// The value of `variable`, which says where a service for a test is. If it is not set, the test should return:
-/// this says that it is skipped.
+/// The value of `variable`, which says where a service for a test is. If it is not set, the test
+/// should return: this says that it is skipped.
 ///
 /// # Panics
 /// If it is not set and `CI` is, since nothing may be skipped there.

@@ -149,8 +149,8 @@ impl Sent {
     }
 }
 
-/// A conversation as lines to compare, without its reasoning: `user: Hi`, `assistant: Hello`, `media: image/png`,
-/// `call: add({"a":1})` and `result: 1`.
+/// A conversation as lines to compare, without its reasoning: `user: Hi`, `assistant: Hello`,
+/// `media: image/png`, `call: add({"a":1})` and `result: 1`.
 pub fn transcript(history: &History) -> Vec<String> {
     let line = |item: &Item, part: &Part| match part {
         Part::Text { text, .. } if item.role == Role::User => Some(format!("user: {text}")),

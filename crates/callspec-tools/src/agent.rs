@@ -13,8 +13,8 @@ struct Task {
 
 /// Turns an agent into another agent's tool.
 pub trait AsTool {
-    /// A tool that calls this agent with the model's text and gives back its answer. The inner call sees nothing of
-    /// the conversation; its events and usage count towards the outer one.
+    /// A tool that calls this agent with the model's text and gives back its answer. The inner call
+    /// sees nothing of the conversation; its events and usage count towards the outer one.
     ///
     /// Give it limits of its own with [`max_turns`](FunctionTool::max_turns) and
     /// [`budget`](FunctionTool::budget). Reaching one fails the outer call too, unless the tool is

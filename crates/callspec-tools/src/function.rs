@@ -61,7 +61,8 @@ impl FunctionTool {
         }
     }
 
-    /// A tool that runs a function on a blocking thread, in the same scope. Once started it cannot be cancelled.
+    /// A tool that runs a function on a blocking thread, in the same scope. Once started it cannot
+    /// be cancelled.
     pub fn blocking<A, O, M>(
         name: impl Into<String>,
         description: impl Into<String>,
@@ -134,8 +135,8 @@ impl FunctionTool {
         self
     }
 
-    /// Lets a resumed turn run it again if it began and never ended, and lets it pause. For a tool that has no side
-    /// effects, or passes [`Scope::idempotency_key`] on.
+    /// Lets a resumed turn run it again if it began and never ended, and lets it pause. For a tool
+    /// that has no side effects, or passes [`Scope::idempotency_key`] on.
     pub fn repeatable(mut self) -> Self {
         self.definition.repeatable = true;
         self
@@ -149,8 +150,9 @@ impl FunctionTool {
         }
     }
 
-    /// As [`needs_approval`](FunctionTool::needs_approval), for the calls that `is_risky` picks. It reads the
-    /// arguments as an `A`, which needs only the fields that it looks at; if they do not fit, approval is needed.
+    /// As [`needs_approval`](FunctionTool::needs_approval), for the calls that `is_risky` picks. It
+    /// reads the arguments as an `A`, which needs only the fields that it looks at; if they do not
+    /// fit, approval is needed.
     pub fn needs_approval_if<A: DeserializeOwned>(
         self,
         is_risky: impl Fn(A) -> bool + Send + Sync + 'static,

@@ -3,8 +3,8 @@ use std::any::Any;
 use callspec_core::tool::{ToolError, ToolOutput};
 use serde::Serialize;
 
-/// What a tool function may answer: text as it is, anything else that is `Serialize` as JSON, or a [`ToolOutput`].
-/// `Marker` only keeps the cases apart.
+/// What a tool function may answer: text as it is, anything else that is `Serialize` as JSON, or a
+/// [`ToolOutput`]. `Marker` only keeps the cases apart.
 #[diagnostic::on_unimplemented(
     message = "a tool cannot return `{Self}`",
     note = "derive `Serialize` for it, or put `#[callspec::data]` on it"

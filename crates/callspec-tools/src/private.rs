@@ -17,8 +17,9 @@ pub fn context<T: 'static>(scope: &Scope) -> Result<&T, ToolError> {
     scope.context().ok_or_else(|| missing().into())
 }
 
-// `(&outcome).kind()` picks `FallibleOutcome` for a `Result` under any alias, since it needs one reference fewer.
-// Told apart by name instead, an aliased `Result` would be serialised, and its error shown to the model.
+// `(&outcome).kind()` picks `FallibleOutcome` for a `Result` under any alias, since it needs one
+// reference fewer. Told apart by name instead, an aliased `Result` would be serialised, and its
+// error shown to the model.
 
 #[derive(Debug)]
 pub struct Fallible;

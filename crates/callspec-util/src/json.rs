@@ -3,8 +3,8 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// Writes JSON straight into a buffer. End each element of an array with a comma, and the array with
-/// [`close`](WriteJson::close).
+/// Writes JSON straight into a buffer. End each element of an array with a comma, and the array
+/// with [`close`](WriteJson::close).
 pub trait WriteJson {
     /// Adds text that already is JSON.
     fn raw(&mut self, json: &str) -> &mut Self;

@@ -1,7 +1,7 @@
 //! A framework for multi-agent LLM applications.
 //!
-//! A [`Call`] is a value that runs only when awaited. A [`phase`] keeps scratch work out of the conversation. A
-//! [`Runner`] makes each turn one transaction on its store.
+//! A [`Call`] is a value that runs only when awaited. A [`phase`] keeps scratch work out of the
+//! conversation. A [`Runner`] makes each turn one transaction on its store.
 //!
 //! ```
 //! use callspec::prelude::*;
@@ -110,8 +110,9 @@ pub mod prelude {
     };
 }
 
-/// Starts an agent. Unless it is given an engine, `build()` finds one by its provider, base URL or model name, in
-/// that order, and a key in the environment. The default model is `gemini-2.5-flash`.
+/// Starts an agent. Unless it is given an engine, `build()` finds one by its provider, base URL or
+/// model name, in that order, and a key in the environment. The default model is
+/// `gemini-2.5-flash`.
 pub fn agent(name: impl AsRef<str>) -> AgentBuilder {
     #[cfg(any(feature = "openai", feature = "anthropic", feature = "gemini"))]
     let resolve = resolve::resolve;

@@ -1,5 +1,5 @@
-//! Sends the spans of one scripted turn to the collector at `OTEL_EXPORTER_OTLP_ENDPOINT`, by default
-//! `http://localhost:4318`: `cargo run -p otlp`.
+//! Sends the spans of one scripted turn to the collector at `OTEL_EXPORTER_OTLP_ENDPOINT`, by
+//! default `http://localhost:4318`: `cargo run -p otlp`.
 
 use callspec::prelude::*;
 use callspec::testkit::{ScriptedEngine, Step};

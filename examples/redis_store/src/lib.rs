@@ -1,6 +1,7 @@
 //! A session store in one Redis server, written on `callspec-core` alone.
 //!
-//! A commit is as durable as the server is set to be: `appendonly yes` with `appendfsync always` matches the SQL stores.
+//! A commit is as durable as the server is set to be: `appendonly yes` with `appendfsync always`
+//! matches the SQL stores.
 
 use std::sync::LazyLock;
 use std::time::{Duration, UNIX_EPOCH};

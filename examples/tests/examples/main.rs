@@ -10,7 +10,8 @@ use std::process::Stdio;
 use callspec::testkit::MockProvider;
 use tokio::process::Command;
 
-/// An example with no keys in its environment. `cargo test` builds the examples unless it is given a target.
+/// An example with no keys in its environment. `cargo test` builds the examples unless it is given
+/// a target.
 fn example(name: &str) -> Command {
     let mut command = Command::new(
         std::env::current_exe()

@@ -1,4 +1,5 @@
-//! ChatKit beside the official Python server: each in a process of its own, with its threads in memory.
+//! ChatKit beside the official Python server: each in a process of its own, with its threads in
+//! memory.
 
 use std::process::Command;
 use std::time::Duration;

@@ -1,4 +1,5 @@
-//! Calls through the control plane beside nginx, with the caller, the plane and the node each in its own process.
+//! Calls through the control plane beside nginx, with the caller, the plane and the node each in
+//! its own process.
 
 use std::time::{Duration, Instant};
 

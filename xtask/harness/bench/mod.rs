@@ -1,4 +1,5 @@
-//! The benchmarks of every path but those of the yardstick. Each prints a Markdown table, and fails only on a wrong result.
+//! The benchmarks of every path but those of the yardstick. Each prints a Markdown table, and fails
+//! only on a wrong result.
 
 mod chatkit;
 mod flows;

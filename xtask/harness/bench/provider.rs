@@ -1,4 +1,5 @@
-//! A provider that costs next to nothing: it has the testkit's mock word each reply once, and then repeats the bytes.
+//! A provider that costs next to nothing: it has the testkit's mock word each reply once, and then
+//! repeats the bytes.
 
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

@@ -71,7 +71,8 @@ pub(crate) async fn run(options: Options) -> Result<Tally> {
         if worker.resume_at.is_some() {
             continue;
         }
-        // A process that wakes up may finish the one step that it had begun, which no store can prevent.
+        // A process that wakes up may finish the one step that it had begun, which no store can
+        // prevent.
         if !options.resume && random.u32(..4) == 0 {
             worker.signal(Signal::STOP)?;
             worker.resume_at = Some(Instant::now() + LEASE_TTL.mul_f64(3.0 * random.f64()));

@@ -11,7 +11,8 @@ pub(super) fn compare(exchange: &Exchange, played: &Played) -> Result<()> {
     let completion = match (&played.result, expect.get("error")) {
         (Ok(completion), None) => completion,
         (Err(Error::Provider(error)), Some(expected)) => return compare_error(error, expected),
-        // An SDK hands over a finish reason that means failure, where callspec makes an error of it.
+        // An SDK hands over a finish reason that means failure, where callspec makes an error of
+        // it.
         (Err(Error::Provider(error)), None)
             if error.code.is_some() && json!(error.code) == expect["finish_raw"] =>
         {

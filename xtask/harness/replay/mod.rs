@@ -27,7 +27,8 @@ const SPLITS: [Option<u64>; 4] = [None, Some(0), Some(1), Some(2)];
 pub(crate) struct Options {
     /// A folder of recordings, searched to any depth
     dir: PathBuf,
-    /// Also check that each next request carries the ids and signatures that the recorded one did, in its order
+    /// Also check that each next request carries the ids and signatures that the recorded one did,
+    /// in its order
     #[arg(long)]
     follow_ups: bool,
 }

@@ -67,7 +67,8 @@ pub(super) fn convert(checkpoint: &Path, target: &Path) -> Result<()> {
             let is_rotary = name.contains("q_proj") || name.contains("k_proj");
             let head_size = count(&config, "hidden_size")? / count(&config, "num_attention_heads")?;
             for row in 0..rows {
-                // The checkpoint keeps each rotary head as two halves, and llama.cpp wants them interleaved.
+                // The checkpoint keeps each rotary head as two halves, and llama.cpp wants them
+                // interleaved.
                 let within = row % head_size;
                 let source = if is_rotary {
                     row - within + within / 2 + within % 2 * (head_size / 2)

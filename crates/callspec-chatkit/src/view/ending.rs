@@ -4,7 +4,7 @@ use callspec_core::{Error, Pending};
 use serde_json::{Value, json};
 
 use super::View;
-use crate::inquiry::{self, Inquiry};
+use crate::pending_input::{self, PendingInput};
 
 pub(crate) enum Ending {
     Answer(Value),
@@ -15,15 +15,15 @@ pub(crate) enum Ending {
 
 impl View {
     /// Settles what stays on the screen, and gives it to be stored.
-    pub(crate) fn end(&mut self, ending: Ending) -> (Vec<Value>, Option<Inquiry>) {
+    pub(crate) fn end(&mut self, ending: Ending) -> (Vec<Value>, Option<PendingInput>) {
         for index in self.items.indices() {
             self.items.close_workflow(index);
         }
-        let mut inquiry = None;
+        let mut pending_input = None;
         match ending {
             Ending::Answer(answer) => self.answer(&answer),
             Ending::Stopped => self.retract_blank_messages(),
-            Ending::Paused(pending) => inquiry = Some(self.pause(pending)),
+            Ending::Paused(pending) => pending_input = Some(self.pause(pending)),
             Ending::Failed => self.retract(|_| true),
         }
         let remaining = self.items.indices();
@@ -31,7 +31,7 @@ impl View {
             .into_iter()
             .map(|index| self.items.item(index))
             .collect();
-        (items, inquiry)
+        (items, pending_input)
     }
 
     fn retract_blank_messages(&mut self) {
@@ -45,15 +45,17 @@ impl View {
     }
 
     /// Adds the item that asks for what the turn waits for.
-    fn pause(&mut self, pending: Pending) -> Inquiry {
+    fn pause(&mut self, pending: Pending) -> PendingInput {
         self.is_paused = true;
-        let index = self.items.fixed("tc", inquiry::present(&pending.need));
+        let index = self
+            .items
+            .fixed("tc", pending_input::present(&pending.need));
         let provisional = self
             .messages
             .iter()
             .map(|message| self.items.id(message.index).to_owned())
             .collect();
-        Inquiry {
+        PendingInput {
             pending,
             item: self.items.item(index),
             provisional,
@@ -93,7 +95,8 @@ impl View {
         }
     }
 
-    /// Finishes the drafts if they are stored, and takes everything back if not, so that a reload shows the same.
+    /// Finishes the drafts if they are stored, and takes everything back if not, so that a reload
+    /// shows the same.
     pub(crate) fn conclude(&mut self, error: Option<&Error>) {
         for index in self.items.indices() {
             if self.is_saved {

@@ -1,4 +1,5 @@
-//! The items that a turn has put on the screen, and the events that change them. Nothing else owns a draft.
+//! The items that a turn has put on the screen, and the events that change them. Nothing else owns
+//! a draft.
 //!
 //! An item goes from unsent to draft to done, and may be removed at any point. Each change that the
 //! client should see is written to `out` as a server-sent event. A removed item keeps its place in
@@ -12,7 +13,8 @@ use serde_json::{Value, json};
 
 use crate::{new_id, now};
 
-/// A task's text is sent whole each time, so it is sent only once it has grown by this part of itself.
+/// A task's text is sent whole each time, so it is sent only once it has grown by this part of
+/// itself.
 const GROWTH_BETWEEN_UPDATES: usize = 4;
 
 pub(super) struct ItemList {

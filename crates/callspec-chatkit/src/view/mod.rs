@@ -4,8 +4,8 @@
 //!
 //! [`View::apply`] turns each event into changes to ChatKit items. What an answering call says
 //! becomes a message. Other calls, nested phases, reasoning and tool calls become the tasks of a
-//! workflow, which everything in one outermost phase shares. [`View::end`] gives the items to store,
-//! and [`View::conclude`] tells the client whether they stay.
+//! workflow, which everything in one outermost phase shares. [`View::end`] gives the items to
+//! store, and [`View::conclude`] tells the client whether they stay.
 //!
 //! # What must stay true
 //!

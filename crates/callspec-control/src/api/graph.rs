@@ -12,7 +12,8 @@ use crate::execution::{Execution, Json, Status, check_id};
 use crate::registry::{Instance, representative};
 use crate::{Answer, rfc3339};
 
-/// What is deeper shows only in the timeline, since parsers refuse JSON that is nested much further.
+/// What is deeper shows only in the timeline, since parsers refuse JSON that is nested much
+/// further.
 const MAX_TREE_DEPTH: usize = 60;
 
 #[derive(Clone, Serialize)]

@@ -62,7 +62,8 @@ impl Call {
         Ok(server::json(StatusCode::CREATED, &reply))
     }
 
-    /// A name is checked only when it is connected to, since it may resolve to something else by then.
+    /// A name is checked only when it is connected to, since it may resolve to something else by
+    /// then.
     fn check_url(&self, url: &str) -> Answer<String> {
         let url = url.trim().trim_end_matches('/');
         let uri = url.parse::<Uri>().ok().filter(|uri| {

@@ -70,7 +70,8 @@ impl Database {
         Ok(found.pop())
     }
 
-    /// The execution, unless it is still open and with this plane. That is usual, and its input may be large.
+    /// The execution, unless it is still open and with this plane. That is usual, and its input may
+    /// be large.
     pub(crate) async fn unless_open_at(&self, id: &str, plane: &str) -> Answer<Option<Execution>> {
         let select = whole!(
             "SELECT",
@@ -132,7 +133,8 @@ impl Database {
             .map_err(unavailable)
     }
 
-    /// Deletes some of the runs that have had nothing open or new since `cutoff`, and says whether it found any.
+    /// Deletes some of the runs that have had nothing open or new since `cutoff`, and says whether
+    /// it found any.
     pub(crate) async fn forget_runs(&self, cutoff: i64) -> Answer<bool> {
         let forget = query(
             "DELETE FROM callspec_mesh_executions WHERE run IN (

@@ -61,7 +61,8 @@ impl Database {
         register.await.map_err(unavailable)
     }
 
-    /// Records a heartbeat from one process of a node, or with no `instance` from its live ones, and says whether any is known.
+    /// Records a heartbeat from one process of a node, or with no `instance` from its live ones,
+    /// and says whether any is known.
     pub(crate) async fn heartbeat(
         &self,
         node: &str,
@@ -122,7 +123,8 @@ impl Database {
             .map_err(unavailable)
     }
 
-    /// Forgets processes that have been gone for an hour. A node's newest stays until `cutoff`, so that it shows as down.
+    /// Forgets processes that have been gone for an hour. A node's newest stays until `cutoff`, so
+    /// that it shows as down.
     pub(crate) async fn forget_instances(&self, cutoff: i64) -> Answer<()> {
         let forget = query(self.clocked(
             "DELETE FROM callspec_mesh_instances WHERE expires_at < NOW - 3600000000 \

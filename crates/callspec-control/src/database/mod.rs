@@ -100,7 +100,8 @@ impl Database {
         AssertSqlSafe(statement.replace("NOW", clock))
     }
 
-    /// Says that the plane is alive, and will be taken for dead if it does not say so again within `ttl`.
+    /// Says that the plane is alive, and will be taken for dead if it does not say so again within
+    /// `ttl`.
     pub(crate) async fn renew_plane(&self, id: &str, ttl: Duration) -> Answer<()> {
         let renew = "INSERT INTO callspec_mesh_planes VALUES ($1, NOW + $2) \
                      ON CONFLICT (id) DO UPDATE SET expires_at = NOW + $2";

@@ -58,8 +58,8 @@ pub(super) struct Draft {
 type MakeTool = dyn Fn(&[ToolDefinition]) -> Result<Arc<dyn Tool>> + Send + Sync;
 
 impl AgentBuilder {
-    /// Starts an agent that needs an [`engine`](AgentBuilder::engine) or a [`resolver`](AgentBuilder::resolver).
-    /// The facade's `agent(name)` comes with a resolver.
+    /// Starts an agent that needs an [`engine`](AgentBuilder::engine) or a
+    /// [`resolver`](AgentBuilder::resolver). The facade's `agent(name)` comes with a resolver.
     pub fn new(name: impl AsRef<str>) -> Self {
         Self::from_draft(Draft {
             name: name.as_ref().trim().to_owned(),
@@ -122,7 +122,8 @@ impl<T> AgentBuilder<T> {
         self.instructions_async(move |scope| std::future::ready(Ok(make(&scope))))
     }
 
-    /// As [`instructions_with`](AgentBuilder::instructions_with), for instructions that have to be fetched.
+    /// As [`instructions_with`](AgentBuilder::instructions_with), for instructions that have to be
+    /// fetched.
     pub fn instructions_async<F>(
         mut self,
         make: impl Fn(Scope) -> F + Send + Sync + 'static,
@@ -147,8 +148,8 @@ impl<T> AgentBuilder<T> {
         self
     }
 
-    /// The server's address. Unless it is the provider's own, or the one in its `*_BASE_URL` variable, it is sent no key
-    /// but one given to [`api_key`](AgentBuilder::api_key).
+    /// The server's address. Unless it is the provider's own, or the one in its `*_BASE_URL`
+    /// variable, it is sent no key but one given to [`api_key`](AgentBuilder::api_key).
     pub fn base_url(mut self, url: impl Into<String>) -> Self {
         self.draft.routing.route.base_url = Some(url.into());
         self
@@ -234,8 +235,8 @@ impl<T> AgentBuilder<T> {
         self
     }
 
-    /// Makes calls return a `U`. An answer that does not deserialize is shown to the model and asked for again,
-    /// within [`max_attempts`](AgentBuilder::max_attempts).
+    /// Makes calls return a `U`. An answer that does not deserialize is shown to the model and
+    /// asked for again, within [`max_attempts`](AgentBuilder::max_attempts).
     ///
     /// ```
     /// # use callspec::prelude::*;
@@ -258,11 +259,11 @@ impl<T> AgentBuilder<T> {
         AgentBuilder::from_draft(self.draft)
     }
 
-    /// Has `check` judge each answer that fits the output type. The reason for a rejection goes back
-    /// to the model, which answers again. An error fails the call.
+    /// Has `check` judge each answer that fits the output type. The reason for a rejection goes
+    /// back to the model, which answers again. An error fails the call.
     ///
-    /// [`Scope::current`] works inside `check`, which is cloned for each use. A resumed turn keeps the
-    /// verdicts that it was given before.
+    /// [`Scope::current`] works inside `check`, which is cloned for each use. A resumed turn keeps
+    /// the verdicts that it was given before.
     ///
     /// ```
     /// # use callspec::prelude::*;
@@ -301,14 +302,15 @@ impl<T> AgentBuilder<T> {
         self
     }
 
-    /// Puts `agent` and its own peers in the roster, so that a tool can transfer to them by name. `.handoff()` does
-    /// this for you.
+    /// Puts `agent` and its own peers in the roster, so that a tool can transfer to them by name.
+    /// `.handoff()` does this for you.
     pub fn peer(mut self, agent: &Agent<T>) -> Self {
         self.draft.peers.push(agent.blueprint.clone());
         self
     }
 
-    /// Adds a tool that is made at `build()`, given the tools so far, so that it can choose a free name.
+    /// Adds a tool that is made at `build()`, given the tools so far, so that it can choose a free
+    /// name.
     pub fn late_tool(
         mut self,
         make: impl Fn(&[ToolDefinition]) -> Result<Arc<dyn Tool>> + Send + Sync + 'static,
@@ -320,8 +322,8 @@ impl<T> AgentBuilder<T> {
     /// Checks everything that can be checked without asking the model.
     ///
     /// # Errors
-    /// [`Error::Config`], naming the fix: for a blank name, an illegal tool name, a bad handoff, an unknown provider
-    /// or model, or a missing key.
+    /// [`Error::Config`], naming the fix: for a blank name, an illegal tool name, a bad handoff, an
+    /// unknown provider or model, or a missing key.
     pub fn build(self) -> Result<Agent<T>> {
         Ok(Agent {
             blueprint: self.draft.build()?,
@@ -332,7 +334,8 @@ impl<T> AgentBuilder<T> {
 
 impl Draft {
     fn build(mut self) -> Result<Arc<Blueprint>> {
-        // Their encoding may hold the output schema, so it is not shared with the agent that this one derives from.
+        // Their encoding may hold the output schema, so it is not shared with the agent that this
+        // one derives from.
         if let InstructionSource::Fixed(fixed) = &mut self.instructions {
             *fixed = Arc::new(fixed.text.clone().into());
         }

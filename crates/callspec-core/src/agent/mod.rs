@@ -24,7 +24,8 @@ use crate::{BoxFuture, Error, ModelSettings, Result, RunConfig, Scope};
 /// How many overridden set-ups an agent keeps ready.
 const MAX_KEPT_OVERRIDES: usize = 8;
 
-/// A stateless blueprint: instructions, a model and tools. Cheap to clone. `T` is what its calls return.
+/// A stateless blueprint: instructions, a model and tools. Cheap to clone. `T` is what its calls
+/// return.
 ///
 /// ```
 /// # use callspec::prelude::*;
@@ -148,7 +149,8 @@ impl Blueprint {
         if !config.connection.is_set() {
             return self.overridden_binding(model, config.settings.as_ref());
         }
-        // This is not kept, so that no tenant's key outlives its run. It still shares the encoded tools.
+        // This is not kept, so that no tenant's key outlives its run. It still shares the encoded
+        // tools.
         let mut binding =
             Binding::clone(&*self.overridden_binding(None, config.settings.as_ref())?);
         let resolved =

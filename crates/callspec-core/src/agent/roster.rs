@@ -6,11 +6,12 @@ use super::builder::Draft;
 use crate::tool::ToolDefinition;
 use crate::{Error, Result};
 
-/// Every agent that a call can be handed to, but for the one it starts with. Transfers go by name, so a cycle of
-/// agents holds no cycle of pointers.
+/// Every agent that a call can be handed to, but for the one it starts with. Transfers go by name,
+/// so a cycle of agents holds no cycle of pointers.
 pub(crate) struct Roster {
     peers: BTreeMap<Arc<str>, Arc<Blueprint>>,
-    /// A transfer whose target is not here. That is fine for as long as this agent only serves in a larger team.
+    /// A transfer whose target is not here. That is fine for as long as this agent only serves in a
+    /// larger team.
     dangling: Option<(String, String)>,
 }
 

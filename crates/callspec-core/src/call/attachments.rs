@@ -1,7 +1,7 @@
 //! Going on without the attachments of earlier turns.
 //!
-//! A link expires, a file does not suit the next provider, or they add up to more than a request may
-//! hold. A failed turn does not move the window, so such a session would otherwise never answer
+//! A link expires, a file does not suit the next provider, or they add up to more than a request
+//! may hold. A failed turn does not move the window, so such a session would otherwise never answer
 //! again.
 
 use super::run::Run;

@@ -25,7 +25,8 @@ use crate::observe::Queue;
 use crate::scope::Values;
 use crate::{Agent, BoxFuture, Budget, Error, Events, History, Item, Reply, Result, RunConfig};
 
-/// A call to an agent that has not run. Awaiting it is the one trigger, and modifiers go in any order.
+/// A call to an agent that has not run. Awaiting it is the one trigger, and modifiers go in any
+/// order.
 ///
 /// ```
 /// # use callspec::prelude::*;
@@ -124,7 +125,8 @@ impl<T> Call<T> {
         self
     }
 
-    /// Reports nothing that is said in this call, or in those that its tools make. It still writes as usual.
+    /// Reports nothing that is said in this call, or in those that its tools make. It still writes
+    /// as usual.
     pub fn silent(mut self) -> Self {
         self.spec.is_silent = true;
         self

@@ -64,7 +64,8 @@ fn encode_merged<'a>(
     Ok(out)
 }
 
-/// Joins two items of one role. Only the later one keeps its provider data, since an item has one origin.
+/// Joins two items of one role. Only the later one keeps its provider data, since an item has one
+/// origin.
 fn merge(mut earlier: Item, later: &Item) -> Item {
     earlier.parts.retain_mut(|part| match part {
         Part::Reasoning { .. } => false,

@@ -6,8 +6,8 @@ use crate::{BoxFuture, Error, Result};
 
 /// An engine that tries others in order until one answers.
 ///
-/// It moves on after any [`Error::Provider`], unless part of that reply was already shown. If all fail, the error
-/// is the last one's.
+/// It moves on after any [`Error::Provider`], unless part of that reply was already shown. If all
+/// fail, the error is the last one's.
 ///
 /// ```
 /// # use callspec::prelude::*;

@@ -27,9 +27,11 @@ use crate::{BoxFuture, Item, Result, Usage};
     note = "an engine needs one method: `respond`, returning `Box::pin(async move {{ .. }})`"
 )]
 pub trait Engine: Send + Sync + 'static {
-    /// Sends `request` and gives the whole reply, passing text to [`Request::deltas`] as it arrives.
+    /// Sends `request` and gives the whole reply, passing text to [`Request::deltas`] as it
+    /// arrives.
     ///
-    /// The future is dropped to cancel. A reply that was cut off or refused is a [`Completion`], not an error.
+    /// The future is dropped to cancel. A reply that was cut off or refused is a [`Completion`],
+    /// not an error.
     fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Completion>>;
 
     /// The provider's name, for spans.

@@ -70,8 +70,9 @@ impl From<String> for Instructions {
 
 /// One request to a model.
 ///
-/// [`head`](Request::head), [`encoded_instructions`](Request::encoded_instructions) and [`History::encode`] give
-/// its wire form in pieces that are each encoded once, so that a step costs only what is new in it.
+/// [`head`](Request::head), [`encoded_instructions`](Request::encoded_instructions) and
+/// [`History::encode`] give its wire form in pieces that are each encoded once, so that a step
+/// costs only what is new in it.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub(crate) model: &'a str,
@@ -144,10 +145,11 @@ impl<'a> Request<'a> {
         self.deltas
     }
 
-    /// The start of a JSON request body, `{"field":…,`, to which the engine adds instructions and history.
+    /// The start of a JSON request body, `{"field":…,`, to which the engine adds instructions and
+    /// history.
     ///
-    /// `build` gives an object made from anything in the request but those two. The user's extra fields are merged
-    /// over it, and its null fields are left out.
+    /// `build` gives an object made from anything in the request but those two. The user's extra
+    /// fields are merged over it, and its null fields are left out.
     ///
     /// # Errors
     /// The error of `build`.
@@ -198,7 +200,8 @@ impl<'a> Request<'a> {
     }
 }
 
-/// Drops null fields, and objects left empty by that, down to `depth` levels below: schemas lie deeper.
+/// Drops null fields, and objects left empty by that, down to `depth` levels below: schemas lie
+/// deeper.
 fn drop_unset(fields: &mut Map<String, Value>, depth: usize) {
     fields.retain(|_, value| match value {
         Value::Object(inner) if depth > 0 && !inner.is_empty() => {

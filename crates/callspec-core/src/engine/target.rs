@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::{Item, Origin};
 
-/// Foreign call ids shorter than this are taken for counters, such as `call_0`, that recur in every reply.
+/// Foreign call ids shorter than this are taken for counters, such as `call_0`, that recur in every
+/// reply.
 const SHORTEST_UNIQUE_ID: usize = 20;
 
 /// Where an engine sends its requests, and in which form. Encodings are kept by target.
@@ -15,8 +16,8 @@ pub struct Target {
 }
 
 impl Target {
-    /// `origin` names the dialect and server that can read this engine's opaque data; it is stored with each reply.
-    /// `quirks` is everything else that the encoding depends on.
+    /// `origin` names the dialect and server that can read this engine's opaque data; it is stored
+    /// with each reply. `quirks` is everything else that the encoding depends on.
     pub fn new(origin: &str, quirks: impl Hash) -> Self {
         Self {
             origin: origin.into(),
@@ -39,8 +40,9 @@ impl Target {
             .is_some_and(|origin| origin.engine == self.origin)
     }
 
-    /// The id to send for a tool call or result of `item`. The provider's own ids are left alone. A foreign one
-    /// that is not `acceptable`, or may recur, becomes nine letters and digits, the same for call and result.
+    /// The id to send for a tool call or result of `item`. The provider's own ids are left alone. A
+    /// foreign one that is not `acceptable`, or may recur, becomes nine letters and digits, the
+    /// same for call and result.
     pub fn call_id<'a>(
         &self,
         item: &Item,

@@ -9,7 +9,8 @@ use tokio::time::{Instant, sleep};
 use super::{Completion, Engine, Request};
 use crate::{BoxFuture, Error, Result};
 
-/// An engine that makes requests wait, in order, for a concurrency or rate limit. Clones share the limits.
+/// An engine that makes requests wait, in order, for a concurrency or rate limit. Clones share the
+/// limits.
 ///
 /// ```
 /// # use callspec::prelude::*;

@@ -16,11 +16,11 @@ use crate::{History, Pause, Usage};
 /// A result whose error is [`Error`] unless said otherwise.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What failed. [`fault`](Error::fault) says whose fault it was, and [`is_retryable`](Error::is_retryable) whether
-/// to try again. The message includes its cause.
+/// What failed. [`fault`](Error::fault) says whose fault it was, and
+/// [`is_retryable`](Error::is_retryable) whether to try again. The message includes its cause.
 ///
-/// A turn that returns an error has saved nothing, except with [`Stopped`](Error::Stopped) and perhaps
-/// [`CommitUnknown`](Error::CommitUnknown).
+/// A turn that returns an error has saved nothing, except with [`Stopped`](Error::Stopped) and
+/// perhaps [`CommitUnknown`](Error::CommitUnknown).
 ///
 /// ```
 /// # use callspec::prelude::*;
@@ -50,7 +50,8 @@ pub enum Error {
     Refused(Box<Partial>),
     /// The call used all its model requests without an answer.
     MaxTurns(Box<Partial>),
-    /// The answer did not fit the output type or pass a validator, even after the model was shown its mistake.
+    /// The answer did not fit the output type or pass a validator, even after the model was shown
+    /// its mistake.
     InvalidOutput(Box<Partial>),
     /// A tool failed, panicked or timed out.
     Tool(Box<ToolFailure>),
@@ -72,12 +73,13 @@ pub enum Error {
     Conflict,
     /// The store failed.
     Store(Box<StoreError>),
-    /// The store went away during the commit and stayed away: the turn is saved whole or not at all.
+    /// The store went away during the commit and stayed away: the turn is saved whole or not at
+    /// all.
     CommitUnknown(Box<Error>),
     /// The turn ran longer than this.
     Timeout(Duration),
-    /// The turn was stopped. The message and the answer so far were saved, unless it was still waiting in line
-    /// or for its input guardrails.
+    /// The turn was stopped. The message and the answer so far were saved, unless it was still
+    /// waiting in line or for its input guardrails.
     Stopped,
     /// The turn waits for a person, and its caller did not expect that: see `Turn::or_pause`.
     /// A flow never sees this of its own turn.
@@ -391,7 +393,8 @@ impl StoreError {
         }))
     }
 
-    /// A failure that may pass, such as a lost connection. The operation may or may not have taken effect.
+    /// A failure that may pass, such as a lost connection. The operation may or may not have taken
+    /// effect.
     pub fn transient(cause: impl Into<BoxError>) -> Error {
         Error::Store(Box::new(Self {
             cause: cause.into(),

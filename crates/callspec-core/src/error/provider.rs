@@ -38,7 +38,8 @@ pub enum ProviderErrorKind {
     Rejected,
     /// The reply could not be understood.
     Malformed,
-    /// The provider refused its own model's tool call. The run loop shows the model the message and asks again.
+    /// The provider refused its own model's tool call. The run loop shows the model the message and
+    /// asks again.
     ModelMistake,
 }
 

@@ -6,8 +6,8 @@ use crate::{BoxFuture, Result, Scope, ToolResult};
 
 /// Adds layers to an [`AgentBuilder`](crate::AgentBuilder) or a [`RunConfig`](crate::RunConfig).
 ///
-/// Each closure is a layer of its own, in the [order](crate::layer#order) in which it was added. Its
-/// error fails the call.
+/// Each closure is a layer of its own, in the [order](crate::layer#order) in which it was added.
+/// Its error fails the call.
 pub trait Layered: Sized {
     /// Adds a layer.
     #[must_use]

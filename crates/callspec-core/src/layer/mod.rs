@@ -24,9 +24,9 @@
 //!
 //! # Order
 //!
-//! A request passes the layers of the runner's [`RunConfig`](crate::RunConfig), then the turn's, the
-//! call's and the agent's, each in the order in which they were added. The response comes back the
-//! other way.
+//! A request passes the layers of the runner's [`RunConfig`](crate::RunConfig), then the turn's,
+//! the call's and the agent's, each in the order in which they were added. The response comes back
+//! the other way.
 //!
 //! Budgets, tool guardrails, approval and hooks come after all layers, so they see what is really
 //! sent or run. Output guardrails see the answer as the layers left it.

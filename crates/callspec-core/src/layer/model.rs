@@ -84,8 +84,8 @@ impl Binding {
 impl ModelRequest {
     /// An empty request for this model, for a layer that has a question of its own.
     ///
-    /// Given to [`Next::run`](super::Next::run), it goes to the call's engine unless it has another,
-    /// and its text is [held back](ModelRequest::hold_back_text).
+    /// Given to [`Next::run`](super::Next::run), it goes to the call's engine unless it has
+    /// another, and its text is [held back](ModelRequest::hold_back_text).
     pub fn new(model: impl Into<String>) -> Self {
         let binding = Binding {
             model: model.into(),
@@ -179,8 +179,8 @@ impl ModelRequest {
         Arc::make_mut(&mut self.binding).add_tool(tool.into_tool())
     }
 
-    /// Offers only the tools that `keep` accepts. If the reply calls another all the same, that does
-    /// not run, and the model is told that there is no such tool.
+    /// Offers only the tools that `keep` accepts. If the reply calls another all the same, that
+    /// does not run, and the model is told that there is no such tool.
     pub fn retain_tools(&mut self, keep: impl FnMut(&ToolDefinition) -> bool) {
         let kept: Vec<bool> = self.tools().iter().map(keep).collect();
         if kept.contains(&false) {
@@ -315,7 +315,8 @@ impl fmt::Debug for ModelRequest {
 /// be called. Make one with [`ModelRequest::respond`].
 #[derive(Clone)]
 pub struct ModelResponse {
-    /// The reply. One that was cut off or refused fails the call only after all layers have seen it.
+    /// The reply. One that was cut off or refused fails the call only after all layers have seen
+    /// it.
     pub completion: Completion,
     pub(crate) binding: Arc<Binding>,
     lasting_changes: Vec<LastingChange>,

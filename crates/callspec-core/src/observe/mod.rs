@@ -16,8 +16,9 @@ use crate::{BoxFuture, Event, EventKind, Reply, Result};
 
 /// A turn or call as a [`Stream`] of its events.
 ///
-/// Reading the stream is what runs the work: a slow reader slows the model's connection, and dropping the stream
-/// cancels the work and rolls a turn back. [`finish`](Events::finish) gives the result.
+/// Reading the stream is what runs the work: a slow reader slows the model's connection, and
+/// dropping the stream cancels the work and rolls a turn back. [`finish`](Events::finish) gives the
+/// result.
 ///
 /// ```
 /// # use callspec::prelude::*;
@@ -60,7 +61,8 @@ impl<T> Events<T> {
         StreamExt::next(self).await
     }
 
-    /// Runs the work until it has started, losing no event: for a handler that must choose a status before it streams.
+    /// Runs the work until it has started, losing no event: for a handler that must choose a status
+    /// before it streams.
     ///
     /// # Errors
     /// Why the work was refused, such as [`Error::SessionBusy`](crate::Error::SessionBusy).

@@ -14,8 +14,8 @@ use serde_json::Value;
 /// The JSON Schema of a tool's arguments or an agent's answer. Its root is always an object, as
 /// providers demand.
 ///
-/// A model is sent a struct's fields in the order in which they are declared, except that those with
-/// `skip_serializing_if` come last. `Display` writes the schema in that order.
+/// A model is sent a struct's fields in the order in which they are declared, except that those
+/// with `skip_serializing_if` come last. `Display` writes the schema in that order.
 ///
 /// ```
 /// use callspec::Schema;
@@ -73,8 +73,8 @@ impl Schema {
         schema
     }
 
-    /// A schema written by hand or received from elsewhere. It must describe an object. Its required
-    /// properties are sent first, in the order of `required`.
+    /// A schema written by hand or received from elsewhere. It must describe an object. Its
+    /// required properties are sent first, in the order of `required`.
     pub fn from_json(json: Value) -> Self {
         let mut root = if let Value::Object(root) = json {
             root
@@ -115,15 +115,16 @@ impl Schema {
         &self.json
     }
 
-    /// Reads what a model wrote for this schema, forgiving a code fence, a leading `<think>` block, a missing
-    /// wrapper and `null` for a field that has a default.
+    /// Reads what a model wrote for this schema, forgiving a code fence, a leading `<think>` block,
+    /// a missing wrapper and `null` for a field that has a default.
     ///
     /// # Errors
     /// What is wrong with the text, in words that the model can act on.
     pub fn parse<T: DeserializeOwned>(&self, text: &str) -> Result<T, serde_json::Error> {
         let text = unfence(text);
         let exact = match self.wrapped {
-            // serde would fill a struct from an array by position, so that two readers could see different fields.
+            // serde would fill a struct from an array by position, so that two readers could see
+            // different fields.
             _ if !text.starts_with('{') => Err(serde::de::Error::custom("expected a JSON object")),
             true => serde_json::from_str(text).map(|Wrapped { response }| response),
             false => serde_json::from_str(text),

@@ -1,8 +1,8 @@
 //! The order of a schema's properties.
 //!
 //! A model writes fields in the order in which the schema lists them, so a `reasoning` field has to
-//! stay ahead of `answer`. serde_json sorts the keys of objects, unless its `preserve_order` feature
-//! is on, and that would change every other use of JSON in the user's program. The order is
+//! stay ahead of `answer`. serde_json sorts the keys of objects, unless its `preserve_order`
+//! feature is on, and that would change every other use of JSON in the user's program. The order is
 //! therefore kept beside the schema, and applied when the schema is written.
 
 use std::collections::{BTreeMap, BTreeSet};

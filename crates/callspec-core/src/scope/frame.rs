@@ -15,7 +15,8 @@ use crate::{Event, EventKind, History, Id, Outcome, RunConfig, Tracing};
 #[derive(Clone, Default)]
 pub(crate) struct Frame {
     pub(crate) turn: Option<Arc<dyn TurnContext>>,
-    /// The innermost phase, for its label and data. `conversation` says whether calls use its items.
+    /// The innermost phase, for its label and data. `conversation` says whether calls use its
+    /// items.
     pub(crate) phase: Option<Arc<PhaseState>>,
     /// The innermost call.
     pub(crate) call: Option<Id>,

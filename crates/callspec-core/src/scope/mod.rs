@@ -12,8 +12,8 @@
 //!   the phase's scratch work, the meter.
 //! - The scope is read when work is first polled, never when it is described. A call that is made
 //!   in one phase and awaited in another belongs to the second.
-//! - The task-local is set only for the length of a poll, so work that runs side by side in one task
-//!   cannot see each other's scope.
+//! - The task-local is set only for the length of a poll, so work that runs side by side in one
+//!   task cannot see each other's scope.
 //! - A call never loses its conversation unnoticed. `tokio::spawn` drops the task-local, so a call
 //!   that needs history fails in a spawned task that has no scope.
 //! - Every task of a turn goes through [`Scope::run`]. The turn has to know when none of them is
@@ -204,8 +204,8 @@ impl Scope {
         self.0.status().is_resumable
     }
 
-    /// Whether a resumed turn is going over what an earlier run of it did. Layers, hooks, guardrails
-    /// and the flow's own code run again meanwhile.
+    /// Whether a resumed turn is going over what an earlier run of it did. Layers, hooks,
+    /// guardrails and the flow's own code run again meanwhile.
     pub fn is_replaying(&self) -> bool {
         self.0.status().is_replaying
     }

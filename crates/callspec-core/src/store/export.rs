@@ -125,9 +125,11 @@ pub trait SessionStoreExt: SessionStore {
         }
     }
 
-    /// Creates a session from an [`export`](SessionStoreExt::export), whole or not at all, and gives its id.
+    /// Creates a session from an [`export`](SessionStoreExt::export), whole or not at all, and
+    /// gives its id.
     ///
-    /// Fails with [`Error::Conflict`] if the id is taken, and with [`Error::Input`] if `json` is not an export.
+    /// Fails with [`Error::Conflict`] if the id is taken, and with [`Error::Input`] if `json` is
+    /// not an export.
     fn import(&self, json: &str) -> impl Future<Output = Result<String>> + Send {
         async move {
             let write = read_export(json.trim_start_matches('\u{feff}'))?;

@@ -1,7 +1,8 @@
 //! The contract between the runner and a store.
 //!
-//! A store knows nothing of messages. A session is an owner, metadata, a version and named logs of opaque entries.
-//! Ids, owners, names, keys and data are any text, NUL included, and compare byte by byte.
+//! A store knows nothing of messages. A session is an owner, metadata, a version and named logs of
+//! opaque entries. Ids, owners, names, keys and data are any text, NUL included, and compare byte
+//! by byte.
 
 mod export;
 mod record;
@@ -15,7 +16,8 @@ pub use uuid::Uuid;
 
 use crate::{BoxFuture, Error, Result};
 
-/// The runner's log: one entry for each turn. Its entries never change; to edit, cut it and append under new keys.
+/// The runner's log: one entry for each turn. Its entries never change; to edit, cut it and append
+/// under new keys.
 pub const HISTORY: &str = "history";
 
 /// The most bytes in a session's id or owner, or in an entry's key.
@@ -23,26 +25,27 @@ pub const MAX_ID_BYTES: usize = 512;
 
 /// Where sessions are kept. Each method is atomic, also between processes.
 ///
-/// Failures of the store itself are [`StoreError`](crate::error::StoreError)s. `callspec-testkit` has a conformance
-/// suite for everything said here.
+/// Failures of the store itself are [`StoreError`](crate::error::StoreError)s. `callspec-testkit`
+/// has a conformance suite for everything said here.
 #[diagnostic::on_unimplemented(
     note = "each method of a store returns `Box::pin(async move {{ .. }})`"
 )]
 pub trait SessionStore: Send + Sync + 'static {
-    /// Takes the lease, or extends it if the token already holds it, and gives the session as it is then.
-    /// Leasing an id does not create its session.
+    /// Takes the lease, or extends it if the token already holds it, and gives the session as it is
+    /// then. Leasing an id does not create its session.
     ///
     /// Fails with [`Error::SessionBusy`] while another token's lease has not expired.
     fn acquire<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<Option<Session>>>;
 
-    /// Extends the lease, even an expired one. Fails with [`Error::LeaseLost`] if the token is no longer its holder.
+    /// Extends the lease, even an expired one. Fails with [`Error::LeaseLost`] if the token is no
+    /// longer its holder.
     fn renew<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<()>>;
 
     /// Gives the lease up, if the token is its holder.
     fn release<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<()>>;
 
-    /// Applies all of `write` durably or none of it, creating the session if need be, and gives the new version.
-    /// [`Write::admit`] has the rules for refusing.
+    /// Applies all of `write` durably or none of it, creating the session if need be, and gives the
+    /// new version. [`Write::admit`] has the rules for refusing.
     fn write<'a>(&'a self, write: &'a Write) -> BoxFuture<'a, Result<Version>>;
 
     /// The session, if it exists.
@@ -65,7 +68,8 @@ pub trait SessionStore: Send + Sync + 'static {
     /// Deletes the session, its logs and its lease, and says whether it existed.
     fn delete<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<bool>>;
 
-    /// Deletes the sessions that have no live lease and were last written at least `idle` ago, and counts them.
+    /// Deletes the sessions that have no live lease and were last written at least `idle` ago, and
+    /// counts them.
     fn prune(&self, idle: Duration) -> BoxFuture<'_, Result<u64>>;
 }
 
@@ -143,7 +147,8 @@ pub struct Write {
     pub session: String,
     /// The owner, used only if this write creates the session.
     pub owner: Option<String>,
-    /// The token that must be the lease's holder, expired or not. With `None`, any lease is ignored.
+    /// The token that must be the lease's holder, expired or not. With `None`, any lease is
+    /// ignored.
     pub lease: Option<Uuid>,
     /// Whether to give that lease up in the same step.
     pub release: bool,
@@ -165,7 +170,8 @@ impl Write {
         }
     }
 
-    /// For stores: checks the write against the lease's `holder` and the `current` version, and gives the next.
+    /// For stores: checks the write against the lease's `holder` and the `current` version, and
+    /// gives the next.
     ///
     /// # Errors
     /// [`Error::LeaseLost`] for the wrong holder; else [`Error::Conflict`] for the wrong version.
@@ -201,8 +207,8 @@ impl From<Option<Version>> for Expect {
 /// A change to one log.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Change {
-    /// Replaces the data of the entry with this key where it stands, or else appends it, one past the log's highest
-    /// position or at 1.
+    /// Replaces the data of the entry with this key where it stands, or else appends it, one past
+    /// the log's highest position or at 1.
     Put {
         /// The log's name.
         log: String,
@@ -297,8 +303,8 @@ impl List {
         }
     }
 
-    /// For stores: the ids that `prefix` and `after` allow, as bytes, from the first up to but not including the
-    /// second. The range may be inverted, and is then empty.
+    /// For stores: the ids that `prefix` and `after` allow, as bytes, from the first up to but not
+    /// including the second. The range may be inverted, and is then empty.
     pub fn id_range(&self) -> (Vec<u8>, Vec<u8>) {
         // No text holds the byte 0xff, and nothing lies between an id and that id with a NUL added.
         let (low, high) = (

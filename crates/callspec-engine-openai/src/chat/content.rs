@@ -6,7 +6,8 @@ use serde::Deserialize;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 
-/// A message's content: text, or at Mistral and a few others a list of parts, in which reasoning is such content again.
+/// A message's content: text, or at Mistral and a few others a list of parts, in which reasoning is
+/// such content again.
 #[derive(Default)]
 pub(super) enum Content<'a> {
     #[default]

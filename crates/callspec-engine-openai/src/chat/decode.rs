@@ -1,8 +1,9 @@
 //! Reads a Chat Completions reply, whole or streamed.
 //!
-//! Each event adds to the text, the reasoning or a tool call of the first choice. Many servers speak
-//! this protocol loosely, so most fields may be absent, and the call that a fragment continues has
-//! to be inferred. The wire types borrow from the event, since this runs once for every token.
+//! Each event adds to the text, the reasoning or a tool call of the first choice. Many servers
+//! speak this protocol loosely, so most fields may be absent, and the call that a fragment
+//! continues has to be inferred. The wire types borrow from the event, since this runs once for
+//! every token.
 
 use callspec_core::engine::{Completion, Deltas, Finish};
 use callspec_core::error::{ProviderError, ProviderErrorKind};
@@ -23,7 +24,8 @@ use crate::wire::{TokenDetails, arguments_text};
 /// A tree of JSON takes many times the size of its text.
 const MAX_DETAIL_BYTES: usize = 4 << 20;
 
-/// A field that most events lack. Each level of the parser copies what it returns, so the size of these types counts.
+/// A field that most events lack. Each level of the parser copies what it returns, so the size of
+/// these types counts.
 type Rare<T> = Option<Box<T>>;
 
 fn filled<'a>(field: &'a Rare<Loose<'_>>) -> Option<&'a str> {
@@ -258,7 +260,8 @@ impl Reply {
         Ok(())
     }
 
-    /// Fragments of one detail share its index and type; their text adds up, and the signature comes last.
+    /// Fragments of one detail share its index and type; their text adds up, and the signature
+    /// comes last.
     fn add_detail(&mut self, json: &str, is_whole: bool) -> Result<()> {
         let details = &mut self.echo.reasoning_details;
         if json.len() > MAX_DETAIL_BYTES || details.len() >= MAX_LIST {
@@ -328,8 +331,8 @@ impl Reply {
         Ok(())
     }
 
-    /// Which call a delta belongs to. Servers leave out the index, make it 0 for all, repeat the id and name on
-    /// every fragment, or send no id.
+    /// Which call a delta belongs to. Servers leave out the index, make it 0 for all, repeat the id
+    /// and name on every fragment, or send no id.
     fn continued_call(&self, index: Option<u64>, id: &str, name: &str) -> Option<usize> {
         let at_index =
             |known: &PartialCall| index.is_none() || known.index.is_none() || known.index == index;

@@ -211,7 +211,8 @@ fn write_user<'a>(
     Ok(())
 }
 
-/// The history with an assistant message wherever a stopped turn left a user message right after tool results.
+/// The history with an assistant message wherever a stopped turn left a user message right after
+/// tool results.
 fn bridge_results(history: &History) -> History {
     let next_roles = history
         .iter()

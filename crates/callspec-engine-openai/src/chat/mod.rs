@@ -26,7 +26,8 @@ pub struct ChatEngine {
 /// What a server may want back with its message, kept as the opaque data of the reasoning part.
 #[derive(Default, Serialize, Deserialize)]
 struct Echo {
-    /// The reasoning came as `reasoning_content`. Servers that call it `reasoning` may refuse it back.
+    /// The reasoning came as `reasoning_content`. Servers that call it `reasoning` may refuse it
+    /// back.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     reasoning_content: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

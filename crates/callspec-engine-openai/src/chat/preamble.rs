@@ -1,4 +1,5 @@
-/// The ids and names before `choices`. Servers repeat them in every event, where they are most of the bytes.
+/// The ids and names before `choices`. Servers repeat them in every event, where they are most of
+/// the bytes.
 #[derive(Default)]
 pub(super) struct Preamble {
     known: String,
@@ -15,7 +16,8 @@ impl Preamble {
             self.rest.extend(["{", rest]);
             return &self.rest;
         }
-        // Inside a string the quotes would be escaped, and with no brace before it the field is the event's own.
+        // Inside a string the quotes would be escaped, and with no brace before it the field is the
+        // event's own.
         let end = event
             .find(r#","choices":"#)
             .filter(|&end| event[..end].rfind(['{', '[']) == Some(0));

@@ -1,4 +1,5 @@
-/// How a server departs from OpenAI's Chat Completions. Start from a preset and change what differs.
+/// How a server departs from OpenAI's Chat Completions. Start from a preset and change what
+/// differs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Quirks {
@@ -6,9 +7,11 @@ pub struct Quirks {
     pub max_completion_tokens: bool,
     /// It accepts `stream_options`, which asks for usage in a stream.
     pub stream_usage: bool,
-    /// It accepts `json_schema`. Without that it gets `json_object`, and the schema in the instructions.
+    /// It accepts `json_schema`. Without that it gets `json_object`, and the schema in the
+    /// instructions.
     pub json_schema: bool,
-    /// The model can still call tools when the answer's format is set. If not, it gets an output tool.
+    /// The model can still call tools when the answer's format is set. If not, it gets an output
+    /// tool.
     pub format_with_tools: bool,
     /// It honours a tool choice that names a tool. If not, it is offered that tool alone.
     pub named_tool_choice: bool,

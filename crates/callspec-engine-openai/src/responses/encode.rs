@@ -121,8 +121,9 @@ fn call_id<'a>(item: &Item, id: &'a str, target: &Target) -> Cow<'a, str> {
     target.call_id(item, id, |id| id.len() <= MAX_CALL_ID)
 }
 
-/// What to replay with each part. The server refuses reasoning without the item that followed it, and an item's id
-/// without the reasoning before it, so a reply that is no longer whole goes without both.
+/// What to replay with each part. The server refuses reasoning without the item that followed it,
+/// and an item's id without the reasoning before it, so a reply that is no longer whole goes
+/// without both.
 fn replays(item: &Item, target: &Target) -> Vec<Replay> {
     let read = |part: &Part| match part {
         Part::Text { opaque, .. } | Part::Reasoning { opaque, .. } => {

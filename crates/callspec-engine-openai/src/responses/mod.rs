@@ -9,7 +9,8 @@ use callspec_http::http::Uri;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-/// An engine for `/responses`. The history stays with the client: nothing is stored at the provider.
+/// An engine for `/responses`. The history stays with the client: nothing is stored at the
+/// provider.
 #[derive(Debug, Clone)]
 pub struct ResponsesEngine {
     api: Api,

@@ -1,7 +1,7 @@
 //! Open connections, by runtime and server.
 //!
-//! An HTTP/1 connection has no task of its own: whoever reads the reply drives it, which saves two task switches
-//! for every delta. That is why this is not hyper-util's pool.
+//! An HTTP/1 connection has no task of its own: whoever reads the reply drives it, which saves two
+//! task switches for every delta. That is why this is not hyper-util's pool.
 //!
 //! A request checks a connection out of its [`HostPool`], or opens one. The [`ResponseBody`] then
 //! owns it, and gives it back only once the body was read to its end. A [`Sweeper`] closes the
@@ -41,7 +41,8 @@ pub(super) struct Pool {
     host_pools: Mutex<Vec<Arc<HostPool>>>,
 }
 
-/// The connections to one server. They belong to one runtime, since a socket dies with the runtime that opened it.
+/// The connections to one server. They belong to one runtime, since a socket dies with the runtime
+/// that opened it.
 struct HostPool {
     runtime: runtime::Id,
     scheme: Scheme,
@@ -298,7 +299,8 @@ impl Http1 {
     }
 }
 
-/// For polling what only [`Http1::drive`] can make ready: a real waker there would only wake its own task.
+/// For polling what only [`Http1::drive`] can make ready: a real waker there would only wake its
+/// own task.
 fn noop_context() -> Context<'static> {
     Context::from_waker(Waker::noop())
 }
@@ -369,7 +371,8 @@ impl PooledConnection {
     }
 }
 
-/// Closes a host pool's idle connections, and the host pool itself once it is unused or its runtime shuts down.
+/// Closes a host pool's idle connections, and the host pool itself once it is unused or its runtime
+/// shuts down.
 struct Sweeper {
     pool: Weak<Pool>,
     host_pool: Weak<HostPool>,

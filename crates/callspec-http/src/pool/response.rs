@@ -11,7 +11,8 @@ use hyper::body::Incoming;
 
 use super::PooledConnection;
 
-/// A reply's body. Reading it to the end returns its connection to the pool; dropping it earlier hangs up.
+/// A reply's body. Reading it to the end returns its connection to the pool; dropping it earlier
+/// hangs up.
 pub struct ResponseBody(Source);
 
 enum Source {

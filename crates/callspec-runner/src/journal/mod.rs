@@ -6,23 +6,24 @@
 //! answering each model request, tool call, step and question from the journal for as long as that
 //! has a result.
 //!
-//! **Finding a result.** An operation is named by its [`Position`]: the path of phases and calls that
-//! leads to it, such as `phase "Research" #1 > call "Clerk" #1 > tool "search" #2`. A hash of that
-//! path is its entry's key. The entry also has a hash of what was asked. If that differs, the flow
-//! has diverged, and the turn fails before it can use a wrong result.
+//! **Finding a result.** An operation is named by its [`Position`]: the path of phases and calls
+//! that leads to it, such as `phase "Research" #1 > call "Clerk" #1 > tool "search" #2`. A hash of
+//! that path is its entry's key. The entry also has a hash of what was asked. If that differs, the
+//! flow has diverged, and the turn fails before it can use a wrong result.
 //!
 //! **Order.** Work that runs side by side writes to the conversation in the order in which it ends,
 //! so the [replay](replay) hands out results in their first order, one for each poll of the flow.
-//! Each tool or step has a queue of its own, since a tool whose result is recorded does not run, and
-//! the entries inside it are then never asked for. An entry also waits until as many things have
-//! begun as the first time, or a call might see an answer that it had not seen then. An operation
-//! with no entry waits until its queue is through.
+//! Each tool or step has a queue of its own, since a tool whose result is recorded does not run,
+//! and the entries inside it are then never asked for. An entry also waits until as many things
+//! have begun as the first time, or a call might see an answer that it had not seen then. An
+//! operation with no entry waits until its queue is through.
 //!
-//! **Writing.** A turn with an id writes each entry before its flow goes on. Any other turn keeps its
-//! entries in memory, and writes them only if it pauses.
+//! **Writing.** A turn with an id writes each entry before its flow goes on. Any other turn keeps
+//! its entries in memory, and writes them only if it pauses.
 //!
-//! **Pausing.** An operation that needs a person lists itself as waiting, and never returns. The turn
-//! pauses once every live operation is held up by such a wait, so work that can still finish does.
+//! **Pausing.** An operation that needs a person lists itself as waiting, and never returns. The
+//! turn pauses once every live operation is held up by such a wait, so work that can still finish
+//! does.
 //!
 //! # What must stay true
 //!
@@ -30,8 +31,8 @@
 //! - The replay moves on, and the turn pauses, only while none of its tasks is being polled. In the
 //!   middle of a poll, the flow may be about to begin more work.
 //! - Entries are written in the order in which the flow got their results.
-//! - A tool or step that is not repeatable is marked as started before it runs. A mark with no result
-//!   means that only a person can say what happened.
+//! - A tool or step that is not repeatable is marked as started before it runs. A mark with no
+//!   result means that only a person can say what happened.
 //! - A pause, a divergence and a failed write end the turn from outside its flow, which therefore
 //!   cannot catch them.
 

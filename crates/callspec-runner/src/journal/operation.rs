@@ -18,7 +18,8 @@ use crate::decision::Choice;
 /// How much longer than the first time a flow may take to come to the next entry of a replay.
 const REPLAY_GRACE: Duration = Duration::from_secs(10);
 
-/// Keeps the turn from pausing for as long as it lives, unless it is held up by a wait for a person.
+/// Keeps the turn from pausing for as long as it lives, unless it is held up by a wait for a
+/// person.
 pub(crate) struct JournalOperation {
     pub(crate) position: Arc<Position>,
     journal: Arc<Journal>,

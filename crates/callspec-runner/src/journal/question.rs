@@ -1,7 +1,7 @@
 //! What identifies a question in the journal: its text and its data.
 //!
-//! Format 2 writes the data with sorted keys. Format 1 wrote them in the order in which the flow had
-//! inserted them, which a later run of the flow cannot know.
+//! Format 2 writes the data with sorted keys. Format 1 wrote them in the order in which the flow
+//! had inserted them, which a later run of the flow cannot know.
 
 use std::collections::BTreeMap;
 

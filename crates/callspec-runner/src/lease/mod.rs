@@ -14,8 +14,8 @@
 //!
 //! - Every [write](write) carries the lease's token, and the store refuses a token that no longer
 //!   holds the lease. Safety rests on that alone, never on clocks or on renewals being in time.
-//! - The [`LeaseGuard`] exists before the store is asked, so a lease whose grant was lost on the way
-//!   back is released too.
+//! - The [`LeaseGuard`] exists before the store is asked, so a lease whose grant was lost on the
+//!   way back is released too.
 //! - Exactly one party ends a lease: the commit, a rollback or the renewer. It is the one that gets
 //!   the [`ReleasePermit`].
 //! - The next turn in the queue is let in only when that permit is dropped, after the store has

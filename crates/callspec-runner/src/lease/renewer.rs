@@ -18,8 +18,8 @@ const PATIENCE_IN_TTLS: u32 = 4;
 const TICKS_PER_TTL: u32 = 3;
 const RENEWALS_AT_ONCE: usize = 32;
 
-/// A runner's leases, by the runtime that their turns run on. Each runtime has a renewer of its own,
-/// since a task on another might not be running.
+/// A runner's leases, by the runtime that their turns run on. Each runtime has a renewer of its
+/// own, since a task on another might not be running.
 #[derive(Default)]
 pub(crate) struct Renewals(Mutex<HashMap<runtime::Id, LeasesByToken>>);
 

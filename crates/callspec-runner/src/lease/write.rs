@@ -38,8 +38,8 @@ impl SessionLease {
         Ok(())
     }
 
-    /// Writes exactly once, and gives up the lease. `changes` must add an entry to the history whose
-    /// key is the lease's token.
+    /// Writes exactly once, and gives up the lease. `changes` must add an entry to the history
+    /// whose key is the lease's token.
     ///
     /// Returns the new version, if this turn's writes are all that happened to the session.
     pub(crate) async fn commit(

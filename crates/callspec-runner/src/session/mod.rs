@@ -138,8 +138,8 @@ impl LeaseRequest {
         known.start_from(stored, self.owner.as_deref())
     }
 
-    /// Being next in line is itself a lease, on an id that has no session. Every waiting turn passes
-    /// through it, so a process with a long queue of its own cannot keep another out.
+    /// Being next in line is itself a lease, on an id that has no session. Every waiting turn
+    /// passes through it, so a process with a long queue of its own cannot keep another out.
     async fn acquire_in_line(&self, guard: &LeaseGuard) -> Result<Option<Session>> {
         let store = &guard.0.store;
         let next_in_line = Lease {
@@ -202,7 +202,8 @@ impl OpenSession {
         Ok(())
     }
 
-    /// Adds `record` to the history, together with `changes` to other logs, and gives up the session.
+    /// Adds `record` to the history, together with `changes` to other logs, and gives up the
+    /// session.
     pub(crate) async fn commit(
         mut self,
         record: TurnRecord,

@@ -39,7 +39,8 @@ impl Window {
             .version
             .is_some_and(|then| then.incarnation == now.incarnation);
         if let Some((position, key)) = self.newest.as_ref().filter(|_| same_session) {
-            // Turns never change and their keys never recur, so if ours is still there, so are all before it.
+            // Turns never change and their keys never recur, so if ours is still there, so are all
+            // before it.
             let limit = size.saturating_add(2);
             let entries = store
                 .read(
@@ -117,8 +118,8 @@ impl Window {
         self.newest.as_ref().map_or(0, |(position, _)| *position)
     }
 
-    /// Moves the start a quarter of the window at a time, so that the prefix of the request stays cacheable. It
-    /// depends only on the number of turns, so every process sends the same.
+    /// Moves the start a quarter of the window at a time, so that the prefix of the request stays
+    /// cacheable. It depends only on the number of turns, so every process sends the same.
     fn slide(&mut self, size: u32) {
         let total = self.turn_count();
         let stride = (size / 4).max(1);

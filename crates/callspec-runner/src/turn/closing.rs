@@ -60,7 +60,8 @@ impl RunningTurn {
     ) -> Result<Reply<()>> {
         let mut reply = Reply::new(());
         reply.unseen_attachments = self.unseen_attachments();
-        // This also lets go of the stored history: the window grows in place only if it is not shared.
+        // This also lets go of the stored history: the window grows in place only if it is not
+        // shared.
         let mut writes = std::mem::take(&mut *lock(&self.state.session)).writes;
         if matches!(error, Some(Error::Stopped)) {
             writes.keep_partial_answers(&self.state.info.message);

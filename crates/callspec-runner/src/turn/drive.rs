@@ -207,7 +207,8 @@ impl Drop for RunningTurn {
     }
 }
 
-/// These errors say what became of a turn's writes, so a nested turn's must not pass for this one's.
+/// These errors say what became of a turn's writes, so a nested turn's must not pass for this
+/// one's.
 fn disown(error: Error) -> Error {
     match error {
         Error::Stopped | Error::Paused(_) | Error::CommitUnknown(_) => Error::Other(error.into()),

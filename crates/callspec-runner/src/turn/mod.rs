@@ -122,9 +122,9 @@ impl<T> Turn<T> {
 
     /// Names the turn within its session, which makes it safe to run again.
     ///
-    /// Each finished model step, tool and [`step`](callspec_core::step) is journalled before the flow goes on. After an error
-    /// or a crash the same id carries on from there, and after the commit it gives the stored reply. The same id with
-    /// another message is an error.
+    /// Each finished model step, tool and [`step`](callspec_core::step) is journalled before the
+    /// flow goes on. After an error or a crash the same id carries on from there, and after the
+    /// commit it gives the stored reply. The same id with another message is an error.
     ///
     /// ```
     /// # use callspec::prelude::*;
@@ -164,8 +164,8 @@ impl<T> Turn<T> {
         self
     }
 
-    /// For adapters: has `companion` write to logs of its own as part of this turn. A turn may have several,
-    /// whose writes are applied in the order in which they were added.
+    /// For adapters: has `companion` write to logs of its own as part of this turn. A turn may have
+    /// several, whose writes are applied in the order in which they were added.
     pub fn companion(mut self, companion: Arc<dyn Companion<T>>) -> Self {
         self.companions.0.push(companion);
         self
@@ -184,7 +184,8 @@ impl<T> Turn<T> {
         self
     }
 
-    /// Gives everything in the turn a value, found by its type with [`Scope::context`](callspec_core::Scope::context).
+    /// Gives everything in the turn a value, found by its type with
+    /// [`Scope::context`](callspec_core::Scope::context).
     pub fn context<C: Any + Send + Sync>(mut self, value: C) -> Self {
         self.spec.options.setup.add_context(value);
         self
@@ -203,15 +204,16 @@ impl<T> Turn<T> {
         self
     }
 
-    /// Rolls the turn back if its work takes longer than this, counted from when it holds the session. There is no
-    /// limit by default.
+    /// Rolls the turn back if its work takes longer than this, counted from when it holds the
+    /// session. There is no limit by default.
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.spec.options.timeout = Some(limit);
         self
     }
 
-    /// Waits up to this long for a busy session, in place of failing at once. Turns of one runner go in order of
-    /// arrival; among processes, the one that is next cannot be overtaken by another that waits.
+    /// Waits up to this long for a busy session, in place of failing at once. Turns of one runner
+    /// go in order of arrival; among processes, the one that is next cannot be overtaken by another
+    /// that waits.
     pub fn wait_in_line(mut self, limit: Duration) -> Self {
         self.spec.options.wait = Some(limit);
         self

@@ -1,4 +1,5 @@
-//! Which turn a run belongs to: a new one, one that is unfinished, or one that is already committed.
+//! Which turn a run belongs to: a new one, one that is unfinished, or one that is already
+//! committed.
 
 use callspec_core::error::StoreError;
 use callspec_core::store::{HISTORY, SessionStoreExt, TurnRecord, check_id};

@@ -47,8 +47,8 @@ pub struct MockRequest {
 type Respond = dyn Fn(&MockRequest) -> MockResponse + Send + Sync;
 
 impl MockProvider {
-    /// Gives these responses in order, and 400 after the last. A [`Step`](crate::Step) is put in whichever of the four
-    /// protocols its request came in.
+    /// Gives these responses in order, and 400 after the last. A [`Step`](crate::Step) is put in
+    /// whichever of the four protocols its request came in.
     ///
     /// # Panics
     /// Outside a tokio runtime, or if no port is free.

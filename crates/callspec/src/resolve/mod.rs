@@ -69,7 +69,8 @@ fn by_name(name: &str) -> Option<&'static Preset> {
 }
 
 fn by_url(url: &str) -> &'static Preset {
-    // Of two presets for one server, the later speaks Chat Completions, which any stand-in for it does too.
+    // Of two presets for one server, the later speaks Chat Completions, which any stand-in for it
+    // does too.
     let configured = || PRESETS.iter().rfind(|preset| preset.is_configured(url));
     let official = || PRESETS.iter().filter(|preset| preset.is_official(url));
     let by_path = official()
@@ -90,7 +91,8 @@ fn by_model(model: &str) -> Result<(&'static Preset, String)> {
     }
     let lower = model.to_ascii_lowercase();
     let is_tuned = lower.starts_with("ft:");
-    // Open weights and Ollama's tags share prefixes with hosted models, and their prompts may be meant to stay here.
+    // Open weights and Ollama's tags share prefixes with hosted models, and their prompts may be
+    // meant to stay here.
     let may_be_local = lower.starts_with("gpt-oss")
         || (!is_tuned && lower.contains(':'))
         || lower.ends_with(".gguf");

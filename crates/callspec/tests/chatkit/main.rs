@@ -1,4 +1,5 @@
-//! ChatKit over real sockets. `cargo xtask acceptance` checks the wire format against the official types.
+//! ChatKit over real sockets. `cargo xtask acceptance` checks the wire format against the official
+//! types.
 
 mod agreement;
 mod attachments;

@@ -157,7 +157,8 @@ pub(crate) async fn eventually(condition: impl Fn() -> bool) {
     panic!("the condition never came true");
 }
 
-/// Runs the calling test again in a process whose environment is only `variables`, and says whether this is that one.
+/// Runs the calling test again in a process whose environment is only `variables`, and says whether
+/// this is that one.
 pub(crate) fn in_environment<V: AsRef<std::ffi::OsStr> + ?Sized>(variables: &[(&str, &V)]) -> bool {
     const MARK: &str = "CALLSPEC_TEST_CHILD";
     if std::env::var_os(MARK).is_some() {

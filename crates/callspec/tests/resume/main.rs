@@ -19,7 +19,8 @@ struct Payment {
     euros: u32,
 }
 
-/// A tool that logs its amount and key, and takes as many milliseconds. It fails the first time that it is given 13.
+/// A tool that logs its amount and key, and takes as many milliseconds. It fails the first time
+/// that it is given 13.
 fn pay(log: &Log<(u32, String)>) -> FunctionTool {
     let log = log.clone();
     FunctionTool::new("pay", "Pay.", move |Payment { euros }| {

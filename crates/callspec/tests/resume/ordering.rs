@@ -4,7 +4,8 @@ use futures_util::future::try_join_all;
 
 use crate::common::*;
 
-/// Branches that share a phase, sleep and finish in a random order, so what each call sees depends on that order.
+/// Branches that share a phase, sleep and finish in a random order, so what each call sees depends
+/// on that order.
 #[tokio::test(start_paused = true)]
 async fn concurrent_calls_replay_in_the_order_in_which_they_finished() -> Result<()> {
     for seed in 0..300 {

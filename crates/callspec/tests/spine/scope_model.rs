@@ -1,5 +1,5 @@
-//! Random programs run for real, and the order in which their parts began and ended is played through a model of the
-//! scope table.
+//! Random programs run for real, and the order in which their parts began and ended is played
+//! through a model of the scope table.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -23,7 +23,8 @@ async fn a_read_only_file_is_refused_when_it_is_opened() -> Result<()> {
     if !in_environment::<str>(&[]) {
         return Ok(());
     }
-    // Root may write to any file. The store's threads inherit the user of the thread that starts them.
+    // Root may write to any file. The store's threads inherit the user of the thread that starts
+    // them.
     if geteuid().is_root() {
         rustix::thread::set_thread_uid(Uid::from_raw(65534)).unwrap();
     }

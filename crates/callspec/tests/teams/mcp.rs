@@ -99,7 +99,8 @@ async fn the_child_gets_none_of_our_environment_and_ends_with_its_tools() -> Res
     Ok(())
 }
 
-/// A server with two pages of awkwardly named tools, each of which answers with its own name or misbehaves.
+/// A server with two pages of awkwardly named tools, each of which answers with its own name or
+/// misbehaves.
 fn awkward_server() -> MockProvider {
     MockProvider::from_fn(|request| {
         let (params, tool) = (

@@ -411,7 +411,8 @@ impl Run {
                 let (k, event) = events.next()?;
                 if let Some(gate) = gate.as_mut().filter(|_| k <= deltas) {
                     if k == deltas / 2 {
-                        // If the other streams never come, the answer is cut short and the checksum fails.
+                        // If the other streams never come, the answer is cut short and the checksum
+                        // fails.
                         tokio::time::timeout(HOLD_LIMIT, gate.wait_for(|&n| n == all))
                             .await
                             .ok()?

@@ -1,5 +1,6 @@
-//! Five phases with parallel calls and side effects. It reports, as `verb what` lines: `paid` when a model is asked,
-//! `ran` when an effect happens, and `got` once the flow has a result, which is after that is journalled.
+//! Five phases with parallel calls and side effects. It reports, as `verb what` lines: `paid` when
+//! a model is asked, `ran` when an effect happens, and `got` once the flow has a result, which is
+//! after that is journalled.
 
 use std::sync::Arc;
 use std::time::Duration;

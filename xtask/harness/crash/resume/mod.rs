@@ -33,7 +33,8 @@ fn runners(store: &Arc<dyn SessionStore>, report: flow::Report) -> Result<[Runne
     Ok([runner(false)?, runner(true)?])
 }
 
-/// Runs the session's next turn to its end. What was interrupted is answered for, and never run again.
+/// Runs the session's next turn to its end. What was interrupted is answered for, and never run
+/// again.
 async fn next_turn(runner: &Runner, session: &str) -> callspec::Result<()> {
     let id = format!("{session}{}", runner.history(session).await?.len() / 2);
     let mut progress = runner.run(session, &id).id(&id).or_pause().await?;

@@ -1,8 +1,8 @@
-//! `measure SECONDS PROGRAM [ARG...]`: runs the program, kills it at the time limit, and prints its resource usage as a
-//! last line of JSON.
+//! `measure SECONDS PROGRAM [ARG...]`: runs the program, kills it at the time limit, and prints its
+//! resource usage as a last line of JSON.
 //!
-//! Linux carries a parent's peak RSS over into its child's `ru_maxrss`, so drivers are started from this small process
-//! and not from Python.
+//! Linux carries a parent's peak RSS over into its child's `ru_maxrss`, so drivers are started from
+//! this small process and not from Python.
 
 use std::process::Command;
 use std::time::{Duration, Instant};

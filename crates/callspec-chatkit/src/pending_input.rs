@@ -1,4 +1,5 @@
-//! What a paused turn waits for, as a form or a call to the browser, and the way back to a decision.
+//! What a paused turn waits for, as a form or a call to the browser, and the way back to a
+//! decision.
 
 use std::collections::HashMap;
 
@@ -16,22 +17,22 @@ use crate::refuse;
 use crate::request::{Given, Submission};
 use crate::threads::check_depth;
 
-/// The log whose one entry, under the same name, is an [`Inquiry`].
-pub(crate) const INQUIRY: &str = "chatkit.inquiry";
+/// The log whose one entry, under the same name, is a [`PendingInput`].
+pub(crate) const PENDING_INPUT: &str = "chatkit.inquiry";
 const APPROVE: &str = "Approve";
 const WHOLE: &str = "answer";
 
 /// What the thread is asked just now. A turn that waits for several things asks for one at a time.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Inquiry {
+pub(crate) struct PendingInput {
     pub(crate) pending: Pending,
     pub(crate) item: Value,
     /// The messages that the turn has shown, which are in no history until it commits.
     pub(crate) provisional: Vec<String>,
 }
 
-/// A tool that runs in the browser, in the page's `onClientTool`, with arguments that fit an `A`. The turn pauses
-/// until the page sends the result.
+/// A tool that runs in the browser, in the page's `onClientTool`, with arguments that fit an `A`.
+/// The turn pauses until the page sends the result.
 pub fn client_tool<A: DeserializeOwned + JsonSchema>(
     name: impl Into<String>,
     description: impl Into<String>,
@@ -166,7 +167,8 @@ fn input(id: &str, question: &str, schema: &Value) -> Value {
     })
 }
 
-/// What the person typed or chose, as the JSON that `schema` describes. What does not fit is refused later.
+/// What the person typed or chose, as the JSON that `schema` describes. What does not fit is
+/// refused later.
 fn read(values: &[String], schema: &Value) -> Value {
     if has_type(schema, "array") {
         return values
@@ -195,7 +197,7 @@ pub(crate) fn not_waiting<T>() -> Result<T> {
     ))
 }
 
-impl Inquiry {
+impl PendingInput {
     pub(crate) fn take_output(&mut self, result: Value) -> Result<Decision> {
         if self.item["type"] != "client_tool_call" {
             return not_waiting();

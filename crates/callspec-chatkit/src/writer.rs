@@ -1,4 +1,5 @@
-//! Writes the thread in step with the turn, so that what the person sees and what the model remembers agree.
+//! Writes the thread in step with the turn, so that what the person sees and what the model
+//! remembers agree.
 
 use std::sync::{Arc, Mutex};
 
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::Answer;
 use crate::attachments::{FILES, File, upload_session};
-use crate::inquiry::{INQUIRY, Inquiry, not_waiting};
+use crate::pending_input::{PENDING_INPUT, PendingInput, not_waiting};
 use crate::threads::{self, ITEMS, StoredItem, TITLE, Threads, decode, put, put_item};
 use crate::view::{Ending, View, stream_options};
 
@@ -26,10 +27,10 @@ pub(crate) enum Opening {
     Retry {
         item_id: String,
     },
-    Resume(Inquiry),
+    Resume(PendingInput),
 }
 
-pub(crate) struct Scribe {
+pub(crate) struct ThreadWriter {
     threads: Threads,
     view: Arc<Mutex<View>>,
     opening: Mutex<Option<Opening>>,
@@ -39,7 +40,7 @@ pub(crate) struct Scribe {
     answered: Mutex<Option<(Pending, Vec<Change>)>>,
 }
 
-impl Scribe {
+impl ThreadWriter {
     pub(crate) fn new(threads: Threads, view: Arc<Mutex<View>>, opening: Opening) -> Self {
         Self {
             threads,
@@ -70,27 +71,28 @@ impl Scribe {
                 log: ITEMS.into(),
                 key: id.clone(),
             })
-            .chain([end_inquiry()])
+            .chain([end_pending_input()])
             .collect()
     }
 
-    async fn inquiry(&self, session: &str) -> Result<Option<Inquiry>> {
+    async fn pending_input(&self, session: &str) -> Result<Option<PendingInput>> {
         self.threads
             .store
-            .find(session, INQUIRY, INQUIRY)
+            .find(session, PENDING_INPUT, PENDING_INPUT)
             .await?
             .as_ref()
             .map(decode)
             .transpose()
     }
 
-    /// What a new message does to a turn that waits: its question lapses, and its messages never reach the history.
+    /// What a new message does to a turn that waits: its question lapses, and its messages never
+    /// reach the history.
     async fn cancel_pause(&self, session: &str) -> Result<Vec<Change>> {
-        let Some(Inquiry {
+        let Some(PendingInput {
             mut item,
             mut provisional,
             ..
-        }) = self.inquiry(session).await?
+        }) = self.pending_input(session).await?
         else {
             return Ok(Vec::new());
         };
@@ -134,12 +136,12 @@ impl Scribe {
                 key: id.into(),
             }));
         }
-        changes.push(end_inquiry());
+        changes.push(end_pending_input());
         Ok(changes)
     }
 }
 
-impl<T: Answer> Companion<T> for Scribe {
+impl<T: Answer> Companion<T> for ThreadWriter {
     fn begin<'a>(
         &'a self,
         store: &'a dyn SessionStore,
@@ -195,7 +197,7 @@ impl<T: Answer> Companion<T> for Scribe {
                     self.send(&stream_options());
                 }
                 (
-                    Some(Opening::Resume(Inquiry {
+                    Some(Opening::Resume(PendingInput {
                         pending,
                         item,
                         provisional,
@@ -203,7 +205,7 @@ impl<T: Answer> Companion<T> for Scribe {
                     Some(session),
                 ) => {
                     if self
-                        .inquiry(session)
+                        .pending_input(session)
                         .await?
                         .is_none_or(|asked| asked.item["id"] != item["id"])
                     {
@@ -240,14 +242,14 @@ impl<T: Answer> Companion<T> for Scribe {
             }
             (Err(_), _) => Ending::Failed,
         };
-        let (items, inquiry) = lock(&self.view).end(ending);
+        let (items, pending_input) = lock(&self.view).end(ending);
         let items = items.into_iter().map(|item| put_item(item, None));
         changes
             .take()
             .into_iter()
             .flatten()
             .chain(items)
-            .chain(inquiry.map(|asked| put(INQUIRY, INQUIRY, &asked)))
+            .chain(pending_input.map(|asked| put(PENDING_INPUT, PENDING_INPUT, &asked)))
             .collect()
     }
 
@@ -256,9 +258,9 @@ impl<T: Answer> Companion<T> for Scribe {
     }
 }
 
-fn end_inquiry() -> Change {
+fn end_pending_input() -> Change {
     Change::Remove {
-        log: INQUIRY.into(),
-        key: INQUIRY.into(),
+        log: PENDING_INPUT.into(),
+        key: PENDING_INPUT.into(),
     }
 }
