@@ -233,10 +233,11 @@ impl<T: Answer> Visit<T> {
 
     fn url_of(&self, file: &File, thread: Option<&str>) -> String {
         let base = self.base_url();
+        let joint = if base.contains('?') { '&' } else { '?' };
         let id = &file.id;
         match thread {
-            Some(thread) => format!("{base}?attachment={id}&thread={thread}"),
-            None => format!("{base}?attachment={id}"),
+            Some(thread) => format!("{base}{joint}attachment={id}&thread={thread}"),
+            None => format!("{base}{joint}attachment={id}"),
         }
     }
 

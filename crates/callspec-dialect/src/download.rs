@@ -80,7 +80,13 @@ async fn get(client: &Client, url: &str) -> Result<bytes::Bytes, BoxError> {
             Some(to) if to.starts_with('/') => {
                 uri = format!("{scheme}://{authority}{to}").parse()?
             }
-            Some(to) => uri = to.parse()?,
+            Some(to) if to.parse::<Uri>().is_ok_and(|to| to.scheme().is_some()) => {
+                uri = to.parse()?
+            }
+            Some(to) => {
+                let (folder, _) = uri.path().rsplit_once('/').unwrap_or_default();
+                uri = format!("{scheme}://{authority}{folder}/{to}").parse()?
+            }
             None if status.is_success() => {
                 let body = Limited::new(response.into_body(), MAX_DOWNLOAD_BYTES);
                 return Ok(body.collect().await?.to_bytes());

@@ -156,7 +156,9 @@ impl Database {
     pub(crate) async fn add_note(&self, execution: &str, note: &Value) -> Answer<bool> {
         let add = query(
             "INSERT INTO callspec_mesh_notes SELECT $1, $2, $3, $4
-             WHERE (SELECT count(*) FROM callspec_mesh_notes WHERE execution = $1) < $5
+             WHERE $5 > (
+                 SELECT count(*) FROM callspec_mesh_notes WHERE execution = $1 AND digest <> $3
+             )
              ON CONFLICT (execution, digest) DO UPDATE SET note = excluded.note",
         );
         let add = add

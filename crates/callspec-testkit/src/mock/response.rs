@@ -107,6 +107,9 @@ impl MockResponse {
         };
         let mut rendered = dialects::render(&step, request);
         rendered.headers.extend(self.headers.drain(1..));
+        if self.status != 200 {
+            rendered.status = self.status;
+        }
         let ending = if step.hangs {
             Ending::Hang
         } else {

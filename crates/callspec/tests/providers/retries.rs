@@ -76,7 +76,8 @@ async fn the_servers_delay_is_kept_and_nonsense_is_ignored() -> Result<()> {
                 .header("retry-after", delay),
         )
     };
-    let (server, started) = (limited("0.2"), Instant::now());
+    let server = limited("0.2");
+    let started = Instant::now();
     impatient(&server).call("Hi").await?;
     assert!(started.elapsed() >= millis(200));
     for nonsense in ["-1", "NaN", "soon", "Wed, 21 Oct 2015 07:28:00 GMT"] {
@@ -147,10 +148,8 @@ async fn a_session_outlives_an_attachment_that_can_no_longer_be_sent() -> Result
         }
         _ => Step::text("ok").into(),
     });
-    let (link, file) = (
-        Media::url("image/png", "http://ana:hunter2@127.0.0.1:1/expired"),
-        Media::bytes("image/png", "png"),
-    );
+    let link = Media::url("image/png", "http://ana:hunter2@127.0.0.1:1/expired");
+    let file = Media::bytes("image/png", "png");
     // The one fetches links itself, and for the other they are downloaded.
     for provider in ["openai", "gemini"] {
         let store = MemoryStore::new();
@@ -177,5 +176,31 @@ async fn a_session_outlives_an_attachment_that_can_no_longer_be_sent() -> Result
             .unwrap_err();
         assert!(!own.to_string().contains("hunter2"), "{own}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_download_follows_a_relative_redirect() -> Result<()> {
+    let files = MockProvider::from_fn(|request| match request.path.as_str() {
+        "/v1/photos/old" => MockResponse::json("")
+            .status(302)
+            .header("location", "2027/new"),
+        "/v1/photos/2027/new" => MockResponse::new("image/png", "png"),
+        _ => MockResponse::from(Step::text("")).status(404),
+    });
+    let server = first_then_ok(Step::text("ok"));
+    let client = callspec::http::Client::builder()
+        .allow_private_downloads()
+        .build()?;
+    let endpoint = callspec::http::Endpoint::new(server.url()).client(client);
+    let engine = callspec::engine::GeminiEngine::new(endpoint)?;
+    let clerk = agent("A").engine(engine).model("model").build()?;
+    let look = |name| {
+        let photo = Media::url("image/png", &format!("{}/photos/{name}", files.url()));
+        clerk.call(Item::user("Look").with(photo))
+    };
+    look("old").await?;
+    assert!(crate::last_body(&server).to_string().contains("cG5n"));
+    refusal(look("gone").await, "404");
     Ok(())
 }
