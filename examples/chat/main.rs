@@ -51,7 +51,8 @@ async fn chat(options: Options) -> Result<()> {
     if let Some(message) = &options.message {
         return answer(&runner, &options, message).await;
     }
-    let (mut lines, mut failures) = (stdin_lines(), 0);
+    let mut lines = stdin_lines();
+    let mut failures = 0;
     loop {
         eprint!("> ");
         let line = tokio::select! {

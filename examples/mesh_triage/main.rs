@@ -69,10 +69,8 @@ async fn triage(
         exit,
     }: Options,
 ) -> Result<()> {
-    let (folder, mut config) = (
-        tempfile::tempdir().map_err(Error::other)?,
-        Config::default(),
-    );
+    let folder = tempfile::tempdir().map_err(Error::other)?;
+    let mut config = Config::default();
     (config.listen, config.database) =
         (listen, folder.path().join("mesh.db").display().to_string());
     let plane = ControlPlane::start(config).await?;
@@ -153,10 +151,8 @@ async fn graph(plane: &str, run: &str) -> anyhow::Result<Value> {
 }
 
 fn print_tree(entry: &Value, depth: usize) {
-    let (text, indent) = (
-        |field: &str| entry[field].as_str().unwrap_or_default(),
-        "  ".repeat(depth),
-    );
+    let text = |field: &str| entry[field].as_str().unwrap_or_default();
+    let indent = "  ".repeat(depth);
     let name = if text("kind") == "agent" {
         format!("agent {}", text("reasoner_id"))
     } else {

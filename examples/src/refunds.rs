@@ -38,7 +38,7 @@ pub fn script() -> ScriptedEngine {
         match (sent.tool_result(), &numbers[..]) {
             (Some(result), _) => Step::text(result),
             (None, [euros, order, ..]) => {
-                Step::call("refund", json!({ "order": order, "euros": euros }))
+                Step::call("refund", format!(r#"{{"order":{order},"euros":{euros}}}"#))
             }
             _ if prompt.contains("time zone") => Step::call("get_time_zone", "{}"),
             _ => Step::text("A script understands only this: Refund 80 euros for order 7."),

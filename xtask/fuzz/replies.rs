@@ -53,10 +53,8 @@ async fn read(choice: u8, reply: &[u8]) -> Result<()> {
         .retries(0)
         .layer(tower::layer::layer_fn(move |_| server.clone()))
         .build()?;
-    let (endpoint, builder) = (
-        Endpoint::new("http://localhost").client(client),
-        agent("A").model("m"),
-    );
+    let endpoint = Endpoint::new("http://localhost").client(client);
+let builder = agent("A").model("m");
     let builder = match choice & 3 {
         0 => builder.engine(ChatEngine::new(endpoint, Quirks::COMPATIBLE)?),
         1 => builder.engine(ResponsesEngine::new(endpoint)?),

@@ -44,7 +44,8 @@ pub(crate) async fn check() -> Result<Tally> {
 }
 
 fn install_both_ways(provider: &str) -> Result<Tally> {
-    let (mut tally, folder) = (Tally::default(), TempDir::new()?);
+    let mut tally = Tally::default();
+    let folder = TempDir::new()?;
     ensure!(
         output(
             Command::new("git")
@@ -98,10 +99,8 @@ fn install_both_ways(provider: &str) -> Result<Tally> {
     run(&mut cargo(
         "package --quiet --workspace --no-verify --locked",
     ))?;
-    let (unpacked, mut patches) = (
-        folder.path().join("archives"),
-        "[patch.crates-io]\n".to_owned(),
-    );
+    let unpacked = folder.path().join("archives");
+    let mut patches = "[patch.crates-io]\n".to_owned();
     fs::create_dir(&unpacked)?;
     let home = |package: &str| {
         unpacked.join(format!(
@@ -200,10 +199,8 @@ fn try_example(folder: &Path, source: &[&str], config: &[&str], provider: &str) 
 
 fn try_plane(folder: &Path, source: &[&str]) -> Result<()> {
     run(users_cargo("install --quiet --debug --root .", folder).args(source))?;
-    let (mut plane, port) = (
-        Command::new(folder.join("bin/callspec-control")),
-        free_port()?,
-    );
+    let mut plane = Command::new(folder.join("bin/callspec-control"));
+    let port = free_port()?;
     plane.args(["--listen", &format!("127.0.0.1:{port}")]);
     listener(plane, port).map(drop)
 }

@@ -49,10 +49,8 @@ pub(crate) fn run() -> Result<()> {
 }
 
 fn serve(program: &str, options: &[&str]) -> Result<Service> {
-    let (mut command, port) = (
-        Command::new(target().join("debug").join(program)),
-        free_port()?,
-    );
+    let mut command = Command::new(target().join("debug").join(program));
+    let port = free_port()?;
     command
         .args(["--listen", &format!("127.0.0.1:{port}")])
         .args(options);
@@ -60,10 +58,8 @@ fn serve(program: &str, options: &[&str]) -> Result<Service> {
 }
 
 fn chat_server(options: &[&str]) -> Result<Service> {
-    let (mut command, port) = (
-        Command::new(target().join("debug/examples/chatkit_server")),
-        free_port()?,
-    );
+    let mut command = Command::new(target().join("debug/examples/chatkit_server"));
+    let port = free_port()?;
     command
         .args(["--scripted", "--port", &port.to_string()])
         .args(options);

@@ -152,15 +152,11 @@ impl Program {
 /// The interpreter of a Python environment with the clients and tools that the checks need, set up
 /// if need be.
 pub fn checks_python() -> Result<PathBuf> {
-    let (home, requirements) = (
-        cache()?.join("python-checks"),
-        include_str!("../checks/requirements.txt"),
-    );
-    let (interpreter, wanted, installed) = (
-        home.join("bin/python"),
-        home.join("wanted.txt"),
-        home.join("installed.txt"),
-    );
+    let home = cache()?.join("python-checks");
+    let requirements = include_str!("../checks/requirements.txt");
+    let interpreter = home.join("bin/python");
+    let wanted = home.join("wanted.txt");
+    let installed = home.join("installed.txt");
     if std::fs::read_to_string(&installed).ok().as_deref() != Some(requirements) {
         eprintln!("Installing Python packages into {}…", home.display());
         output(

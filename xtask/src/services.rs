@@ -119,11 +119,9 @@ pub struct Postgres {
 impl Postgres {
     /// Creates and starts one.
     pub fn start() -> Result<Self> {
-        let (initdb, folder, port) = (
-            INITDB.ensure()?.canonicalize()?,
-            TempDir::new()?,
-            free_port()?,
-        );
+        let initdb = INITDB.ensure()?.canonicalize()?;
+        let folder = TempDir::new()?;
+        let port = free_port()?;
         let programs = initdb.with_file_name("");
         output(
             unprivileged(&initdb, &folder)?
@@ -170,14 +168,16 @@ impl Postgres {
     }
 
     fn wait(&mut self) -> Result<()> {
-        let (probe, url) = (self.program("pg_isready"), self.service.url.clone());
+        let probe = self.program("pg_isready");
+        let url = self.service.url.clone();
         self.service
             .wait_until(|| output(Command::new(&probe).args(["-d", &url])).is_ok())
     }
 
     /// Starts PgBouncer in front of it, in transaction mode with few server connections.
     pub fn pooler(&self) -> Result<Service> {
-        let (folder, port) = (TempDir::new()?, free_port()?);
+        let folder = TempDir::new()?;
+        let port = free_port()?;
         let config = format!(
             "[databases]\n* = host=127.0.0.1 port={} user=callspec\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
              listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\ndefault_pool_size = 4\n\
@@ -199,7 +199,8 @@ impl Postgres {
 
 /// Starts a Redis server.
 pub fn redis() -> Result<Service> {
-    let (mut command, port) = (Command::new(REDIS.ensure()?), free_port()?);
+    let mut command = Command::new(REDIS.ensure()?);
+    let port = free_port()?;
     command.args([
         "--bind",
         "127.0.0.1",
@@ -230,7 +231,8 @@ pub fn listener(command: Command, port: u16) -> Result<Service> {
 
 /// Starts nginx, with one worker and its default buffering, in front of the server at `url`.
 pub fn nginx(url: &str) -> Result<Service> {
-    let (folder, port) = (TempDir::new()?, free_port()?);
+    let folder = TempDir::new()?;
+    let port = free_port()?;
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {kind};"))
         .concat();

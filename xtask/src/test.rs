@@ -97,7 +97,9 @@ fn check_small_build() -> Result<()> {
 }
 
 fn with_services(test: &mut Command) -> Result<()> {
-    let (postgres, redis, model) = (Postgres::start()?, redis()?, model::start()?);
+    let postgres = Postgres::start()?;
+    let redis = redis()?;
+    let model = model::start()?;
     let pooler = postgres.pooler()?;
     test.env(
         "DATABASE_URL",

@@ -121,10 +121,8 @@ impl<T: Answer> Visit<T> {
     async fn stream(self, turn: Turn<T>, thread: String, opening: Opening) -> Result<Reply> {
         let view = Arc::new(Mutex::new(View::new(thread)));
         let turn = (self.chat.prepare)(turn, &self.head).owner(&self.threads.user);
-        let (writer, shown) = (
-            Arc::new(ThreadWriter::new(self.threads, view.clone(), opening)),
-            view.clone(),
-        );
+        let writer = Arc::new(ThreadWriter::new(self.threads, view.clone(), opening));
+        let shown = view.clone();
         let turn = turn
             .companion(writer.clone())
             .on_event(move |event| lock(&shown).apply(event));

@@ -148,8 +148,9 @@ impl<T: Answer> Companion<T> for ThreadWriter {
         session: Option<&'a Session>,
     ) -> BoxFuture<'a, Result<(Vec<Change>, Metadata)>> {
         Box::pin(async move {
-            let (mut changes, mut metadata, opening) =
-                (Vec::new(), Metadata::new(), lock(&self.opening).take());
+            let mut changes = Vec::new();
+            let mut metadata = Metadata::new();
+            let opening = lock(&self.opening).take();
             match (opening, session.map(|session| session.id.as_str())) {
                 (
                     Some(Opening::Message {
@@ -231,7 +232,9 @@ impl<T: Answer> Companion<T> for ThreadWriter {
     fn end(&self, result: Result<&T, &Error>) -> Vec<Change> {
         let (answered, mut changes) = lock(&self.answered).take().unzip();
         let ending = match (result, answered) {
-            (Ok(answer), _) => Ending::Answer(serde_json::to_value(answer).unwrap_or_default()),
+            (Ok(answer), _) => {
+                Ending::Answer(serde_json::to_string_pretty(answer).unwrap_or_default())
+            }
             (Err(Error::Stopped), _) => Ending::Stopped,
             (Err(Error::Paused(pause)), _) if let Some(first) = pause.waiting.first() => {
                 Ending::Paused(first.clone())

@@ -18,7 +18,7 @@ use crate::{Error, Result, Scope};
 /// # use callspec::prelude::*;
 /// # use callspec::testkit::{ScriptedEngine, Step};
 /// # let engine = ScriptedEngine::new([Step::text("Hello.")]);
-/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let agent = move |name| agent(name).engine(engine.clone());
 /// # let clerk = agent("Clerk").build()?;
 /// assert_eq!(callspec::block_on(clerk.call("Hi"))?, "Hello.");
 /// # Ok::<(), Error>(())

@@ -11,7 +11,8 @@ use crate::{BoxFuture, Item, Result, ToolCall};
 /// use callspec_core::{Guardrail, Verdict};
 ///
 /// let no_secrets = Guardrail::output("no secrets", |text| async move {
-///     Ok(if text.contains("sk-") { Verdict::reject("the answer holds a key") } else { Verdict::Pass })
+///     let has_key = text.contains("sk-");
+///     Ok(if has_key { Verdict::reject("the answer holds a key") } else { Verdict::Pass })
 /// });
 /// ```
 #[derive(Clone)]

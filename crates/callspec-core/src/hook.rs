@@ -10,7 +10,7 @@ use crate::{BoxFuture, History, Result, ToolCall, ToolResult};
 /// # use callspec::prelude::*;
 /// # use callspec::testkit::{ScriptedEngine, Step};
 /// # let engine = ScriptedEngine::new([]);
-/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let agent = move |name| agent(name).engine(engine.clone());
 /// let clerk = agent("Clerk")
 ///     .hook(async |point| {
 ///         if let Hook::ToolStart { call, .. } = point {

@@ -13,7 +13,7 @@ use crate::{BoxFuture, Result};
 /// #     Step::text("chat"),
 /// #     Step::text("chien"),
 /// # ]);
-/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let agent = move |name| agent(name).engine(engine.clone());
 /// # let clerk = agent("Clerk").build()?;
 /// # callspec::block_on(async move {
 /// let calls = ["cat", "dog"].map(|word| clerk.call(format!("Translate: {word}")).snapshot());

@@ -122,7 +122,8 @@ impl fmt::Display for Need {
             } => {
                 write!(
                     f,
-                    "{name} was interrupted and may have taken effect. Run it again with {arguments}?"
+                    "{name} was interrupted and may have taken effect. \
+                     Run it again with {arguments}?"
                 )
             }
         }

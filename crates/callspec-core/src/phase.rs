@@ -26,7 +26,7 @@ use crate::{Error, EventKind, History, Id, Outcome, Result, Scope, trace};
 /// #     Step::text("It left on Monday."),
 /// #     Step::text("It is on its way."),
 /// # ]);
-/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let agent = move |name| agent(name).engine(engine.clone());
 /// # let clerk = agent("Clerk").build()?;
 /// # callspec::block_on(async move {
 /// let runner = Runner::flow(async move |message| {

@@ -10,7 +10,7 @@ use crate::{History, Usage};
 /// # use callspec::prelude::*;
 /// # use callspec::testkit::{ScriptedEngine, Step};
 /// # let engine = ScriptedEngine::new([Step::text("Hello.")]);
-/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let agent = move |name| agent(name).engine(engine.clone());
 /// # let clerk = agent("Clerk").build()?;
 /// # callspec::block_on(async move {
 /// let reply = clerk.call("Hi").detailed().await?;

@@ -18,7 +18,7 @@ use crate::{Error, Result, Scope};
 /// # use callspec::prelude::*;
 /// # use callspec::testkit::{ScriptedEngine, Step};
 /// # let engine = ScriptedEngine::new([Step::text("A draft.")]);
-/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let agent = move |name| agent(name).engine(engine.clone());
 /// # let clerk = agent("Clerk").build()?;
 /// # callspec::block_on(async move {
 /// let draft = callspec::spawn(clerk.call("Write a draft.").snapshot());

@@ -191,7 +191,7 @@ type Decide = Arc<dyn Fn(&[ToolResult]) -> Option<String> + Send + Sync>;
 /// # use callspec::prelude::*;
 /// # use callspec::testkit::{ScriptedEngine, Step};
 /// # let engine = ScriptedEngine::new([Step::call("clock", "{}")]);
-/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let agent = move |name| agent(name).engine(engine.clone());
 /// # callspec::block_on(async move {
 /// /// Tell the time.
 /// #[tool]

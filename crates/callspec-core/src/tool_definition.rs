@@ -64,17 +64,18 @@ impl ToolDefinition {
 
     pub(crate) fn check(&self) -> Result<()> {
         let name = &self.name;
-        let legal = name.len() <= MAX_NAME
+        let is_legal = name.len() <= MAX_NAME
             && name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
             && name
                 .chars()
                 .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
-        legal.then_some(()).ok_or_else(|| {
-            Error::Config(format!(
-                "providers refuse the tool name {name:?}: use up to 64 ASCII letters, digits, `_` and `-`, \
-                 starting with a letter or `_`"
-            ))
-        })
+        if is_legal {
+            return Ok(());
+        }
+        Err(Error::Config(format!(
+            "providers refuse the tool name {name:?}: use up to 64 ASCII letters, digits, `_` and \
+             `-`, starting with a letter or `_`"
+        )))
     }
 }
 

@@ -11,7 +11,13 @@ macro_rules! span {
     ($scope:expr, $name:literal, $($fields:tt)+) => {
         match $scope.0.tracing() {
             Tracing::Off => Span::none(),
-            _ => info_span!(target: "callspec", $name, otel.status_code = Empty, "error.type" = Empty, $($fields)+),
+            _ => info_span!(
+                target: "callspec",
+                $name,
+                otel.status_code = Empty,
+                "error.type" = Empty,
+                $($fields)+
+            ),
         }
     };
 }

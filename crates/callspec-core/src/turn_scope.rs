@@ -159,7 +159,11 @@ impl TurnScope {
 
     /// Reports that some attachments of the turn's message reached no call.
     pub fn report_unseen_attachments(&self, count: usize) {
-        tracing::warn!(parent: &self.span, count, "attachments reached no call: see `Call::attachments`");
+        tracing::warn!(
+            parent: &self.span,
+            count,
+            "attachments reached no call: see `Call::attachments`"
+        );
         self.scope
             .0
             .report_as(false, || EventKind::AttachmentsUnseen { count });

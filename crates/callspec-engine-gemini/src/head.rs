@@ -8,7 +8,8 @@ use schemars::transform::transform_subschemas;
 use serde_json::{Map, Value, json};
 
 pub(crate) fn head(request: &Request<'_>) -> Result<Value> {
-    let (settings, model) = (request.settings(), request.model());
+    let settings = request.settings();
+    let model = request.model();
     let major = model
         .split_once("gemini-")
         .and_then(|(_, rest)| rest.split(['-', '.']).next()?.parse::<u32>().ok());
@@ -48,7 +49,11 @@ pub(crate) fn head(request: &Request<'_>) -> Result<Value> {
     }));
 
     let declarations = offer.tools_as(|tool| {
-        json!({ "name": tool.name, "description": tool.description, "parametersJsonSchema": convert(tool.parameters) })
+        json!({
+            "name": tool.name,
+            "description": tool.description,
+            "parametersJsonSchema": convert(tool.parameters),
+        })
     });
     Ok(json!({
         "generationConfig": {

@@ -6,7 +6,8 @@
 //! # let engine = callspec_testkit::ScriptedEngine::new([]);
 //!
 //! // The way back is declared by name, so a cycle needs no agent before it is built.
-//! let billing = AgentBuilder::new("Billing").engine(engine.clone()).handoff(Handoff::to_name("Triage")).build()?;
+//! let back = Handoff::to_name("Triage");
+//! let billing = AgentBuilder::new("Billing").engine(engine.clone()).handoff(back).build()?;
 //! let triage = AgentBuilder::new("Triage").engine(engine).handoff(&billing).build()?;
 //! assert_eq!(triage.tools()[0].name, "transfer_to_billing");
 //! # Ok::<(), callspec_core::Error>(())

@@ -18,9 +18,8 @@ use crate::graph::Tracer;
 use crate::positional::Parameters;
 use crate::{Execution, MeshError};
 
-type Start = dyn Fn(Execution, &str) -> serde_json::Result<BoxFuture<'static, Result<Box<RawValue>>>>
-    + Send
-    + Sync;
+type Running = BoxFuture<'static, Result<Box<RawValue>>>;
+type Start = dyn Fn(Execution, &str) -> serde_json::Result<Running> + Send + Sync;
 
 /// Something that a node serves. Its schemas come from its types, and its input is a struct or a
 /// JSON object.

@@ -10,7 +10,7 @@ use serde_json::Value;
 /// # use callspec::prelude::*;
 /// # use callspec::testkit::{ScriptedEngine, Step};
 /// # let engine = ScriptedEngine::new([Step::text("Done.")]);
-/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let agent = move |name| agent(name).engine(engine.clone());
 /// # let runner = Runner::agent(&agent("Clerk").build()?);
 /// # callspec::block_on(async move {
 /// match runner.run("chat-7", "Refund order 7.").or_pause().await? {

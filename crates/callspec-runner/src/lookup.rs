@@ -21,7 +21,7 @@ type Read<T> = for<'a> fn(&'a dyn SessionStore, &'a str) -> BoxFuture<'a, Result
 /// # use callspec::prelude::*;
 /// # use callspec::testkit::{ScriptedEngine, Step};
 /// # let engine = ScriptedEngine::new([Step::text("Hello.")]);
-/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let agent = move |name| agent(name).engine(engine.clone());
 /// # let runner = Runner::agent(&agent("Clerk").build()?);
 /// # callspec::block_on(async move {
 /// runner.run("chat-7", "Hi").owner("ana").await?;

@@ -26,7 +26,7 @@ const MAX_JOURNAL_TTL: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 /// # use callspec::prelude::*;
 /// # use callspec::testkit::{ScriptedEngine, Step};
 /// # let engine = ScriptedEngine::new([Step::text("Hello.")]);
-/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let agent = move |name| agent(name).engine(engine.clone());
 /// # let clerk = agent("Clerk").build()?;
 /// # callspec::block_on(async move {
 /// let runner = Runner::agent(&clerk).store(MemoryStore::new()).max_turns(20);
@@ -167,7 +167,8 @@ impl<T> Runner<T> {
     /// ```
     /// # use callspec::prelude::*;
     /// async fn approve_all(runner: &Runner, session: &str) -> Result<Progress> {
-    ///     let waiting = runner.paused(session).await?.map(|pause| pause.waiting).unwrap_or_default();
+    ///     let pause = runner.paused(session).await?;
+    ///     let waiting = pause.map(|pause| pause.waiting).unwrap_or_default();
     ///     let decisions = waiting.iter().map(|pending| Decision::approve(&pending.id));
     ///     runner.resume(session, decisions).or_pause().await
     /// }

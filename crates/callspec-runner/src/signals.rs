@@ -20,7 +20,7 @@ use crate::tasks::Tasks;
 /// # use callspec::prelude::*;
 /// # use callspec::testkit::{ScriptedEngine, Step};
 /// # let engine = ScriptedEngine::new([Step::text("Sing").then_hang()]);
-/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let agent = move |name| agent(name).engine(engine.clone());
 /// # let runner = Runner::agent(&agent("Clerk").build()?);
 /// # callspec::block_on(async move {
 /// let turn = runner.run("chat-7", "Write an epic.").stream();

@@ -4,7 +4,8 @@
 //! use callspec_runner::Runner;
 //! use callspec_store_memory::MemoryStore;
 //!
-//! let runner = Runner::storeless_flow(|message| async { Ok(message) }).store(MemoryStore::bounded(64 << 20));
+//! let store = MemoryStore::bounded(64 << 20);
+//! let runner = Runner::storeless_flow(|message| async { Ok(message) }).store(store);
 //! assert_eq!(runner.run("session", "Hello").blocking()?.output, "Hello");
 //! # Ok::<(), callspec_core::Error>(())
 //! ```

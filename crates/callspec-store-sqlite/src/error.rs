@@ -11,7 +11,8 @@ use rusqlite::{ErrorCode, ffi};
 pub(crate) type Outcome<T> = rusqlite::Result<Result<T>>;
 
 pub(crate) fn failure(path: &Path, error: &rusqlite::Error) -> Error {
-    let (path, code) = (path.display(), error.sqlite_error());
+    let path = path.display();
+    let code = error.sqlite_error();
     match code.map(|code| (code.code, code.extended_code)) {
         Some(
             (ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked, _) | (_, ffi::SQLITE_IOERR_FSYNC),

@@ -7,7 +7,8 @@
 //! # let folder = tempfile::tempdir().unwrap();
 //! # let path = folder.path().join("chat.db");
 //!
-//! let runner = Runner::storeless_flow(|message| async { Ok(message) }).store(block_on(SqliteStore::open(path))?);
+//! let store = block_on(SqliteStore::open(path))?;
+//! let runner = Runner::storeless_flow(|message| async { Ok(message) }).store(store);
 //! assert_eq!(runner.run("session", "Hello").blocking()?.output, "Hello");
 //! # Ok::<(), callspec_core::Error>(())
 //! ```
@@ -87,7 +88,9 @@ impl SessionStore for SqliteStore {
         log: &'a str,
         select: &'a Select,
     ) -> BoxFuture<'a, Result<Vec<Entry>>> {
-        let (id, log, select) = (id.to_owned(), log.to_owned(), select.clone());
+        let id = id.to_owned();
+        let log = log.to_owned();
+        let select = select.clone();
         self.0
             .run(Access::Read, move |db| sql::read(db, &id, &log, select))
     }
@@ -110,11 +113,9 @@ impl SessionStore for SqliteStore {
     fn prune(&self, idle: Duration) -> BoxFuture<'_, Result<u64>> {
         Box::pin(async move {
             // In batches, so that turns get the write lock in between.
-            let (written_by, mut total, mut after) = (
-                sql::now().saturating_sub(sql::micros(idle)),
-                0,
-                String::new(),
-            );
+            let written_by = sql::now().saturating_sub(sql::micros(idle));
+            let mut total = 0;
+            let mut after = String::new();
             loop {
                 let mut pruned = self
                     .0

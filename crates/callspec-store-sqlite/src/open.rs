@@ -40,7 +40,8 @@ fn connect(path: &Path) -> Outcome<Connection> {
         |row| row.get(0),
     )?;
     let Some(pending) = MIGRATIONS.get(found as usize..) else {
-        let (path, known) = (path.display(), MIGRATIONS.len());
+        let path = path.display();
+        let known = MIGRATIONS.len();
         let why = format!(
             "{path} has schema version {found}, and this callspec knows up to {known}: upgrade callspec"
         );

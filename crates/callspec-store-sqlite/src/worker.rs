@@ -103,7 +103,9 @@ fn gone() -> Error {
 fn serve(db: &Connection, path: &Path, queue: &mpsc::Receiver<Job>) {
     let mut is_durable = None;
     while let Ok(first) = queue.recv() {
-        let (mut access, mut operations, mut replies) = (Access::Read, Vec::new(), Vec::new());
+        let mut access = Access::Read;
+        let mut operations = Vec::new();
+        let mut replies = Vec::new();
         for job in [first].into_iter().chain(queue.try_iter()).take(MAX_BATCH) {
             access = access.max(job.access);
             operations.push(job.operation);
@@ -131,7 +133,8 @@ fn transact(
     is_durable: &mut Option<bool>,
     operations: Vec<Operation>,
 ) -> rusqlite::Result<Vec<Result<Value>>> {
-    let (writes, durable) = (access != Access::Read, access == Access::Durable);
+    let writes = access != Access::Read;
+    let durable = access == Access::Durable;
     if writes {
         if *is_durable != Some(durable) {
             db.execute_batch(if durable {

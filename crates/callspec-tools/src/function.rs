@@ -74,8 +74,9 @@ impl FunctionTool {
     {
         let function = Arc::new(function);
         Self::new(name, description, move |arguments| {
-            let (function, scope, span) =
-                (function.clone(), Scope::current(), tracing::Span::current());
+            let function = function.clone();
+            let scope = Scope::current();
+            let span = tracing::Span::current();
             let run = move || {
                 span.in_scope(|| scope.run_sync(|| function(arguments)?.into_tool_output()))
             };

@@ -42,7 +42,8 @@ impl RedisStore {
         id: &str,
         arguments: impl ToRedisArgs,
     ) -> BoxFuture<'static, Result<T>> {
-        let (mut invocation, mut connection) = (SCRIPT.arg(operation), self.0.clone());
+        let mut invocation = SCRIPT.arg(operation);
+        let mut connection = self.0.clone();
         invocation.arg(id).arg(arguments);
         Box::pin(async move {
             invocation
@@ -164,7 +165,8 @@ impl SessionStore for RedisStore {
 
     fn prune(&self, idle: Duration) -> BoxFuture<'_, Result<u64>> {
         Box::pin(async move {
-            let (mut query, mut total) = (List::first(500), 0);
+            let mut query = List::first(500);
+            let mut total = 0;
             while let page @ [.., last] = &*self.list(&query).await? {
                 for session in page {
                     total += self

@@ -173,17 +173,14 @@ fn check_echo(echo: Note, size: usize) -> Result<()> {
 /// The time that it takes to get the graph of a run, once all of it has been reported.
 async fn graph(near: &Node, plane: &str, calls: usize) -> Result<f64> {
     let run: String = near.call("near.fan_out", Fan { calls }).await?;
-    let (mut times, patience) = (Vec::new(), Instant::now() + Duration::from_secs(30));
+    let mut times = Vec::new();
+    let patience = Instant::now() + Duration::from_secs(30);
     while times.len() < 9 {
         ensure!(Instant::now() < patience, "the graph is not complete");
-        let (request, asked) = (
-            http::Request::get(format!("{plane}/api/ui/v1/workflows/{run}/dag")),
-            Instant::now(),
-        );
-        let (bytes, took) = (
-            fetch(request.body(Body::default())?).await?,
-            asked.elapsed(),
-        );
+        let request = http::Request::get(format!("{plane}/api/ui/v1/workflows/{run}/dag"));
+        let asked = Instant::now();
+        let bytes = fetch(request.body(Body::default())?).await?;
+        let took = asked.elapsed();
         let graph: Value = serde_json::from_slice(&bytes)?;
         times.extend(
             (graph["total_nodes"] == calls && graph["workflow_status"] == "succeeded")

@@ -181,7 +181,8 @@ impl Case {
 }
 
 async fn read(call: callspec::Call) -> Result<(String, usize)> {
-    let (mut events, mut shown) = (call.stream().events(), String::new());
+    let mut events = call.stream().events();
+    let mut shown = String::new();
     while let Some(event) = events.next().await {
         if let EventKind::TextDelta { text, .. } = event.kind {
             shown += &text;

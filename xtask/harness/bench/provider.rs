@@ -109,7 +109,8 @@ fn tls() -> Result<(TlsAcceptor, String)> {
 async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, script: Arc<Script>) {
     let mut connections = JoinSet::new();
     while let Ok((tcp, _)) = listener.accept().await {
-        let (tls, script) = (tls.clone(), script.clone());
+        let tls = tls.clone();
+        let script = script.clone();
         let service = hyper::service::service_fn(move |request| script.clone().answer(request));
         connections.spawn(async move {
             tcp.set_nodelay(true)?;
@@ -138,10 +139,8 @@ impl Script {
             let reply = Client::shared()?
                 .send(Request::post(url).body(body.to_bytes().into())?)
                 .await?;
-            let (kind, bytes) = (
-                reply.headers()["content-type"].clone(),
-                reply.into_body().collect().await?.to_bytes(),
-            );
+            let kind = reply.headers()["content-type"].clone();
+            let bytes = reply.into_body().collect().await?.to_bytes();
             let events = str::from_utf8(&bytes)?
                 .split_inclusive("\n\n")
                 .map(|event| bytes.slice_ref(event.as_bytes()));

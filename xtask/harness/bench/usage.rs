@@ -15,7 +15,9 @@ pub(super) async fn thread_micros(work: impl AsyncFn() -> Result<()>) -> Result<
     work().await?;
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
-        let (started, before, mut count) = (Instant::now(), now(), 0);
+        let started = Instant::now();
+        let before = now();
+        let mut count = 0;
         while started.elapsed() < ROUND {
             work().await?;
             count += 1;
@@ -52,7 +54,8 @@ pub(super) async fn under_load<F>(
 where
     F: Future<Output = Result<()>> + Send + 'static,
 {
-    let (started, mut tasks) = (Instant::now(), tokio::task::JoinSet::new());
+    let started = Instant::now();
+    let mut tasks = tokio::task::JoinSet::new();
     for caller in 0..callers {
         let work = work.clone();
         tasks.spawn(callspec::standalone(async move {

@@ -25,11 +25,9 @@ pub(super) async fn audit(location: &str, reports: &str, kills: usize) -> Result
             detail: words.next().unwrap_or(""),
         })
     }));
-    let (runner, mut tally, mut stored) = (
-        worker::runner(database::open(location).await?)?,
-        Tally::default(),
-        0,
-    );
+    let runner = worker::runner(database::open(location).await?)?;
+    let mut tally = Tally::default();
+    let mut stored = 0;
     for session in SESSIONS {
         // Its answer also shows that the metadata has kept step with the history.
         let last = runner
@@ -95,7 +93,8 @@ pub(super) async fn audit(location: &str, reports: &str, kills: usize) -> Result
 
 /// Each message with its answer.
 fn whole_turns(lines: &[String]) -> Result<HashMap<&str, &str>> {
-    let (mut answers, mut previous) = (HashMap::new(), "");
+    let mut answers = HashMap::new();
+    let mut previous = "";
     for (turn, number) in lines.chunks(4).zip(1..) {
         let message = turn[0].trim_start_matches("user: ");
         let whole = [

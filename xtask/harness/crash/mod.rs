@@ -43,15 +43,16 @@ struct Worker {
 
 pub(crate) async fn run(options: Options) -> Result<Tally> {
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..));
-    let (mut database, mut random) = (
-        Database::create(options.store)?,
-        fastrand::Rng::with_seed(seed),
-    );
-    let (location, reports) = (database.location(), tempfile::NamedTempFile::new()?);
+    let mut database = Database::create(options.store)?;
+    let mut random = fastrand::Rng::with_seed(seed);
+    let location = database.location();
+    let reports = tempfile::NamedTempFile::new()?;
     let start = || Worker::start(&location, reports.path(), options.resume);
     let mut workers = (0..WORKERS).map(|_| start()).collect::<Result<Vec<_>>>()?;
 
-    let (mut kills, mut suspensions, mut restarts) = (0, 0, 0);
+    let mut kills = 0;
+    let mut suspensions = 0;
+    let mut restarts = 0;
     while kills < options.kills {
         std::thread::sleep(Duration::from_millis(random.u64(5..90)));
         for worker in &mut workers {

@@ -60,10 +60,8 @@ pub(super) async fn work(store: Arc<dyn SessionStore>) -> anyhow::Result<Tally> 
 
 async fn take_turns(runner: Runner) -> Error {
     loop {
-        let (session, message) = (
-            SESSIONS[fastrand::usize(..SESSIONS.len())],
-            Uuid::new_v4().to_string(),
-        );
+        let session = SESSIONS[fastrand::usize(..SESSIONS.len())];
+        let message = Uuid::new_v4().to_string();
         let turn = runner.run(session, &message);
         let turn = if fastrand::u32(..8) == 0 {
             turn.wait_in_line(LEASE_TTL)

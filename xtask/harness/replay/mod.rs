@@ -50,7 +50,9 @@ struct Exchange {
 }
 
 pub(crate) async fn run(options: Options) -> Result<Tally> {
-    let (mut files, mut tally, stage) = (Vec::new(), Tally::default(), Stage::new()?);
+    let mut files = Vec::new();
+    let mut tally = Tally::default();
+    let stage = Stage::new()?;
     find_recordings(&options.dir, &mut files)
         .with_context(|| format!("cannot read {}", options.dir.display()))?;
     if files.is_empty() {

@@ -23,7 +23,8 @@ enum Field<'a> {
 pub(super) fn convert(checkpoint: &Path, target: &Path) -> Result<()> {
     let json =
         |name| -> Result<Value> { Ok(serde_json::from_slice(&fs::read(checkpoint.join(name))?)?) };
-    let (config, tokenizer) = (json("config.json")?, json("tokenizer.json")?);
+    let config = json("config.json")?;
+    let tokenizer = json("tokenizer.json")?;
     let file = fs::read(checkpoint.join("model.safetensors"))?;
     let (length, rest) = file.split_first_chunk().context("the weights are empty")?;
     let (index, weights) = rest

@@ -17,9 +17,11 @@ const REPOSITORY: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
 
 /// Sets the model up if need be (about 1.3 GB in the cache), and serves it under the name `local`.
 pub fn start() -> Result<Service> {
-    let (server, curl) = (LLAMA.ensure()?, CURL.ensure()?);
+    let server = LLAMA.ensure()?;
+    let curl = CURL.ensure()?;
     let weights = weights(&curl)?;
-    let (mut command, port) = (Command::new(server), free_port()?.to_string());
+    let mut command = Command::new(server);
+    let port = free_port()?.to_string();
     command.args(
         "--alias local --host 127.0.0.1 --ctx-size 8192 --parallel 1 --temp 0 --n-predict 256 --no-webui".split(' '),
     );

@@ -7,7 +7,8 @@ use super::View;
 use crate::pending_input::{self, PendingInput};
 
 pub(crate) enum Ending {
-    Answer(Value),
+    /// The flow's answer, as JSON text.
+    Answer(String),
     Stopped,
     Paused(Pending),
     Failed,
@@ -63,15 +64,16 @@ impl View {
     }
 
     /// Makes the flow's answer the last item, and the only one with its text.
-    fn answer(&mut self, answer: &Value) {
-        let text = match answer {
-            Value::Null => return,
-            Value::String(text) => text.clone(),
-            json => format!("```json\n{json:#}\n```"),
-        };
+    fn answer(&mut self, json: &str) {
+        if json == "null" {
+            return;
+        }
+        let plain: Option<String> = serde_json::from_str(json).ok();
+        let is_plain = plain.is_some();
+        let text = plain.unwrap_or_else(|| format!("```json\n{json}\n```"));
         let is_part = |shown: &str| {
             let looks_like_json = shown.trim_start().starts_with(['{', '`']);
-            text.contains(shown.trim()) || (!answer.is_string() && looks_like_json)
+            text.contains(shown.trim()) || (!is_plain && looks_like_json)
         };
         let newest = self
             .messages

@@ -79,7 +79,8 @@ async fn a_served_runner_keeps_its_sessions_apart_and_shows_its_phases_tools_and
 #[tokio::test]
 async fn a_resumed_turn_gets_the_result_of_a_call_that_was_under_way_and_retries_one_that_failed()
 -> Result<()> {
-    let (mesh, runs) = (Mesh::start().await, Counter::default());
+    let mesh = Mesh::start().await;
+    let runs = Counter::default();
     let counter = runs.clone();
     let pay = move |_: Execution, _: Value| {
         let run = counter.add();

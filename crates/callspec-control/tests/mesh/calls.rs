@@ -128,7 +128,8 @@ async fn errors_are_typed_alike_for_local_and_remote_calls() -> Result<()> {
 
 #[tokio::test]
 async fn a_deadline_a_cancel_and_a_dropped_call_reach_every_descendant() -> Result<()> {
-    let (mesh, count) = (Mesh::start().await, Counter::default());
+    let mesh = Mesh::start().await;
+    let count = Counter::default();
     let (a, _b, _c) = try_join!(
         mesh.node("a").start(),
         mesh.node("b").start(),
@@ -179,7 +180,8 @@ async fn a_deadline_a_cancel_and_a_dropped_call_reach_every_descendant() -> Resu
 
 #[tokio::test]
 async fn a_repeated_submission_runs_once() -> Result<()> {
-    let (mesh, runs) = (Mesh::start().await, Counter::default());
+    let mesh = Mesh::start().await;
+    let runs = Counter::default();
     let counter = runs.clone();
     let _node = mesh
         .node("a")
@@ -239,7 +241,8 @@ async fn events_stream_and_a_batch_of_statuses_names_what_is_unknown() -> Result
             json!({ "input": { "text": "", "times": 0 } }),
         )
         .await;
-    let (id, mut heard) = (job["execution_id"].as_str().unwrap(), String::new());
+    let id = job["execution_id"].as_str().unwrap();
+    let mut heard = String::new();
     while !heard.contains("execution_completed") {
         heard +=
             str::from_utf8(&events.frame().await.unwrap().unwrap().into_data().unwrap()).unwrap();

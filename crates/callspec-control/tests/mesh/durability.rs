@@ -87,7 +87,8 @@ async fn audit(api: &Api, jobs: &[Value], runs: &Runs) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn after_a_kill_and_a_restart_every_accepted_execution_ends_and_old_runs_go() -> Result<()> {
-    let (folder, runs) = (tempfile::tempdir().unwrap(), Runs::default());
+    let folder = tempfile::tempdir().unwrap();
+    let runs = Runs::default();
     let database = folder.path().join("mesh.db").display().to_string();
     let (api, mut process) = plane("127.0.0.1:0", &database, &[]).await;
     let _worker = worker(&runs).plane(&api.0).start().await?;
@@ -121,13 +122,11 @@ async fn of_two_planes_on_postgres_one_is_killed_under_load_and_nothing_is_lost(
         .execute(&mut admin)
         .await
         .unwrap();
-    let (database, runs) = (
-        format!(
-            "{server}{}dbname={name}",
-            if server.contains('?') { '&' } else { '?' }
-        ),
-        Runs::default(),
+    let database = format!(
+        "{server}{}dbname={name}",
+        if server.contains('?') { '&' } else { '?' }
     );
+    let runs = Runs::default();
 
     let ((doomed, mut process), (survivor, _process)) = tokio::join!(
         plane("127.0.0.1:0", &database, &[]),

@@ -53,10 +53,8 @@ async fn endless_recursion_and_an_endless_run_get_a_clear_error() -> Result<()> 
 
 #[tokio::test]
 async fn the_queue_waits_its_turn_and_refuses_past_its_length() -> Result<()> {
-    let (mesh, count) = (
-        Mesh::with(|config| (config.max_running, config.max_queue) = (1, 2)).await,
-        Counter::default(),
-    );
+    let mesh = Mesh::with(|config| (config.max_running, config.max_queue) = (1, 2)).await;
+    let count = Counter::default();
     let _node = hanging(mesh.node("a"), &count).start().await?;
     let submit = async || mesh.api.post("execute/async/a.hang", json!({})).await;
     let [(_, first), (_, second), (status, third)] =

@@ -9,7 +9,8 @@ async fn rust_calls_a_real_python_node_which_calls_back_in_one_graph() -> Result
     let Some(python) = callspec::testkit::service("CALLSPEC_TEST_PYTHON") else {
         return Ok(());
     };
-    let (mesh, home) = (Mesh::start().await, tempfile::tempdir().unwrap());
+    let mesh = Mesh::start().await;
+    let home = tempfile::tempdir().unwrap();
     let port = std::net::TcpListener::bind("127.0.0.1:0")
         .unwrap()
         .local_addr()

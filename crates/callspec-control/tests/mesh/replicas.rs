@@ -10,7 +10,8 @@ use crate::rig::*;
 
 #[tokio::test]
 async fn replicas_share_the_load_fail_over_and_drain() -> Result<()> {
-    let (mesh, begun) = (Mesh::start().await, Counter::default());
+    let mesh = Mesh::start().await;
+    let begun = Counter::default();
     let replica = |number: u8| {
         let begun = begun.clone();
         let who = move |_, _: Value| {
@@ -51,7 +52,8 @@ async fn replicas_share_the_load_fail_over_and_drain() -> Result<()> {
 
 #[tokio::test]
 async fn the_work_of_a_node_that_dies_ends_at_once_and_is_not_run_again() -> Result<()> {
-    let (mesh, count) = (Mesh::start().await, Counter::default());
+    let mesh = Mesh::start().await;
+    let count = Counter::default();
     let (caller, worker) = try_join!(
         mesh.node("caller").start(),
         hanging(mesh.node("w"), &count).start()
@@ -77,10 +79,8 @@ async fn the_work_of_a_node_that_dies_ends_at_once_and_is_not_run_again() -> Res
 #[tokio::test]
 async fn a_node_registers_again_with_a_plane_that_has_forgotten_it() -> Result<()> {
     let first = Mesh::start().await;
-    let (_node, address) = (
-        first.node("a").start().await?,
-        first.api.0.replace("http://", ""),
-    );
+    let _node = first.node("a").start().await?;
+    let address = first.api.0.replace("http://", "");
     first._plane.shutdown().await;
     let second = Mesh::with(|config| config.listen = address).await;
     soon(
@@ -108,10 +108,8 @@ async fn long_work_comes_back_by_callback() -> Result<()> {
 
 #[tokio::test]
 async fn a_node_passes_over_a_plane_that_is_frozen() -> Result<()> {
-    let (mesh, frozen) = (
-        Mesh::start().await,
-        std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
-    );
+    let mesh = Mesh::start().await;
+    let frozen = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let node = Node::builder("w")
         .plane(format!("http://{}", frozen.local_addr().unwrap()))
         .plane(&mesh.api.0);

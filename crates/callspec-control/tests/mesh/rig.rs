@@ -34,7 +34,8 @@ impl Mesh {
     }
 
     pub(crate) async fn with(change: impl FnOnce(&mut Config)) -> Self {
-        let (folder, mut config) = (tempfile::tempdir().unwrap(), Config::default());
+        let folder = tempfile::tempdir().unwrap();
+        let mut config = Config::default();
         (config.listen, config.database) = (
             "127.0.0.1:0".into(),
             folder.path().join("名前 ?%20.db").display().to_string(),
@@ -84,14 +85,12 @@ impl Api {
         else {
             return (0, Value::Null);
         };
-        let (status, body) = (
-            reply.status().as_u16(),
-            reply
-                .collect()
-                .await
-                .map(|body| body.to_bytes())
-                .unwrap_or_default(),
-        );
+        let status = reply.status().as_u16();
+        let body = reply
+            .collect()
+            .await
+            .map(|body| body.to_bytes())
+            .unwrap_or_default();
         (
             status,
             serde_json::from_slice(&body).unwrap_or_else(|_| String::from_utf8_lossy(&body).into()),

@@ -53,9 +53,8 @@ async fn keys_go_in_headers_and_a_nodes_own_speaks_only_for_it() -> Result<()> {
         401
     );
 
-    let (own, post) = ([("authorization", "Bearer own")], |body: &str| {
-        Some(body.to_owned())
-    });
+    let own = [("authorization", "Bearer own")];
+    let post = |body: &str| Some(body.to_owned());
     let (_, job) = mesh
         .api
         .send("/api/v1/execute/async/b.hang", post(""), &own)

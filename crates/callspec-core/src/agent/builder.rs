@@ -22,7 +22,7 @@ const DEFAULT_MAX_ATTEMPTS: u32 = 3;
 /// # use callspec::prelude::*;
 /// # use callspec::testkit::{ScriptedEngine, Step};
 /// # let engine = ScriptedEngine::new([]);
-/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let agent = move |name| agent(name).engine(engine.clone());
 /// let clerk = agent("Clerk")
 ///     .instructions("Help the customer.")
 ///     .model("gpt-5.2")
@@ -106,7 +106,7 @@ impl<T> AgentBuilder<T> {
     /// # use callspec::prelude::*;
     /// # use callspec::testkit::{ScriptedEngine, Step};
     /// # let engine = ScriptedEngine::new([]);
-    /// # let agent = |name| agent(name).engine(engine.clone());
+    /// # let agent = move |name| agent(name).engine(engine.clone());
     /// # callspec::block_on(async move {
     /// let clerk = agent("Clerk")
     ///     .instructions_with(|scope| format!("You help {}.", scope.owner().unwrap_or("a guest")))
@@ -193,7 +193,7 @@ impl<T> AgentBuilder<T> {
     /// # use callspec::prelude::*;
     /// # use callspec::testkit::{ScriptedEngine, Step};
     /// # let engine = ScriptedEngine::new([]);
-    /// # let agent = |name| agent(name).engine(engine.clone());
+    /// # let agent = move |name| agent(name).engine(engine.clone());
     /// /// Add two numbers.
     /// #[tool]
     /// async fn add(a: i64, b: i64) -> i64 {
@@ -242,7 +242,7 @@ impl<T> AgentBuilder<T> {
     /// # use callspec::prelude::*;
     /// # use callspec::testkit::{ScriptedEngine, Step};
     /// # let engine = ScriptedEngine::new([Step::text(json!({ "quantity": 2 }))]);
-    /// # let agent = |name| agent(name).engine(engine.clone());
+    /// # let agent = move |name| agent(name).engine(engine.clone());
     /// # callspec::block_on(async move {
     /// #[data]
     /// struct Order {
@@ -272,7 +272,7 @@ impl<T> AgentBuilder<T> {
     /// #     Step::text(13),
     /// #     Step::text(14),
     /// # ]);
-    /// # let agent = |name| agent(name).engine(engine.clone());
+    /// # let agent = move |name| agent(name).engine(engine.clone());
     /// # callspec::block_on(async move {
     /// let clerk = agent("Clerk")
     ///     .output::<u32>()

@@ -31,7 +31,7 @@ const MAX_KEPT_OVERRIDES: usize = 8;
 /// # use callspec::prelude::*;
 /// # use callspec::testkit::{ScriptedEngine, Step};
 /// # let engine = ScriptedEngine::new([Step::text("The sky lets go.")]);
-/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let agent = move |name| agent(name).engine(engine.clone());
 /// # callspec::block_on(async move {
 /// let poet = agent("Poet").instructions("Answer in one line.").build()?;
 /// assert_eq!(poet.call("Describe rain.").await?, "The sky lets go.");
@@ -110,7 +110,7 @@ impl<T> Agent<T> {
     /// # use callspec::prelude::*;
     /// # use callspec::testkit::{ScriptedEngine, Step};
     /// # let engine = ScriptedEngine::new([]);
-    /// # let agent = |name| agent(name).engine(engine.clone());
+    /// # let agent = move |name| agent(name).engine(engine.clone());
     /// # let clerk = agent("Clerk").build()?;
     /// let french = clerk.to_builder().instructions("Answer in French.").build()?;
     /// assert_eq!(french.name(), clerk.name());

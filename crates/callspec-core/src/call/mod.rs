@@ -35,7 +35,7 @@ use crate::{Agent, BoxFuture, Budget, Error, Events, History, Item, Reply, Resul
 /// #     Step::text("Red."),
 /// #     Step::text("Blue."),
 /// # ]);
-/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let agent = move |name| agent(name).engine(engine.clone());
 /// # let clerk = agent("Clerk").build()?;
 /// # callspec::block_on(async move {
 /// let call = clerk.call("Name a colour.").isolated().max_turns(3);
@@ -104,7 +104,7 @@ impl<T> Call<T> {
     /// # use callspec::prelude::*;
     /// # use callspec::testkit::{ScriptedEngine, Step};
     /// # let engine = ScriptedEngine::new([Step::text("It adds up.")]);
-    /// # let agent = |name| agent(name).engine(engine.clone());
+    /// # let agent = move |name| agent(name).engine(engine.clone());
     /// # let clerk = agent("Clerk").build()?;
     /// # callspec::block_on(async move {
     /// let runner = Runner::flow(move |text| clerk.call(format!("Check: {text}")).attachments());
@@ -170,7 +170,7 @@ impl<T> Call<T> {
     /// # use callspec::prelude::*;
     /// # use callspec::testkit::{ScriptedEngine, Step};
     /// # let engine = ScriptedEngine::new([Step::text("Ana.")]);
-    /// # let agent = |name| agent(name).engine(engine.clone());
+    /// # let agent = move |name| agent(name).engine(engine.clone());
     /// # let clerk = agent("Clerk").build()?;
     /// # callspec::block_on(async move {
     /// let earlier = History::from([Item::user("I am Ana."), Item::assistant("Hello.")]);

@@ -157,7 +157,8 @@ async fn invoke(request: &ToolRequest, scope: &Scope) -> Result<ToolResponse, Fa
         && let Some(notice) = failure.for_model()
     {
         // Nobody else will hear why.
-        tracing::warn!(tool = call.name, error = %failure.error, "a tool failed, and its call goes on");
+        let error = &failure.error;
+        tracing::warn!(tool = call.name, %error, "a tool failed, and its call goes on");
         return Ok(request.refuse(notice));
     }
     Err(failure)

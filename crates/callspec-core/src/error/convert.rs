@@ -27,11 +27,12 @@ use super::{BoxError, ConfigError, Error};
 ///
 /// assert!(reserve(0).unwrap_err().downcast_ref::<SoldOut>().is_some());
 /// ```
+#[diagnostic::on_unimplemented(
+    note = "implement it for a type of your own, or use `.map_err(Error::other)`"
+)]
 pub trait ApplicationError: std::error::Error + Send + Sync + 'static {}
 
-// For `?` the compiler ignores `diagnostic::on_unimplemented`, but it quotes the `impl` line whole.
-#[rustfmt::skip]
-impl<E: ApplicationError> From<E> for Error { // Implement it, or use `.map_err(Error::other)?`.
+impl<E: ApplicationError> From<E> for Error {
     fn from(error: E) -> Self {
         Error::Other(Box::new(error))
     }

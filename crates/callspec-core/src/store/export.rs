@@ -32,7 +32,7 @@ struct ExportedEntry {
 /// # use callspec::prelude::*;
 /// # use callspec::testkit::{ScriptedEngine, Step};
 /// # let engine = ScriptedEngine::new([Step::text("Hello.")]);
-/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let agent = move |name| agent(name).engine(engine.clone());
 /// # let runner = Runner::agent(&agent("Clerk").build()?);
 /// # callspec::block_on(async move {
 /// let store = MemoryStore::new();
@@ -108,7 +108,9 @@ pub trait SessionStoreExt: SessionStore {
                     .await?
                     .is_some_and(|now| now.version == session.version)
                 {
-                    let (id, owner, metadata) = (session.id, session.owner, session.metadata);
+                    let id = session.id;
+                    let owner = session.owner;
+                    let metadata = session.metadata;
                     let export = Export {
                         format: FORMAT,
                         id,
@@ -170,7 +172,8 @@ fn read_export(json: &str) -> Result<Write> {
             changes.push(Change::put(&log, key, data));
         }
     }
-    let (owner, metadata) = (export.owner, Some(export.metadata));
+    let owner = export.owner;
+    let metadata = Some(export.metadata);
     Ok(Write {
         owner,
         metadata,

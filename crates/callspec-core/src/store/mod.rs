@@ -307,10 +307,8 @@ impl List {
     /// including the second. The range may be inverted, and is then empty.
     pub fn id_range(&self) -> (Vec<u8>, Vec<u8>) {
         // No text holds the byte 0xff, and nothing lies between an id and that id with a NUL added.
-        let (low, high) = (
-            self.prefix.as_bytes().to_vec(),
-            [self.prefix.as_bytes(), &[0xff]].concat(),
-        );
+        let low = self.prefix.as_bytes().to_vec();
+        let high = [self.prefix.as_bytes(), &[0xff]].concat();
         match self.after.as_deref().map(str::as_bytes) {
             Some(after) if self.descending => (low, high.min(after.to_vec())),
             Some(after) => (low.max([after, &[0]].concat()), high),

@@ -32,7 +32,8 @@ impl ChatEngine {
     }
 
     fn head(&self, request: &Request<'_>) -> Result<Value> {
-        let (settings, quirks) = (request.settings(), &self.quirks);
+        let settings = request.settings();
+        let quirks = &self.quirks;
         let by_tool = !quirks.format_with_tools && !request.tools().is_empty();
         let mut offer = if by_tool {
             Offer::with_output_tool(request, true)?
@@ -52,28 +53,40 @@ impl ChatEngine {
             "max_tokens"
         };
         let effort = settings.effort.map(Effort::as_str);
+        let wants_usage = request.stream() && quirks.stream_usage;
+        let response_format = match request.output() {
+            Some(_) if by_tool => None,
+            Some(schema) if quirks.json_schema => {
+                Some(json!({ "type": "json_schema", "json_schema": json_schema_format(schema) }))
+            }
+            Some(_) => Some(json!({ "type": "json_object" })),
+            None => None,
+        };
+        let tools = offer.tools_as(|tool| {
+            let function = json!({
+                "name": tool.name,
+                "description": tool.description,
+                "parameters": tool.parameters,
+            });
+            json!({ "type": "function", "function": function })
+        });
+        let tool_choice = offer.choice.map(|choice| match choice {
+            ToolChoice::Auto => json!("auto"),
+            ToolChoice::None => json!("none"),
+            ToolChoice::Required => json!("required"),
+            ToolChoice::Tool(name) => json!({ "type": "function", "function": { "name": name } }),
+        });
         Ok(json!({
             "model": request.model(),
             "stream": request.stream().then_some(true),
-            "stream_options": { "include_usage": (request.stream() && quirks.stream_usage).then_some(true) },
+            "stream_options": { "include_usage": wants_usage.then_some(true) },
             "temperature": settings.temperature,
             limit: settings.max_output_tokens,
             "reasoning_effort": effort.filter(|_| !quirks.nested_reasoning),
             "reasoning": { "effort": effort.filter(|_| quirks.nested_reasoning) },
-            "response_format": request.output().filter(|_| !by_tool).map(|schema| match quirks.json_schema {
-                true => json!({ "type": "json_schema", "json_schema": json_schema_format(schema) }),
-                false => json!({ "type": "json_object" }),
-            }),
-            "tools": offer.tools_as(|tool| json!({
-                "type": "function",
-                "function": { "name": tool.name, "description": tool.description, "parameters": tool.parameters },
-            })),
-            "tool_choice": offer.choice.map(|choice| match choice {
-                ToolChoice::Auto => json!("auto"),
-                ToolChoice::None => json!("none"),
-                ToolChoice::Required => json!("required"),
-                ToolChoice::Tool(name) => json!({ "type": "function", "function": { "name": name } }),
-            }),
+            "response_format": response_format,
+            "tools": tools,
+            "tool_choice": tool_choice,
         }))
     }
 
@@ -116,11 +129,9 @@ impl ChatEngine {
     }
 
     fn write_assistant(&self, item: &Item, out: &mut Vec<u8>) {
-        let (text, is_own, has_calls) = (
-            item.text(),
-            self.target.owns(item),
-            item.tool_calls().next().is_some(),
-        );
+        let text = item.text();
+        let is_own = self.target.owns(item);
+        let has_calls = item.tool_calls().next().is_some();
         out.raw(r#"{"role":"assistant","#);
         if !text.is_empty() {
             out.raw(r#""content":"#).json(&text).raw(",");

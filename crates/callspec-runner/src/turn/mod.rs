@@ -31,7 +31,7 @@ use crate::signals::{Signals, TurnHandle};
 /// # use callspec::prelude::*;
 /// # use callspec::testkit::{ScriptedEngine, Step};
 /// # let engine = ScriptedEngine::new([Step::text("It has two items.")]);
-/// # let agent = |name| agent(name).engine(engine.clone());
+/// # let agent = move |name| agent(name).engine(engine.clone());
 /// # let runner = Runner::agent(&agent("Clerk").build()?);
 /// # callspec::block_on(async move {
 /// let turn = runner.run("chat-7", "Explain my bill.").owner("ana").metadata("plan", "pro");
@@ -130,7 +130,7 @@ impl<T> Turn<T> {
     /// # use callspec::prelude::*;
     /// # use callspec::testkit::{ScriptedEngine, Step};
     /// # let engine = ScriptedEngine::new([Step::text("Hello.")]);
-    /// # let agent = |name| agent(name).engine(engine.clone());
+    /// # let agent = move |name| agent(name).engine(engine.clone());
     /// # let runner = Runner::agent(&agent("Clerk").build()?);
     /// # callspec::block_on(async move {
     /// let first = runner.run("chat-7", "Hi").id("delivery-1").await?;

@@ -49,10 +49,8 @@ async fn a_commit_that_fails_takes_the_answer_off_the_screen() {
 
 #[tokio::test]
 async fn a_disconnect_cancels_the_model_and_keeps_the_partial_answer_in_both() -> Result<()> {
-    let (server, ends) = (
-        MockProvider::new([Step::text("Once upon").then_hang()]),
-        Log::new(),
-    );
+    let server = MockProvider::new([Step::text("Once upon").then_hang()]);
+    let ends = Log::new();
     let runner =
         Runner::agent(&agent("A").base_url(server.url()).build()?).on_event(ends.handler());
     let mut page = Page::open(backend(&runner)).await;

@@ -40,10 +40,8 @@ async fn images_and_pdfs_reach_the_model_also_on_a_retry_and_go_with_their_threa
     let (agent, engine) = echo();
     let runner = Runner::agent(&agent);
     let mut page = Page::open(backend(&runner)).await;
-    let (image, pdf) = (
-        announce(&page, "Image/PNG", 8).await.1,
-        announce(&page, "application/pdf", 8).await.1,
-    );
+    let image = announce(&page, "Image/PNG", 8).await.1;
+    let pdf = announce(&page, "application/pdf", 8).await.1;
     assert_eq!(page.call("threads.create", message(&[&image])).await.0, 400);
     assert_eq!(
         [
@@ -112,7 +110,8 @@ async fn type_size_number_and_owner_are_checked() -> Result<()> {
     );
     assert_eq!(upload(&page, &image, PNG).await, 200);
 
-    let (other, delete) = (page.as_user("bo"), json!({ "attachment_id": image["id"] }));
+    let other = page.as_user("bo");
+    let delete = json!({ "attachment_id": image["id"] });
     assert_eq!(upload(&other, &image, PNG).await, 404);
     assert_eq!(
         other.call("threads.create", message(&[&image])).await.0,

@@ -92,7 +92,8 @@ impl Page {
         params: Value,
         is_enough: impl Fn(&Self) -> bool,
     ) -> ResponseBody {
-        let (response, mut buffer) = (self.post(kind, params).await, Vec::new());
+        let response = self.post(kind, params).await;
+        let mut buffer = Vec::new();
         assert_eq!(
             response.status(),
             200,
@@ -173,10 +174,8 @@ impl Page {
 
     fn apply(&mut self, event: Value) {
         let id = event.get("item_id").unwrap_or(&event["item"]["id"]);
-        let (at, update) = (
-            self.items.iter().position(|item| item["id"] == *id),
-            &event["update"],
-        );
+        let at = self.items.iter().position(|item| item["id"] == *id);
+        let update = &event["update"];
         match (event["type"].as_str().unwrap(), at) {
             ("thread.created", _) => self.thread = event["thread"]["id"].clone(),
             ("thread.item.removed", Some(at)) => drop(self.items.remove(at)),

@@ -140,7 +140,8 @@ async fn a_client_tool_runs_in_the_page() {
 
 #[tokio::test]
 async fn a_typed_question_is_a_form_that_is_asked_again_if_the_answer_does_not_fit() {
-    let runner = Runner::flow(async |_| Ok(json!(ask::<Order>("Your order?").await?).to_string()));
+    let runner =
+        Runner::flow(async |_| Ok(serde_json::to_string(&ask::<Order>("Your order?").await?)?));
     let mut page = Page::open(backend(&runner)).await;
     let inputs = &page.say("Hi").await.items[1]["inputs"];
     assert_eq!(

@@ -16,7 +16,8 @@ async fn it_mounts_in_axum_and_a_foreign_thread_looks_like_none() {
     tokio::spawn(axum::serve(listener, app).into_future());
     let item = page.say("Hi").await.items[0]["id"].clone();
 
-    let (other, mut lost) = (page.as_user("bo"), page.clone());
+    let other = page.as_user("bo");
+    let mut lost = page.clone();
     lost.thread = "thr_none".into();
     let params = json!({ "input": input("Hi"), "item_id": item, "item_ids": [item], "kind": "positive", "title": "", "result": 1, "action": { "type": "" } });
     let kinds = "get_by_id update delete add_user_message retry_after_item custom_action add_client_tool_output add_structured_input";

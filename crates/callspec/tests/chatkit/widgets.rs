@@ -55,7 +55,8 @@ async fn an_action_updates_its_widget_for_good_and_may_start_a_turn() {
 
 #[tokio::test]
 async fn feedback_is_stored_and_heard() -> Result<()> {
-    let (runner, heard) = (Runner::agent(&echo().0), Log::new());
+    let runner = Runner::agent(&echo().0);
+    let heard = Log::new();
     let log = heard.clone();
     let chat = backend(&runner).on_feedback(move |feedback| {
         log.push((feedback.user, feedback.is_positive, feedback.items));

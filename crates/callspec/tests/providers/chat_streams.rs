@@ -126,10 +126,8 @@ async fn a_call_without_arguments_has_an_empty_object() {
 #[tokio::test]
 async fn the_fields_before_choices_may_repeat_change_or_hold_an_error() {
     let after = |fields: &str, words| format!("{{{fields},{}", &text(words)[1..]);
-    let (same, decoy) = (
-        r#""id":"a","model":"m""#,
-        r#""id":"a","x":{"y":1,"choices":[]}"#,
-    );
+    let same = r#""id":"a","model":"m""#;
+    let decoy = r#""id":"a","x":{"y":1,"choices":[]}"#;
     let events = [
         after(same, "1"),
         after(same, "2"),

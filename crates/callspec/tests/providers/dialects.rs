@@ -20,10 +20,8 @@ async fn parallel_tools_reasoning_and_usage_work_whole_and_streamed_in_any_piece
                 .reasoning("Sum both."),
             Step::text(ANSWER),
         ];
-        let (server, events) = (
-            MockProvider::new(steps.map(|step| MockResponse::from(step).split(seed))),
-            Log::new(),
-        );
+        let server = MockProvider::new(steps.map(|step| MockResponse::from(step).split(seed)));
+        let events = Log::new();
         let runner =
             Runner::agent(&on(&server, provider).tool(add).build()?).on_event(events.handler());
         let reply = if seed == 0 {

@@ -59,7 +59,8 @@ async fn a_damaged_reply_reads_the_same_however_it_is_split_and_never_panics() -
         .into_iter()
         .flat_map(|p| [(p, true), (p, false)])
     {
-        let (good, cue) = (good_reply(path, stream).await, Log::<MockResponse>::new());
+        let good = good_reply(path, stream).await;
+        let cue = Log::<MockResponse>::new();
         let cued = cue.clone();
         let server = MockProvider::from_fn(move |_| cued.pop());
         let agent = agent("A")
@@ -68,7 +69,8 @@ async fn a_damaged_reply_reads_the_same_however_it_is_split_and_never_panics() -
             .build()?;
         let mut outcomes = std::collections::HashSet::new();
         for seed in 0..120 {
-            let (mut random, mut body) = (fastrand::Rng::with_seed(seed), good.clone());
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut body = good.clone();
             for _ in 0..random.u32(..4) {
                 let at = random.usize(..=body.len());
                 let end = body.len().min(at + [0, 1, 20, 9999][random.usize(..4)]);

@@ -21,10 +21,8 @@ async fn a_streamed_tool_loop_runs_through_all_three_endpoints() -> Result<()> {
             .instructions("You are a helpful assistant.")
             .provider(provider)
             .model("local");
-        let (runner, events) = (
-            Runner::agent(&builder.base_url(&url).tool(get_weather).build()?),
-            Log::new(),
-        );
+        let runner = Runner::agent(&builder.base_url(&url).tool(get_weather).build()?);
+        let events = Log::new();
         let reply = runner
             .run("s", "What is the weather in Paris?")
             .stream()

@@ -172,7 +172,8 @@ async fn a_stored_conversation_moves_between_any_two_providers_and_signatures_go
         .into_iter()
         .flat_map(|from| DIALECTS.map(|to| (from, to)))
     {
-        let (server, store) = (first_then_ok(adding().reasoning("Hm")), MemoryStore::new());
+        let server = first_then_ok(adding().reasoning("Hm"));
+        let store = MemoryStore::new();
         for (provider, message) in [(from, "First"), (to, "Second")] {
             let agent = on(&server, provider).name("A").tool(add).build()?;
             Runner::agent(&agent)

@@ -78,10 +78,8 @@ async fn a_key_from_the_environment_goes_only_where_the_environment_says() -> Re
     ]) {
         return Ok(());
     }
-    let (configured, other) = (
-        first_then_ok(Step::text("ok")),
-        first_then_ok(Step::text("ok")),
-    );
+    let configured = first_then_ok(Step::text("ok"));
+    let other = first_then_ok(Step::text("ok"));
     crate::sockets::relay(
         std::env::var("OPENAI_BASE_URL")
             .unwrap()

@@ -79,11 +79,13 @@ async fn strict_schemas_close_every_object_nullable_ones_too() {
     ] {
         assert_eq!(format["strict"], true);
         for object in objects(format) {
-            assert_eq!(
-                object["required"],
-                json!(Vec::from_iter(
-                    object["properties"].as_object().unwrap().keys()
-                ))
+            let mut required: Vec<String> =
+                serde_json::from_value(object["required"].clone()).unwrap();
+            required.sort();
+            assert!(
+                required
+                    .iter()
+                    .eq(object["properties"].as_object().unwrap().keys())
             );
         }
     }

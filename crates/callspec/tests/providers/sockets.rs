@@ -23,7 +23,8 @@ async fn listen<F>(
 where
     F: Future<Output: Send> + Send + 'static,
 {
-    let (listener, connections) = (TcpListener::bind(address).await.unwrap(), Log::new());
+    let listener = TcpListener::bind(address).await.unwrap();
+    let connections = Log::new();
     let bound = (
         listener.local_addr().unwrap().to_string(),
         connections.clone(),
@@ -61,10 +62,8 @@ async fn tls_server(protocol: &str) -> (String, String, Log<AbortHandle>) {
         Ok::<_, Infallible>(http::Response::new(body.to_string()))
     };
     let serve = move |tcp| {
-        let (accepting, server) = (
-            acceptor.accept(tcp),
-            hyper_util::server::conn::auto::Builder::new(TokioExecutor::new()),
-        );
+        let accepting = acceptor.accept(tcp);
+        let server = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
         async move {
             server
                 .serve_connection(
@@ -105,7 +104,9 @@ async fn a_connect_proxy_sees_its_own_credentials_and_not_the_key() -> Result<()
     let ((url, certificate, _), heads) = (tls_server("h2").await, Log::new());
     let log = heads.clone();
     let tunnel = move |tcp| {
-        let (mut client, log, mut head) = (BufReader::new(tcp), log.clone(), String::new());
+        let mut client = BufReader::new(tcp);
+        let log = log.clone();
+        let mut head = String::new();
         async move {
             while client.read_line(&mut head).await? > 2 {}
             let mut server = TcpStream::connect(head.split(' ').nth(1).unwrap()).await?;
@@ -138,10 +139,8 @@ async fn proxy_variables_apply_to_all_but_loopback() -> Result<()> {
     if !in_environment(&[("http_proxy", &format!("http://{address}"))]) {
         return Ok(());
     }
-    let (proxy, local) = (
-        first_then_ok(Step::text("proxied")),
-        first_then_ok(Step::text("direct")),
-    );
+    let proxy = first_then_ok(Step::text("proxied"));
+    let local = first_then_ok(Step::text("direct"));
     relay(
         std::env::var("http_proxy")
             .unwrap()

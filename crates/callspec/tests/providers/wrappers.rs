@@ -40,10 +40,8 @@ async fn a_throttle_limits_concurrency_and_rate() -> Result<()> {
         (slow().concurrency(2), 3),
         (slow().rate(2, SECOND * 60), 121),
     ] {
-        let (agent, started) = (
-            agent("A").engine(engine).build()?,
-            tokio::time::Instant::now(),
-        );
+        let agent = agent("A").engine(engine).build()?;
+        let started = tokio::time::Instant::now();
         try_join_all((0..6).map(|_| agent.call("Hi").into_future())).await?;
         assert_eq!(started.elapsed(), SECOND * seconds);
     }

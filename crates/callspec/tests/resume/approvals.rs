@@ -6,7 +6,9 @@ use crate::{Payment, amounts, pay, payer, waiting};
 
 #[tokio::test]
 async fn a_pause_holds_nothing_and_goes_on_elsewhere_one_decision_at_a_time() -> Result<()> {
-    let (folder, paid, events) = (tempfile::tempdir().unwrap(), Log::new(), Log::new());
+    let folder = tempfile::tempdir().unwrap();
+    let paid = Log::new();
+    let events = Log::new();
     let (agent, engine) = payer(pay(&paid).needs_approval_if(|Payment { euros }| euros > 10));
     let process = async || {
         Runner::agent(&agent).store(

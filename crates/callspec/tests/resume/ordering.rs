@@ -25,7 +25,8 @@ async fn concurrent_calls_replay_in_the_order_in_which_they_finished() -> Result
             &(agent("A").engine(engine).build()?, answers.clone()),
             |(agent, answers), _| {
                 let branch = move |branch: u64| {
-                    let (agent, answers) = (agent.clone(), answers.clone());
+                    let agent = agent.clone();
+                    let answers = answers.clone();
                     async move {
                         for round in 0..3 {
                             answers.push(agent.call(format!("{branch}.{round}")).await?);
@@ -41,7 +42,8 @@ async fn concurrent_calls_replay_in_the_order_in_which_they_finished() -> Result
                 phase("P", body)
             },
         );
-        let (mut earlier, mut patience) = (Vec::new(), fastrand::Rng::with_seed(seed));
+        let mut earlier = Vec::new();
+        let mut patience = fastrand::Rng::with_seed(seed);
         loop {
             let result = runner
                 .run("s", "Go")

@@ -7,7 +7,8 @@ use crate::{amounts, pay, payer};
 #[tokio::test(start_paused = true)]
 async fn an_id_carries_on_at_the_first_unfinished_step_and_then_gives_the_stored_reply()
 -> Result<()> {
-    let (paid, clocks) = (Log::new(), Log::new());
+    let paid = Log::new();
+    let clocks = Log::new();
     let (base, engine) = scripted([
         Step::call("pay", r#"{"euros":5}"#),
         Step::fail("down"),
@@ -88,7 +89,8 @@ async fn a_turn_with_no_id_writes_once() -> Result<()> {
 
 #[tokio::test(start_paused = true)]
 async fn other_instructions_are_fine_and_another_prompt_or_path_diverges_uncaught() -> Result<()> {
-    let (paid, store) = (Log::new(), MemoryStore::new());
+    let paid = Log::new();
+    let store = MemoryStore::new();
     let version =
         |label: &'static str, prompt: &'static str, instructions: &str, succeeds: bool| {
             let agent = payer(pay(&paid))
@@ -184,7 +186,8 @@ async fn metadata_that_a_step_set_and_a_failure_that_was_caught_are_replayed() -
 
 #[tokio::test]
 async fn a_journal_of_format_1_resumes() -> Result<()> {
-    let (paid, store) = (Log::new(), MemoryStore::new());
+    let paid = Log::new();
+    let store = MemoryStore::new();
     store.import(include_str!("paused-1.json")).await?;
     let (agent, engine) =
         payer(pay(&paid).needs_approval_if(|crate::Payment { euros }| euros > 10));

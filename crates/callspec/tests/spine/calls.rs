@@ -9,7 +9,8 @@ use crate::common::*;
 #[tokio::test]
 async fn nothing_runs_until_it_is_awaited() -> Result<()> {
     let (agent, engine) = echo();
-    let (call, runner) = (agent.call("a").stream(), Runner::agent(&agent));
+    let call = agent.call("a").stream();
+    let runner = Runner::agent(&agent);
     drop((
         phase("p", agent.call("b")).into_future(),
         runner.run("s", "c").events(),

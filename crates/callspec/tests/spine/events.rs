@@ -20,7 +20,8 @@ async fn a_turn_reports_everything_with_ids_and_survives_json() -> Result<()> {
     let runner = flow(&agent, |agent, message| {
         phase("Work", agent.call(message).stream()).persist()
     });
-    let (by_handler, by_stream) = (Log::new(), Log::new());
+    let by_handler = Log::new();
+    let by_stream = Log::new();
     let mut events = runner
         .on_event(by_handler.handler())
         .run("s", "Hi")
@@ -99,7 +100,8 @@ async fn deltas_come_early_and_concurrent_streams_are_told_apart() -> Result<()>
     let runner = flow(&agent, |agent, _| async move {
         try_join!(agent.call("1").stream(), agent.call("2").stream())
     });
-    let (mut events, started) = (runner.run("s", "Hi").events(), tokio::time::Instant::now());
+    let mut events = runner.run("s", "Hi").events();
+    let started = tokio::time::Instant::now();
     let mut texts = std::collections::BTreeMap::<_, String>::new();
     while let Some(Event { call, kind, .. }) = events.next().await {
         if let EventKind::TextDelta { text, .. } = kind {

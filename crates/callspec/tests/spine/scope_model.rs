@@ -55,7 +55,8 @@ fn generate(random: &mut Rng, depth: u32, may_spawn: bool) -> Op {
             .map(|_| generate(random, depth - 1, may_spawn))
             .collect()
     };
-    let (id, fails) = (random.u64(..), one_in(random, 6));
+    let id = random.u64(..);
+    let fails = one_in(random, 6);
     match if depth == 0 { 0 } else { random.u32(..10) } {
         0..3 => Op::Call(CallOp {
             id,
@@ -121,7 +122,9 @@ fn execute<'a>(
                 drop(tokio::time::timeout(millis(*ms), execute(op, within, agent, trace)).await)
             }
             Op::Spawned(op) => {
-                let (op, agent, trace) = (op.clone(), agent.clone(), trace.clone());
+                let op = op.clone();
+                let agent = agent.clone();
+                let trace = trace.clone();
                 let task = callspec::spawn(async move {
                     execute(&op, within, &agent, &trace).await;
                     Ok(())
@@ -191,7 +194,8 @@ impl Model {
 async fn random_programs_keep_to_the_scope_table() {
     let mut calls = 0;
     for seed in 0..300 {
-        let (mut random, mut committed) = (Rng::with_seed(seed), Vec::new());
+        let mut random = Rng::with_seed(seed);
+        let mut committed = Vec::new();
         let store = MemoryStore::new();
         for _ in 0..3 {
             let engine = ScriptedEngine::from_fn(|sent| {
@@ -207,11 +211,9 @@ async fn random_programs_keep_to_the_scope_table() {
             let program = Arc::new(Vec::from_iter(
                 (0..3).map(|_| generate(&mut random, 3, true)),
             ));
-            let (agent, trace, turn_fails) = (
-                agent("A").engine(engine.clone()).build().unwrap(),
-                Log::new(),
-                random.u32(..5) == 0,
-            );
+            let agent = agent("A").engine(engine.clone()).build().unwrap();
+            let trace = Log::new();
+            let turn_fails = random.u32(..5) == 0;
             let runner = flow(
                 &(program.clone(), agent, trace.clone()),
                 move |(program, agent, trace), _| async move {

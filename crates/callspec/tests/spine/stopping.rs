@@ -18,7 +18,8 @@ async fn work(endless: bool) -> &'static str {
 async fn stopped(runner: Runner) -> Vec<String> {
     let events = Log::new();
     let turn = runner.run("s", "Hi").stream().on_event(events.handler());
-    let (handle, running) = (turn.handle(), tokio::spawn(turn.into_future()));
+    let handle = turn.handle();
+    let running = tokio::spawn(turn.into_future());
     tokio::time::sleep(SECOND).await;
     handle.stop();
     assert!(matches!(running.await.unwrap(), Err(Error::Stopped)));
@@ -102,7 +103,8 @@ async fn stop_keeps_a_guarded_message_only_once_it_has_passed() {
         .run_config(RunConfig::new().guardrail(checking(millis(1))));
     for (runner, kept) in [(guarded(millis(1)), 1), (guarded(2 * SECOND), 0), (idle, 0)] {
         let turn = runner.run("s", "Hi");
-        let (handle, running) = (turn.handle(), tokio::spawn(turn.into_future()));
+        let handle = turn.handle();
+        let running = tokio::spawn(turn.into_future());
         tokio::time::sleep(SECOND).await;
         handle.stop();
         assert!(matches!(running.await.unwrap(), Err(Error::Stopped)));

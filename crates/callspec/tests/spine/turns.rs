@@ -59,7 +59,8 @@ async fn a_turn_dropped_at_any_poll_is_whole_or_absent_and_frees_its_session() -
     let runner =
         Runner::agent(&agent).store(SqliteStore::open(folder.path().join("chat.db")).await?);
     for polls in (0..6).cycle().take(60) {
-        let (mut turn, mut left) = (runner.run("s", "dropped").into_future(), polls);
+        let mut turn = runner.run("s", "dropped").into_future();
+        let mut left = polls;
         let dropping = std::future::poll_fn(move |cx| {
             left -= 1;
             if left < 0 || turn.as_mut().poll(cx).is_ready() || left == 0 {
@@ -138,10 +139,8 @@ async fn a_long_turn_keeps_its_lease_and_one_that_nobody_polls_is_given_up() -> 
             Step::text("").then_hang(),
         ]),
     );
-    let (runner, rival) = (
-        Runner::agent(&agent).store(store.clone()),
-        Runner::agent(&echo().0).store(store),
-    );
+    let runner = Runner::agent(&agent).store(store.clone());
+    let rival = Runner::agent(&echo().0).store(store);
     let slow = tokio::spawn(runner.run("s", "Hi").into_future());
     sleep(SECOND * 500).await;
     assert!(matches!(

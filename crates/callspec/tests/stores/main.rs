@@ -14,10 +14,8 @@ use callspec::store::{PgPool, Uuid};
 
 /// The URL of a new, empty database on the server that `variable` names.
 async fn fresh_database(variable: &str) -> Option<String> {
-    let (admin, url) = (
-        callspec::testkit::service("DATABASE_URL")?,
-        callspec::testkit::service(variable)?,
-    );
+    let admin = callspec::testkit::service("DATABASE_URL")?;
+    let url = callspec::testkit::service(variable)?;
     let name = format!("callspec_test_{}", Uuid::new_v4().simple());
     let create = sqlx::AssertSqlSafe(format!("CREATE DATABASE {name}"));
     sqlx::raw_sql(create)

@@ -83,7 +83,8 @@ async fn stop_keeps_nothing_that_an_output_guardrail_has_not_seen() -> Result<()
     let (agent, _) = cast([Step::text("It is hunter2").then_hang()]);
     let runner = Runner::agent(&agent("A").guardrail(no_secrets()).build()?);
     let turn = runner.run("s", "Hi");
-    let (handle, mut events) = (turn.handle(), turn.events());
+    let handle = turn.handle();
+    let mut events = turn.events();
     while tokio::time::timeout(SECOND, events.next()).await.is_ok() {}
     handle.stop();
     assert!(matches!(events.finish().await, Err(Error::Stopped)));

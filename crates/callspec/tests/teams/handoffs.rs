@@ -9,7 +9,8 @@ use crate::{cast, logging, transfer};
 #[test]
 fn tool_names_are_legal_distinct_and_leak_no_instructions() -> Result<()> {
     let (agent, _) = cast([]);
-    let (long, longer) = ("x".repeat(80), "x".repeat(81));
+    let long = "x".repeat(80);
+    let longer = "x".repeat(81);
     let mut root = agent("Root").tool(logging("transfer_to_taken", &Log::new()));
     for name in [
         "Billing Agent",

@@ -103,10 +103,8 @@ async fn the_child_gets_none_of_our_environment_and_ends_with_its_tools() -> Res
 /// misbehaves.
 fn awkward_server() -> MockProvider {
     MockProvider::from_fn(|request| {
-        let (params, tool) = (
-            &request.body["params"],
-            |name: &str| json!({ "name": name, "inputSchema": {} }),
-        );
+        let params = &request.body["params"];
+        let tool = |name: &str| json!({ "name": name, "inputSchema": {} });
         let result = match (request.body["method"].as_str(), params["name"].as_str()) {
             _ if request.headers["x-token"] != "t" => return MockResponse::json("").status(401),
             (Some("initialize"), _) => {

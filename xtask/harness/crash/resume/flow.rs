@@ -29,9 +29,12 @@ async fn effect(report: Report, name: String) -> String {
 }
 
 pub(super) fn runner(report: Report, repeatable: bool) -> Result<Runner> {
-    let (paid, got, ran) = (report.clone(), report.clone(), report.clone());
+    let paid = report.clone();
+    let got = report.clone();
+    let ran = report.clone();
     let engine = ScriptedEngine::from_fn(move |sent| {
-        let (prompt, result) = (sent.prompt(), sent.tool_result());
+        let prompt = sent.prompt();
+        let result = sent.tool_result();
         let name = prompt.split(' ').next().unwrap_or_default();
         paid(format!("paid {name}/model{}", u8::from(result.is_some())));
         let job = |part| json!({ "name": format!("{name}/{part}") });

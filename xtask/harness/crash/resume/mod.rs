@@ -82,10 +82,8 @@ pub(super) async fn work(store: Arc<dyn SessionStore>) -> Result<Tally> {
 }
 
 pub(super) async fn audit(location: &str, reports: &Path) -> Result<Tally> {
-    let (log, mut tally) = (
-        Arc::new(Mutex::new(std::fs::read_to_string(reports)?)),
-        Tally::default(),
-    );
+    let log = Arc::new(Mutex::new(std::fs::read_to_string(reports)?));
+    let mut tally = Tally::default();
     let shared = log.clone();
     let disturbed = runners(
         &database::open(location).await?,
@@ -125,15 +123,15 @@ pub(super) async fn audit(location: &str, reports: &Path) -> Result<Tally> {
 
 /// Counts the steps, their replays, and the repeats that are allowed.
 fn check_log(log: &str) -> Result<(usize, usize, usize)> {
-    let (mut journalled, mut begun, mut replays, mut repeats) =
-        (HashSet::new(), HashMap::new(), 0, 0);
+    let mut journalled = HashSet::new();
+    let mut begun = HashMap::new();
+    let mut replays = 0;
+    let mut repeats = 0;
     for line in log.lines() {
         let mut words = line.split(' ');
-        let (verb, name, key) = (
-            words.next(),
-            words.next().context("a line is cut")?,
-            words.next(),
-        );
+        let verb = words.next();
+        let name = words.next().context("a line is cut")?;
+        let key = words.next();
         if verb == Some("got") {
             replays += usize::from(!journalled.insert(name));
             continue;
