@@ -8,6 +8,7 @@ pub(crate) fn all() -> [FunctionTool; 5] {
         create_ticket(),
         convert_currency(),
     ]
+    .map(FunctionTool::read_only)
 }
 
 /// Add two integers and return the sum.

@@ -43,7 +43,7 @@ async fn chat(options: Options) -> Result<()> {
         .model
         .agent("Assistant")
         .instructions("You are a helpful assistant.")
-        .tool(add)
+        .tool(add().read_only())
         .build()?;
     let runner = Runner::agent(&assistant)
         .store(open_store(options.db.as_deref()).await?)

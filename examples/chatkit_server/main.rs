@@ -103,7 +103,8 @@ fn runner(
             model.agent("Clerk")
         };
         let time_zone =
-            client_tool::<NoArguments>("get_time_zone", "Get the customer's time zone.");
+            client_tool::<NoArguments>("get_time_zone", "Get the customer's time zone.")
+                .read_only();
         return Ok(Runner::agent(
             &refunds::clerk(base).tool(time_zone).build()?,
         ));

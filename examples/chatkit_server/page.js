@@ -31,6 +31,7 @@ const views = {
   user_message: (item) => [text(item.content.map((part) => part.text).join("")), quietButton("Retry", () => retry(item.id))],
   assistant_message: (item) => [text(item.content[0].text)],
   client_tool_call: (item) => [`Ran ${item.name} in the browser`],
+  task: ({ task }) => [element("strong", {}, task.title), text(task.content)],
   workflow: ({ workflow }, old) => {
     const tasks = workflow.tasks.map((task) =>
       element("div", { className: `task ${task.status_indicator}` }, task.title, text(task.content)));

@@ -93,7 +93,7 @@ impl Team {
                 .build()?,
             researcher: agent("Researcher")
                 .instructions("You are a helpful assistant.")
-                .tool(get_weather)
+                .tool(get_weather().read_only())
                 .build()?,
             reviewer: agent("Reviewer")
                 .instructions("Approve the notes if they answer the question.")

@@ -36,7 +36,7 @@ async fn desk(Options { model, messages }: Options) -> Result<()> {
         model.agent(name).instructions(job).handoff(back)
     };
     let billing = specialist("Billing", "Answer questions about invoices and payments.")
-        .tool(invoice)
+        .tool(invoice().read_only())
         .build()?;
     let technical = specialist("Technical", "Help with faulty devices and lines.").build()?;
     let triage = model

@@ -34,7 +34,7 @@ use callspec_http_server as server;
 use callspec_runner::Runner;
 use callspec_runner::Turn;
 pub use http::request::Parts;
-pub use pending_input::client_tool;
+pub use pending_input::{ClientTool, client_tool};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use signals::{effect, progress, widget};

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 
+use callspec_core::store::{Change, SessionStoreExt};
 use callspec_core::tool::{Tool, ToolDefinition, ToolError, ToolOutput};
 use callspec_core::{BoxFuture, Need, Pending, Result, Schema, Scope, ToolCall, ask};
 use callspec_http_server::Refusal;
@@ -15,11 +16,12 @@ use serde_json::{Map, Value, json};
 
 use crate::refuse;
 use crate::request::{Given, Submission};
-use crate::threads::check_depth;
+use crate::threads::{Threads, check_depth, decode, put};
 
 /// The log whose one entry, under the same name, is a [`PendingInput`].
-pub(crate) const PENDING_INPUT: &str = "chatkit.inquiry";
+const PENDING_INPUT: &str = "chatkit.inquiry";
 const APPROVE: &str = "Approve";
+const LAPSED: &str = "This lapsed before it was answered.";
 const WHOLE: &str = "answer";
 
 /// What the thread is asked just now. A turn that waits for several things asks for one at a time.
@@ -29,6 +31,9 @@ pub(crate) struct PendingInput {
     pub(crate) item: Value,
     /// The messages that the turn has shown, which are in no history until it commits.
     pub(crate) provisional: Vec<String>,
+    /// The item as it was filled in, while the run that got the answer has not ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) answered_item: Option<Value>,
 }
 
 /// A tool that runs in the browser, in the page's `onClientTool`, with arguments that fit an `A`.
@@ -36,7 +41,7 @@ pub(crate) struct PendingInput {
 pub fn client_tool<A: DeserializeOwned + JsonSchema>(
     name: impl Into<String>,
     description: impl Into<String>,
-) -> impl Tool {
+) -> ClientTool {
     let mut definition = ToolDefinition::new(name, description, Schema::of::<A>());
     definition.repeatable = true;
     ClientTool {
@@ -45,9 +50,20 @@ pub fn client_tool<A: DeserializeOwned + JsonSchema>(
     }
 }
 
-struct ClientTool {
+/// See [`client_tool`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct ClientTool {
     definition: ToolDefinition,
     check: fn(&Schema, &str) -> serde_json::Result<()>,
+}
+
+impl ClientTool {
+    /// Says that it changes nothing, so that it is no [effect](callspec_core::Effect).
+    pub fn read_only(mut self) -> Self {
+        self.definition.read_only = true;
+        self
+    }
 }
 
 impl Tool for ClientTool {
@@ -198,6 +214,34 @@ pub(crate) fn not_waiting<T>() -> Result<T> {
 }
 
 impl PendingInput {
+    pub(crate) async fn load(threads: &Threads, session: &str) -> Result<Option<Self>> {
+        let entry = threads
+            .store
+            .find(session, PENDING_INPUT, PENDING_INPUT)
+            .await?;
+        entry.as_ref().map(decode).transpose()
+    }
+
+    pub(crate) fn put(&self) -> Change {
+        put(PENDING_INPUT, PENDING_INPUT, self)
+    }
+
+    pub(crate) fn remove() -> Change {
+        Change::Remove {
+            log: PENDING_INPUT.into(),
+            key: PENDING_INPUT.into(),
+        }
+    }
+
+    /// Its form, closed and saying why. `None` for a call to the browser.
+    pub(crate) fn lapsed_item(&self) -> Option<Value> {
+        let mut item = self.item.clone();
+        let question = item.pointer_mut("/inputs/0/question")?;
+        *question = format!("{}\n{LAPSED}", question.as_str()?).into();
+        item["status"] = "skipped".into();
+        Some(item)
+    }
+
     pub(crate) fn take_output(&mut self, result: Value) -> Result<Decision> {
         if self.item["type"] != "client_tool_call" {
             return not_waiting();

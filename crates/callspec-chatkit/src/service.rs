@@ -206,9 +206,10 @@ fn explain(error: &Error) -> Refusal {
         Error::SessionBusy | Error::Conflict => {
             Refusal::new(StatusCode::CONFLICT, "the thread is busy with another turn")
         }
-        Error::NotResumable(_) | Error::BadDecision(_) => {
-            Refusal::new(StatusCode::CONFLICT, error.to_string())
-        }
+        Error::NotResumable(_)
+        | Error::BadDecision(_)
+        | Error::SessionPaused
+        | Error::SessionMoved => Refusal::new(StatusCode::CONFLICT, error.to_string()),
         Error::Input(message) => Refusal::bad_request(message),
         _ => {
             let cause =

@@ -65,6 +65,17 @@ pub(crate) fn put_item(item: Value, after_turn: Option<u32>) -> Change {
     put(ITEMS, id, &stored)
 }
 
+pub(crate) fn remove_item(id: &str) -> Change {
+    Change::Remove {
+        log: ITEMS.into(),
+        key: id.to_owned(),
+    }
+}
+
+pub(crate) fn id_of(item: &Value) -> &str {
+    item["id"].as_str().unwrap_or_default()
+}
+
 pub(crate) fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T> {
     let unreadable = |why| {
         StoreError::permanent(format!(
@@ -185,6 +196,29 @@ impl Threads {
     pub(crate) async fn item(&self, session: &str, id: &str) -> Result<(u32, StoredItem)> {
         let entry = self.entry(session, id).await?;
         Ok((entry.position, decode(&entry)?))
+    }
+
+    /// The items past a position, each with its own.
+    pub(crate) async fn items_after(
+        &self,
+        session: &str,
+        position: u32,
+    ) -> Result<Vec<(u32, StoredItem)>> {
+        let entries = self
+            .store
+            .read(
+                session,
+                ITEMS,
+                &Select::After {
+                    position,
+                    limit: u32::MAX,
+                },
+            )
+            .await?;
+        entries
+            .iter()
+            .map(|entry| Ok((entry.position, decode(entry)?)))
+            .collect()
     }
 
     pub(crate) async fn get(&self, thread: &str) -> Result<Value> {

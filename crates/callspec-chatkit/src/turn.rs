@@ -4,7 +4,6 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use callspec_core::store::SessionStoreExt;
 use callspec_core::{Error, EventKind, Events, Item, Result};
 use callspec_http_server::{self as server, Refusal, Reply};
 use callspec_runner::Decision;
@@ -18,12 +17,12 @@ use tokio::sync::{mpsc, oneshot};
 use tracing::Instrument;
 
 use crate::attachments::File;
-use crate::pending_input::{PENDING_INPUT, PendingInput, not_waiting};
+use crate::pending_input::{PendingInput, not_waiting};
 use crate::request::Input;
 use crate::service::Visit;
-use crate::threads::{check_depth, decode, session_id};
+use crate::threads::{check_depth, session_id};
 use crate::view::View;
-use crate::writer::{Opening, ThreadWriter};
+use crate::writer::{Answered, NewMessage, Opening, ThreadWriter};
 use crate::{Answer, new_id, now, refuse};
 
 /// A client that takes nothing for this long is treated as gone.
@@ -48,8 +47,9 @@ impl<T: Answer> Visit<T> {
         let thread = thread.unwrap_or_else(|| new_id("thr"));
         self.check_room(&session_id(&thread), &files).await?;
         let mut item = json!(input);
-        (item["type"], item["id"], item["created_at"]) =
-            ("user_message".into(), new_id("msg").into(), now().into());
+        item["type"] = "user_message".into();
+        item["id"] = new_id("msg").into();
+        item["created_at"] = now().into();
         item["thread_id"] = thread.as_str().into();
         item["attachments"] = files
             .iter()
@@ -59,17 +59,13 @@ impl<T: Answer> Visit<T> {
             .chat
             .runner
             .run(session_id(&thread), prompt(&input, &files));
-        self.stream(
-            turn,
-            thread,
-            Opening::Message {
-                item,
-                files,
-                title,
-                lead,
-            },
-        )
-        .await
+        let message = NewMessage {
+            item,
+            files,
+            title,
+            lead,
+        };
+        self.stream(turn, thread, Opening::Message(message)).await
     }
 
     pub(crate) async fn retry(self, thread: String, item_id: String) -> Result<Reply> {
@@ -91,10 +87,12 @@ impl<T: Answer> Visit<T> {
                     .await?,
             );
         }
-        let turn = self.chat.runner.run(
-            session,
-            prompt(&Input::deserialize(item).map_err(Error::other)?, &files),
-        );
+        let input = Input::deserialize(item).map_err(Error::other)?;
+        let turn = self
+            .chat
+            .runner
+            .run(session, prompt(&input, &files))
+            .retry();
         self.stream(turn, thread, Opening::Retry { item_id }).await
     }
 
@@ -104,37 +102,68 @@ impl<T: Answer> Visit<T> {
         decide: impl FnOnce(&mut PendingInput) -> Result<Decision>,
     ) -> Result<Reply> {
         let session = self.threads.open(&thread).await?.id;
-        let Some(entry) = self
-            .threads
-            .store
-            .find(&session, PENDING_INPUT, PENDING_INPUT)
-            .await?
-        else {
+        let Some(input) = PendingInput::load(&self.threads, &session).await? else {
             return not_waiting();
         };
-        let mut answered = decode(&entry)?;
-        let turn = self.chat.runner.resume(session, [decide(&mut answered)?]);
-        self.stream(turn, thread, Opening::Resume(answered)).await
+        let mut filled_in = input.clone();
+        let mut decision = Some(decide(&mut filled_in)?);
+
+        let pause = self
+            .chat
+            .runner
+            .paused(&session)
+            .owner(&self.threads.user)
+            .await?;
+        let is_new =
+            pause.is_some_and(|pause| pause.waiting.iter().any(|it| it.id == input.pending.id));
+        let mut item = filled_in.item;
+        // The turn has acted on an earlier answer, which stands.
+        if !is_new && let Some(earlier) = &input.answered_item {
+            item = earlier.clone();
+            decision = None;
+        }
+        let turn = self.chat.runner.resume(session, decision);
+        self.stream(
+            turn,
+            thread,
+            Opening::Resume(Answered {
+                input,
+                item,
+                is_new,
+            }),
+        )
+        .await
     }
 
     /// Replies once the turn holds its thread, so that every refusal has a status of its own.
     async fn stream(self, turn: Turn<T>, thread: String, opening: Opening) -> Result<Reply> {
+        let paused = self
+            .chat
+            .runner
+            .paused(session_id(&thread))
+            .owner(&self.threads.user);
+        let read_pause = Box::pin(async { paused.await });
         let view = Arc::new(Mutex::new(View::new(thread)));
         let turn = (self.chat.prepare)(turn, &self.head).owner(&self.threads.user);
-        let writer = Arc::new(ThreadWriter::new(self.threads, view.clone(), opening));
+        let writer = Arc::new(ThreadWriter::new(
+            self.threads,
+            view.clone(),
+            opening,
+            read_pause,
+        ));
         let shown = view.clone();
         let turn = turn
             .companion(writer.clone())
             .on_event(move |event| lock(&shown).apply(event));
-        let (handle, mut events, (report, started)) =
-            (turn.handle(), turn.events(), oneshot::channel());
+        let handle = turn.handle();
+        let mut events = turn.events();
+        let (report, started) = oneshot::channel();
         // A task, since what a disconnect leaves has to be saved after the response is gone.
         let carry = async move {
-            if !matches!(
-                events.next().await.map(|event| event.kind),
-                Some(EventKind::TurnStarted { .. })
-            ) {
-                return drop(report.send(events.finish().await.and(Err(Error::Conflict))));
+            let first = events.next().await.map(|event| event.kind);
+            if !matches!(first, Some(EventKind::TurnStarted { .. })) {
+                let _ = report.send(events.finish().await.and(Err(Error::Conflict)));
+                return;
             }
             let (pieces, body) = mpsc::channel(1);
             let _ = report.send(Ok(server::event_stream(body)));

@@ -1,58 +1,91 @@
 //! Writes the thread in step with the turn, so that what the person sees and what the model
 //! remembers agree.
+//!
+//! A message is stored when its turn begins, together with a notice that it has no answer. The
+//! turn's end removes the notice, unless the turn fails. A process that dies thus leaves it too.
 
 use std::sync::{Arc, Mutex};
 
-use callspec_core::store::{Change, HISTORY, Select, Session, SessionStore, SessionStoreExt};
-use callspec_core::{BoxFuture, Error, Metadata, Pending, Result};
+use callspec_core::store::{Change, HISTORY, Select, Session, SessionStore};
+use callspec_core::{BoxFuture, Error, Metadata, Pause, Pending, Result};
 use callspec_runner::Companion;
 use callspec_util::lock;
 use serde_json::{Value, json};
 
-use crate::Answer;
 use crate::attachments::{FILES, File, upload_session};
-use crate::pending_input::{PENDING_INPUT, PendingInput, not_waiting};
-use crate::threads::{self, ITEMS, StoredItem, TITLE, Threads, decode, put, put_item};
+use crate::pending_input::{PendingInput, not_waiting};
+use crate::threads::{self, ITEMS, StoredItem, TITLE, Threads, id_of, put_item, remove_item};
 use crate::view::{Ending, View, stream_options};
+use crate::{Answer, now};
 
 /// How a turn comes about.
 pub(crate) enum Opening {
-    Message {
-        item: Value,
-        files: Vec<File>,
-        /// Set if the message starts a thread.
-        title: Option<String>,
-        lead: Vec<Value>,
-    },
-    Retry {
-        item_id: String,
-    },
-    Resume(PendingInput),
+    Message(NewMessage),
+    Retry { item_id: String },
+    Resume(Answered),
 }
+
+pub(crate) struct NewMessage {
+    pub(crate) item: Value,
+    pub(crate) files: Vec<File>,
+    /// Set if the message starts a thread.
+    pub(crate) title: Option<String>,
+    /// Events to send before it.
+    pub(crate) lead: Vec<Value>,
+}
+
+/// A pending input, and its item as the person has filled it in.
+pub(crate) struct Answered {
+    pub(crate) input: PendingInput,
+    pub(crate) item: Value,
+    /// False if the turn has this answer already, from a run that did not get to its end.
+    pub(crate) is_new: bool,
+}
+
+/// Reads what the thread's session waits for.
+pub(crate) type ReadPause = BoxFuture<'static, Result<Option<Pause>>>;
 
 pub(crate) struct ThreadWriter {
     threads: Threads,
     view: Arc<Mutex<View>>,
-    opening: Mutex<Option<Opening>>,
+    /// Taken when the turn begins.
+    opening: Mutex<Option<(Opening, ReadPause)>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
     /// The uploads that the thread now has copies of.
-    taken: Mutex<Vec<String>>,
-    /// What a resumed turn was answered, and the changes that record that when it ends.
-    answered: Mutex<Option<(Pending, Vec<Change>)>>,
+    taken_uploads: Vec<String>,
+    /// The notice that there is no answer.
+    notice: Option<Value>,
+    /// What a resumed turn was answered.
+    answered: Option<Pending>,
+    /// To be written when the turn ends.
+    changes_at_end: Vec<Change>,
+    /// The input that lapses if this turn ends an earlier one's pause.
+    standing_input: Option<PendingInput>,
+    /// The messages that then have one more turn before them.
+    messages_since_pause: Vec<StoredItem>,
 }
 
 impl ThreadWriter {
-    pub(crate) fn new(threads: Threads, view: Arc<Mutex<View>>, opening: Opening) -> Self {
+    pub(crate) fn new(
+        threads: Threads,
+        view: Arc<Mutex<View>>,
+        opening: Opening,
+        read_pause: ReadPause,
+    ) -> Self {
         Self {
             threads,
             view,
-            opening: Mutex::new(Some(opening)),
-            taken: Mutex::default(),
-            answered: Mutex::default(),
+            opening: Mutex::new(Some((opening, read_pause))),
+            state: Mutex::default(),
         }
     }
 
     pub(crate) async fn drop_uploads(&self) {
-        let taken = std::mem::take(&mut *lock(&self.taken));
+        let taken = std::mem::take(&mut lock(&self.state).taken_uploads);
         for id in taken {
             // One that stays goes when the user has too many.
             let _ = self.threads.store.delete(&upload_session(&id)).await;
@@ -63,175 +96,232 @@ impl ThreadWriter {
         lock(&self.view).send(event);
     }
 
-    fn withdraw(&self, ids: &[String]) -> Vec<Change> {
-        ids.iter()
-            .for_each(|id| self.send(&json!({ "type": "thread.item.removed", "item_id": id })));
-        ids.iter()
-            .map(|id| Change::Remove {
-                log: ITEMS.into(),
-                key: id.clone(),
-            })
-            .chain([end_pending_input()])
-            .collect()
+    fn withdraw(&self, id: &str) -> Change {
+        self.send(&json!({ "type": "thread.item.removed", "item_id": id }));
+        remove_item(id)
     }
 
-    async fn pending_input(&self, session: &str) -> Result<Option<PendingInput>> {
-        self.threads
-            .store
-            .find(session, PENDING_INPUT, PENDING_INPUT)
-            .await?
-            .as_ref()
-            .map(decode)
-            .transpose()
+    fn replace(&self, item: Value) -> Change {
+        self.send(&json!({ "type": "thread.item.replaced", "item": item }));
+        put_item(item, None)
     }
 
-    /// What a new message does to a turn that waits: its question lapses, and its messages never
-    /// reach the history.
-    async fn cancel_pause(&self, session: &str) -> Result<Vec<Change>> {
-        let Some(PendingInput {
-            mut item,
-            mut provisional,
-            ..
-        }) = self.pending_input(session).await?
-        else {
+    /// The notice that `item` has no answer. Its id follows from the item's, so there is only one.
+    fn notice_for(&self, item: &Value) -> Value {
+        let notice = json!({
+            "type": "task",
+            "id": format!("{}_unanswered", id_of(item)),
+            "thread_id": item["thread_id"],
+            "created_at": now(),
+            "task": {
+                "type": "custom",
+                "status_indicator": "none",
+                "title": "This message was not answered",
+                "content": "The assistant will not remember it. What a tool has done stays done.",
+            },
+        });
+        lock(&self.state).notice = Some(notice.clone());
+        notice
+    }
+
+    fn start_thread(&self, message: &NewMessage) -> Metadata {
+        let title = message.title.as_deref().unwrap_or_default();
+        let id = message.item["thread_id"].as_str().unwrap_or_default();
+        self.send(&json!({ "type": "thread.created", "thread": threads::thread(id, title) }));
+        Metadata::from_iter([(TITLE.to_owned(), title.into())])
+    }
+
+    async fn continue_thread(
+        &self,
+        session: &str,
+        message: NewMessage,
+        read_pause: ReadPause,
+    ) -> Result<Vec<Change>> {
+        let newest = Select::Before {
+            position: u32::MAX,
+            limit: 1,
+        };
+        let newest = self.threads.store.read(session, HISTORY, &newest).await?;
+        let after_turn = newest.first().map_or(0, |entry| entry.position);
+        let mut changes = self
+            .meet_pending_input(session, u32::MAX, read_pause)
+            .await?;
+        changes.extend(self.add_message(message, after_turn));
+        Ok(changes)
+    }
+
+    fn add_message(&self, message: NewMessage, after_turn: u32) -> Vec<Change> {
+        for event in &message.lead {
+            self.send(event);
+        }
+        self.send(&json!({ "type": "thread.item.done", "item": message.item }));
+        self.send(&stream_options());
+
+        let mut changes: Vec<_> = message.files.iter().map(File::put).collect();
+        changes.push(put_item(message.item.clone(), Some(after_turn)));
+        changes.push(put_item(self.notice_for(&message.item), None));
+
+        let mut state = lock(&self.state);
+        state.taken_uploads = message.files.into_iter().map(|file| file.id).collect();
+        state.messages_since_pause.push(StoredItem {
+            item: message.item,
+            after_turn: Some(after_turn),
+        });
+        changes
+    }
+
+    /// Readies the thread's pending input for a message that comes after it, at `message_position`.
+    async fn meet_pending_input(
+        &self,
+        session: &str,
+        message_position: u32,
+        read_pause: ReadPause,
+    ) -> Result<Vec<Change>> {
+        let Some(input) = PendingInput::load(&self.threads, session).await? else {
             return Ok(Vec::new());
         };
-        if item["type"] == "client_tool_call" {
-            provisional.extend(item["id"].as_str().map(str::to_owned));
-            return Ok(self.withdraw(&provisional));
+        let position = self
+            .threads
+            .entry(session, id_of(&input.item))
+            .await?
+            .position;
+        if position > message_position {
+            // The rewind takes its item away.
+            return Ok(vec![PendingInput::remove()]);
         }
-        item["status"] = "skipped".into();
-        self.send(&json!({ "type": "thread.item.replaced", "item": item }));
-        Ok([self.withdraw(&provisional), vec![put_item(item, None)]].concat())
+        if read_pause.await?.is_none() {
+            // Its turn has died, expired, or been decided elsewhere.
+            let mut changes = vec![PendingInput::remove()];
+            changes.push(match input.answered_item.clone() {
+                Some(answered) => self.replace(answered),
+                None => self.close(&input),
+            });
+            return Ok(changes);
+        }
+        let later = self.threads.items_after(session, position).await?;
+        let mut state = lock(&self.state);
+        state.standing_input = Some(input);
+        for (position, stored) in later {
+            if position < message_position && stored.after_turn.is_some() {
+                state.messages_since_pause.push(stored);
+            }
+        }
+        Ok(Vec::new())
     }
 
-    async fn rewind(&self, session: &str, item_id: &str) -> Result<Vec<Change>> {
-        let (position, StoredItem { after_turn, .. }) = self.threads.item(session, item_id).await?;
-        let cuts = [(ITEMS, position), (HISTORY, after_turn.unwrap_or(u32::MAX))];
-        let mut changes = Vec::from(cuts.map(|(log, after)| Change::Cut {
-            log: log.into(),
-            after,
-        }));
-        for entry in self
-            .threads
-            .store
-            .read(
-                session,
-                ITEMS,
-                &Select::After {
-                    position,
-                    limit: u32::MAX,
-                },
-            )
-            .await?
-        {
-            let later = decode::<StoredItem>(&entry)?.item;
-            let files = later["attachments"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter_map(|file| file["id"].as_str());
-            changes.extend(files.map(|id| Change::Remove {
-                log: FILES.into(),
-                key: id.into(),
-            }));
+    /// Shows that an input can no longer be answered.
+    fn close(&self, input: &PendingInput) -> Change {
+        match input.lapsed_item() {
+            Some(item) => self.replace(item),
+            None => self.withdraw(id_of(&input.item)),
         }
-        changes.push(end_pending_input());
+    }
+
+    async fn rewind(
+        &self,
+        session: &str,
+        item_id: &str,
+        read_pause: ReadPause,
+    ) -> Result<Vec<Change>> {
+        let (position, message) = self.threads.item(session, item_id).await?;
+        let mut changes = self
+            .meet_pending_input(session, position, read_pause)
+            .await?;
+        changes.push(Change::Cut {
+            log: ITEMS.into(),
+            after: position,
+        });
+        changes.push(Change::Cut {
+            log: HISTORY.into(),
+            after: message.after_turn.unwrap_or(u32::MAX),
+        });
+        for (_, later) in self.threads.items_after(session, position).await? {
+            for file in later.item["attachments"].as_array().into_iter().flatten() {
+                changes.push(Change::Remove {
+                    log: FILES.into(),
+                    key: id_of(file).into(),
+                });
+            }
+        }
+        changes.push(put_item(self.notice_for(&message.item), None));
+        lock(&self.state).messages_since_pause.push(message);
+
+        let mut view = lock(&self.view);
+        view.shows_replay = true;
+        view.send(&stream_options());
         Ok(changes)
+    }
+
+    /// The input stays pending until the run ends. If the process dies, sending it again is how the
+    /// person carries on.
+    async fn resume(&self, session: &str, answered: Answered) -> Result<Vec<Change>> {
+        let Answered {
+            mut input,
+            item,
+            is_new,
+        } = answered;
+        let stored = PendingInput::load(&self.threads, session).await?;
+        if stored.is_none_or(|stored| stored.item["id"] != item["id"]) {
+            return not_waiting();
+        }
+        self.send(&stream_options());
+        let notice = self.notice_for(&item);
+        let mut at_end = vec![PendingInput::remove()];
+        if input.answered_item.is_some() {
+            self.withdraw(id_of(&notice));
+        }
+        // The replay shows those messages again, below the answer.
+        at_end.extend(input.provisional.iter().map(|id| self.withdraw(id)));
+        // A client tool's completion comes with no event.
+        at_end.push(if item["type"] == "structured_input" {
+            self.replace(item.clone())
+        } else {
+            put_item(item.clone(), None)
+        });
+
+        let mut state = lock(&self.state);
+        state.answered = Some(input.pending.clone());
+        state.changes_at_end = at_end;
+        if !is_new {
+            return Ok(Vec::new());
+        }
+        input.answered_item = Some(item);
+        Ok(vec![input.put(), put_item(notice, None)])
     }
 }
 
 impl<T: Answer> Companion<T> for ThreadWriter {
     fn begin<'a>(
         &'a self,
-        store: &'a dyn SessionStore,
+        _: &'a dyn SessionStore,
         session: Option<&'a Session>,
     ) -> BoxFuture<'a, Result<(Vec<Change>, Metadata)>> {
         Box::pin(async move {
-            let mut changes = Vec::new();
-            let mut metadata = Metadata::new();
-            let opening = lock(&self.opening).take();
-            match (opening, session.map(|session| session.id.as_str())) {
-                (
-                    Some(Opening::Message {
-                        item,
-                        files,
-                        title,
-                        lead,
-                    }),
-                    session,
-                ) if session.is_none() == title.is_some() => {
-                    let mut after_turn = 0;
-                    if let Some(session) = session {
-                        let newest = store
-                            .read(
-                                session,
-                                HISTORY,
-                                &Select::Before {
-                                    position: u32::MAX,
-                                    limit: 1,
-                                },
-                            )
-                            .await?;
-                        after_turn = newest.first().map_or(0, |entry| entry.position);
-                        changes = self.cancel_pause(session).await?;
-                    }
-                    if let Some(title) = title {
-                        let thread =
-                            threads::thread(item["thread_id"].as_str().unwrap_or_default(), &title);
-                        self.send(&json!({ "type": "thread.created", "thread": thread }));
-                        metadata.insert(TITLE.into(), title.into());
-                    }
-                    lead.iter().for_each(|event| self.send(event));
-                    self.send(&json!({ "type": "thread.item.done", "item": item }));
-                    self.send(&stream_options());
-                    changes.extend(
-                        files
-                            .iter()
-                            .map(File::put)
-                            .chain([put_item(item, Some(after_turn))]),
-                    );
-                    *lock(&self.taken) = files.into_iter().map(|file| file.id).collect();
+            let (opening, read_pause) = lock(&self.opening).take().ok_or(Error::Conflict)?;
+            let changes = match (opening, session.map(|session| session.id.as_str())) {
+                (Opening::Message(message), None) if message.title.is_some() => {
+                    let metadata = self.start_thread(&message);
+                    return Ok((self.add_message(message, 0), metadata));
                 }
-                (Some(Opening::Retry { item_id }), Some(session)) => {
-                    changes = self.rewind(session, &item_id).await?;
-                    self.send(&stream_options());
+                (Opening::Message(message), Some(session)) if message.title.is_none() => {
+                    self.continue_thread(session, message, read_pause).await?
                 }
-                (
-                    Some(Opening::Resume(PendingInput {
-                        pending,
-                        item,
-                        provisional,
-                    })),
-                    Some(session),
-                ) => {
-                    if self
-                        .pending_input(session)
-                        .await?
-                        .is_none_or(|asked| asked.item["id"] != item["id"])
-                    {
-                        return not_waiting();
-                    }
-                    self.send(&stream_options());
-                    if item["type"] == "structured_input" {
-                        self.send(&json!({ "type": "thread.item.replaced", "item": item }));
-                    }
-                    // The replay shows those messages again, below the answer.
-                    *lock(&self.answered) = Some((
-                        pending,
-                        [self.withdraw(&provisional), vec![put_item(item, None)]].concat(),
-                    ));
+                (Opening::Retry { item_id }, Some(session)) => {
+                    self.rewind(session, &item_id, read_pause).await?
+                }
+                (Opening::Resume(answered), Some(session)) => {
+                    self.resume(session, answered).await?
                 }
                 // It was deleted just now.
                 _ => return Err(Error::NotOwner),
-            }
-            Ok((changes, metadata))
+            };
+            Ok((changes, Metadata::new()))
         })
     }
 
     fn end(&self, result: Result<&T, &Error>) -> Vec<Change> {
-        let (answered, mut changes) = lock(&self.answered).take().unzip();
-        let ending = match (result, answered) {
+        let mut state = lock(&self.state);
+        let ending = match (result, state.answered.take()) {
             (Ok(answer), _) => {
                 Ending::Answer(serde_json::to_string_pretty(answer).unwrap_or_default())
             }
@@ -245,25 +335,39 @@ impl<T: Answer> Companion<T> for ThreadWriter {
             }
             (Err(_), _) => Ending::Failed,
         };
-        let (items, pending_input) = lock(&self.view).end(ending);
-        let items = items.into_iter().map(|item| put_item(item, None));
+        let has_failed = matches!(ending, Ending::Failed);
+        let mut view = lock(&self.view);
+        let (items, input) = view.end(ending);
+        view.failure_notice = state.notice.clone();
+
+        let mut changes = std::mem::take(&mut state.changes_at_end);
+        changes.extend(items.into_iter().map(|item| put_item(item, None)));
+        changes.extend(input.map(|input| input.put()));
+        if let Some(notice) = state.notice.take() {
+            // If it stays, it moves to the end.
+            changes.push(remove_item(id_of(&notice)));
+            changes.extend(has_failed.then(|| put_item(notice, None)));
+        }
         changes
-            .take()
-            .into_iter()
-            .flatten()
-            .chain(items)
-            .chain(pending_input.map(|asked| put(PENDING_INPUT, PENDING_INPUT, &asked)))
-            .collect()
     }
 
     fn saved(&self) {
         lock(&self.view).is_saved = true;
     }
-}
 
-fn end_pending_input() -> Change {
-    Change::Remove {
-        log: PENDING_INPUT.into(),
-        key: PENDING_INPUT.into(),
+    fn pause_ended(&self) -> Vec<Change> {
+        let mut state = lock(&self.state);
+        let mut changes = Vec::new();
+        if let Some(input) = state.standing_input.take() {
+            changes.push(PendingInput::remove());
+            changes.push(self.close(&input));
+        }
+        for message in state.messages_since_pause.drain(..) {
+            changes.push(put_item(
+                message.item,
+                message.after_turn.map(|turns| turns.saturating_add(1)),
+            ));
+        }
+        changes
     }
 }

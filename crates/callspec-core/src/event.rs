@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use crate::{Error, Result, Usage};
+use crate::{DecisionRecord, Error, Pending, Result, Usage};
 
 /// Something that happened, and where. As JSON it is one flat object with a `type`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -180,6 +180,18 @@ pub enum EventKind {
     AttachmentsUnseen {
         /// How many.
         count: usize,
+    },
+    /// The turn has paused, and that is stored. Its end follows.
+    #[non_exhaustive]
+    Paused {
+        /// What it waits for.
+        waiting: Vec<Pending>,
+    },
+    /// A resumed turn acts on a person's decision.
+    #[non_exhaustive]
+    Decided {
+        /// What was decided, and by whom.
+        decision: Box<DecisionRecord>,
     },
 }
 

@@ -32,6 +32,7 @@ pub(crate) struct Block {
     /// `None` if all its items are blank.
     pub(crate) edges: Option<Edges>,
     has_media: bool,
+    has_note: bool,
     pub(crate) memory_size: usize,
     pub(crate) encodings: Encodings,
 }
@@ -157,6 +158,26 @@ impl History {
         });
     }
 
+    /// Turns each note into text for an agent that has these tools.
+    pub(crate) fn render_notes(&mut self, has_tool: impl Fn(&str) -> bool) {
+        if !self.blocks().any(|block| block.has_note) {
+            return;
+        }
+        let render = |part: &Part| match part {
+            Part::Effects(note) => Part::text(note.render(&has_tool)),
+            other => other.clone(),
+        };
+        self.update(|item| {
+            let is_note = item.role == Role::Note;
+            is_note.then(|| Item::new(Role::User, item.parts.iter().map(render).collect()))
+        });
+    }
+
+    /// How many pointers a clone copies.
+    pub(crate) fn unshared_blocks(&self) -> usize {
+        self.tail.len()
+    }
+
     /// What was added to the shared start: for a session's history, what this turn has added.
     pub(crate) fn unsettled(&self) -> History {
         History {
@@ -188,6 +209,7 @@ impl Block {
         Arc::new(Self {
             edges,
             has_media: items.iter().any(|item| item.all_media().next().is_some()),
+            has_note: items.iter().any(|item| item.role == Role::Note),
             memory_size: size_of::<Self>() + items.iter().map(Item::memory_size).sum::<usize>(),
             encodings: Encodings::default(),
             items,

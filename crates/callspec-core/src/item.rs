@@ -8,6 +8,8 @@ use base64::Engine as _;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::EffectNote;
+
 /// One message of a conversation.
 ///
 /// ```
@@ -40,6 +42,8 @@ pub enum Role {
     Assistant,
     /// The results of all the tool calls in the item before.
     Tool,
+    /// The application. No engine gets this role: the item is turned into marked text first.
+    Note,
 }
 
 /// A piece of an [`Item`].
@@ -69,6 +73,8 @@ pub enum Part {
     ToolCall(ToolCall),
     /// A tool's answer.
     ToolResult(ToolResult),
+    /// The tools that ran in turns which the conversation does not show.
+    Effects(EffectNote),
 }
 
 /// The model's request to run a tool.
@@ -249,8 +255,15 @@ impl Item {
             Part::ToolResult(result) => {
                 result.call_id.len() + result.name.len() + result.memory_size()
             }
+            Part::Effects(note) => note.memory_size(),
         });
         size_of::<Self>() + self.parts.capacity() * size_of::<Part>() + parts.sum::<usize>()
+    }
+}
+
+impl From<EffectNote> for Item {
+    fn from(note: EffectNote) -> Self {
+        Item::new(Role::Note, vec![Part::Effects(note)])
     }
 }
 

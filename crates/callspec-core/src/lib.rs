@@ -24,13 +24,16 @@
 
 // The contracts. They import nothing from the groups below.
 mod budget;
+mod effect;
 mod encodings;
 pub mod engine;
 pub mod error;
 mod event;
 mod history;
 mod item;
+mod note;
 mod pause;
+mod prefix_cache;
 mod reply;
 mod schema;
 mod settings;
@@ -65,6 +68,7 @@ pub use agent::{Agent, AgentBuilder};
 pub use blocking::block_on;
 pub use budget::Budget;
 pub use call::Call;
+pub use effect::{Effect, EffectKind, EffectOutcome};
 pub use error::{Error, Result};
 pub use event::{Event, EventKind, Id, Outcome};
 pub use futures_util::future::BoxFuture;
@@ -73,8 +77,9 @@ pub use history::History;
 pub use hook::Hook;
 pub use item::{Item, Media, MediaSource, Opaque, Origin, Part, Role, ToolCall, ToolResult};
 pub use join::try_join_all;
+pub use note::EffectNote;
 pub use observe::Events;
-pub use pause::{Need, Pause, Pending};
+pub use pause::{DecisionKind, DecisionRecord, Need, Pause, Pending};
 pub use phase::{Phase, PhaseFuture, phase};
 pub use question::{Question, ask};
 pub use reply::{Reply, Transfer};
@@ -91,11 +96,15 @@ pub use usage::Usage;
 /// A runner implements [`TurnContext`](turn::TurnContext), gives it to
 /// [`TurnSetup::start`](turn::TurnSetup::start), and runs the flow in the scope that this returns.
 pub mod turn {
+    pub use crate::error::id::ErrorId;
+    pub use crate::prefix_cache::PrefixCache;
     pub use crate::turn_context::{
-        Clearance, Ending, FinishedCall, FitCheck, Notice, Operation, OperationKind, Output,
-        PartialAnswer, Section, Start, Status, TurnContext, TurnInfo, Update, Work,
+        Clearance, Ending, FitCheck, Operation, OperationKind, Output, Start, ToolWork, Work,
     };
-    pub use crate::turn_scope::{TurnScope, TurnSetup, UsageMeter, current};
+    pub use crate::turn_context::{
+        FinishedCall, Notice, PartialAnswer, Section, Status, TurnContext, TurnInfo, Update,
+    };
+    pub use crate::turn_scope::{TurnScope, TurnSetup, UsageMeter, current, report_decision};
 }
 
 /// A session's metadata. It is never sent to a model.

@@ -1,11 +1,12 @@
 //! What a paused turn waits for.
 
 use std::fmt;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Usage;
+use crate::{History, Item, Usage};
 
 /// A turn that waits in its store, holding nothing, until its runner resumes it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -17,6 +18,11 @@ pub struct Pause {
     pub waiting: Vec<Pending>,
     /// What the run that paused had used.
     pub usage: Usage,
+    /// The message that started the turn.
+    pub message: Item,
+    /// The turn's work so far, as the history gets it if a new message ends the pause: the message,
+    /// the finished tools of the answering call, and the waiting call answered as not run.
+    pub items: History,
 }
 
 /// One thing that a turn waits for.
@@ -68,13 +74,56 @@ pub enum Need {
     },
 }
 
+/// A decision that a turn has acted on. Its session keeps it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DecisionRecord {
+    /// What the turn was waiting for.
+    pub pending: Pending,
+    /// What was decided.
+    pub kind: DecisionKind,
+    /// Who decided, if the decision said so.
+    pub by: Option<String>,
+    /// When the turn acted on it.
+    pub at: SystemTime,
+}
+
+/// What a [`DecisionRecord`] decided.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum DecisionKind {
+    /// It may run as it was shown.
+    Approved,
+    /// It may run with these arguments, as JSON text.
+    ApprovedWith(String),
+    /// It was refused, for this reason.
+    Rejected(String),
+    /// It got an answer, which the record does not keep.
+    Answered,
+}
+
+impl DecisionRecord {
+    /// For runners: a decision that is acted on now.
+    pub fn new(pending: Pending, kind: DecisionKind, by: Option<String>) -> Self {
+        Self {
+            pending,
+            kind,
+            by,
+            at: SystemTime::now(),
+        }
+    }
+}
+
 impl Pause {
-    /// For runners: a pause that waits for these things, with no id and no usage yet.
+    /// For runners: a pause that waits for these things, with nothing else filled in.
     pub fn new(waiting: Vec<Pending>) -> Self {
         Self {
             turn: String::new(),
             waiting,
             usage: Usage::default(),
+            message: Item::user(""),
+            items: History::new(),
         }
     }
 }

@@ -10,7 +10,7 @@ use pin_project_lite::pin_project;
 use tokio::time::Instant;
 use tracing::Span;
 
-use crate::scope::{Conversation, Persist, PhaseState, Scratch, Values};
+use crate::scope::{Conversation, Persist, PhaseState, Scratch, Values, WindDownWatch};
 use crate::turn_context::{Notice, PartialAnswer, Section, TurnContext, Update};
 use crate::{Error, EventKind, History, Id, Outcome, Result, Scope, trace};
 
@@ -103,6 +103,7 @@ impl<T, F: IntoFuture<Output = Result<T>>> IntoFuture for Phase<F> {
             body: Some(self.body.into_future()),
             options: Some(self.options),
             open: None,
+            winding_down: None,
         }
     }
 }
@@ -116,6 +117,8 @@ pin_project! {
         body: Option<F>,
         options: Option<Options>,
         open: Option<OpenPhase>,
+        // Set once the turn has ended.
+        winding_down: Option<Scope>,
     }
 }
 
@@ -126,6 +129,21 @@ impl<T, F: Future<Output = Result<T>>> Future for PhaseFuture<F> {
         let mut this = self.project();
         if let Some(options) = this.options.take() {
             *this.open = Some(OpenPhase::start(options)?);
+        }
+        if let Some(open) = this.open
+            && open.wind_down.poll(&open.scope.0, cx)
+        {
+            *this.winding_down = Some(open.scope.clone());
+        }
+        if let Some(scope) = this.winding_down {
+            // Its calls end first, and a step in it goes on.
+            if let Some(body) = this.body.as_mut().as_pin_mut()
+                && scope.run_sync(|| body.poll(cx)).is_ready()
+            {
+                this.body.set(None);
+            }
+            *this.open = None;
+            return Poll::Pending;
         }
         let (Some(open), Some(body)) = (this.open.as_mut(), this.body.as_mut().as_pin_mut()) else {
             return Poll::Ready(Err(Error::Config(
@@ -152,6 +170,7 @@ struct OpenPhase {
     span: Span,
     started: Instant,
     outcome: Outcome,
+    wind_down: WindDownWatch,
 }
 
 impl OpenPhase {
@@ -185,6 +204,7 @@ impl OpenPhase {
             scope,
             started: Instant::now(),
             outcome: Outcome::Cancelled,
+            wind_down: WindDownWatch::default(),
         })
     }
 
@@ -214,13 +234,13 @@ impl OpenPhase {
         })
     }
 
-    /// Offers a stopped turn the last answer that the phase had shown.
+    /// Offers a stopped or paused turn the last answer that the phase had shown.
     fn offer_partial_answer(&self) {
         if let Some(turn) = self.persisting_turn()
             && let Some(last_call) = self.state.take_last_call()
             && last_call.was_shown
         {
-            turn.notify(Notice::Stopped(PartialAnswer {
+            turn.notify(Notice::CutShort(PartialAnswer {
                 phase: Some(self.state.id),
                 items: History::from([last_call.answer()]),
                 agent: last_call.agent,
@@ -237,7 +257,7 @@ impl Drop for OpenPhase {
             Outcome::Cancelled => self.scope.0.outcome_of_drop(),
             outcome => outcome.clone(),
         };
-        if outcome == Outcome::Stopped {
+        if matches!(outcome, Outcome::Stopped | Outcome::Paused) {
             self.offer_partial_answer();
         }
         self.scope.0.report(|| EventKind::PhaseEnded {

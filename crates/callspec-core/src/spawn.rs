@@ -10,7 +10,7 @@ use tokio::task::AbortHandle;
 use tracing::Instrument;
 
 use crate::turn_context::Section;
-use crate::{Error, Result, Scope};
+use crate::{Error, Result, Scope, turn_scope};
 
 /// Runs `work` in a new task that keeps the current scope. The end of the turn aborts it.
 ///
@@ -88,6 +88,10 @@ impl<T> Future for Task<T> {
     type Output = Result<T>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        // Its task has ended with the turn, and that error would make the flow drop its steps.
+        if turn_scope::current().is_some_and(|turn| turn.is_winding_down()) {
+            return Poll::Pending;
+        }
         let received = Pin::new(&mut self.result).poll(cx);
         received
             .map(|result| result.unwrap_or_else(|_| Err(Error::other("the task was cancelled"))))

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::to_raw_value;
 
 use crate::budget::Meter;
+use crate::error::id::ErrorId;
 use crate::question::{check_fit, read_answer};
 use crate::scope::{Conversation, Frame};
 use crate::turn_context::{Clearance, Ending, Operation, OperationKind, Output, Start, Work};
@@ -15,6 +16,9 @@ use crate::{BoxFuture, Budget, Error, Result, Scope};
 /// Runs `body` once in a turn, however often the turn is resumed: for a flow's own side effects,
 /// clocks and random values. Later runs get its result from the journal. As in a tool, calls inside
 /// it see no conversation.
+///
+/// Unless it is [`read_only`](FlowStep::read_only) it is an [effect](crate::Effect). If its turn
+/// does not commit and the same message comes again, it gives its recorded result then too.
 ///
 /// ```
 /// # use callspec::prelude::*;
@@ -33,6 +37,7 @@ where
         name: name.into(),
         input: Ok("null".into()),
         is_repeatable: false,
+        is_read_only: false,
         needs_approval: false,
         body: Box::pin(body.into_future()),
     }
@@ -44,6 +49,7 @@ pub struct FlowStep<'a, T> {
     name: String,
     input: serde_json::Result<String>,
     is_repeatable: bool,
+    is_read_only: bool,
     needs_approval: bool,
     body: BoxFuture<'a, Result<T>>,
 }
@@ -54,6 +60,13 @@ impl<T> FlowStep<'_, T> {
     pub fn repeatable(mut self) -> Self {
         self.is_repeatable = true;
         self
+    }
+
+    /// Says that it changes nothing outside its turn, as with a clock or a query. It is then
+    /// [`repeatable`](FlowStep::repeatable), and no [effect](crate::Effect).
+    pub fn read_only(mut self) -> Self {
+        self.is_read_only = true;
+        self.repeatable()
     }
 
     /// Pauses the turn until a person has approved the step and its [`input`](FlowStep::input). If
@@ -99,9 +112,13 @@ impl<'a, T: Serialize + DeserializeOwned + Send + 'a> IntoFuture for FlowStep<'a
                 is_repeatable: self.is_repeatable,
                 needs_approval: self.needs_approval,
                 fits: check_fit::<T>,
+                is_effect: !self.is_read_only,
+                tool: None,
             };
             match operation.clear(work).await {
-                Clearance::Granted => run_once(frame, &*operation, self.body).await,
+                Clearance::Granted | Clearance::GrantedWith(_) => {
+                    run_once(frame, &*operation, self.body).await
+                }
                 Clearance::Rejected(reason) => Err(Error::Declined(reason)),
                 Clearance::Answered(given) => read_answer(&given),
             }
@@ -115,26 +132,40 @@ async fn run_once<T: Serialize + DeserializeOwned>(
     body: BoxFuture<'_, Result<T>>,
 ) -> Result<T> {
     let meter = Meter::for_work(Budget::new(), frame.meter.take());
-    match operation.start().await {
-        Start::Run(context) => frame.turn = Some(context),
+    let context = match operation.start().await {
+        Start::Run(context) => context,
         Start::Replay { result, usage } => {
             meter.record_replayed(usage);
-            if let Output::Value(json) = (*result)?
-                && let Ok(value) = serde_json::from_str(json.get())
-            {
-                return Ok(value);
-            }
-            match operation.diverge("gave another type before").await {}
+            return Ok(read_recorded(Some((*result)?), operation).await);
         }
-    }
+        Start::Recalled { output, .. } => {
+            return Ok(read_recorded(output.map(|output| *output), operation).await);
+        }
+    };
+    frame.turn = Some(context);
     frame.meter = Some(meter.clone());
-    let result = Scope::from(frame).enter(body).await;
+    let result = Scope::from(frame)
+        .enter(body)
+        .await
+        .map_err(ErrorId::attach);
     let ending = match &result {
         Ok(value) => Ending::Output(Output::Value(to_raw_value(value).map_err(Error::other)?)),
         Err(error) => Ending::Failed(error),
     };
     operation.finish(ending, meter.usage_with_replays()).await;
     result
+}
+
+async fn read_recorded<T: DeserializeOwned>(
+    output: Option<Output>,
+    operation: &dyn Operation,
+) -> T {
+    if let Some(Output::Value(json)) = output
+        && let Ok(value) = serde_json::from_str(json.get())
+    {
+        return value;
+    }
+    match operation.diverge("gave another type before").await {}
 }
 
 impl<T> fmt::Debug for FlowStep<'_, T> {

@@ -38,7 +38,8 @@ pub trait Tool: Send + Sync + 'static {
     /// built.
     fn definition(&self) -> ToolDefinition;
 
-    /// Runs one call. The future is dropped if the call is cancelled or a sibling fails.
+    /// Runs one call. The future is dropped if the call is cancelled or a sibling fails. In a turn,
+    /// an [effect](crate::Effect) first gets some time to finish.
     fn run<'a>(
         &'a self,
         call: &'a ToolCall,

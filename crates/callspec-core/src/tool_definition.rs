@@ -33,6 +33,12 @@ pub struct ToolDefinition {
     /// Whether a resumed turn may run it again if it began and never ended. Only such a tool may
     /// itself pause.
     pub repeatable: bool,
+    /// Whether it changes nothing outside its turn. That implies `repeatable`. Any other tool,
+    /// except a handoff, is an [effect](crate::Effect).
+    pub read_only: bool,
+    /// Whether it goes on when its future is dropped, as one on a thread does. If it is an effect,
+    /// its session stays busy until it returns.
+    pub blocking: bool,
     /// Text beyond this is cut, and the model is told so. The default is 256 KiB.
     pub max_result_bytes: usize,
     /// The agent that it hands off to. Of several such calls in one reply, none runs after the
@@ -57,9 +63,15 @@ impl ToolDefinition {
             budget: Budget::new(),
             run_alone: false,
             repeatable: false,
+            read_only: false,
+            blocking: false,
             max_result_bytes: DEFAULT_MAX_RESULT_BYTES,
             transfers_to: None,
         }
+    }
+
+    pub(crate) fn is_effect(&self) -> bool {
+        !self.read_only && self.transfers_to.is_none()
     }
 
     pub(crate) fn check(&self) -> Result<()> {

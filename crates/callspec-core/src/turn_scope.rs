@@ -14,13 +14,20 @@ use crate::observe::Audience;
 use crate::scope::{CallOptions, Conversation, Frame};
 use crate::turn_context::TurnContext;
 use crate::{
-    BoxFuture, Budget, Event, EventKind, Events, Guardrail, Outcome, Reply, Result, RunConfig,
-    Scope, Usage, trace,
+    BoxFuture, Budget, DecisionRecord, Event, EventKind, Events, Guardrail, Outcome, Pause, Reply,
+    Result, RunConfig, Scope, Usage, trace,
 };
 
 /// The turn that this code runs in, if any.
 pub fn current() -> Option<Arc<dyn TurnContext>> {
     Scope::try_current()?.0.turn.clone()
+}
+
+/// Reports a decision where this code runs.
+pub fn report_decision(decision: DecisionRecord) {
+    Scope::current().0.report_as(false, || EventKind::Decided {
+        decision: Box::new(decision),
+    });
 }
 
 /// What a turn gives to all the calls in it.
@@ -167,6 +174,13 @@ impl TurnScope {
         self.scope
             .0
             .report_as(false, || EventKind::AttachmentsUnseen { count });
+    }
+
+    /// Reports that the turn has paused.
+    pub fn report_pause(&self, pause: &Pause) {
+        self.scope.0.report_as(false, || EventKind::Paused {
+            waiting: pause.waiting.clone(),
+        });
     }
 
     /// Notes how the turn ended. Without this it counts as cancelled.

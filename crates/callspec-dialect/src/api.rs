@@ -9,7 +9,7 @@ use callspec_core::engine::{Completion, ExposeSecret, Request, SecretString, Tar
 use callspec_core::error::ProviderError;
 use callspec_core::{Error, Result};
 use callspec_http::Body;
-use callspec_http::Client;
+use callspec_http::{Client, Delivery};
 use http::header::{AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
 use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
@@ -81,6 +81,11 @@ impl Api {
         &self.provider
     }
 
+    /// The server's host, with any port.
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
     /// The target of this server in `dialect`.
     pub fn target(&self, dialect: &str, quirks: impl std::hash::Hash) -> Target {
         Target::new(&format!("{dialect} {}", self.host), quirks)
@@ -143,7 +148,9 @@ impl Api {
             *post.method_mut() = Method::POST;
             *post.uri_mut() = uri.clone();
             *post.headers_mut() = self.headers.clone();
-            let (error, was_stale) = match clock.watch(std::pin::pin!(self.client.send(post))).await
+            let (error, was_unsent) = match clock
+                .watch(std::pin::pin!(self.client.send(post)))
+                .await
             {
                 Ok(Ok(response)) => match read_reply::<D>(response, request, &mut clock).await {
                     Ok(mut completion) => {
@@ -153,7 +160,10 @@ impl Api {
                     Err(error) => (error, false),
                 },
                 Ok(Err(error)) => match error.downcast::<callspec_http::SendError>() {
-                    Ok(failed) => (failure::unreachable(failed.cause), failed.was_stale),
+                    Ok(failed) => {
+                        let was_unsent = failed.delivery == Delivery::Unsent;
+                        (failure::unreachable(failed.cause), was_unsent)
+                    }
                     Err(error) => (failure::unreachable(error), false),
                 },
                 Err(timed_out) => (timed_out, false),
@@ -162,7 +172,7 @@ impl Api {
                 return Err(error);
             };
             self.describe(&mut error);
-            let delay = match retry.after(&error, was_stale, limits) {
+            let delay = match retry.after(&error, was_unsent, limits) {
                 Some(delay) if clock.has_time_for(delay) && !request.deltas().shown() => delay,
                 _ => return Err(Error::Provider(error)),
             };

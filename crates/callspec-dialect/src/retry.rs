@@ -19,10 +19,11 @@ impl Retry {
     pub(crate) fn after(
         &mut self,
         error: &ProviderError,
-        was_stale: bool,
+        was_unsent: bool,
         limits: &Limits,
     ) -> Option<Duration> {
-        if was_stale && !std::mem::replace(&mut self.redialled, true) {
+        // Any other request may have been billed, so sending it again counts as a retry.
+        if was_unsent && !std::mem::replace(&mut self.redialled, true) {
             return Some(Duration::ZERO);
         }
         if error.kind != ProviderErrorKind::Unavailable || self.retries >= limits.retries {

@@ -94,4 +94,8 @@ impl Engine for AnthropicEngine {
     fn provider(&self) -> &str {
         self.api.provider()
     }
+
+    fn host(&self) -> Option<&str> {
+        Some(self.api.host())
+    }
 }

@@ -89,4 +89,8 @@ impl Engine for GeminiEngine {
     fn provider(&self) -> &str {
         self.api.provider()
     }
+
+    fn host(&self) -> Option<&str> {
+        Some(self.api.host())
+    }
 }

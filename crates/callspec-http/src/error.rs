@@ -34,8 +34,6 @@ pub struct SendError {
     pub cause: BoxError,
     /// Whether the server may have the request.
     pub delivery: Delivery,
-    /// Whether the connection came from the pool, where the server may have closed it.
-    pub was_stale: bool,
 }
 
 impl fmt::Display for SendError {

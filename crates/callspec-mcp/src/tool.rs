@@ -41,6 +41,13 @@ impl McpTool {
         }
     }
 
+    /// Says that it changes nothing, so that it is no [effect](callspec_core::Effect).
+    #[must_use]
+    pub fn read_only(mut self) -> Self {
+        self.definition.read_only = true;
+        self
+    }
+
     /// Lets a resumed turn run it again if it began and never ended.
     #[must_use]
     pub fn repeatable(mut self) -> Self {

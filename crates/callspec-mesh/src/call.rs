@@ -1,8 +1,8 @@
 //! Calling a function by name: in this process if the node serves it, or else through the plane.
 //!
-//! A remote call carries an idempotency key. In a turn that can be resumed the key is stable, so
-//! the next run finds the same execution, and a dropped call is left running. Any other call has a
-//! fresh key, and dropping it cancels its execution.
+//! A remote call carries an idempotency key. In a turn it is a step, and its key is that step's, so
+//! a later run finds the same execution. Dropping a call cancels its execution, except in a turn
+//! that has an id.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -13,7 +13,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use callspec_core::{BoxFuture, Error, Result, Scope, step};
 use callspec_mesh_protocol::{FIRST_ATTEMPT, MAX_DEPTH, MAX_TIMEOUT, REPLAYED, TIMEOUT, is_name};
-use http::Response;
+use http::{Response, StatusCode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -31,8 +31,9 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// A call to `node.function` that has not run. `T` is its result: a type of yours, or JSON.
 ///
 /// # Cancel safety
-/// Dropping the future cancels the execution and its descendants. In a turn that has an id the
-/// execution goes on, so that the turn's next run gets its result.
+/// Dropping the future cancels the execution and its descendants. In a turn the call is an
+/// [effect](callspec_core::Effect), and first gets some time to finish. In one that has an id the
+/// execution goes on after that too, so that the turn's next run gets its result.
 #[must_use = "a call does nothing until it is awaited"]
 pub struct MeshCall<T = Value> {
     spec: Spec,
@@ -199,7 +200,7 @@ impl Spec {
         deadline: Instant,
     ) -> Outcome {
         let scope = Scope::current();
-        let stable_key = scope.idempotency_key().filter(|_| scope.is_resumable());
+        let stable_key = scope.idempotency_key();
         let body = Bytes::from(format!(r#"{{"input":{input}}}"#));
         for generation in 0.. {
             let key = stable_key
@@ -219,7 +220,7 @@ impl Spec {
 
             let mut guard = CancelGuard {
                 node: &self.node,
-                key: stable_key.is_none().then_some(key),
+                key: (!scope.is_resumable()).then_some(key),
                 deadline,
             };
             let first = stable_key.is_none().then_some(FIRST_ATTEMPT);
@@ -229,12 +230,14 @@ impl Spec {
                 .send(&message, is_repeatable, first, Duration::MAX)
                 .await?;
             guard.key = None;
-            match self.read(&reply) {
-                // That was an earlier run's failure. As with a tool that returned an error, this
-                // run tries again.
-                Err(MeshError::Remote(_))
-                    if stable_key.is_some() && reply.headers().contains_key(REPLAYED) => {}
-                outcome => return outcome,
+            let outcome = self.read(&reply);
+            // An earlier run's failure is final if the function may have done its work. If it
+            // returned an error or never got the call, this run tries again.
+            let is_replayed = stable_key.is_some() && reply.headers().contains_key(REPLAYED);
+            let may_try_again = matches!(outcome, Err(MeshError::Remote(_)))
+                || reply.status() == StatusCode::SERVICE_UNAVAILABLE;
+            if !(is_replayed && may_try_again) {
+                return outcome;
             }
         }
         Err(MeshError::Cancelled)

@@ -23,6 +23,12 @@ pub trait Companion<T>: Send + Sync + 'static {
 
     /// Those changes are stored.
     fn saved(&self) {}
+
+    /// This turn ends the pause of an earlier one, whose work goes into the history as a turn of
+    /// its own. The changes are written with that: at this turn's first effect, pause or commit.
+    fn pause_ended(&self) -> Vec<Change> {
+        Vec::new()
+    }
 }
 
 /// The companions of one turn, in the order in which they were added.
@@ -54,6 +60,12 @@ impl<T: 'static> Companions<T> {
             .iter()
             .flat_map(|companion| companion.end(result))
             .collect()
+    }
+
+    /// What to call when the turn ends an earlier one's pause.
+    pub(crate) fn on_pause_ended(&self) -> Box<dyn FnOnce() -> Vec<Change> + Send> {
+        let companions = self.0.clone();
+        Box::new(move || companions.iter().flat_map(|it| it.pause_ended()).collect())
     }
 
     pub(crate) fn saved(&self) {

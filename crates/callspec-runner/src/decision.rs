@@ -1,8 +1,15 @@
 //! How a pause is reported, and how it is answered.
 
-use callspec_core::{Error, Need, Pause, Pending, Reply, Result};
+use callspec_core::error::StoreError;
+use callspec_core::store::{Change, SessionStore, SessionStoreExt, Uuid};
+use callspec_core::{DecisionKind, DecisionRecord, Error, Need, Pause, Pending, Reply, Result};
+use callspec_util::json::read_versioned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+/// The log of the decisions that a session's turns have acted on.
+const DECISIONS: &str = "decisions";
+const FORMAT: u32 = 1;
 
 /// How far a turn got. See [`Turn::or_pause`](crate::Turn::or_pause).
 ///
@@ -48,12 +55,15 @@ impl<T> Progress<T> {
 pub struct Decision {
     pub(crate) id: String,
     pub(crate) choice: Choice,
+    by: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Choice {
     Approve,
+    /// With these arguments, as JSON text.
+    ApproveWith(String),
     Reject(String),
     Answer(Value),
 }
@@ -62,6 +72,21 @@ impl Decision {
     /// Lets the tool or step run, once.
     pub fn approve(id: impl AsRef<str>) -> Self {
         Self::new(id.as_ref(), Choice::Approve)
+    }
+
+    /// Lets the tool run once, with these arguments in place of the model's. Tool guardrails check
+    /// them, and the history shows them.
+    ///
+    /// ```
+    /// # use callspec::prelude::*;
+    /// # let id = "a1";
+    /// let less = Decision::approve_with(id, json!({ "order": 7, "euros": 50 })).by("sam");
+    /// ```
+    pub fn approve_with(id: impl AsRef<str>, arguments: impl Into<Value>) -> Self {
+        Self::new(
+            id.as_ref(),
+            Choice::ApproveWith(arguments.into().to_string()),
+        )
     }
 
     /// Refuses. For a tool the model is told the reason; a question or step fails with
@@ -75,10 +100,28 @@ impl Decision {
         Self::new(id.as_ref(), Choice::Answer(answer.into()))
     }
 
+    /// Says who decided, for the session's [record](crate::Runner::decisions). It need not be the
+    /// session's owner, and nothing checks it.
+    pub fn by(mut self, person: impl Into<String>) -> Self {
+        self.by = Some(person.into());
+        self
+    }
+
+    pub(crate) fn to_record(&self, need: Need) -> DecisionRecord {
+        let kind = match &self.choice {
+            Choice::Approve => DecisionKind::Approved,
+            Choice::ApproveWith(arguments) => DecisionKind::ApprovedWith(arguments.clone()),
+            Choice::Reject(reason) => DecisionKind::Rejected(reason.clone()),
+            Choice::Answer(_) => DecisionKind::Answered,
+        };
+        DecisionRecord::new(Pending::new(&self.id, need), kind, self.by.clone())
+    }
+
     fn new(id: &str, choice: Choice) -> Self {
         Self {
             id: id.trim().to_ascii_lowercase(),
             choice,
+            by: None,
         }
     }
 
@@ -94,6 +137,14 @@ impl Decision {
             }
             (Some(Need::Question { .. }), Choice::Approve) => {
                 "a question is answered or rejected, not approved"
+            }
+            (Some(Need::Approval { .. }), Choice::ApproveWith(arguments))
+                if !arguments.starts_with('{') =>
+            {
+                "the arguments must be a JSON object"
+            }
+            (Some(Need::Question { .. } | Need::Interrupted { .. }), Choice::ApproveWith(_)) => {
+                "only an approval can change arguments"
             }
             (_, choice) if !choice.can_be_read_back() => "the answer is nested too deeply",
             _ => return Ok(()),
@@ -115,4 +166,39 @@ impl Choice {
         }
         serde_json::from_str::<Value>(&stored.to_string()).is_ok()
     }
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredDecision<T> {
+    format: u32,
+    decision: T,
+}
+
+/// The write that keeps a decision. After a failure, another `run` may decide the same thing again.
+pub(crate) fn put(decision: &DecisionRecord, run: Uuid) -> Change {
+    let key = format!("{} {run}", decision.pending.id);
+    // Nothing in it lacks a JSON form.
+    let json = serde_json::to_string(&StoredDecision {
+        format: FORMAT,
+        decision,
+    })
+    .unwrap_or_default();
+    Change::put(DECISIONS, key, json)
+}
+
+pub(crate) async fn load_all(
+    store: &dyn SessionStore,
+    session: &str,
+) -> Result<Vec<DecisionRecord>> {
+    let mut decisions = Vec::new();
+    for entry in store.read_all(session, DECISIONS).await? {
+        let stored = read_versioned(
+            &entry.data,
+            FORMAT,
+            |it: &StoredDecision<DecisionRecord>| it.format,
+        )
+        .map_err(|why| StoreError::permanent(format!("a decision cannot be read: {why}")))?;
+        decisions.push(stored.decision);
+    }
+    Ok(decisions)
 }

@@ -24,6 +24,9 @@ mod turn;
 
 // A running turn.
 mod context;
+mod digest;
+mod effects;
+mod grace;
 mod journal;
 mod pending_writes;
 mod signals;
@@ -38,7 +41,7 @@ mod wait;
 
 pub use companion::Companion;
 pub use decision::{Decision, Progress};
-pub use lookup::Lookup;
+pub use lookup::{Lookup, WaitingSession};
 pub use runner::Runner;
 pub use signals::TurnHandle;
 pub use turn::Turn;

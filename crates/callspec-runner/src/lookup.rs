@@ -4,13 +4,16 @@ use std::fmt;
 use std::sync::Arc;
 
 use callspec_core::error::StoreError;
-use callspec_core::store::{HISTORY, SessionStore, SessionStoreExt, TurnRecord};
-use callspec_core::{BoxFuture, Error, History, Pause, Result};
+use callspec_core::store::{
+    Entry, HISTORY, List, Select, SessionStore, SessionStoreExt, TurnRecord,
+};
+use callspec_core::{BoxFuture, DecisionRecord, Effect, Error, History, Pause, Result};
 
-use crate::Runner;
+use crate::effects::EffectRecord;
 use crate::journal::StoredJournal;
-use crate::lease::check_owner;
+use crate::lease::check_access;
 use crate::wait::with_store_timeout;
+use crate::{Runner, decision};
 
 type Read<T> = for<'a> fn(&'a dyn SessionStore, &'a str) -> BoxFuture<'a, Result<T>>;
 
@@ -38,6 +41,18 @@ pub struct Lookup<T> {
     read: Read<T>,
 }
 
+/// A session whose turn is paused. See [`Runner::waiting`].
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct WaitingSession {
+    /// The session's id.
+    pub id: String,
+    /// Its owner, whom a resumed turn has to name.
+    pub owner: Option<String>,
+    /// What it waits for.
+    pub pause: Pause,
+}
+
 impl<T> Runner<T> {
     /// All that a session has stored.
     pub fn history(&self, session: impl Into<String>) -> Lookup<History> {
@@ -51,6 +66,76 @@ impl<T> Runner<T> {
         self.lookup(session.into(), |store, session| {
             Box::pin(current_pause(store, session))
         })
+    }
+
+    /// All the [effects](Effect) that the session has on record.
+    pub fn effects(&self, session: impl Into<String>) -> Lookup<Vec<Effect>> {
+        self.lookup(session.into(), |store, session| {
+            Box::pin(all_effects(store, session))
+        })
+    }
+
+    /// The effects that the history does not know of yet: those of turns that failed, were rewound
+    /// or are unfinished. They leave this list when a later turn commits.
+    pub fn uncommitted_effects(&self, session: impl Into<String>) -> Lookup<Vec<Effect>> {
+        self.lookup(session.into(), |store, session| {
+            Box::pin(open_effects(store, session))
+        })
+    }
+
+    /// The decisions that the session's turns have acted on, oldest first.
+    pub fn decisions(&self, session: impl Into<String>) -> Lookup<Vec<DecisionRecord>> {
+        self.lookup(session.into(), |store, session| {
+            Box::pin(decision::load_all(store, session))
+        })
+    }
+
+    /// A page of the sessions that wait for a person, ordered by id. It checks no owner, so that a
+    /// supervisor can see everyone's.
+    ///
+    /// ```
+    /// # use callspec::prelude::*;
+    /// use callspec::store::List;
+    ///
+    /// async fn print_inbox(runner: &Runner) -> Result<()> {
+    ///     for session in runner.waiting(List::first(50)).await? {
+    ///         println!("{}: {}", session.id, session.pause.waiting[0].need);
+    ///     }
+    ///     Ok(())
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn waiting(&self, mut query: List) -> Result<Vec<WaitingSession>> {
+        let mut found = Vec::new();
+        let Some(store) = self.session_store() else {
+            return Ok(found);
+        };
+        let limit = query.limit as usize;
+        // The store also lists turns that have expired, or that run again just now.
+        loop {
+            let page = with_store_timeout(store.list_waiting(&query)).await?;
+            let is_last = page.len() < limit || page.is_empty();
+            for session in page {
+                query.after = Some(session.id.clone());
+                if let Some(pause) =
+                    with_store_timeout(current_pause(&**store, &session.id)).await?
+                {
+                    found.push(WaitingSession {
+                        id: session.id,
+                        owner: session.owner,
+                        pause,
+                    });
+                }
+                if found.len() == limit {
+                    return Ok(found);
+                }
+            }
+            if is_last {
+                return Ok(found);
+            }
+        }
     }
 
     fn lookup<U>(&self, session: String, read: Read<U>) -> Lookup<U> {
@@ -85,7 +170,7 @@ impl<T: Default + Send + 'static> IntoFuture for Lookup<T> {
             let Some(before) = store.session(&self.session).await? else {
                 return Ok(T::default());
             };
-            check_owner(Some(&before), self.owner.as_deref())?;
+            check_access(Some(&before), self.owner.as_deref())?;
             let found = (self.read)(&*store, &self.session).await?;
             // Meanwhile it may have been deleted, and its id taken by someone else.
             let after = store.session(&self.session).await?;
@@ -108,16 +193,40 @@ async fn whole_history(store: &dyn SessionStore, session: &str) -> Result<Histor
     Ok(history)
 }
 
-async fn current_pause(store: &dyn SessionStore, session: &str) -> Result<Option<Pause>> {
-    let Some(StoredJournal { header, .. }) = StoredJournal::load(store, session).await? else {
+pub(crate) async fn current_pause(
+    store: &dyn SessionStore,
+    session: &str,
+) -> Result<Option<Pause>> {
+    let Some(journal) = StoredJournal::load(store, session).await? else {
         return Ok(None);
     };
-    if header.has_expired() || header.waiting.is_empty() {
+    let Some(pause) = journal.pause() else {
         return Ok(None);
-    }
-    let mut pause = Pause::new(header.waiting);
-    pause.turn = header.id;
-    Ok(Some(pause))
+    };
+    // A rewind leaves the journal behind.
+    let newest = newest_turn(store, session).await?;
+    Ok((newest.map(|turn| turn.key) == journal.header.after).then_some(pause))
+}
+
+async fn all_effects(store: &dyn SessionStore, session: &str) -> Result<Vec<Effect>> {
+    let records = EffectRecord::load_all(store, session).await?;
+    Ok(records.iter().map(EffectRecord::to_effect).collect())
+}
+
+async fn open_effects(store: &dyn SessionStore, session: &str) -> Result<Vec<Effect>> {
+    let turns = newest_turn(store, session)
+        .await?
+        .map_or(0, |turn| turn.position);
+    let records = EffectRecord::load_open(store, session, turns).await?;
+    Ok(records.iter().map(EffectRecord::to_effect).collect())
+}
+
+async fn newest_turn(store: &dyn SessionStore, session: &str) -> Result<Option<Entry>> {
+    let newest = Select::Before {
+        position: u32::MAX,
+        limit: 1,
+    };
+    Ok(store.read(session, HISTORY, &newest).await?.pop())
 }
 
 impl<T> fmt::Debug for Lookup<T> {

@@ -4,6 +4,10 @@ use callspec_core::error::StoreError;
 use callspec_core::store::parse_metadata;
 use callspec_core::{Error, Metadata, Result};
 
+/// The field that is set while a turn that has ended keeps the session for its effects. It says for
+/// how long at most.
+pub(crate) const GRACE_MILLIS: &str = "$grace";
+
 pub(crate) fn decode(stored: &str) -> Result<Metadata> {
     parse_metadata(stored).map_err(StoreError::permanent)
 }

@@ -74,6 +74,11 @@ impl Queues {
 }
 
 impl Queue {
+    pub(crate) fn try_acquire(self: &Arc<Self>) -> Option<QueuePermit> {
+        self.permits.try_acquire().ok()?.forget();
+        Some(QueuePermit(self.clone()))
+    }
+
     pub(crate) async fn acquire(self: Arc<Self>) -> Result<QueuePermit> {
         self.permits.acquire().await.map_err(Error::other)?.forget();
         Ok(QueuePermit(self))

@@ -14,6 +14,7 @@ use crate::turn::{Entrypoint, Intent, Turn, TurnOptions};
 
 const MIN_LEASE_TTL: Duration = Duration::from_millis(30);
 const MAX_LEASE_TTL: Duration = Duration::from_secs(24 * 3600);
+const MAX_EFFECT_GRACE: Duration = Duration::from_secs(24 * 3600);
 const MAX_JOURNAL_TTL: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// Runs a flow or an agent one turn at a time, each turn a transaction on its session. Cheap to
@@ -97,6 +98,19 @@ impl<T> Runner<T> {
         self.with_session_options(|options| options.journal_ttl = ttl.min(MAX_JOURNAL_TTL))
     }
 
+    /// How long an [effect](callspec_core::Effect) may go on in the background after it has lost
+    /// its turn or call. Then it is cancelled, and its outcome counts as unknown. The default is 10
+    /// s, and the most a day.
+    pub fn effect_grace(self, grace: Duration) -> Self {
+        self.with_session_options(|options| options.effect_grace = grace.min(MAX_EFFECT_GRACE))
+    }
+
+    /// Has all turns [keep a pause](Turn::keep_pause).
+    pub fn keep_pause(mut self) -> Self {
+        self.defaults().keeps_pause = true;
+        self
+    }
+
     /// How much memory recent sessions may take; the default is 64 MiB.
     pub fn cache_bytes(self, bytes: usize) -> Self {
         self.with_session_options(|options| options.cache_bytes = bytes)
@@ -162,7 +176,7 @@ impl<T> Runner<T> {
     ///
     /// It fails with [`Error::NotResumable`](callspec_core::Error::NotResumable) if there is no
     /// such turn, and with [`Error::BadDecision`](callspec_core::Error::BadDecision) for a decision
-    /// that was already made or does not fit.
+    /// that does not fit. If the run fails, the same decisions can be given again to carry on.
     ///
     /// ```
     /// # use callspec::prelude::*;
@@ -185,8 +199,9 @@ impl<T> Runner<T> {
             .intending(Intent::Resume(decisions.into_iter().collect()))
     }
 
-    /// Waits until turns that were dropped have released their sessions or finished their commits.
-    /// A program that exits without this may leave a session locked until its lease expires.
+    /// Waits until turns that have ended or were dropped have finished their effects and commits,
+    /// and released their sessions. A program that exits without this may cut an effect short, and
+    /// leave a session locked until its lease expires.
     pub async fn flush(&self) {
         if let Some(sessions) = &self.shared.sessions {
             sessions.queues.drain_abandoned().await;

@@ -38,8 +38,8 @@ use crate::tasks::Tasks;
 pub struct TurnHandle(pub(crate) Arc<Signals>);
 
 impl TurnHandle {
-    /// A person's "that's enough": cancels the work and commits their message, the finished tool
-    /// rounds of the call that was answering and the text already shown. The turn, which must still
+    /// A person's "that's enough": cancels the work and commits their message, the finished tools
+    /// of the call that was answering and the text already shown. The turn, which must still
     /// be awaited or read, ends with [`Error::Stopped`]. Once the commit has begun this does
     /// nothing.
     pub fn stop(&self) {
@@ -80,8 +80,7 @@ pub(crate) struct Signals {
 impl Signals {
     /// Ready when the turn has to end, with the reason.
     pub(crate) fn poll_interrupt(&self, cx: &mut Context<'_>) -> Poll<Error> {
-        self.waker.register(cx.waker());
-        self.unanswered_pings.store(0, SeqCst);
+        self.answer_pings(cx);
         if self.is_lease_lost() {
             Poll::Ready(Error::LeaseLost)
         } else if self.is_stopped.load(SeqCst) {
@@ -91,6 +90,16 @@ impl Signals {
                 .take()
                 .map_or(Poll::Pending, Poll::Ready)
         }
+    }
+
+    /// Shows the renewer that the turn is still looked after, and has this task hear its next ping.
+    pub(crate) fn answer_pings(&self, cx: &Context<'_>) {
+        self.waker.register(cx.waker());
+        self.unanswered_pings.store(0, SeqCst);
+    }
+
+    pub(crate) fn wake(&self) {
+        self.waker.wake();
     }
 
     /// Ends the turn in a way that its flow cannot catch. The first reason counts.

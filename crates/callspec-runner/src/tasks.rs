@@ -64,8 +64,12 @@ impl Tasks {
         handles.iter().for_each(AbortHandle::abort);
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        lock(&self.state).running.is_empty()
+    }
+
     pub(crate) async fn all_ended(&self) {
-        while !lock(&self.state).running.is_empty() {
+        while !self.is_empty() {
             self.one_ended.notified().await;
         }
     }

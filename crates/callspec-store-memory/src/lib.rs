@@ -12,14 +12,14 @@
 
 mod log;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::future::ready;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use callspec_core::error::StoreError;
 use callspec_core::store::{
-    Change, Entry, Lease, List, Select, Session, SessionStore, Uuid, Version, Write,
+    Change, Entry, Lease, List, Select, Session, SessionStore, Uuid, Version, WAITING_MARK, Write,
 };
 use callspec_core::{BoxFuture, Error, Result};
 use callspec_util::lock;
@@ -36,6 +36,8 @@ pub struct MemoryStore {
 #[derive(Default)]
 struct State {
     sessions: BTreeMap<Vec<u8>, StoredSession>,
+    /// The ids of those whose metadata has the [`WAITING_MARK`].
+    waiting: BTreeSet<Vec<u8>>,
     leases: HashMap<String, LeaseHolder>,
     bytes: usize,
 }
@@ -146,20 +148,19 @@ impl SessionStore for MemoryStore {
     fn list<'a>(&'a self, query: &'a List) -> BoxFuture<'a, Result<Vec<Session>>> {
         self.with(|state| {
             let (low, high) = query.id_range();
-            let in_range = state
-                .sessions
-                .range(low.clone()..high.max(low))
-                .map(|(_, stored)| &stored.session);
-            let mut wanted =
-                in_range.filter(|session| query.owner.is_none() || session.owner == query.owner);
-            let ordered = std::iter::from_fn(|| {
-                if query.descending {
-                    wanted.next_back()
-                } else {
-                    wanted.next()
-                }
-            });
-            Ok(ordered.take(query.limit as usize).cloned().collect())
+            let in_range = state.sessions.range(low.clone()..high.max(low));
+            Ok(page(in_range.map(|(_, stored)| &stored.session), query))
+        })
+    }
+
+    fn list_waiting<'a>(&'a self, query: &'a List) -> BoxFuture<'a, Result<Vec<Session>>> {
+        self.with(|state| {
+            let (low, high) = query.id_range();
+            let ids = state.waiting.range(low.clone()..high.max(low));
+            Ok(page(
+                ids.filter_map(|id| Some(&state.sessions.get(id)?.session)),
+                query,
+            ))
         })
     }
 
@@ -236,6 +237,11 @@ impl State {
         stored.session.updated_at = updated_at;
         if let Some(metadata) = &write.metadata {
             stored.session.metadata.clone_from(metadata);
+            if metadata.contains(WAITING_MARK) {
+                self.waiting.insert(id.as_bytes().to_vec());
+            } else {
+                self.waiting.remove(id.as_bytes());
+            }
         }
         for change in &write.changes {
             let (Change::Put { log, .. } | Change::Remove { log, .. } | Change::Cut { log, .. }) =
@@ -252,11 +258,22 @@ impl State {
 
     fn delete(&mut self, id: &str) -> bool {
         self.leases.remove(id);
+        self.waiting.remove(id.as_bytes());
         let Some(stored) = self.sessions.remove(id.as_bytes()) else {
             return false;
         };
         self.bytes -= stored.bytes();
         true
+    }
+}
+
+fn page<'a>(in_range: impl DoubleEndedIterator<Item = &'a Session>, query: &List) -> Vec<Session> {
+    let wanted = in_range.filter(|session| query.owner.is_none() || session.owner == query.owner);
+    let limit = query.limit as usize;
+    if query.descending {
+        wanted.rev().take(limit).cloned().collect()
+    } else {
+        wanted.take(limit).cloned().collect()
     }
 }
 

@@ -4,7 +4,10 @@ use callspec_core::Result;
 use callspec_core::error::StoreError;
 use sqlx::{AssertSqlSafe, PgPool, Row, raw_sql};
 
-const MIGRATIONS: [&str; 1] = [include_str!("../migrations/1.sql")];
+const MIGRATIONS: [&str; 2] = [
+    include_str!("../migrations/1.sql"),
+    include_str!("../migrations/2.sql"),
+];
 
 pub(crate) async fn migrate(pool: &PgPool) -> sqlx::Result<Result<()>> {
     let mut db = pool.begin_with(crate::store::BEGIN).await?;

@@ -39,6 +39,19 @@ macro_rules! sessions_from {
     };
 }
 
+// An unnamed statement is planned for its values, so the test for null costs nothing.
+macro_rules! page {
+    ($condition:literal, $order:literal) => {
+        sessions_from!(
+            "callspec_sessions WHERE ($1 IS NULL OR owner = $1) AND id >= $2 AND id < $3",
+            $condition,
+            " ORDER BY id ",
+            $order,
+            " LIMIT $4"
+        )
+    };
+}
+
 macro_rules! entries_where {
     ($rest:literal) => {
         concat!(
@@ -103,6 +116,16 @@ impl PostgresStore {
             Ok(values)
         };
         run.await.map_err(failure)
+    }
+
+    async fn page(&self, sql: &'static str, list: &List) -> Result<Vec<Session>> {
+        let (low, high) = list.id_range();
+        let statement = query(sql)
+            .bind(list.owner.as_deref().map(str::as_bytes))
+            .bind(low)
+            .bind(high)
+            .bind(i64::from(list.limit));
+        self.rows(BEGIN, statement, session).await
     }
 
     async fn on_lease<T>(
@@ -233,29 +256,30 @@ impl SessionStore for PostgresStore {
     }
 
     fn list<'a>(&'a self, list: &'a List) -> BoxFuture<'a, Result<Vec<Session>>> {
-        // An unnamed statement is planned for its values, so the test for null costs nothing.
-        macro_rules! page {
+        let sql = if list.descending {
+            page!("", "DESC")
+        } else {
+            page!("", "ASC")
+        };
+        Box::pin(self.page(sql, list))
+    }
+
+    fn list_waiting<'a>(&'a self, list: &'a List) -> BoxFuture<'a, Result<Vec<Session>>> {
+        // The condition of the index `callspec_sessions_waiting`.
+        macro_rules! waiting {
             ($order:literal) => {
-                sessions_from!(
-                    "callspec_sessions WHERE ($1 IS NULL OR owner = $1) \
-                     AND id >= $2 AND id < $3 ORDER BY id ",
-                    $order,
-                    " LIMIT $4"
+                page!(
+                    r#" AND position('"$journal":true'::bytea IN metadata) > 0"#,
+                    $order
                 )
             };
         }
-        let (low, high) = list.id_range();
         let sql = if list.descending {
-            page!("DESC")
+            waiting!("DESC")
         } else {
-            page!("ASC")
+            waiting!("ASC")
         };
-        let statement = query(sql)
-            .bind(list.owner.as_deref().map(str::as_bytes))
-            .bind(low)
-            .bind(high)
-            .bind(i64::from(list.limit));
-        Box::pin(self.rows(BEGIN, statement, session))
+        Box::pin(self.page(sql, list))
     }
 
     fn delete<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<bool>> {

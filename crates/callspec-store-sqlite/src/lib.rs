@@ -57,12 +57,13 @@ impl SqliteStore {
 impl SessionStore for SqliteStore {
     fn acquire<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<Option<Session>>> {
         let lease = lease.clone();
-        self.0.run(Access::Lease, move |db| sql::acquire(db, lease))
+        self.0
+            .run(Access::Lease, move |db| sql::acquire(db, &lease))
     }
 
     fn renew<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<()>> {
         let lease = lease.clone();
-        self.0.run(Access::Lease, move |db| sql::renew(db, lease))
+        self.0.run(Access::Lease, move |db| sql::renew(db, &lease))
     }
 
     fn release<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<()>> {
@@ -74,7 +75,8 @@ impl SessionStore for SqliteStore {
 
     fn write<'a>(&'a self, write: &'a Write) -> BoxFuture<'a, Result<Version>> {
         let write = write.clone();
-        self.0.run(Access::Durable, move |db| sql::write(db, write))
+        self.0
+            .run(Access::Durable, move |db| sql::write(db, &write))
     }
 
     fn session<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Option<Session>>> {
@@ -92,7 +94,7 @@ impl SessionStore for SqliteStore {
         let log = log.to_owned();
         let select = select.clone();
         self.0
-            .run(Access::Read, move |db| sql::read(db, &id, &log, select))
+            .run(Access::Read, move |db| sql::read(db, &id, &log, &select))
     }
 
     fn logs<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Vec<String>>> {
@@ -102,12 +104,18 @@ impl SessionStore for SqliteStore {
 
     fn list<'a>(&'a self, query: &'a List) -> BoxFuture<'a, Result<Vec<Session>>> {
         let query = query.clone();
-        self.0.run(Access::Read, move |db| sql::list(db, query))
+        self.0.run(Access::Read, move |db| sql::list(db, &query))
+    }
+
+    fn list_waiting<'a>(&'a self, query: &'a List) -> BoxFuture<'a, Result<Vec<Session>>> {
+        let query = query.clone();
+        self.0
+            .run(Access::Read, move |db| sql::list_waiting(db, &query))
     }
 
     fn delete<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<bool>> {
         let id = id.to_owned();
-        self.0.run(Access::Durable, move |db| sql::delete(db, &id))
+        self.0.run(Access::Erase, move |db| sql::delete(db, &id))
     }
 
     fn prune(&self, idle: Duration) -> BoxFuture<'_, Result<u64>> {
@@ -119,9 +127,7 @@ impl SessionStore for SqliteStore {
             loop {
                 let mut pruned = self
                     .0
-                    .run(Access::Durable, move |db| {
-                        sql::prune(db, written_by, &after)
-                    })
+                    .run(Access::Erase, move |db| sql::prune(db, written_by, &after))
                     .await?;
                 total += pruned.len() as u64;
                 let Some(last) = pruned.pop() else {

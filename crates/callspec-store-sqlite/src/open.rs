@@ -7,7 +7,10 @@ use rusqlite::Connection;
 
 use crate::error::{Outcome, failure};
 
-const MIGRATIONS: [&str; 1] = [include_str!("../migrations/1.sql")];
+const MIGRATIONS: [&str; 2] = [
+    include_str!("../migrations/1.sql"),
+    include_str!("../migrations/2.sql"),
+];
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 /// Room for every statement of the store.
 const KEPT_STATEMENTS: usize = 32;
@@ -29,10 +32,12 @@ fn connect(path: &Path) -> Outcome<Connection> {
     let db = Connection::open(path)?;
     db.busy_timeout(BUSY_TIMEOUT)?;
     db.set_prepared_statement_cache_capacity(KEPT_STATEMENTS);
-    // Without `fullfsync`, macOS leaves a commit in the drive's cache.
+    // Without `fullfsync`, macOS leaves a commit in the drive's cache. Without `secure_delete`,
+    // text that was removed stays readable in the file.
     db.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA fullfsync = ON;
-         BEGIN IMMEDIATE; CREATE TABLE IF NOT EXISTS callspec_migrations (version INTEGER PRIMARY KEY)",
+        "PRAGMA journal_mode = WAL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;
+         BEGIN IMMEDIATE;
+         CREATE TABLE IF NOT EXISTS callspec_migrations (version INTEGER PRIMARY KEY)",
     )?;
     let found: u32 = db.query_one(
         "SELECT coalesce(max(version), 0) FROM callspec_migrations",
@@ -43,7 +48,8 @@ fn connect(path: &Path) -> Outcome<Connection> {
         let path = path.display();
         let known = MIGRATIONS.len();
         let why = format!(
-            "{path} has schema version {found}, and this callspec knows up to {known}: upgrade callspec"
+            "{path} has schema version {found}, \
+             and this callspec knows up to {known}: upgrade callspec"
         );
         return Ok(Err(StoreError::permanent(why)));
     };

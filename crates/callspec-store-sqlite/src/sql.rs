@@ -10,7 +10,11 @@ use crate::error::Outcome;
 
 macro_rules! sessions_where {
     ($($rest:literal),+) => {
-        concat!("SELECT id, owner, metadata, incarnation, writes, updated_at FROM callspec_sessions WHERE ", $($rest),+)
+        concat!(
+            "SELECT id, owner, metadata, incarnation, writes, updated_at \
+             FROM callspec_sessions WHERE ",
+            $($rest),+
+        )
     };
 }
 
@@ -73,42 +77,36 @@ pub(crate) fn now() -> i64 {
     )
 }
 
-pub(crate) fn acquire(
-    db: &Connection,
-    Lease {
-        session: id,
-        token,
-        ttl,
-    }: Lease,
-) -> Outcome<Option<Session>> {
+pub(crate) fn acquire(db: &Connection, lease: &Lease) -> Outcome<Option<Session>> {
     let take = "INSERT INTO callspec_leases VALUES (?1, ?2, ?3)
-                ON CONFLICT DO UPDATE SET token = ?2, expires_at = ?3 WHERE token = ?2 OR expires_at <= ?4";
+                ON CONFLICT DO UPDATE SET token = ?2, expires_at = ?3
+                WHERE token = ?2 OR expires_at <= ?4";
     let now = now();
-    match execute(
+    let expires_at = now.saturating_add(micros(lease.ttl));
+    if execute(
         db,
         take,
-        (&id, token.as_bytes(), now.saturating_add(micros(ttl)), now),
+        (&lease.session, lease.token.as_bytes(), expires_at, now),
     )? {
-        true => session(db, &id),
-        false => Ok(Err(Error::SessionBusy)),
+        session(db, &lease.session)
+    } else {
+        Ok(Err(Error::SessionBusy))
     }
 }
 
-pub(crate) fn renew(
-    db: &Connection,
-    Lease {
-        session,
-        token,
-        ttl,
-    }: Lease,
-) -> Outcome<()> {
+pub(crate) fn renew(db: &Connection, lease: &Lease) -> Outcome<()> {
     let renew = "UPDATE callspec_leases SET expires_at = ? WHERE session = ? AND token = ?";
+    let expires_at = now().saturating_add(micros(lease.ttl));
     let is_held = execute(
         db,
         renew,
-        (now().saturating_add(micros(ttl)), session, token.as_bytes()),
+        (expires_at, &lease.session, lease.token.as_bytes()),
     )?;
-    Ok(is_held.then_some(()).ok_or(Error::LeaseLost))
+    Ok(if is_held {
+        Ok(())
+    } else {
+        Err(Error::LeaseLost)
+    })
 }
 
 pub(crate) fn release(db: &Connection, id: &str, token: Uuid) -> Outcome<()> {
@@ -120,7 +118,7 @@ pub(crate) fn release(db: &Connection, id: &str, token: Uuid) -> Outcome<()> {
     .map(|_| Ok(()))
 }
 
-pub(crate) fn write(db: &Connection, write: Write) -> Outcome<Version> {
+pub(crate) fn write(db: &Connection, write: &Write) -> Outcome<Version> {
     let id = &write.session;
     let state = "SELECT (SELECT token FROM callspec_leases WHERE session = ?1), incarnation, writes
                  FROM (SELECT 1) LEFT JOIN callspec_sessions ON id = ?1";
@@ -136,20 +134,21 @@ pub(crate) fn write(db: &Connection, write: Write) -> Outcome<Version> {
         refusal => return Ok(refusal),
     };
     let update = "INSERT INTO callspec_sessions VALUES (?1, ?2, coalesce(?3, ''), ?4, ?5, ?6)
-                  ON CONFLICT DO UPDATE SET metadata = coalesce(?3, metadata), writes = ?5, updated_at = ?6";
+                  ON CONFLICT DO UPDATE
+                  SET metadata = coalesce(?3, metadata), writes = ?5, updated_at = ?6";
     execute(
         db,
         update,
         (
             id,
-            write.owner,
-            write.metadata,
+            &write.owner,
+            &write.metadata,
             version.incarnation,
             version.writes,
             now(),
         ),
     )?;
-    for change in write.changes {
+    for change in &write.changes {
         apply(db, id, change)?;
     }
     match write.lease.filter(|_| write.release) {
@@ -158,11 +157,12 @@ pub(crate) fn write(db: &Connection, write: Write) -> Outcome<Version> {
     }
 }
 
-fn apply(db: &Connection, id: &str, change: Change) -> Result<bool> {
+fn apply(db: &Connection, id: &str, change: &Change) -> Result<bool> {
     match change {
         Change::Put { log, key, data } => {
             let put = "INSERT INTO callspec_entries VALUES (?1, ?2,
-                         (SELECT coalesce(max(position), 0) + 1 FROM callspec_entries WHERE session = ?1 AND log = ?2),
+                         (SELECT coalesce(max(position), 0) + 1 FROM callspec_entries
+                          WHERE session = ?1 AND log = ?2),
                          ?3, ?4)
                        ON CONFLICT (session, log, key) DO UPDATE SET data = ?4";
             execute(db, put, (id, log, key, data))
@@ -186,7 +186,7 @@ pub(crate) fn session(db: &Connection, id: &str) -> Outcome<Option<Session>> {
     ))
 }
 
-pub(crate) fn read(db: &Connection, id: &str, log: &str, select: Select) -> Outcome<Vec<Entry>> {
+pub(crate) fn read(db: &Connection, id: &str, log: &str, select: &Select) -> Outcome<Vec<Entry>> {
     let page = |sql, position, limit| rows(db, sql, (id, log, position, limit), to_entry);
     let entries = match select {
         Select::Key(key) => rows(db, entries_where!("key = ?"), (id, log, key), to_entry),
@@ -214,7 +214,7 @@ pub(crate) fn logs(db: &Connection, id: &str) -> Outcome<Vec<String>> {
     .map(Ok)
 }
 
-pub(crate) fn list(db: &Connection, list: List) -> Outcome<Vec<Session>> {
+pub(crate) fn list(db: &Connection, list: &List) -> Outcome<Vec<Session>> {
     macro_rules! page {
         ($owner:literal, $order:literal) => {
             sessions_where!(
@@ -232,7 +232,29 @@ pub(crate) fn list(db: &Connection, list: List) -> Outcome<Vec<Session>> {
         (false, true) => page!("?1 IS NULL", "DESC"),
     };
     let (low, high) = list.id_range();
-    rows(db, sql, (list.owner, low, high, list.limit), to_session).map(Ok)
+    rows(db, sql, (&list.owner, low, high, list.limit), to_session).map(Ok)
+}
+
+pub(crate) fn list_waiting(db: &Connection, list: &List) -> Outcome<Vec<Session>> {
+    macro_rules! page {
+        ($order:literal) => {
+            concat!(
+                r#"SELECT id, owner, metadata, incarnation, writes, updated_at
+                   FROM callspec_sessions INDEXED BY callspec_sessions_waiting
+                   WHERE instr(metadata, '"$journal":true') > 0 AND (?1 IS NULL OR owner = ?1)
+                   AND id >= CAST(?2 AS TEXT) AND id < CAST(?3 AS TEXT) ORDER BY id "#,
+                $order,
+                " LIMIT ?4"
+            )
+        };
+    }
+    let sql = if list.descending {
+        page!("DESC")
+    } else {
+        page!("ASC")
+    };
+    let (low, high) = list.id_range();
+    rows(db, sql, (&list.owner, low, high, list.limit), to_session).map(Ok)
 }
 
 pub(crate) fn delete(db: &Connection, id: &str) -> Outcome<bool> {
@@ -244,7 +266,8 @@ pub(crate) fn delete(db: &Connection, id: &str) -> Outcome<bool> {
 /// Deletes the next batch of idle sessions, and gives their ids in order.
 pub(crate) fn prune(db: &Connection, written_by: i64, from: &str) -> Outcome<Vec<String>> {
     // A crash may have left leases on ids that have no session.
-    let stray = "DELETE FROM callspec_leases WHERE expires_at <= ? AND session NOT IN (SELECT id FROM callspec_sessions)";
+    let stray = "DELETE FROM callspec_leases WHERE expires_at <= ?
+                 AND session NOT IN (SELECT id FROM callspec_sessions)";
     execute(db, stray, [written_by])?;
     let idle = "SELECT id FROM callspec_sessions WHERE id >= ? AND updated_at <= ?
                 AND NOT EXISTS (SELECT 1 FROM callspec_leases WHERE session = id AND expires_at > ?)

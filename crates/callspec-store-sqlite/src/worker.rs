@@ -23,10 +23,12 @@ pub(crate) enum Access {
     /// A write that needs no fsync: a power cut ends the holder of a lease as well.
     Lease,
     Durable,
+    /// A durable write, after which the write-ahead log must not keep what it has removed.
+    Erase,
 }
 
 type Value = Box<dyn Any + Send>;
-type Operation = Box<dyn FnOnce(&Connection) -> Outcome<Value> + Send>;
+type Operation = Box<dyn Fn(&Connection) -> Outcome<Value> + Send>;
 
 struct Job {
     access: Access,
@@ -43,7 +45,8 @@ pub(crate) struct Worker {
 
 impl Worker {
     pub(crate) async fn start(path: PathBuf) -> Result<Self> {
-        let ((jobs, queue), (report, opened)) = (mpsc::channel(), oneshot::channel());
+        let (jobs, queue) = mpsc::channel();
+        let (report, opened) = oneshot::channel();
         let work = move || match open(&path) {
             Ok(db) => {
                 let _ = report.send(Ok(()));
@@ -63,10 +66,10 @@ impl Worker {
     pub(crate) fn run<T: Send + 'static>(
         &self,
         access: Access,
-        operation: impl FnOnce(&Connection) -> Outcome<T> + Send + 'static,
+        operation: impl Fn(&Connection) -> Outcome<T> + Send + 'static,
     ) -> BoxFuture<'_, Result<T>> {
         let erased: Operation =
-            Box::new(|db| Ok(operation(db)?.map(|value| Box::new(value) as Value)));
+            Box::new(move |db| Ok(operation(db)?.map(|value| Box::new(value) as Value)));
         Box::pin(async move {
             let (reply, result) = oneshot::channel();
             let job = Job {
@@ -101,57 +104,96 @@ fn gone() -> Error {
 }
 
 fn serve(db: &Connection, path: &Path, queue: &mpsc::Receiver<Job>) {
-    let mut is_durable = None;
+    let mut batches = Batches {
+        db,
+        path,
+        is_durable: None,
+    };
     while let Ok(first) = queue.recv() {
-        let mut access = Access::Read;
-        let mut operations = Vec::new();
-        let mut replies = Vec::new();
-        for job in [first].into_iter().chain(queue.try_iter()).take(MAX_BATCH) {
-            access = access.max(job.access);
-            operations.push(job.operation);
-            replies.push(job.reply);
-        }
-        match transact(db, access, &mut is_durable, operations) {
-            Ok(results) => replies
-                .into_iter()
-                .zip(results)
-                .for_each(|(reply, result)| _ = reply.send(result)),
-            Err(error) => {
-                // After some errors SQLite has rolled back already.
-                let _ = db.execute_batch("ROLLBACK");
-                replies
-                    .into_iter()
-                    .for_each(|reply| _ = reply.send(Err(failure(path, &error))));
-            }
-        }
+        batches.run(
+            std::iter::once(first)
+                .chain(queue.try_iter())
+                .take(MAX_BATCH)
+                .collect(),
+        );
     }
 }
 
-fn transact(
-    db: &Connection,
-    access: Access,
-    is_durable: &mut Option<bool>,
-    operations: Vec<Operation>,
-) -> rusqlite::Result<Vec<Result<Value>>> {
-    let writes = access != Access::Read;
-    let durable = access == Access::Durable;
-    if writes {
-        if *is_durable != Some(durable) {
-            db.execute_batch(if durable {
-                "PRAGMA synchronous = FULL"
-            } else {
-                "PRAGMA synchronous = NORMAL"
-            })?;
-            *is_durable = Some(durable);
+struct Batches<'a> {
+    db: &'a Connection,
+    path: &'a Path,
+    /// What `synchronous` was last set to.
+    is_durable: Option<bool>,
+}
+
+/// Why a transaction was given up.
+enum Failure {
+    /// The job at this index, such as one that has met a corrupt page.
+    Job(usize, rusqlite::Error),
+    /// Its start or its commit.
+    Transaction(rusqlite::Error),
+}
+
+impl Batches<'_> {
+    /// Runs `jobs` in one transaction. If one of them fails, the others run again without it.
+    fn run(&mut self, mut jobs: Vec<Job>) {
+        let results = loop {
+            let why = match self.transact(&jobs) {
+                Ok(results) => break results,
+                Err(why) => why,
+            };
+            // After some errors SQLite has rolled back already.
+            let _ = self.db.execute_batch("ROLLBACK");
+            match why {
+                Failure::Job(index, error) => {
+                    let _ = jobs
+                        .remove(index)
+                        .reply
+                        .send(Err(failure(self.path, &error)));
+                }
+                Failure::Transaction(error) => {
+                    break jobs
+                        .iter()
+                        .map(|_| Err(failure(self.path, &error)))
+                        .collect();
+                }
+            }
+        };
+        if jobs.iter().any(|job| job.access == Access::Erase) {
+            // If another process is in its way, later writes overwrite the log.
+            let _ = self.db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
         }
-        execute(db, "BEGIN IMMEDIATE", [])?;
+        for (job, result) in jobs.into_iter().zip(results) {
+            let _ = job.reply.send(result);
+        }
     }
-    let results = operations
-        .into_iter()
-        .map(|operation| operation(db))
-        .collect::<rusqlite::Result<_>>()?;
-    if writes {
-        execute(db, "COMMIT", [])?;
+
+    fn transact(&mut self, jobs: &[Job]) -> Result<Vec<Result<Value>>, Failure> {
+        let access = jobs
+            .iter()
+            .map(|job| job.access)
+            .max()
+            .unwrap_or(Access::Read);
+        if access != Access::Read {
+            self.begin(access >= Access::Durable)
+                .map_err(Failure::Transaction)?;
+        }
+        let mut results = Vec::with_capacity(jobs.len());
+        for (index, job) in jobs.iter().enumerate() {
+            results.push((job.operation)(self.db).map_err(|error| Failure::Job(index, error))?);
+        }
+        if access != Access::Read {
+            execute(self.db, "COMMIT", []).map_err(Failure::Transaction)?;
+        }
+        Ok(results)
     }
-    Ok(results)
+
+    fn begin(&mut self, is_durable: bool) -> rusqlite::Result<()> {
+        if self.is_durable != Some(is_durable) {
+            let level = if is_durable { "FULL" } else { "NORMAL" };
+            self.db.pragma_update(None, "synchronous", level)?;
+            self.is_durable = Some(is_durable);
+        }
+        execute(self.db, "BEGIN IMMEDIATE", []).map(drop)
+    }
 }

@@ -33,7 +33,7 @@ impl<T: Serialize + Send + 'static> AsTool for Agent<T> {
                     .await?)
             }
         })
-        // Its own steps are journalled.
-        .repeatable()
+        // The tools inside it are effects of their own.
+        .read_only()
     }
 }

@@ -73,7 +73,7 @@ impl FunctionTool {
         O: IntoToolOutput<M>,
     {
         let function = Arc::new(function);
-        Self::new(name, description, move |arguments| {
+        let mut tool = Self::new(name, description, move |arguments| {
             let function = function.clone();
             let scope = Scope::current();
             let span = tracing::Span::current();
@@ -88,7 +88,9 @@ impl FunctionTool {
                         .map_or_else(|error| Err(error.into()), |panic| resume_unwind(panic))
                 })
             }
-        })
+        });
+        tool.definition.blocking = true;
+        tool
     }
 
     /// Renames the tool.
@@ -136,8 +138,16 @@ impl FunctionTool {
         self
     }
 
+    /// Says that the tool changes nothing outside its turn. It is then
+    /// [`repeatable`](FunctionTool::repeatable), and no [effect](callspec_core::Effect): it costs
+    /// no write to the store, and is cancelled at once with its turn.
+    pub fn read_only(mut self) -> Self {
+        self.definition.read_only = true;
+        self.repeatable()
+    }
+
     /// Lets a resumed turn run it again if it began and never ended, and lets it pause. For a tool
-    /// that has no side effects, or passes [`Scope::idempotency_key`] on.
+    /// that passes [`Scope::idempotency_key`] on.
     pub fn repeatable(mut self) -> Self {
         self.definition.repeatable = true;
         self

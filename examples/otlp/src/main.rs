@@ -39,7 +39,7 @@ async fn main() -> anyhow::Result<()> {
     let clerk = agent("Clerk")
         .engine(engine)
         .model("script")
-        .tool(track)
+        .tool(track().read_only())
         .build()?;
     let runner = Runner::flow(move |message| phase("Answer", clerk.call(message)).persist());
     println!(

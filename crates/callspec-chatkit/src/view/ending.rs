@@ -60,6 +60,7 @@ impl View {
             pending,
             item: self.items.item(index),
             provisional,
+            answered_item: None,
         }
     }
 
@@ -113,6 +114,10 @@ impl View {
         let is_interruption = self.is_paused || matches!(error, Error::Stopped);
         if !(self.is_saved && is_interruption) {
             tracing::warn!(code = error.code(), "a ChatKit turn failed");
+            if let Some(notice) = self.failure_notice.take() {
+                self.items
+                    .send(&json!({ "type": "thread.item.done", "item": notice }));
+            }
             self.items
                 .send(&json!({ "type": "error", "code": "stream.error", "allow_retry": true }));
         }

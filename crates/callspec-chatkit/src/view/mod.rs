@@ -37,6 +37,10 @@ pub(crate) struct View {
     /// Whether the store has the items.
     pub(crate) is_saved: bool,
     is_paused: bool,
+    /// Set for a retry, which has taken away the items of the earlier run.
+    pub(crate) shows_replay: bool,
+    /// What the thread shows last if the turn fails.
+    pub(crate) failure_notice: Option<Value>,
 }
 
 /// What shares one workflow.
@@ -85,6 +89,8 @@ impl View {
             messages: Vec::new(),
             is_saved: false,
             is_paused: false,
+            shows_replay: false,
+            failure_notice: None,
         }
     }
 
@@ -102,6 +108,11 @@ impl View {
 
     /// Of a replay only the answers are shown: the thread has the rest from the run that paused.
     pub(crate) fn apply(&mut self, event: &Event) {
+        if event.replayed && self.shows_replay {
+            let mut live = event.clone();
+            live.replayed = false;
+            return self.apply(&live);
+        }
         match &event.kind {
             EventKind::PhaseStarted { label, parent, .. } if let Some(id) = event.phase => {
                 self.start_phase(id, label, *parent, event)

@@ -138,26 +138,34 @@ impl<T> AgentBuilder<T> {
 
     /// The model's name, or `provider/model`.
     pub fn model(mut self, model: impl AsRef<str>) -> Self {
-        self.draft.routing.route.model = Some(model.as_ref().trim().to_owned());
+        self.draft
+            .routing
+            .set(|route| &mut route.model, model.as_ref().trim().to_owned());
         self
     }
 
     /// The provider, where the model's name does not tell.
     pub fn provider(mut self, provider: impl AsRef<str>) -> Self {
-        self.draft.routing.route.provider = Some(provider.as_ref().trim().to_owned());
+        self.draft.routing.set(
+            |route| &mut route.provider,
+            provider.as_ref().trim().to_owned(),
+        );
         self
     }
 
     /// The server's address. Unless it is the provider's own, or the one in its `*_BASE_URL`
     /// variable, it is sent no key but one given to [`api_key`](AgentBuilder::api_key).
     pub fn base_url(mut self, url: impl Into<String>) -> Self {
-        self.draft.routing.route.base_url = Some(url.into());
+        self.draft
+            .routing
+            .set(|route| &mut route.base_url, url.into());
         self
     }
 
-    /// The key, in place of the one in the environment.
+    /// The key, in place of the one in the environment. It belongs to the host that it is given
+    /// for: if the model, provider or address is then changed to lead elsewhere, give a new one.
     pub fn api_key(mut self, key: impl Into<String>) -> Self {
-        self.draft.routing.route.api_key = Some(key.into().into());
+        self.draft.routing.set_key(key.into().into());
         self
     }
 
@@ -364,6 +372,7 @@ impl Draft {
         }
         let roster = Roster::gather(&self, &binding.setup.tools)?;
         let own = self.routing.resolve_own(&self.name)?;
+        self.routing.tie_key();
         binding.engine = Some(own.engine.clone());
         binding.model.clone_from(&own.model);
         Ok(Arc::new(Blueprint {

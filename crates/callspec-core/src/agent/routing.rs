@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::connection::Connection;
-use crate::engine::{Engine, Resolver, Route};
+use crate::engine::{Engine, Resolver, Route, SecretString};
 use crate::{Error, Result};
 
 /// Stands in for the key at `build()`, for an agent that gets one from each run.
@@ -16,6 +16,8 @@ pub(super) struct Routing {
     pub(super) engine: Option<Arc<dyn Engine>>,
     pub(super) resolver: Option<Resolver>,
     pub(super) needs_key_from_run: bool,
+    /// The route that the key was given for, once `route` may have changed since.
+    key_route: Option<Route>,
 }
 
 /// An engine, and the name by which it knows a model.
@@ -25,14 +27,58 @@ pub(super) struct Resolved {
     pub(super) model: String,
 }
 
+impl Resolved {
+    /// Where a key on `route` would go.
+    fn destination<'a>(&'a self, route: &'a Route) -> &'a str {
+        self.engine
+            .host()
+            .or(route.base_url.as_deref())
+            .unwrap_or(self.engine.provider())
+    }
+}
+
 impl Routing {
+    pub(super) fn set_key(&mut self, key: SecretString) {
+        self.route.api_key = Some(key);
+        self.key_route = None;
+    }
+
+    /// Sets a part of the route. If that replaces a value, the key stays tied to the old one.
+    pub(super) fn set(&mut self, part: fn(&mut Route) -> &mut Option<String>, value: String) {
+        if part(&mut self.route).is_some() {
+            self.tie_key();
+        }
+        *part(&mut self.route) = Some(value);
+    }
+
+    /// Ties the key to the route as it is now.
+    pub(super) fn tie_key(&mut self) {
+        if self.route.api_key.is_some() && self.key_route.is_none() {
+            self.key_route = Some(self.route.clone());
+        }
+    }
+
     /// The agent's own engine and model.
     pub(super) fn resolve_own(&self, agent: &str) -> Result<Resolved> {
         let mut route = self.route.clone();
         if self.needs_key_from_run {
             route.api_key = Some(KEY_TO_COME.into());
+            return self.resolve(agent, route);
         }
-        self.resolve(agent, route)
+        let own = self.resolve(agent, route)?;
+        if self.engine.is_none()
+            && let Some(key_route) = &self.key_route
+            && let Ok(original) = self.resolve(agent, key_route.clone())
+        {
+            let given_for = original.destination(key_route);
+            check_key(
+                agent,
+                given_for,
+                own.destination(&self.route),
+                "`.api_key(..)`",
+            )?;
+        }
+        Ok(own)
     }
 
     /// The engine for a run that names another `model`.
@@ -45,12 +91,22 @@ impl Routing {
         let mut route = self.route.clone();
         route.model = Some(model.trim().to_owned());
         let resolved = self.resolve(agent, route.clone())?;
-        // The agent's key was given for its own provider, which another model may not have.
-        if route.api_key.is_some() && resolved.engine.provider() != own.engine.provider() {
-            route.api_key = None;
-            return self.resolve(agent, route);
-        }
+        self.check_own_key(agent, own, resolved.destination(&route))?;
         Ok(resolved)
+    }
+
+    /// Refuses a run that has no key, and would take the agent's elsewhere. Using the environment's
+    /// in its place would bill someone else.
+    fn check_own_key(&self, agent: &str, own: &Resolved, destination: &str) -> Result<()> {
+        if self.route.api_key.is_none() {
+            return Ok(());
+        }
+        check_key(
+            agent,
+            own.destination(&self.route),
+            destination,
+            "`RunConfig::api_key`",
+        )
     }
 
     /// The engine for a run that has a `connection` of its own, and perhaps a `model`.
@@ -76,16 +132,10 @@ impl Routing {
         }
         let route = self.route_for(own, connection, model);
         let resolved = self.resolve(agent, route.clone())?;
-        let provider = resolved.engine.provider();
-        let goes_elsewhere =
-            provider != own.engine.provider() || route.base_url != self.route.base_url;
-        if let Some(key) = &connection.key {
-            key.check_destination(route.base_url.as_deref().unwrap_or(provider))?;
-        } else if self.route.api_key.is_some() && goes_elsewhere {
-            return Err(Error::Config(format!(
-                "the key of {agent:?} is not sent to the run's provider or address: give the run \
-                 one with `RunConfig::api_key`"
-            )));
+        let destination = resolved.destination(&route);
+        match &connection.key {
+            Some(key) => key.check_destination(destination)?,
+            None => self.check_own_key(agent, own, destination)?,
         }
         Ok(resolved)
     }
@@ -125,4 +175,14 @@ impl Routing {
         };
         Ok(Resolved { engine, model })
     }
+}
+
+fn check_key(agent: &str, given_for: &str, destination: &str, fix: &str) -> Result<()> {
+    if given_for == destination {
+        return Ok(());
+    }
+    Err(Error::Config(format!(
+        "the key of {agent:?} is for {given_for}, and is not sent to {destination}: \
+         give it another with {fix}"
+    )))
 }

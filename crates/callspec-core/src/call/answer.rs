@@ -113,7 +113,7 @@ impl Run {
         // through that very turn. As a step, its verdict stands.
         let journalled = step("validate the answer", validate)
             .input(&text)
-            .repeatable();
+            .read_only();
         self.checking_scope(None, true)
             .enter(journalled.into_future())
             .await

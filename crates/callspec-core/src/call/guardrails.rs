@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use super::run::Run;
 use crate::error::Rejection;
+use crate::error::id::ErrorId;
 use crate::guardrail::{Check, PendingVerdict};
 use crate::turn_context::{Notice, Operation};
 use crate::{Error, Guardrail, Item, Result, Scope, ToolCall, Verdict, try_join_all};
 
 const INPUT: &str = "input";
-const OUTPUT: &str = "output";
+pub(super) const OUTPUT: &str = "output";
 const TOOL_CALL: &str = "tool call";
 
 impl Run {
@@ -129,6 +130,7 @@ async fn require_pass(name: Arc<str>, stage: &'static str, pending: PendingVerdi
             guardrail: name.to_string(),
             stage,
             reason,
+            id: ErrorId::next(),
         }))),
     }
 }

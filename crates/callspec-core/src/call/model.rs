@@ -7,6 +7,7 @@ use super::hooks::RunHooks;
 use super::layers::{Attempts, chain};
 use super::run::Run;
 use crate::engine::{Completion, Deltas, Engine, short_id, stable_hash};
+use crate::error::id::ErrorId;
 use crate::error::{ProviderError, ProviderErrorKind};
 use crate::layer::{Layer, ModelRequest, ModelResponse, Next};
 use crate::turn_context::{Ending, Operation, OperationKind, Output, Start};
@@ -57,7 +58,7 @@ impl Sender<'_> {
         let run = self.run;
         let retry = self.attempts.begin_retry();
         let operation = retry.as_deref().or(self.attempts.first());
-        request.drop_unpaired_tool_items();
+        request.prepare_history();
         let own_layers: [&dyn Layer; 5] = [
             &SpendBudget { run, operation },
             &RunHooks { run, operation },
@@ -130,7 +131,7 @@ impl Layer for Journal<'_> {
                 };
                 return Ok(self.replay(request, completion));
             }
-            let result = next.run(request).await;
+            let result = next.run(request).await.map_err(ErrorId::attach);
             let ending = match &result {
                 Ok(response) => Ending::Output(Output::Model(response.completion.clone())),
                 Err(error) => Ending::Failed(error),

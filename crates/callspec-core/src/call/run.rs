@@ -1,17 +1,22 @@
 //! A call's life: where it reads, how it ends and where it writes.
 
+use std::future::{pending, poll_fn};
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::{Spec, prompt};
+use super::round::Round;
+use super::{Spec, guardrails, prompt};
 use crate::agent::{Blueprint, Typed};
 use crate::budget::Meter;
 use crate::engine::Deltas;
 use crate::error::Partial;
+use crate::error::id::ErrorId;
 use crate::observe::Queue;
-use crate::scope::{Conversation, Frame};
+use crate::scope::{Conversation, Frame, WindDownWatch};
 use crate::turn_context::{
     FinishedCall, Notice, Operation, OperationKind, PartialAnswer, Section, Update,
 };
@@ -22,15 +27,30 @@ use crate::{
 const DEFAULT_MAX_TURNS: u32 = 10;
 /// Stops an agent that is its own tool before it overflows the stack.
 const MAX_DEPTH: u8 = 32;
+const LONG_INPUT_BLOCKS: usize = 256;
 
 pub(super) async fn run(spec: Spec, queue: Option<Arc<Queue>>) -> Result<Reply<Option<Typed>>> {
     let (mut run, history) = Run::start(spec, queue)?;
     let span = trace::call(&run.scope, &run.agent.name);
     let scope = run.scope.clone();
-    let answered = scope
-        .enter(run.converse(history))
-        .instrument(span.clone())
-        .await;
+    let answered = {
+        let mut conversing = pin!(scope.enter(run.converse(history)).instrument(span.clone()));
+        let mut wind_down = WindDownWatch::default();
+        poll_fn(|cx| {
+            if wind_down.poll(&scope.0, cx) {
+                return Poll::Ready(None);
+            }
+            conversing.as_mut().poll(cx).map(Some)
+        })
+        .await
+    };
+    let Some(answered) = answered else {
+        drop(run);
+        return pending().await;
+    };
+    if let Err(error) = &answered {
+        run.note_refused_reply(error);
+    }
     let result = answered.and_then(|output| run.write(output));
     trace::record_usage(&span, &run.meter.usage());
     trace::record_result(&span, &result);
@@ -49,6 +69,8 @@ pub(super) struct Run {
     pub(super) agent: Arc<Blueprint>,
     /// What the call will write: its prompt, then whole tool rounds, then its answer.
     pub(super) items: History,
+    /// The tools that are running.
+    pub(super) round: Option<Box<Round>>,
     pub(super) transfers: Vec<Transfer>,
     /// Takes the text of the reply that is under way.
     pub(super) deltas: Deltas,
@@ -107,6 +129,7 @@ impl Run {
             frame.enter(Section::Call {
                 agent: &spec.team.name,
                 input: &input,
+                is_long: input.unshared_blocks() > LONG_INPUT_BLOCKS,
             });
         }
 
@@ -146,6 +169,7 @@ impl Run {
             team: spec.team,
             agent,
             items,
+            round: None,
             transfers: Vec::new(),
             deltas: Deltas::muted(spec.is_streamed),
             corrections: 0,
@@ -163,7 +187,7 @@ impl Run {
 
     /// Waits for a slow reader, and refuses to go on in a turn that can no longer commit.
     pub(super) async fn ready(&self) -> Result<()> {
-        std::future::poll_fn(|cx| self.frame().audience.poll_ready(cx)).await;
+        poll_fn(|cx| self.frame().audience.poll_ready(cx)).await;
         match &self.frame().turn {
             Some(turn) => turn.check_alive().await,
             None => Ok(()),
@@ -210,7 +234,22 @@ impl Run {
             text: last_reply.map(Item::text).unwrap_or_default().into_owned(),
             items,
             usage: self.meter.usage(),
+            id: ErrorId::next(),
         })
+    }
+
+    fn note_refused_reply(&self, error: &Error) {
+        let is_about_reply = match error {
+            Error::Truncated(_) | Error::Refused(_) | Error::InvalidOutput(_) => true,
+            Error::Guardrail(rejection) => rejection.stage == guardrails::OUTPUT,
+            _ => false,
+        };
+        if is_about_reply
+            && let Some(turn) = &self.frame().turn
+            && let Some(id) = ErrorId::of(error)
+        {
+            turn.notify(Notice::ReplyRefused(id));
+        }
     }
 
     /// Adds the call's items to its phase or session.
@@ -246,20 +285,24 @@ impl Run {
         Ok(reply)
     }
 
-    /// Offers a stopped turn the finished tool rounds, and the text that was shown since.
-    fn offer_partial_answer(&self) {
-        let Some(turn) = &self.frame().turn else {
-            return;
-        };
+    /// Offers a stopped or paused turn the finished tools, and the text that was shown since.
+    fn offer_partial_answer(&mut self, is_paused: bool) {
         // The turn keeps its own message, not the call's prompt.
         let mut items = self.items.clone();
         items.drop_oldest(1);
+
         let text = self.deltas.take_kept_text();
         let has_text = !text.trim().is_empty();
-        if has_text {
-            items.push(Item::assistant(text));
+        match self.round.take() {
+            // Its reply has the text too.
+            Some(round) if is_paused || round.has_results() => items.append(&round.into_items()),
+            _ if has_text => items.push(Item::assistant(text)),
+            _ => {}
         }
-        turn.notify(Notice::Stopped(PartialAnswer {
+        let Some(turn) = &self.frame().turn else {
+            return;
+        };
+        turn.notify(Notice::CutShort(PartialAnswer {
             phase: self.frame().phase.as_ref().map(|phase| phase.id),
             agent: self.agent.name.clone(),
             items,
@@ -276,8 +319,14 @@ impl Drop for Run {
             None if std::thread::panicking() => Outcome::Panicked,
             None => self.frame().outcome_of_drop(),
         };
-        if outcome == Outcome::Stopped && self.destination.keeps_answers() {
-            self.offer_partial_answer();
+        if outcome != Outcome::Ok
+            && let Some(turn) = &self.frame().turn
+        {
+            turn.notify(Notice::CallLost);
+        }
+        let is_cut_short = matches!(outcome, Outcome::Stopped | Outcome::Paused);
+        if is_cut_short && self.destination.keeps_answers() {
+            self.offer_partial_answer(outcome == Outcome::Paused);
         }
         self.frame().report(|| EventKind::CallEnded {
             outcome,

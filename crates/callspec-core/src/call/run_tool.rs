@@ -1,24 +1,24 @@
-//! Running a tool within its limits, and what becomes of its failures.
+//! Running a tool, unless the journal or the session's effects have its result.
 
-use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
-use futures_util::FutureExt;
-use tracing::Instrument;
+use callspec_util::lock;
 
+use super::invoke::{Failure, FailureKind, invoke};
+use super::round::Progress;
 use super::run::Run;
 use crate::budget::Meter;
-use crate::error::{BoxError, ToolFailure};
+use crate::effect::describe_time;
 use crate::layer::{Layer, Next, ToolRequest, ToolResponse};
-use crate::tool::{ToolErrorKind, ToolOutput};
 use crate::turn_context::{Ending, Operation, Output, Start, TurnContext};
-use crate::{BoxFuture, Budget, Error, Result, Scope, ToolCall, ToolResult, trace};
+use crate::{BoxFuture, Budget, Result, Scope};
 
 /// Ends the chain with the tool itself, or with its result from an earlier run of the turn.
 pub(super) struct RunTool<'a> {
     pub(super) run: &'a Run,
     pub(super) operation: Option<&'a dyn Operation>,
+    pub(super) progress: &'a Mutex<Progress>,
 }
 
 impl Layer for RunTool<'_> {
@@ -38,9 +38,10 @@ impl Layer for RunTool<'_> {
             } else {
                 self.run.scope.clone()
             };
-            invoke(&request, &scope)
+            lock(self.progress).has_started = true;
+            invoke(&request, &scope, None)
                 .await
-                .map_err(|failure| failure.error)
+                .or_else(|failure| recover(&request, failure))
         })
     }
 }
@@ -51,31 +52,66 @@ impl RunTool<'_> {
         request: &ToolRequest,
         operation: &dyn Operation,
     ) -> Result<ToolResponse> {
-        let context = match operation.start().await {
-            Start::Run(context) => context,
+        let mut recalled_from = None;
+        let output = match operation.start().await {
+            Start::Run(context) => return self.run_now(request, operation, context).await,
             Start::Replay { result, usage } => {
                 self.run.meter.record_replayed(usage);
-                let Output::Tool(result, transfer_to) = (*result)? else {
-                    match operation.diverge("was no tool before").await {}
-                };
-                return Ok(ToolResponse {
-                    result,
-                    transfer_to,
-                });
+                (*result)?
+            }
+            Start::Recalled {
+                output: None,
+                started_at,
+            } => return Ok(request.refuse(warning(started_at))),
+            Start::Recalled {
+                output: Some(output),
+                started_at,
+            } => {
+                recalled_from = Some(started_at);
+                *output
             }
         };
+        let Output::Tool(mut result, transfer_to) = output else {
+            match operation.diverge("was no tool before").await {}
+        };
+        lock(self.progress).recalled_from = recalled_from;
+        result.call_id.clone_from(&request.call().id);
+        Ok(ToolResponse {
+            result,
+            transfer_to,
+        })
+    }
+
+    async fn run_now(
+        &self,
+        request: &ToolRequest,
+        operation: &dyn Operation,
+        context: Arc<dyn TurnContext>,
+    ) -> Result<ToolResponse> {
+        {
+            let mut progress = lock(self.progress);
+            progress.has_started = true;
+            progress.recalled_from = None;
+        }
         let (scope, meter) = self.scope_for(request, Some(context));
-        let invoked = invoke(request, &scope).await;
-        let ending = match &invoked {
-            Ok(response) => Ending::Output(Output::Tool(
-                response.result.clone(),
-                response.transfer_to.clone(),
-            )),
-            Err(failure) if failure.kind == FailureKind::Returned => Ending::Failed(&failure.error),
-            Err(failure) => Ending::Interrupted(&failure.error),
+        let invoked = invoke(request, &scope, Some(operation)).await;
+
+        let failure_kind = invoked.as_ref().err().map(|failure| failure.kind);
+        let was_interrupted = failure_kind != Some(FailureKind::Returned);
+        let result = invoked.or_else(|failure| recover(request, failure));
+        let ending = match &result {
+            Ok(response) if failure_kind.is_none() => {
+                Ending::Output(response.clone().into_output())
+            }
+            Ok(response) => Ending::Recovered {
+                output: response.clone().into_output(),
+                was_interrupted,
+            },
+            Err(error) if was_interrupted => Ending::Interrupted(error),
+            Err(error) => Ending::Failed(error),
         };
         operation.finish(ending, meter.usage_with_replays()).await;
-        invoked.map_err(|failure| failure.error)
+        result
     }
 
     /// A scope with the tool's own limits, and what counts the calls that are made in it.
@@ -94,110 +130,25 @@ impl RunTool<'_> {
     }
 }
 
-struct Failure {
-    error: Error,
-    kind: FailureKind,
-}
-
-#[derive(PartialEq)]
-enum FailureKind {
-    Returned,
-    Panicked,
-    TimedOut(Duration),
-}
-
-impl Failure {
-    /// The error of a call that the tool made keeps its type, so that a spent budget is still
-    /// [`Error::Budget`].
-    fn new(call: &ToolCall, kind: FailureKind, cause: impl Into<BoxError>) -> Self {
-        let error = match Error::other(cause) {
-            Error::Other(cause) => ToolFailure::new(&call.name, cause).into(),
-            panic @ Error::Panicked(_) => ToolFailure::new(&call.name, panic).into(),
-            nested => nested,
-        };
-        Self { error, kind }
-    }
-
-    /// What a model may be told of it, with none of the error's own text. `None` for a fault in the
-    /// program, which no model can work around.
-    fn for_model(&self) -> Option<String> {
-        Some(match (&self.kind, &self.error) {
-            (FailureKind::Panicked, _) | (_, Error::Config(_)) => return None,
-            (FailureKind::TimedOut(limit), _) => format!(
-                "The tool did not finish within {limit:?}. It may or may not have taken effect."
-            ),
-            (_, Error::MaxTurns(_) | Error::Budget(_)) => {
-                "The tool reached its limit before it had an answer.".into()
-            }
-            _ => "The tool failed, and has no result.".into(),
-        })
-    }
-}
-
-async fn invoke(request: &ToolRequest, scope: &Scope) -> Result<ToolResponse, Failure> {
-    let call = request.call();
-    let definition = request.definition();
-    let span = trace::tool(scope, call);
-    let running = scope.enter(run_within_timeout(request, scope));
-    let failure = match running.instrument(span.clone()).await {
-        Ok(Ok(output)) => {
-            trace::record_content(scope, &span, "gen_ai.tool.call.result", &output.text);
-            let mut result = ToolResult::new(call, cut(output.text, definition.max_result_bytes));
-            result.media = output.media;
-            return Ok(ToolResponse {
-                result,
-                transfer_to: output.transfer,
-            });
+/// Tells the model of the failure, if the tool allows that.
+fn recover(request: &ToolRequest, failure: Failure) -> Result<ToolResponse> {
+    match failure.for_model() {
+        Some(notice) if request.definition().recoverable => {
+            // Nobody else will hear why.
+            let tool = &request.call().name;
+            let error = &failure.error;
+            tracing::warn!(tool, %error, "a tool failed, and its call goes on");
+            Ok(request.refuse(notice))
         }
-        Ok(Err(mistake)) => return Ok(request.refuse(cut(mistake, definition.max_result_bytes))),
-        Err(failure) => failure,
-    };
-    trace::record_error(&span, &failure.error);
-    if definition.recoverable
-        && let Some(notice) = failure.for_model()
-    {
-        // Nobody else will hear why.
-        let error = &failure.error;
-        tracing::warn!(tool = call.name, %error, "a tool failed, and its call goes on");
-        return Ok(request.refuse(notice));
-    }
-    Err(failure)
-}
-
-/// The inner error is a mistake that the tool wants the model to hear of.
-async fn run_within_timeout(
-    request: &ToolRequest,
-    scope: &Scope,
-) -> Result<Result<ToolOutput, String>, Failure> {
-    let call = request.call();
-    let running = AssertUnwindSafe(async { request.tool.run(call, scope).await }).catch_unwind();
-    let ended = match request.definition().timeout {
-        None => running.await,
-        Some(limit) => {
-            let Ok(ended) = Box::pin(tokio::time::timeout(limit, running)).await else {
-                let cause = format!("it did not finish within {limit:?}");
-                return Err(Failure::new(call, FailureKind::TimedOut(limit), cause));
-            };
-            ended
-        }
-    };
-    let returned = ended
-        .map_err(|panic| Failure::new(call, FailureKind::Panicked, Error::from_panic(panic)))?;
-    match returned.map_err(|error| error.0) {
-        Ok(output) => Ok(Ok(output)),
-        Err(ToolErrorKind::ForModel(mistake)) => Ok(Err(mistake)),
-        Err(ToolErrorKind::Fatal(cause)) => Err(Failure::new(call, FailureKind::Returned, cause)),
+        _ => Err(failure.error),
     }
 }
 
-fn cut(text: String, limit: usize) -> String {
-    if text.len() <= limit {
-        return text;
-    }
-    let kept = &text[..text.floor_char_boundary(limit)];
+/// What a model is told of a call that was made before, with an outcome that nobody knows.
+fn warning(started_at: SystemTime) -> String {
     format!(
-        "{kept}\n[The result was cut: this is the first {} of its {} bytes.]",
-        kept.len(),
-        text.len()
+        "Not run: this call was already started on {}, and its outcome is unknown. It may or may \
+         not have taken effect. Call it once more only if it should be run anyway.",
+        describe_time(started_at)
     )
 }

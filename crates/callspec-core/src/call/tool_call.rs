@@ -1,16 +1,19 @@
 //! The way of one call to its tool: through the user's layers, guardrails, approval and hooks.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use callspec_util::lock;
 use serde_json::Value;
 
 use super::hooks::RunHooks;
 use super::layers::{Attempts, chain};
+use super::round::Progress;
 use super::run::Run;
 use super::run_tool::RunTool;
 use super::tools::call_event;
 use crate::layer::{Layer, Next, ToolRequest, ToolResponse};
-use crate::turn_context::{Clearance, Operation, OperationKind, Work};
+use crate::turn_context::{Clearance, Operation, OperationKind, ToolWork, Work};
 use crate::{BoxFuture, Error, Result, ToolCall};
 
 impl Run {
@@ -18,12 +21,14 @@ impl Run {
     pub(super) async fn call_tool(
         &self,
         call: &ToolCall,
+        progress: &Mutex<Progress>,
         request: ToolRequest,
     ) -> Result<ToolResponse> {
         let operation = self.begin_operation(OperationKind::Tool, &call.name);
         let gate = Gate {
             run: self,
             call,
+            progress,
             attempts: Attempts::new(operation),
             is_announced: AtomicBool::new(false),
         };
@@ -37,6 +42,11 @@ impl Run {
         gate.announce(self.scope.is_replaying());
         response.result.call_id.clone_from(&call.id);
         response.result.name.clone_from(&call.name);
+        if let Some(operation) = gate.attempts.first()
+            && !self.holds_back_results()
+        {
+            operation.note_shown_result(&response.result.text);
+        }
         Ok(response)
     }
 }
@@ -46,32 +56,39 @@ struct Gate<'a> {
     run: &'a Run,
     /// As the model wrote it.
     call: &'a ToolCall,
+    progress: &'a Mutex<Progress>,
     attempts: Attempts,
     is_announced: AtomicBool,
 }
 
 impl Gate<'_> {
-    async fn pass(&self, request: ToolRequest) -> Result<ToolResponse> {
+    async fn pass(&self, mut request: ToolRequest) -> Result<ToolResponse> {
         let run = self.run;
         let retry = self.attempts.begin_retry();
         let operation = retry.as_deref().or(self.attempts.first());
         let hooks = RunHooks { run, operation };
 
-        let work = Work {
-            input: &request.call().arguments,
-            is_repeatable: request.definition().repeatable,
-            needs_approval: request.tool.needs_approval(request.call()),
-            fits: |_| Ok(()),
-        };
-        let clearance = match operation {
-            Some(operation) => operation.clear(work).await,
-            None if work.needs_approval => return Err(Error::cannot_pause()),
-            None => Clearance::Granted,
-        };
+        if operation.is_some_and(Operation::was_started) {
+            lock(self.progress).has_started = true;
+        }
+        let clearance = self.clear(&request, operation).await?;
+        if let Clearance::GrantedWith(arguments) = &clearance {
+            request.set_arguments(arguments);
+            lock(self.progress).approved_arguments = Some(arguments.clone());
+            if let Some(refusal) = Box::pin(run.check_tool_call(request.call(), operation)).await? {
+                self.announce(run.scope.is_replaying());
+                return Ok(request.refuse(refusal));
+            }
+        }
         match clearance {
-            Clearance::Granted => {
+            Clearance::Granted | Clearance::GrantedWith(_) => {
                 self.announce(operation.is_some_and(Operation::is_recorded));
-                let own_layers: [&dyn Layer; 2] = [&hooks, &RunTool { run, operation }];
+                let run_tool = RunTool {
+                    run,
+                    operation,
+                    progress: self.progress,
+                };
+                let own_layers: [&dyn Layer; 2] = [&hooks, &run_tool];
                 Next::<ToolRequest>::new(&own_layers).run(request).await
             }
             Clearance::Answered(result) => {
@@ -87,11 +104,40 @@ impl Gate<'_> {
         }
     }
 
+    async fn clear(
+        &self,
+        request: &ToolRequest,
+        operation: Option<&dyn Operation>,
+    ) -> Result<Clearance> {
+        let definition = request.definition();
+        let work = Work {
+            input: &request.call().arguments,
+            is_repeatable: definition.repeatable || definition.read_only,
+            needs_approval: request.tool.needs_approval(request.call()),
+            fits: |_| Ok(()),
+            is_effect: definition.is_effect(),
+            tool: Some(ToolWork {
+                call: self.call,
+                is_result_checked: self.run.has_layers() || self.run.holds_back_results(),
+                is_blocking: definition.blocking,
+            }),
+        };
+        match operation {
+            Some(operation) => Ok(operation.clear(work).await),
+            None if work.needs_approval => Err(Error::cannot_pause()),
+            None => Ok(Clearance::Granted),
+        }
+    }
+
     /// Reports the call, once.
     fn announce(&self, is_replayed: bool) {
         let frame = self.run.frame();
         if !self.is_announced.swap(true, Relaxed) && frame.audience.sees_content() {
-            frame.report_as(is_replayed, || call_event(self.call));
+            let mut call = self.call.clone();
+            if let Some(approved) = &lock(self.progress).approved_arguments {
+                call.arguments.clone_from(approved);
+            }
+            frame.report_as(is_replayed, || call_event(call));
         }
     }
 }

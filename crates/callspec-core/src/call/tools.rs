@@ -1,12 +1,15 @@
 //! One round of tool calls.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+
+use callspec_util::lock;
 
 use super::converse::NextStep;
+use super::round::{Progress, Round};
 use super::run::Run;
 use crate::layer::{Binding, ModelRequest, ModelResponse, ToolRequest};
 use crate::tool::HistoryFilter;
-use crate::{EventKind, Item, Part, Result, Role, ToolCall, ToolResult, Usage, try_join_all};
+use crate::{EventKind, Result, ToolCall, ToolResult, Usage, try_join_all};
 
 const ALREADY_TRANSFERRED: &str =
     "Not transferred: an earlier call in this reply has already handed off.";
@@ -20,6 +23,7 @@ pub(super) struct Handover {
 /// One call of the round, and what is to become of it.
 struct Planned<'a> {
     call: &'a ToolCall,
+    progress: &'a Mutex<Progress>,
     plan: Plan,
 }
 
@@ -40,12 +44,6 @@ impl Planned<'_> {
     }
 }
 
-/// What a round, or one call of it, has come to.
-struct Answered<T> {
-    results: T,
-    handover: Option<Handover>,
-}
-
 impl Run {
     /// Runs the tools that the reply calls, and adds the reply and their results to the call.
     pub(super) async fn use_tools(
@@ -53,85 +51,93 @@ impl Run {
         response: ModelResponse,
         request: &mut ModelRequest,
     ) -> Result<NextStep> {
-        let reply = response.completion.item;
-        let after_tools = self.agent.after_tools();
-        // A result may become the answer, and then must not be shown before the guardrails pass it.
-        let holds_back_results = after_tools.may_answer() && self.has_output_guardrails();
-        let Answered { results, handover } = self
-            .run_round(&reply, &response.binding, !holds_back_results)
-            .await?;
-        let answer = match handover {
-            Some(_) => None,
-            None => after_tools.answer(&results),
-        };
-        if holds_back_results && answer.is_none() {
-            for result in &results {
-                self.show_result(result);
+        // The call holds the round, since a stop drops this future before it asks the call.
+        self.round = Some(Box::new(Round::new(response.completion.item)));
+        let mut next = NextStep::AskAgain;
+        let mut answer = None;
+        if let Some(round) = &self.round {
+            let after_tools = self.agent.after_tools();
+            let holds_back_results = self.holds_back_results();
+            match self
+                .run_round(round, &response.binding, !holds_back_results)
+                .await?
+            {
+                Some(handover) => next = NextStep::HandOff(handover),
+                None if after_tools.may_answer() => answer = after_tools.answer(&round.results()),
+                None => {}
+            }
+            if holds_back_results && answer.is_none() {
+                for (_, progress) in round.calls() {
+                    self.show_result(progress);
+                }
             }
         }
 
-        let results = Item {
-            role: Role::Tool,
-            parts: results.into_iter().map(Part::ToolResult).collect(),
-            origin: reply.origin.clone(),
-        };
-        let mut round = crate::History::new();
-        round.push(reply);
-        round.push(results);
-        self.items.append(&round);
-        request.history.append(&round);
+        let items = self
+            .round
+            .take()
+            .map(|round| round.into_items())
+            .unwrap_or_default();
+        self.items.append(&items);
+        request.history.append(&items);
         request.has_used_tools = true;
         self.mute_deltas();
-
-        match (handover, answer) {
-            (Some(handover), _) => Ok(NextStep::HandOff(handover)),
-            (None, Some(answer)) => self.read_tool_answer(answer).await,
-            (None, None) => Ok(NextStep::AskAgain),
+        match answer {
+            Some(answer) => self.read_tool_answer(answer).await,
+            None => Ok(next),
         }
     }
 
-    /// Runs the calls side by side, and returns one result for each, in their order. The first
-    /// failure cancels the rest.
+    /// A result may become the answer, and then must not be shown before the guardrails pass it.
+    pub(super) fn holds_back_results(&self) -> bool {
+        self.agent.after_tools().may_answer() && self.has_output_guardrails()
+    }
+
+    /// Runs the calls side by side, until each has its result. The first failure cancels the rest.
     async fn run_round(
         &self,
-        reply: &Item,
+        round: &Round,
         offered: &Arc<Binding>,
         shows_results: bool,
-    ) -> Result<Answered<Vec<ToolResult>>> {
-        let tool_calls = reply.tool_calls().count() as u64;
+    ) -> Result<Option<Handover>> {
+        let tool_calls = round.calls().count() as u64;
         self.meter.reserve(Usage {
             tool_calls,
             ..Usage::default()
         })?;
+
         let mut planned = Vec::new();
-        for call in reply.tool_calls() {
+        for (call, progress) in round.calls() {
             let plan = self.plan(call, offered).await?;
-            planned.push(Planned { call, plan });
+            planned.push(Planned {
+                call,
+                progress,
+                plan,
+            });
         }
 
-        let mut round = Answered {
-            results: Vec::with_capacity(planned.len()),
-            handover: None,
-        };
+        let mut handover = None;
         let mut planned = planned.into_iter().peekable();
         while let Some(mut first) = planned.next() {
             self.ready().await?;
-            if round.handover.is_some() && first.transfers() {
+            if handover.is_some() && first.transfers() {
                 first.plan = Plan::Refuse(ALREADY_TRANSFERRED.into());
             }
             let has_company = planned.peek().is_some_and(|next| !next.runs_alone());
             if first.runs_alone() || !has_company {
-                round.add(self.answer(first, shows_results).await?);
+                self.answer(first, shows_results)
+                    .await?
+                    .hand_over(&mut handover);
                 continue;
             }
             let company = std::iter::from_fn(|| planned.next_if(|next| !next.runs_alone()));
             let batch = std::iter::once(first).chain(company);
             let running = try_join_all(batch.map(|planned| self.answer(planned, shows_results)));
             for answered in running.await? {
-                round.add(answered);
+                answered.hand_over(&mut handover);
             }
         }
-        Ok(round)
+        Ok(handover)
     }
 
     async fn plan(&self, call: &ToolCall, offered: &Arc<Binding>) -> Result<Plan> {
@@ -147,68 +153,71 @@ impl Run {
         })
     }
 
-    async fn answer(
-        &self,
-        planned: Planned<'_>,
-        shows_result: bool,
-    ) -> Result<Answered<ToolResult>> {
-        let call = planned.call;
-        let answered = match planned.plan {
+    async fn answer<'a>(&self, planned: Planned<'a>, shows_result: bool) -> Result<Answered<'a>> {
+        let Planned {
+            call,
+            progress,
+            plan,
+        } = planned;
+        let mut handover = None;
+        let result = match plan {
             Plan::Run(request) => {
                 let tool = request.tool.clone();
-                let response = self.call_tool(call, request).await?;
-                let handover = response.transfer_to.map(|target| Handover {
+                let response = self.call_tool(call, progress, request).await?;
+                handover = response.transfer_to.map(|target| Handover {
                     target,
                     filter: tool.history_filter(),
                 });
-                Answered {
-                    results: response.result,
-                    handover,
-                }
+                response.result
             }
             Plan::Refuse(reason) => {
-                self.frame().show(|| call_event(call));
-                Answered {
-                    results: ToolResult::mistake(call, reason),
-                    handover: None,
-                }
+                self.frame().show(|| call_event(call.clone()));
+                ToolResult::mistake(call, reason)
             }
         };
+        lock(progress).result = Some(result);
         if shows_result {
-            self.show_result(&answered.results);
+            self.show_result(progress);
         }
-        Ok(answered)
+        Ok(Answered { progress, handover })
     }
 
-    fn show_result(&self, result: &ToolResult) {
-        self.frame().show(|| EventKind::ToolResult {
-            id: result.call_id.clone(),
-            name: result.name.clone(),
-            text: result.text.clone(),
-            is_error: result.is_error,
-        });
+    fn show_result(&self, progress: &Mutex<Progress>) {
+        let progress = lock(progress);
+        if let Some(result) = &progress.result {
+            self.frame().show(|| EventKind::ToolResult {
+                id: result.call_id.clone(),
+                name: result.name.clone(),
+                text: progress.text_for_model(result),
+                is_error: result.is_error,
+            });
+        }
     }
 }
 
-impl Answered<Vec<ToolResult>> {
-    /// Of several handovers, the first wins.
-    fn add(&mut self, answered: Answered<ToolResult>) {
-        let mut result = answered.results;
-        match answered.handover {
-            Some(_) if self.handover.is_some() => {
-                result.text = format!("{}\n{ALREADY_TRANSFERRED}", result.text);
-            }
-            Some(handover) => self.handover = Some(handover),
-            None => {}
+/// A call that has its result.
+struct Answered<'a> {
+    progress: &'a Mutex<Progress>,
+    handover: Option<Handover>,
+}
+
+impl Answered<'_> {
+    /// Of a round's handovers, the first wins.
+    fn hand_over(self, winner: &mut Option<Handover>) {
+        if winner.is_none() {
+            *winner = self.handover;
+        } else if self.handover.is_some()
+            && let Some(result) = &mut lock(self.progress).result
+        {
+            result.text = format!("{}\n{ALREADY_TRANSFERRED}", result.text);
         }
-        self.results.push(result);
     }
 }
 
-pub(super) fn call_event(call: &ToolCall) -> EventKind {
+pub(super) fn call_event(call: ToolCall) -> EventKind {
     EventKind::ToolCall {
-        id: call.id.clone(),
-        name: call.name.clone(),
-        arguments: call.arguments.clone(),
+        id: call.id,
+        name: call.name,
+        arguments: call.arguments,
     }
 }

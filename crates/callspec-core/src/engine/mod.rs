@@ -38,6 +38,12 @@ pub trait Engine: Send + Sync + 'static {
     fn provider(&self) -> &str {
         "custom"
     }
+
+    /// The host that it sends its requests to, if it has just one. A key that was given for one
+    /// host is never sent to another.
+    fn host(&self) -> Option<&str> {
+        None
+    }
 }
 
 impl<E: Engine + ?Sized> Engine for Arc<E> {
@@ -47,6 +53,10 @@ impl<E: Engine + ?Sized> Engine for Arc<E> {
 
     fn provider(&self) -> &str {
         (**self).provider()
+    }
+
+    fn host(&self) -> Option<&str> {
+        (**self).host()
     }
 }
 

@@ -1,6 +1,7 @@
 //! The one error type, and what its variants carry.
 
 mod convert;
+pub(crate) mod id;
 mod provider;
 
 use std::any::Any;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 pub use callspec_util::{BoxError, ConfigError};
 pub use convert::ApplicationError;
+use id::{ErrorId, Identified};
 pub use provider::{ProviderError, ProviderErrorKind};
 
 use crate::{History, Pause, Usage};
@@ -19,8 +21,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// What failed. [`fault`](Error::fault) says whose fault it was, and
 /// [`is_retryable`](Error::is_retryable) whether to try again. The message includes its cause.
 ///
-/// A turn that returns an error has saved nothing, except with [`Stopped`](Error::Stopped) and
-/// perhaps [`CommitUnknown`](Error::CommitUnknown).
+/// A turn that returns an error has added nothing to the history, except with
+/// [`Stopped`](Error::Stopped) and perhaps [`CommitUnknown`](Error::CommitUnknown). Its
+/// [effects](crate::Effect) stay on record.
 ///
 /// ```
 /// # use callspec::prelude::*;
@@ -63,6 +66,10 @@ pub enum Error {
     HandoffLimit(u32),
     /// Another turn holds the session, in this process or another.
     SessionBusy,
+    /// The session waits for a person, and the runner or turn was set to `keep_pause`.
+    SessionPaused,
+    /// The session was [moved](crate::store::SessionStoreExt::move_to) to another store.
+    SessionMoved,
     /// A turn tried to start a turn on its own session.
     ReentrantTurn,
     /// The session belongs to someone else.
@@ -128,7 +135,10 @@ impl Error {
     /// The cause, if it is an `E`: one given to [`Error::other`], or a tool's or a store's error.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         match self {
-            Error::Other(cause) => cause.downcast_ref(),
+            Error::Other(cause) => match cause.downcast_ref::<Identified>() {
+                Some(identified) => identified.cause.downcast_ref(),
+                None => cause.downcast_ref(),
+            },
             Error::Tool(failure) => failure.cause.downcast_ref(),
             Error::Store(failure) => failure.cause.downcast_ref(),
             _ => None,
@@ -153,8 +163,8 @@ impl Error {
             Config(_) | Tool(_) | ReentrantTurn | Diverged(_) | Panicked(_) | Other(_) => {
                 Fault::Application
             }
-            Input(_) | NotOwner | SessionBusy | Conflict | Stopped | BadDecision(_)
-            | Declined(_) | NotResumable(_) => Fault::Caller,
+            Input(_) | NotOwner | SessionBusy | SessionPaused | SessionMoved | Conflict
+            | Stopped | BadDecision(_) | Declined(_) | NotResumable(_) => Fault::Caller,
             Truncated(_) | Refused(_) | InvalidOutput(_) => Fault::Model,
             Provider(error) => match error.kind {
                 ProviderErrorKind::Rejected => Fault::Application,
@@ -202,6 +212,8 @@ impl Error {
             Error::Budget(_) => "budget",
             Error::HandoffLimit(_) => "handoff_limit",
             Error::SessionBusy => "session_busy",
+            Error::SessionPaused => "session_paused",
+            Error::SessionMoved => "session_moved",
             Error::ReentrantTurn => "reentrant_turn",
             Error::NotOwner => "not_owner",
             Error::LeaseLost => "lease_lost",
@@ -275,6 +287,10 @@ impl fmt::Display for Error {
                 write!(f, "more than {n} handoffs in one turn; raise max_handoffs")
             }
             Error::SessionBusy => f.write_str("the session is busy with another turn"),
+            Error::SessionPaused => {
+                f.write_str("the session waits for a decision, and takes no message until then")
+            }
+            Error::SessionMoved => f.write_str("the session has moved to another store"),
             Error::ReentrantTurn => {
                 f.write_str("a turn cannot start another turn on its own session")
             }
@@ -325,6 +341,7 @@ pub struct Partial {
     pub items: History,
     /// What the call had used.
     pub usage: Usage,
+    pub(crate) id: ErrorId,
 }
 
 /// A tool's failure. Its text is never sent to the model.
@@ -335,16 +352,7 @@ pub struct ToolFailure {
     pub tool: String,
     /// What it returned.
     pub cause: BoxError,
-}
-
-impl ToolFailure {
-    /// The failure of the tool of this name.
-    pub fn new(tool: impl Into<String>, cause: impl Into<BoxError>) -> Self {
-        Self {
-            tool: tool.into(),
-            cause: cause.into(),
-        }
-    }
+    id: ErrorId,
 }
 
 impl From<ToolFailure> for Error {
@@ -363,6 +371,7 @@ pub struct Rejection {
     pub stage: &'static str,
     /// The reason that it gave.
     pub reason: String,
+    pub(crate) id: ErrorId,
 }
 
 /// The part of a [`Budget`](crate::Budget) that ran out, with its size.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Error;
+use super::{Error, ErrorId};
 
 /// A failure that a provider reported, or that happened on the way to it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub struct ProviderError {
     pub request_id: Option<String>,
     /// How long the provider asked to be left alone.
     pub retry_after: Option<Duration>,
+    #[serde(skip, default = "ErrorId::next")]
+    pub(super) id: ErrorId,
 }
 
 /// The class of a [`ProviderError`].
@@ -55,6 +57,7 @@ impl ProviderError {
             code: None,
             request_id: None,
             retry_after: None,
+            id: ErrorId::next(),
         }
     }
 }

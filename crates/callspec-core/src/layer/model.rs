@@ -262,7 +262,11 @@ impl ModelRequest {
     /// # Errors
     /// Whatever the engine fails with.
     pub async fn send(&self, engine: &dyn Engine) -> Result<Completion> {
-        engine.respond(self.for_engine(&Deltas::muted(false))).await
+        let mut request = self.clone();
+        request.prepare_history();
+        engine
+            .respond(request.for_engine(&Deltas::muted(false)))
+            .await
     }
 
     pub(crate) fn for_engine<'a>(&'a self, deltas: &'a Deltas) -> Request<'a> {
@@ -286,7 +290,15 @@ impl ModelRequest {
         Ok(())
     }
 
-    pub(crate) fn drop_unpaired_tool_items(&mut self) {
+    /// Makes the history what an engine can send. Nothing may change the tools afterwards.
+    pub(crate) fn prepare_history(&mut self) {
+        self.drop_unpaired_tool_items();
+        let tools = &self.binding.setup.tools;
+        self.history
+            .render_notes(|name| tools.iter().any(|tool| tool.name == name));
+    }
+
+    fn drop_unpaired_tool_items(&mut self) {
         if std::mem::take(&mut self.is_history_edited) {
             self.history.drop_unpaired_tool_items();
         }

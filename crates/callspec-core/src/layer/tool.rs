@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Binding;
 use crate::tool::{Tool, ToolDefinition};
+use crate::turn_context::Output;
 use crate::{ToolCall, ToolResult};
 
 /// One call of a tool that has yet to run.
@@ -78,6 +79,12 @@ pub struct ToolResponse {
     pub result: ToolResult,
     /// The agent that the call is handed to, if the tool transfers.
     pub transfer_to: Option<String>,
+}
+
+impl ToolResponse {
+    pub(crate) fn into_output(self) -> Output {
+        Output::Tool(self.result, self.transfer_to)
+    }
 }
 
 impl From<ToolResult> for ToolResponse {

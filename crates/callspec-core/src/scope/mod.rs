@@ -22,6 +22,7 @@
 mod frame;
 mod phase_state;
 mod values;
+mod wind_down;
 
 use std::any::Any;
 use std::fmt;
@@ -34,10 +35,11 @@ pub(crate) use phase_state::{Persist, PhaseState, Scratch};
 use serde_json::Value;
 use tokio::task::futures::TaskLocalFuture;
 pub(crate) use values::Values;
+pub(crate) use wind_down::WindDownWatch;
 
 use crate::observe::Ambient;
 use crate::turn_context::{Notice, TurnContext, TurnInfo, Update};
-use crate::{Error, Event, EventKind, History, Item, Metadata, Result, Usage};
+use crate::{Effect, Error, Event, EventKind, History, Item, Metadata, Result, Usage};
 
 tokio::task_local! {
     static CURRENT: Scope;
@@ -196,6 +198,16 @@ impl Scope {
     /// can drop a repeated request.
     pub fn idempotency_key(&self) -> Option<String> {
         self.0.turn.as_ref()?.idempotency_key()
+    }
+
+    /// The [effects](crate::Effect) of the session's earlier turns that did not commit or were
+    /// rewound, oldest first. They count as known once this turn commits.
+    pub fn earlier_effects(&self) -> Vec<Effect> {
+        self.0
+            .turn
+            .as_ref()
+            .map(|turn| turn.earlier_effects())
+            .unwrap_or_default()
     }
 
     /// Whether this is in a turn whose steps are journalled as they end: one that has an id, or has

@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, HashSet};
 use callspec_util::json::read_versioned;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Entry, Expect, HISTORY, Select, SessionStore, Write, check_id};
+use super::{Change, Entry, Expect, HISTORY, Select, SessionStore, Version, Write, check_id};
 use super::{TurnRecord, parse_metadata};
 use crate::{Error, Result};
 
@@ -84,47 +84,25 @@ pub trait SessionStoreExt: SessionStore {
         }
     }
 
-    /// One state of a session, with all its logs, as JSON. `None` if it does not exist.
+    /// One state of a session, with all its logs, as JSON. `None` if it does not exist or has
+    /// moved.
     ///
     /// Fails with [`Error::Conflict`] if the session keeps changing while it is read.
     fn export(&self, id: &str) -> impl Future<Output = Result<Option<String>>> + Send {
-        async move {
-            for _ in 0..EXPORT_ATTEMPTS {
-                let Some(session) = self.session(id).await? else {
-                    return Ok(None);
-                };
-                let mut logs = BTreeMap::new();
-                for log in self.logs(id).await? {
-                    let entries = self.read_all(id, &log).await?.into_iter();
-                    logs.insert(
-                        log,
-                        entries
-                            .map(|Entry { key, data, .. }| ExportedEntry { key, data })
-                            .collect(),
-                    );
-                }
-                if self
-                    .session(id)
-                    .await?
-                    .is_some_and(|now| now.version == session.version)
-                {
-                    let id = session.id;
-                    let owner = session.owner;
-                    let metadata = session.metadata;
-                    let export = Export {
-                        format: FORMAT,
-                        id,
-                        owner,
-                        metadata,
-                        logs,
-                    };
-                    return serde_json::to_string(&export)
-                        .map(Some)
-                        .map_err(Error::other);
-                }
-            }
-            Err(Error::Conflict)
-        }
+        async move { Ok(snapshot(self, id).await?.map(|(json, _)| json)) }
+    }
+
+    /// Moves a session to the store `to`, also while turns are arriving. Returns whether there was
+    /// one to move. Afterwards a turn on this store fails with [`Error::SessionMoved`].
+    ///
+    /// Fails with [`Error::SessionBusy`] while a turn runs on it, and with [`Error::Conflict`] if
+    /// `to` has another session of this id. No failure loses anything, and it can be called again.
+    fn move_to(
+        &self,
+        id: &str,
+        to: &dyn SessionStore,
+    ) -> impl Future<Output = Result<bool>> + Send {
+        super::moving::move_session(self, id, to)
     }
 
     /// Creates a session from an [`export`](SessionStoreExt::export), whole or not at all, and
@@ -143,7 +121,44 @@ pub trait SessionStoreExt: SessionStore {
 
 impl<S: SessionStore + ?Sized> SessionStoreExt for S {}
 
-fn read_export(json: &str) -> Result<Write> {
+/// A session's export, and the version that it is of.
+pub(super) async fn snapshot<S: SessionStore + ?Sized>(
+    store: &S,
+    id: &str,
+) -> Result<Option<(String, Version)>> {
+    for _ in 0..EXPORT_ATTEMPTS {
+        let Some(session) = store
+            .session(id)
+            .await?
+            .filter(|session| !session.has_moved())
+        else {
+            return Ok(None);
+        };
+        let mut logs = BTreeMap::new();
+        for log in store.logs(id).await? {
+            let entries = store.read_all(id, &log).await?.into_iter();
+            let entries = entries.map(|Entry { key, data, .. }| ExportedEntry { key, data });
+            logs.insert(log, entries.collect());
+        }
+        if store
+            .session(id)
+            .await?
+            .is_some_and(|now| now.version == session.version)
+        {
+            let export = Export {
+                format: FORMAT,
+                id: session.id,
+                owner: session.owner,
+                metadata: session.metadata,
+                logs,
+            };
+            return Ok(Some((serde_json::to_string(&export)?, session.version)));
+        }
+    }
+    Err(Error::Conflict)
+}
+
+pub(super) fn read_export(json: &str) -> Result<Write> {
     let refuse = |why: &dyn std::fmt::Display| {
         Error::Input(format!("this is not a session that can be imported: {why}"))
     };

@@ -5,6 +5,7 @@
 //! by byte.
 
 mod export;
+mod moving;
 mod record;
 
 use std::sync::Arc;
@@ -19,6 +20,9 @@ use crate::{BoxFuture, Error, Result};
 /// The runner's log: one entry for each turn. Its entries never change; to edit, cut it and append
 /// under new keys.
 pub const HISTORY: &str = "history";
+
+/// What the [metadata](Session::metadata) of a session contains while it may wait for a person.
+pub const WAITING_MARK: &str = r#""$journal":true"#;
 
 /// The most bytes in a session's id or owner, or in an entry's key.
 pub const MAX_ID_BYTES: usize = 512;
@@ -64,6 +68,34 @@ pub trait SessionStore: Send + Sync + 'static {
 
     /// A page of sessions, ordered by id.
     fn list<'a>(&'a self, query: &'a List) -> BoxFuture<'a, Result<Vec<Session>>>;
+
+    /// As [`list`](SessionStore::list), for the sessions whose metadata contains [`WAITING_MARK`].
+    ///
+    /// By default it goes through all sessions. A store that can should keep an index.
+    fn list_waiting<'a>(&'a self, query: &'a List) -> BoxFuture<'a, Result<Vec<Session>>> {
+        const PAGE: u32 = 1000;
+        Box::pin(async move {
+            let mut found = Vec::new();
+            let mut page = List {
+                limit: PAGE,
+                ..query.clone()
+            };
+            while found.len() < query.limit as usize {
+                let sessions = self.list(&page).await?;
+                let Some(last) = sessions.last() else {
+                    break;
+                };
+                page.after = Some(last.id.clone());
+                found.extend(
+                    sessions
+                        .into_iter()
+                        .filter(|it| it.metadata.contains(WAITING_MARK)),
+                );
+            }
+            found.truncate(query.limit as usize);
+            Ok(found)
+        })
+    }
 
     /// Deletes the session, its logs and its lease, and says whether it existed.
     fn delete<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<bool>>;
@@ -115,6 +147,13 @@ pub struct Session {
     pub version: Version,
     /// When it was last written.
     pub updated_at: SystemTime,
+}
+
+impl Session {
+    /// Whether this is only the marker that [`move_to`](SessionStoreExt::move_to) leaves behind.
+    pub fn has_moved(&self) -> bool {
+        self.metadata == moving::MARKER
+    }
 }
 
 /// A state of a session. It does not recur, even if the session is deleted and created again.

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, History, Metadata, Result};
 
-const FORMAT: u32 = 1;
+/// Format 2 added notes. Format 1 reads as it is.
+const FORMAT: u32 = 2;
 
 /// One turn, as an entry of the [`HISTORY`](super::HISTORY) log holds it.
 #[derive(Debug, Serialize, Deserialize)]

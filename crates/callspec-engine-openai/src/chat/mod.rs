@@ -71,4 +71,8 @@ impl Engine for ChatEngine {
     fn provider(&self) -> &str {
         self.api.provider()
     }
+
+    fn host(&self) -> Option<&str> {
+        Some(self.api.host())
+    }
 }

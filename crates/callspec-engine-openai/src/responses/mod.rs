@@ -59,4 +59,8 @@ impl Engine for ResponsesEngine {
     fn provider(&self) -> &str {
         self.api.provider()
     }
+
+    fn host(&self) -> Option<&str> {
+        Some(self.api.host())
+    }
 }

@@ -230,11 +230,7 @@ fn connect_error(cause: BoxError) -> SendError {
     } else {
         Delivery::Unreachable
     };
-    SendError {
-        cause,
-        delivery,
-        was_stale: false,
-    }
+    SendError { cause, delivery }
 }
 
 /// The error for a request that failed on a connection from the pool.
@@ -245,11 +241,7 @@ fn stale_error(cause: BoxError) -> SendError {
     } else {
         Delivery::Unknown
     };
-    SendError {
-        cause,
-        delivery,
-        was_stale: true,
-    }
+    SendError { cause, delivery }
 }
 
 impl HostPool {

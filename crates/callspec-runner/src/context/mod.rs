@@ -4,18 +4,20 @@ mod operation;
 mod state;
 
 use std::any::Any;
+use std::future::pending;
 use std::sync::Arc;
 
 use callspec_core::turn::{
     self, Notice, Operation, OperationKind, Section, Status, TurnContext, TurnInfo, Update,
 };
-use callspec_core::{BoxFuture, History, Metadata, Result};
+use callspec_core::{BoxFuture, Effect, Error, History, Metadata, Result};
 use callspec_util::lock;
 use operation::TurnOperation;
 pub(crate) use state::{SessionView, TurnState};
 use tokio::task::AbortHandle;
 
-use crate::journal::{Input, Position};
+use crate::grace::{self, Graceful};
+use crate::journal::{Input, Position, position};
 use crate::metadata;
 use crate::pending_writes::InputChecks;
 
@@ -53,6 +55,40 @@ impl FlowContext {
         )
     }
 
+    /// `work`, as the flow or task that runs here.
+    pub(crate) fn graceful<T: Send>(&self, work: BoxFuture<'static, T>) -> Graceful<T> {
+        Graceful::new(work, self.turn.journal.clone().zip(self.position.clone()))
+    }
+
+    /// Whether the turn has ended for the code here. For an effect that still runs, it has not.
+    fn has_ended(&self) -> bool {
+        let is_in_effect = || match (&self.turn.journal, &self.position) {
+            (Some(journal), Some(position)) => journal.running.contain(position),
+            _ => false,
+        };
+        self.turn.signals.ended().is_some() && !is_in_effect()
+    }
+
+    async fn wait_if_winding_down(&self) {
+        if self.is_winding_down() {
+            pending::<()>().await;
+        }
+    }
+
+    async fn require_alive(&self) -> Result<()> {
+        // An error would make the flow drop its steps.
+        self.wait_if_winding_down().await;
+        self.turn.confirm_lease().await?;
+        if self.turn.signals.is_lease_lost() {
+            return Err(Error::LeaseLost);
+        }
+        if self.has_ended() {
+            self.turn.signals.check_not_ended()
+        } else {
+            Ok(())
+        }
+    }
+
     fn is_replaying(&self) -> bool {
         let (Some(journal), Some(position)) = (&self.turn.journal, &self.position) else {
             return false;
@@ -73,7 +109,7 @@ impl TurnContext for FlowContext {
         let journal = self.turn.journal.as_ref();
         let mut status = Status::default();
         status.ended = self.turn.signals.ended().cloned();
-        status.is_resumable = journal.is_some_and(|journal| journal.is_durable);
+        status.is_resumable = journal.is_some_and(|journal| journal.is_resumable);
         status.is_replaying = self.is_replaying();
         status
     }
@@ -97,11 +133,25 @@ impl TurnContext for FlowContext {
         Some(self.turn.journal.as_ref()?.idempotency_key(work))
     }
 
+    fn earlier_effects(&self) -> Vec<Effect> {
+        let journal = self.turn.journal.as_ref();
+        journal
+            .map(|journal| lock(&journal.effects).earlier_effects())
+            .unwrap_or_default()
+    }
+
+    fn is_winding_down(&self) -> bool {
+        self.has_ended() && grace::is_winding_down()
+    }
+
     fn update(&self, update: Update<'_>) -> Result<()> {
         let info = &self.turn.info;
         let writes = &mut lock(&self.turn.session).writes;
         // Under the lock, so that nothing is added once the commit has taken the writes.
-        self.turn.signals.check_not_ended()?;
+        // What an effect adds after that goes only into its record.
+        if self.has_ended() {
+            self.turn.signals.check_not_ended()?;
+        }
         match update {
             Update::AddCall(call) => writes.add_call(call, info),
             Update::AddAnswer(call) => writes.add_answer(call, info),
@@ -131,27 +181,39 @@ impl TurnContext for FlowContext {
                 }
                 session().seen_attachments.insert(index);
             }
-            (Notice::Stopped(answer), _) => session().writes.offer_partial_answer(answer),
+            (Notice::WakeAtEnd(waker), Some(journal)) => journal.wake_at_end(waker),
+            (Notice::ReplyRefused(id), Some(journal)) if let Some(call) = &self.position => {
+                journal.note_refused_reply(call, id)
+            }
+            (Notice::CallLost, Some(journal)) if let Some(call) = &self.position => {
+                journal.note_lost_call(call)
+            }
+            (Notice::CutShort(answer), _) => session().writes.offer_partial_answer(answer),
             _ => {}
         }
     }
 
     fn check_alive(&self) -> BoxFuture<'_, Result<()>> {
-        Box::pin(self.turn.check_alive())
+        Box::pin(self.require_alive())
     }
 
     fn enter(self: Arc<Self>, section: Section<'_>) -> Arc<dyn TurnContext> {
-        // The names of the kinds are part of the journal's keys, so they must never change.
         let (kind, name) = match section {
-            Section::Phase(label) => ("phase", label),
-            Section::Call { agent, .. } => ("call", agent),
-            Section::Task => ("task", ""),
+            Section::Phase(label) => (position::PHASE, label),
+            Section::Call { agent, .. } => (position::CALL, agent),
+            Section::Task => (position::TASK, ""),
         };
         let Some(position) = self.next_position(kind, name) else {
             return self;
         };
-        if let Section::Call { input, .. } = section {
-            position.set_input(Input::Items(input.clone()));
+        match section {
+            Section::Call {
+                input,
+                is_long: true,
+                ..
+            } => position.hash_input(input),
+            Section::Call { input, .. } => position.set_input(Input::Items(input.clone())),
+            _ => {}
         }
         Arc::new(Self {
             turn: self.turn.clone(),
@@ -161,12 +223,11 @@ impl TurnContext for FlowContext {
     }
 
     fn begin(&self, kind: OperationKind, name: &str) -> Option<Box<dyn Operation>> {
-        // These are part of the journal's keys too.
         let kind = match kind {
-            OperationKind::Model => "model",
-            OperationKind::Tool => "tool",
-            OperationKind::Step => "step",
-            OperationKind::Question => "question",
+            OperationKind::Model => position::MODEL,
+            OperationKind::Tool => position::TOOL,
+            OperationKind::Step => position::STEP,
+            OperationKind::Question => position::QUESTION,
         };
         let journal = self.turn.journal.as_ref()?;
         Some(Box::new(TurnOperation {
@@ -177,6 +238,6 @@ impl TurnContext for FlowContext {
     }
 
     fn spawn(&self, task: BoxFuture<'static, ()>) -> AbortHandle {
-        self.turn.signals.tasks.spawn(task)
+        self.turn.signals.tasks.spawn(Box::pin(self.graceful(task)))
     }
 }

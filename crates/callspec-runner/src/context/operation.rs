@@ -1,15 +1,16 @@
 //! The runner's side of core's [`Operation`].
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use callspec_core::turn::{
-    Clearance, Ending, FitCheck, Notice, Operation, Start, TurnContext, Update, Work,
+    Clearance, Ending, FitCheck, Notice, Operation, Output, Start, TurnContext, Update, Work,
 };
-use callspec_core::{BoxFuture, Need, Usage};
+use callspec_core::{BoxFuture, Metadata, Need, Usage};
 
 use super::{FlowContext, TurnState};
-use crate::journal::{JournalEntry, JournalOperation, Position};
+use crate::journal::{JournalOperation, Position};
 
 pub(super) struct TurnOperation {
     pub(super) turn: Arc<TurnState>,
@@ -28,28 +29,35 @@ impl TurnOperation {
         }
     }
 
-    async fn replay(&self, entry: &JournalEntry) -> Start {
+    /// Does to the turn again what the work did to it when it ran.
+    fn restore(&self, metadata: &Metadata, seen_attachments: &BTreeSet<usize>) {
         let inside = self.inside();
-        for (key, value) in &entry.metadata {
+        for (key, value) in metadata {
             // It fails only in a turn that has ended.
             let _ = inside.update(Update::SetMetadata(key.clone(), value.clone()));
         }
-        for index in &entry.seen_attachments {
+        for index in seen_attachments {
             inside.notify(Notice::AttachmentSeen(*index));
         }
-        match entry.output.to_result() {
-            Some(result) => Start::Replay {
-                result: Box::new(result),
-                usage: entry.usage,
-            },
-            None => self.logged.diverge("was a question before").await,
-        }
+    }
+
+    /// The result of the same effect in the session's record, if that has one.
+    async fn take_from_record(&self) -> Option<Start> {
+        let (output, metadata) = self.logged.find_on_record().await?;
+        let start = output.to_start(Usage::default());
+        self.restore(&metadata, &BTreeSet::new());
+        Box::pin(self.logged.succeed(output, Usage::default())).await;
+        start
     }
 }
 
 impl Operation for TurnOperation {
     fn is_recorded(&self) -> bool {
         self.logged.is_recorded()
+    }
+
+    fn was_started(&self) -> bool {
+        self.logged.was_started()
     }
 
     fn context(&self) -> Arc<dyn TurnContext> {
@@ -79,24 +87,46 @@ impl Operation for TurnOperation {
     fn start(&self) -> BoxFuture<'_, Start> {
         Box::pin(async move {
             if let Some(entry) = self.logged.recall().await {
-                return self.replay(entry).await;
+                self.restore(&entry.metadata, &entry.seen_attachments);
+                return self.logged.replay(entry).await;
             }
+            if let Some(start) = self.take_from_record().await {
+                return start;
+            }
+            let inside = self.inside();
             let has_waited_for_store = self.logged.start().await;
-            if has_waited_for_store && let Err(lost) = self.turn.check_alive().await {
-                return self.logged.halt(lost).await;
+            if has_waited_for_store {
+                // The effect counts as running by now, so it is for the place around it to say.
+                let outside = FlowContext {
+                    turn: self.turn.clone(),
+                    position: self.outer_position.clone(),
+                    around: None,
+                };
+                if outside.is_winding_down() {
+                    self.logged.withdraw();
+                }
+                if let Err(lost) = outside.require_alive().await {
+                    return self.logged.halt(lost).await;
+                }
             }
-            Start::Run(Arc::new(self.inside()))
+            self.logged.confirm_start();
+            Start::Run(Arc::new(inside))
         })
     }
 
     fn finish<'a>(&'a self, ending: Ending<'a>, usage: Usage) -> BoxFuture<'a, ()> {
         Box::pin(async move {
-            match ending {
-                Ending::Output(output) => self.logged.succeed(output.into(), usage).await,
-                Ending::Failed(error) => self.logged.fail(error, true, usage).await,
-                Ending::Interrupted(error) => self.logged.fail(error, false, usage).await,
-            }
+            self.logged.finish(ending, usage).await;
+            self.inside().wait_if_winding_down().await;
         })
+    }
+
+    fn finish_in_background(&self, rest: BoxFuture<'static, Option<Output>>) {
+        self.logged.finish_in_background(rest);
+    }
+
+    fn note_shown_result(&self, text: &str) {
+        self.logged.note_shown_result(text);
     }
 
     fn diverge(&self, how: &'static str) -> BoxFuture<'_, Infallible> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use callspec_core::turn::TurnInfo;
-use callspec_core::{Error, History, Metadata, Result};
+use callspec_core::{History, Item, Metadata, Result};
 
 use crate::journal::Journal;
 use crate::lease::SessionLease;
@@ -12,7 +12,7 @@ use crate::pending_writes::PendingWrites;
 use crate::signals::Signals;
 
 pub(crate) struct TurnState {
-    pub(crate) info: TurnInfo,
+    pub(crate) info: Arc<TurnInfo>,
     pub(crate) signals: Arc<Signals>,
     /// `None` in a runner that has no store.
     pub(crate) journal: Option<Arc<Journal>>,
@@ -24,7 +24,10 @@ pub(crate) struct TurnState {
 /// The session as the turn sees it: what is stored, and on top of that its own writes.
 #[derive(Default)]
 pub(crate) struct SessionView {
+    /// It ends with `note`.
     pub(crate) stored_history: History,
+    /// What the models are told of earlier effects. A turn that succeeds commits it.
+    pub(crate) note: Option<Item>,
     pub(crate) stored_metadata: Metadata,
     pub(crate) writes: PendingWrites,
     /// The indexes of the message's attachments that have reached a call.
@@ -36,16 +39,12 @@ impl TurnState {
         Some(&self.journal.as_ref()?.lease)
     }
 
-    pub(super) async fn check_alive(&self) -> Result<()> {
-        if let Some(lease) = self.lease()
-            && lease.may_have_expired()
-        {
-            Box::pin(lease.renew()).await?;
+    /// Asks the store, if the lease may have run out unnoticed.
+    pub(super) async fn confirm_lease(&self) -> Result<()> {
+        match self.lease() {
+            Some(lease) if lease.may_have_expired() => Box::pin(lease.renew()).await,
+            _ => Ok(()),
         }
-        if self.signals.is_lease_lost() {
-            return Err(Error::LeaseLost);
-        }
-        self.signals.check_not_ended()
     }
 
     /// The leases that this turn, and those that it was started from, hold on sessions of this id.

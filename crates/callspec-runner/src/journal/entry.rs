@@ -1,12 +1,12 @@
 //! The stored form of one operation's result. The journal's header has the format version.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use callspec_core::engine::Completion;
 use callspec_core::error::{ProviderError, ToolFailure};
-use callspec_core::turn::Output;
-use callspec_core::{Error, Metadata, Result, ToolResult, Usage};
+use callspec_core::turn::{ErrorId, Output, Start};
+use callspec_core::{Error, Metadata, ToolResult, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -49,18 +49,44 @@ pub(crate) enum StoredOutput {
     Failed(Failure),
     /// Something that must not happen twice has begun.
     Started,
+    /// The session's record of an effect stood in for it.
+    Recalled {
+        key: String,
+        started_at: SystemTime,
+        /// `None` if the outcome was unknown.
+        output: Option<Box<StoredOutput>>,
+    },
 }
 
 impl StoredOutput {
-    /// What the operation returned. `None` for the journal's own notes.
-    pub(crate) fn to_result(&self) -> Option<Result<Output>> {
-        Some(match self {
-            Self::Model(completion) => Ok(Output::Model(completion.clone())),
-            Self::Tool(result, target) => Ok(Output::Tool(result.clone(), target.clone())),
-            Self::Value(json) => Ok(Output::Value(json.clone())),
+    /// What the operation is to be told. `None` for the journal's own notes.
+    pub(crate) fn to_start(&self, usage: Usage) -> Option<Start> {
+        let result = match self {
+            Self::Recalled {
+                started_at, output, ..
+            } => {
+                let output = output.as_ref().and_then(|output| output.to_output());
+                return Some(Start::Recalled {
+                    output: output.map(Box::new),
+                    started_at: *started_at,
+                });
+            }
             Self::Failed(failure) => Err(failure.to_error()),
-            Self::Decided(_) | Self::Started => return None,
+            other => Ok(other.to_output()?),
+        };
+        Some(Start::Replay {
+            result: Box::new(result),
+            usage,
         })
+    }
+
+    fn to_output(&self) -> Option<Output> {
+        match self {
+            Self::Model(completion) => Some(Output::Model(completion.clone())),
+            Self::Tool(result, target) => Some(Output::Tool(result.clone(), target.clone())),
+            Self::Value(json) => Some(Output::Value(json.clone())),
+            _ => None,
+        }
     }
 }
 
@@ -77,7 +103,7 @@ impl From<Output> for StoredOutput {
 /// An error, kept so that a flow or layer which caught it takes the same path again.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Failure {
-    pub(super) message: String,
+    message: String,
     provider: Option<ProviderError>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     tool: Option<FailedTool>,
@@ -117,7 +143,7 @@ impl Failure {
         match (&self.provider, &self.tool) {
             (Some(error), _) => error.clone().into(),
             (_, Some(tool)) => ToolFailure::new(&tool.name, tool.cause.clone()).into(),
-            _ => Error::other(self.message.clone()),
+            _ => ErrorId::attach(Error::other(self.message.clone())),
         }
     }
 }

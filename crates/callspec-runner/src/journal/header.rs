@@ -1,12 +1,12 @@
 //! What is stored of a turn with an id besides its entries: the journal's header, and a receipt.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use callspec_core::error::StoreError;
 use callspec_core::store::{Change, SessionStore, SessionStoreExt};
-use callspec_core::{Error, Item, Metadata, Pending, Result, Transfer, Usage};
+use callspec_core::{Error, History, Item, Metadata, Pause, Pending, Result, Transfer, Usage};
 use callspec_util::json::read_versioned;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -14,15 +14,21 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use super::{JOURNAL, JournalEntry, UnsortedQuestions, digest, identify};
+use super::entry::StoredOutput;
+use super::{JOURNAL, JournalEntry, UnsortedQuestions, identify};
+use crate::decision::Choice;
+use crate::digest::digest;
 
 const JOURNAL_FORMAT: u32 = 2;
-const RECEIPT_FORMAT: u32 = 1;
+/// Format 2 added [`Fate::Harmless`]. Format 1 reads as it is.
+const RECEIPT_FORMAT: u32 = 2;
 /// The key of the header in the journal's log.
 const HEADER: &str = "turn";
 /// The log of receipts, by the ids of their turns.
 const RECEIPTS: &str = "receipts";
 /// The field of the metadata that is set while there is a journal. It spares other turns a read.
+/// While the turn may be paused it is `true`, which makes it the store's
+/// [`WAITING_MARK`](callspec_core::store::WAITING_MARK).
 pub(crate) const HAS_JOURNAL: &str = "$journal";
 
 /// Says which turn a journal belongs to, and what that waits for.
@@ -37,11 +43,36 @@ pub(crate) struct JournalHeader {
     /// The key of the newest turn in the history that this one builds on.
     pub(crate) after: Option<String>,
     expires: SystemTime,
-    /// As stored, it lists what was decided since the pause too.
+    /// What it waited for at its last pause, decided since or not.
     pub(crate) waiting: Vec<Pending>,
+    /// What it had done by then. Format 1 has none.
+    #[serde(default)]
+    pub(crate) paused_work: Option<PausedWork>,
+    /// Whether nobody knows its id, so that it needs no receipt.
+    #[serde(default)]
+    pub(crate) is_anonymous: bool,
+    /// Whether it has neither started an effect nor paused, so that nothing is lost with it.
+    #[serde(default)]
+    pub(crate) is_harmless: bool,
+    /// Whether another run would only fail in the same way.
+    #[serde(default)]
+    pub(crate) is_stuck: bool,
+    /// The keys of the entries that were removed so that their operations run again.
+    #[serde(default)]
+    pub(crate) forgotten: BTreeSet<String>,
     /// Set if the turn began in format 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) unsorted_questions: Option<UnsortedQuestions>,
+}
+
+/// What a paused turn commits if a new message ends its pause.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct PausedWork {
+    pub(crate) items: History,
+    /// Who answers the next turn.
+    pub(crate) agent: Option<Arc<str>>,
+    pub(crate) metadata: Metadata,
+    pub(crate) usage: Usage,
 }
 
 /// What became of a turn that had an id. It outlives the journal, so that the id never runs afresh.
@@ -56,6 +87,8 @@ pub(crate) struct Receipt {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Fate {
+    /// It is unfinished, and may start afresh: see [`JournalHeader::is_harmless`].
+    Harmless,
     Unfinished,
     Stopped,
     Committed {
@@ -75,6 +108,8 @@ pub(crate) struct StoredJournal {
     pub(crate) header: JournalHeader,
     /// With their keys, in order.
     pub(crate) entries: Vec<(String, JournalEntry)>,
+    /// The decisions on what the header lists as waiting, by id.
+    pub(crate) decided: HashMap<String, Choice>,
 }
 
 impl JournalHeader {
@@ -94,6 +129,11 @@ impl JournalHeader {
             after: after.map(str::to_owned),
             expires: SystemTime::now(),
             waiting: Vec::new(),
+            paused_work: None,
+            is_anonymous: false,
+            is_harmless: true,
+            is_stuck: false,
+            forgotten: BTreeSet::new(),
             unsorted_questions: None,
         }
     }
@@ -122,30 +162,32 @@ impl JournalHeader {
     ) -> Result<()> {
         self.expires = SystemTime::now() + ttl;
         changes.push(Change::put(JOURNAL, HEADER, encode(self)?));
-        changes.push(self.receipt(Fate::Unfinished)?);
-        metadata.insert(HAS_JOURNAL.into(), true.into());
+        let fate = if self.is_harmless {
+            Fate::Harmless
+        } else {
+            Fate::Unfinished
+        };
+        changes.extend(self.receipt(fate)?);
+        let mark = if self.waiting.is_empty() {
+            Value::from("open")
+        } else {
+            Value::from(true)
+        };
+        metadata.insert(HAS_JOURNAL.into(), mark);
         Ok(())
     }
 
-    /// Adds the writes that remove the journal and keep the turn's fate.
-    pub(crate) fn close(
-        &self,
-        fate: Fate,
-        changes: &mut Vec<Change>,
-        metadata: &mut Metadata,
-    ) -> Result<()> {
-        discard(changes, metadata);
-        changes.push(self.receipt(fate)?);
-        Ok(())
-    }
-
-    fn receipt(&self, fate: Fate) -> Result<Change> {
+    /// The write that keeps the turn's fate, if anyone can ask for it.
+    pub(crate) fn receipt(&self, fate: Fate) -> Result<Option<Change>> {
+        if self.is_anonymous {
+            return Ok(None);
+        }
         let receipt = Receipt {
             format: RECEIPT_FORMAT,
             message: digest(&self.message),
             fate,
         };
-        Ok(Change::put(RECEIPTS, &self.id, encode(&receipt)?))
+        Ok(Some(Change::put(RECEIPTS, &self.id, encode(&receipt)?)))
     }
 }
 
@@ -176,24 +218,64 @@ impl Receipt {
 }
 
 impl StoredJournal {
-    /// The session's journal. Its header lists as waiting only what has no decision yet.
     pub(crate) async fn load(store: &dyn SessionStore, session: &str) -> Result<Option<Self>> {
         let mut stored = store.read_all(session, JOURNAL).await?;
         let Some(index) = stored.iter().position(|entry| entry.key == HEADER) else {
             return Ok(None);
         };
-        let mut header = JournalHeader::decode(&stored.remove(index).data)?;
+        let header = JournalHeader::decode(&stored.remove(index).data)?;
         let mut entries = Vec::with_capacity(stored.len());
-        let mut decided = HashSet::new();
+        let mut decided = HashMap::new();
         for stored in stored {
             let entry: JournalEntry = decode(&stored.data, JOURNAL_FORMAT, |_| header.format)?;
-            decided.insert(identify(header.nonce, &stored.key, &entry.fingerprint));
+            if let StoredOutput::Decided(choice) = &entry.output {
+                decided.insert(
+                    identify(header.nonce, &stored.key, &entry.fingerprint),
+                    choice.clone(),
+                );
+            }
             entries.push((stored.key, entry));
         }
-        header
-            .waiting
-            .retain(|pending| !decided.contains(&pending.id));
-        Ok(Some(Self { header, entries }))
+        decided.retain(|id, _| header.waiting.iter().any(|pending| pending.id == *id));
+        Ok(Some(Self {
+            header,
+            entries,
+            decided,
+        }))
+    }
+
+    /// What the turn waits for, and has no decision on.
+    pub(crate) fn undecided(&self) -> Vec<Pending> {
+        let waiting = self.header.waiting.iter();
+        waiting
+            .filter(|pending| !self.decided.contains_key(&pending.id))
+            .cloned()
+            .collect()
+    }
+
+    /// `None` if the turn waits for nobody. It may have expired.
+    pub(crate) fn paused_work(&self) -> Option<PausedWork> {
+        if self.undecided().is_empty() {
+            return None;
+        }
+        let only_message = || PausedWork {
+            items: [self.header.message.clone()].into(),
+            agent: None,
+            metadata: self.header.metadata.clone(),
+            usage: Usage::default(),
+        };
+        Some(self.header.paused_work.clone().unwrap_or_else(only_message))
+    }
+
+    /// `None` unless a decision can resume the turn.
+    pub(crate) fn pause(&self) -> Option<Pause> {
+        let work = self.paused_work().filter(|_| !self.header.has_expired())?;
+        let mut pause = Pause::new(self.undecided());
+        pause.turn.clone_from(&self.header.id);
+        pause.message = self.header.message.clone();
+        pause.items = work.items;
+        pause.usage = work.usage;
+        Some(pause)
     }
 }
 

@@ -18,8 +18,12 @@
 //! have begun as the first time, or a call might see an answer that it had not seen then. An
 //! operation with no entry waits until its queue is through.
 //!
-//! **Writing.** A turn with an id writes each entry before its flow goes on. Any other turn keeps
-//! its entries in memory, and writes them only if it pauses.
+//! **Writing.** A turn with an id [writes](writer) each entry before its flow goes on. Any other
+//! turn keeps its entries in memory, and writes them only around an [effect] or when it pauses. A
+//! session has one journal, so the first write takes the place of an earlier turn's.
+//!
+//! **Failing.** The next run replays the [failures] that the flow caught, and tries again the one
+//! that ended it.
 //!
 //! **Pausing.** An operation that needs a person lists itself as waiting, and never returns. The
 //! turn pauses once every live operation is held up by such a wait, so work that can still finish
@@ -36,33 +40,48 @@
 //! - A pause, a divergence and a failed write end the turn from outside its flow, which therefore
 //!   cannot catch them.
 
+mod clearance;
+mod effect;
 mod entry;
+mod failures;
 mod header;
 mod operation;
-mod position;
+pub(crate) mod position;
 mod question;
 mod replay;
+mod running;
+mod stall;
+mod writer;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
+use std::task::Waker;
 use std::time::Duration;
 
 use callspec_core::store::Change;
-use callspec_core::{Error, Metadata, Pause, Pending, Result, Usage};
+use callspec_core::turn::{ErrorId, TurnInfo};
+use callspec_core::{Error, Pause, Pending, Result, Usage};
 use callspec_util::lock;
-pub(crate) use entry::JournalEntry;
-use entry::{Failure, StoredOutput};
-pub(crate) use header::{Fate, HAS_JOURNAL, JournalHeader, Receipt, StoredJournal, discard};
+pub(crate) use entry::{JournalEntry, StoredOutput};
+use failures::Failures;
+pub(crate) use header::{
+    Fate, HAS_JOURNAL, JournalHeader, PausedWork, Receipt, StoredJournal, discard,
+};
 pub(crate) use operation::JournalOperation;
-use position::digest;
 pub(crate) use position::{Input, Position};
 use question::UnsortedQuestions;
 use replay::Replay;
+use running::RunningEffects;
+pub(crate) use stall::StallWatch;
 use tokio::time::Instant;
 use uuid::Uuid;
+use writer::Writer;
+pub(crate) use writer::{Commit, Start, Takeover};
 
 use crate::decision::Decision;
+use crate::digest::digest;
+use crate::effects::EffectLog;
 use crate::lease::SessionLease;
 use crate::signals::Signals;
 
@@ -71,33 +90,49 @@ const JOURNAL: &str = "journal";
 
 pub(crate) struct Journal {
     /// The same in every run of one turn, and in no other turn.
-    pub(crate) nonce: Uuid,
-    /// Whether each entry is written before the flow goes on.
-    pub(crate) is_durable: bool,
+    nonce: Uuid,
+    /// Whether the turn has an id or was resumed. Each entry is then written before the flow goes
+    /// on.
+    pub(crate) is_resumable: bool,
     pub(crate) lease: Arc<SessionLease>,
-    signals: Arc<Signals>,
+    pub(crate) signals: Arc<Signals>,
+    info: Arc<TurnInfo>,
     /// What earlier runs have left, by key.
     recorded: HashMap<String, JournalEntry>,
+    forgotten: BTreeSet<String>,
     decisions: Vec<Decision>,
     unsorted_questions: Option<UnsortedQuestions>,
     state: Mutex<State>,
+    pub(crate) effects: Mutex<EffectLog>,
+    pub(crate) running: RunningEffects,
     /// The lock is fair, which makes operations return in the order in which they are written.
-    unwritten: tokio::sync::Mutex<Vec<Change>>,
+    writer: tokio::sync::Mutex<Writer>,
 }
 
+#[derive(Default)]
 struct State {
     replay: Replay,
     /// This run's results that have yet to be encoded.
     notes: Vec<Note>,
-    last_result_at: Instant,
-    /// The failures that the flow was given, live or replayed.
-    failures: Vec<(Arc<Position>, Failure)>,
+    /// What is to be written after those.
+    other_changes: Vec<Change>,
+    last_result_at: Option<Instant>,
+    failures: Failures,
+    /// The tool calls that have run an effect or been given the result of one, with its key.
+    effect_calls: Vec<(Arc<Position>, String)>,
     live_operations: Vec<Arc<Position>>,
     waiting: Vec<Pending>,
+    wake_at_end: Vec<Waker>,
     /// The turn's tasks that are being polled, or have yet to start.
     active_polls: usize,
     ended_polls: u64,
     is_halted: bool,
+    /// Whether the session's journal is this turn's.
+    is_stored: bool,
+    /// Whether this run has started something that must not happen twice.
+    has_acted: bool,
+    /// Whether this run has done anything but replay.
+    has_progressed: bool,
 }
 
 /// An entry before it is hashed and encoded, which most turns never need.
@@ -109,61 +144,67 @@ struct Note {
     output: StoredOutput,
 }
 
-/// What a run of a turn with an id starts from.
-pub(crate) struct EarlierRuns {
-    pub(crate) nonce: Uuid,
-    /// With their keys, in order.
+/// What a run's journal is made of.
+pub(crate) struct JournalSetup {
+    pub(crate) lease: Arc<SessionLease>,
+    pub(crate) signals: Arc<Signals>,
+    pub(crate) info: Arc<TurnInfo>,
+    pub(crate) start: Start,
+    /// What earlier runs have left, with their keys, in order.
     pub(crate) entries: Vec<(String, JournalEntry)>,
     pub(crate) decisions: Vec<Decision>,
-    pub(crate) unsorted_questions: Option<UnsortedQuestions>,
-}
-
-impl EarlierRuns {
-    pub(crate) fn none(nonce: Uuid) -> Self {
-        Self {
-            nonce,
-            entries: Vec::new(),
-            decisions: Vec::new(),
-            unsorted_questions: None,
-        }
-    }
+    pub(crate) effects: EffectLog,
+    pub(crate) ttl: Duration,
+    pub(crate) effect_grace: Duration,
 }
 
 impl Journal {
-    pub(crate) fn new(
-        lease: Arc<SessionLease>,
-        signals: Arc<Signals>,
-        earlier: Option<EarlierRuns>,
-    ) -> Arc<Self> {
-        let is_durable = earlier.is_some();
-        let earlier = earlier.unwrap_or(EarlierRuns::none(lease.terms.token));
+    pub(crate) fn new(mut setup: JournalSetup) -> Arc<Self> {
+        for (_, entry) in &setup.entries {
+            if let StoredOutput::Recalled { key, .. } = &entry.output {
+                setup.effects.take(key);
+            }
+        }
         let state = State {
-            replay: Replay::new(&earlier.entries),
-            notes: Vec::new(),
-            last_result_at: Instant::now(),
-            failures: Vec::new(),
-            live_operations: Vec::new(),
-            waiting: Vec::new(),
-            active_polls: 0,
-            ended_polls: 0,
-            is_halted: false,
+            replay: Replay::new(&setup.entries),
+            last_result_at: Some(Instant::now()),
+            is_stored: matches!(setup.start, Start::Resumed(_)),
+            ..State::default()
         };
+        let writer = Writer::new(setup.start, setup.ttl);
+        let header = writer.header();
         Arc::new(Self {
-            nonce: earlier.nonce,
-            is_durable,
-            lease,
-            signals,
-            recorded: earlier.entries.into_iter().collect(),
-            decisions: earlier.decisions,
-            unsorted_questions: earlier.unsorted_questions,
+            nonce: header.map_or(setup.lease.terms.token, |header| header.nonce),
+            is_resumable: header.is_some(),
+            forgotten: header
+                .map(|header| header.forgotten.clone())
+                .unwrap_or_default(),
+            unsorted_questions: header.and_then(|header| header.unsorted_questions.clone()),
+            lease: setup.lease,
+            signals: setup.signals,
+            info: setup.info,
+            recorded: setup.entries.into_iter().collect(),
+            decisions: setup.decisions,
             state: Mutex::new(state),
-            unwritten: Default::default(),
+            effects: Mutex::new(setup.effects),
+            running: RunningEffects::new(setup.effect_grace),
+            writer: tokio::sync::Mutex::new(writer),
         })
     }
 
-    pub(crate) fn has_entry(&self, position: &Position) -> bool {
+    fn entry(&self, position: &Position) -> Option<&JournalEntry> {
         // Most turns have no entries, and are spared the hashing.
-        !self.recorded.is_empty() && self.recorded.contains_key(position.key())
+        if self.recorded.is_empty() {
+            return None;
+        }
+        let key = position.key();
+        self.recorded
+            .get(key)
+            .filter(|_| !lock(&self.state).replay.is_skipped(key))
+    }
+
+    pub(crate) fn has_entry(&self, position: &Position) -> bool {
+        self.entry(position).is_some()
     }
 
     /// Whether code at `position` has results yet to be replayed.
@@ -172,11 +213,17 @@ impl Journal {
             return false;
         }
         let within = position.enclosing_work().map_or("", |work| work.key());
-        lock(&self.state).replay.next_within(within).is_some()
+        lock(&self.state).replay.has_entries_within(within)
     }
 
-    /// All attempts at one tool call or step share a key, for as long as their input is the same.
+    /// The key of a running tool or step.
     pub(crate) fn idempotency_key(&self, work: &Position) -> String {
+        let of_effect = work.body.get().and_then(|body| body.effect_key.clone());
+        of_effect.unwrap_or_else(|| self.place_of(work))
+    }
+
+    /// All attempts at one tool call or step share this, for as long as their input is the same.
+    fn place_of(&self, work: &Position) -> String {
         identify(self.nonce, work.first_attempt().key(), work.fingerprint())
     }
 
@@ -199,18 +246,44 @@ impl Journal {
         }
     }
 
-    pub(crate) fn is_halted(&self) -> bool {
-        lock(&self.state).is_halted
+    /// Ends the turn in a way that the flow cannot catch.
+    fn halt(&self, reason: Error) {
+        lock(&self.state).is_halted = true;
+        self.signals.halt(reason);
+    }
+
+    pub(crate) fn note_refused_reply(&self, call: &Arc<Position>, id: ErrorId) {
+        lock(&self.state).failures.add_refused_reply(call, id);
+    }
+
+    pub(crate) fn wake_at_end(&self, waker: Waker) {
+        let wakers = &mut lock(&self.state).wake_at_end;
+        if !wakers.last().is_some_and(|known| known.will_wake(&waker)) {
+            wakers.push(waker);
+        }
+    }
+
+    /// Has the calls and phases polled again, so that they notice the turn's end.
+    pub(crate) fn announce_end(&self) {
+        let wakers = std::mem::take(&mut lock(&self.state).wake_at_end);
+        wakers.into_iter().for_each(Waker::wake);
     }
 
     fn note(&self, position: &Arc<Position>, output: StoredOutput, usage: Usage) {
+        // The flow has not acted on what comes after its end. An effect's own record has it.
+        if self.signals.ended().is_some() && position.within.is_none() {
+            return;
+        }
         let mut state = lock(&self.state);
+        state.has_progressed = true;
         // A start is not replayed, so the time before it counts towards the next entry.
         let mut gap = Duration::ZERO;
         if !matches!(output, StoredOutput::Started) {
             let now = Instant::now();
-            gap = now - state.last_result_at;
-            state.last_result_at = now;
+            gap = now - state.last_result_at.replace(now).unwrap_or(now);
+        }
+        if !matches!(output, StoredOutput::Started | StoredOutput::Failed(_)) {
+            state.failures.add_success(position);
         }
         state.notes.push(Note {
             position: position.clone(),
@@ -219,42 +292,6 @@ impl Journal {
             usage,
             output,
         });
-    }
-
-    /// Writes what has been noted, followed by `more`. It is safe to drop: what may not have landed
-    /// is written again the next time.
-    pub(crate) async fn flush(&self, more: Vec<Change>, metadata: &Metadata) -> Result<()> {
-        let mut unwritten = self.unwritten.lock().await;
-        let notes = std::mem::take(&mut lock(&self.state).notes);
-        for note in notes {
-            unwritten.push(note.into_change()?);
-        }
-        let changes = unwritten.iter().cloned().chain(more).collect();
-        self.lease.write(changes, metadata).await?;
-        unwritten.clear();
-        Ok(())
-    }
-
-    /// Removes the failure that ended the flow, so that the next run tries that operation again.
-    /// Those that the flow caught stay, unless it hid which was which.
-    pub(crate) fn forget_failures(&self, ended_with: &Error) -> Vec<Change> {
-        let state = lock(&self.state);
-        let message = ended_with.to_string();
-        let is_cause = |failure: &Failure| message.contains(&failure.message);
-        let is_cause_known = state.failures.iter().any(|(_, failure)| is_cause(failure));
-        let mut keys = Vec::new();
-        for (position, failure) in &state.failures {
-            if !is_cause_known || is_cause(failure) {
-                keys.extend_from_slice(&failure.related_keys);
-                keys.push(position.key().to_owned());
-            }
-        }
-        keys.into_iter()
-            .map(|key| Change::Remove {
-                log: JOURNAL.into(),
-                key,
-            })
-            .collect()
     }
 }
 
@@ -268,10 +305,7 @@ impl State {
 impl Note {
     fn into_change(self) -> Result<Change> {
         let position = self.position;
-        let body = position.body.get();
-        let changes = body
-            .map(|body| lock(&body.changes).clone())
-            .unwrap_or_default();
+        let changes = position.turn_changes();
         let entry = JournalEntry {
             fingerprint: position.fingerprint().to_owned(),
             within: position.within_key().to_owned(),
@@ -284,6 +318,13 @@ impl Note {
         };
         let json = serde_json::to_string(&entry).map_err(Error::other)?;
         Ok(Change::put(JOURNAL, position.key(), json))
+    }
+}
+
+fn remove_entry(key: String) -> Change {
+    Change::Remove {
+        log: JOURNAL.into(),
+        key,
     }
 }
 

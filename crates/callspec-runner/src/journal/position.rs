@@ -2,15 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use callspec_core::{History, Metadata};
 use callspec_util::lock;
 use serde::Serialize;
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
+use crate::digest::{HistoryDigests, digest};
+
+// The kinds of positions are part of the journal's keys, so their names must never change.
+pub(crate) const PHASE: &str = "phase";
+pub(crate) const CALL: &str = "call";
+pub(crate) const TASK: &str = "task";
+pub(crate) const MODEL: &str = "model";
+pub(crate) const TOOL: &str = "tool";
+pub(crate) const STEP: &str = "step";
+pub(crate) const QUESTION: &str = "question";
 const RETRY: &str = "retry";
 
 /// A kind, such as "tool", and a name.
@@ -40,6 +49,10 @@ pub(crate) struct Position {
     begun: Arc<AtomicUsize>,
     /// How many questions to the person hold this place up.
     pub(super) waiters: AtomicUsize,
+    /// Set for a tool or step that may change the world.
+    pub(super) may_act: AtomicBool,
+    /// Only the flow's own position uses it.
+    digests: Mutex<HistoryDigests>,
 }
 
 /// What is asked at a position. If it differs between runs, the flow has diverged.
@@ -56,6 +69,8 @@ pub(crate) enum Input {
 #[derive(Default)]
 pub(super) struct Body {
     pub(super) is_repeatable: bool,
+    /// An effect's idempotency key, which may be that of an earlier turn.
+    pub(super) effect_key: Option<String>,
     begun: Arc<AtomicUsize>,
     pub(super) changes: Mutex<TurnChanges>,
 }
@@ -114,6 +129,8 @@ impl Position {
             body: OnceLock::new(),
             begun: begun.clone(),
             waiters: AtomicUsize::new(0),
+            may_act: AtomicBool::new(false),
+            digests: Mutex::default(),
         }
     }
 
@@ -127,9 +144,21 @@ impl Position {
         self.fingerprint.get_or_init(|| fingerprint.to_owned());
     }
 
-    pub(super) fn open_body(&self, is_repeatable: bool) {
+    /// As [`set_input`](Position::set_input), but hashes the history now and keeps none of it.
+    pub(crate) fn hash_input(&self, history: &History) {
+        self.fingerprint
+            .get_or_init(|| self.digest_history(history));
+    }
+
+    fn digest_history(&self, history: &History) -> String {
+        let root = self.with_ancestors().last().unwrap_or(self);
+        lock(&root.digests).digest(history)
+    }
+
+    pub(super) fn open_body(&self, is_repeatable: bool, effect_key: Option<String>) {
         self.body.get_or_init(|| Body {
             is_repeatable,
+            effect_key,
             ..Body::default()
         });
     }
@@ -157,8 +186,29 @@ impl Position {
             .chain(wrapped.flat_map(Position::with_ancestors))
     }
 
-    fn with_ancestors(&self) -> impl Iterator<Item = &Position> {
+    pub(super) fn with_ancestors(&self) -> impl Iterator<Item = &Position> {
         std::iter::successors(Some(self), |position| position.parent.as_deref())
+    }
+
+    /// Whether this is `outer`, or something that began inside it.
+    pub(super) fn is_inside(&self, outer: &Position) -> bool {
+        self.with_ancestors()
+            .any(|position| std::ptr::eq(position, outer))
+    }
+
+    pub(super) fn kind(&self) -> &'static str {
+        self.label.0
+    }
+
+    pub(super) fn is_child_of(&self, parent: &Position) -> bool {
+        self.parent
+            .as_deref()
+            .is_some_and(|own| std::ptr::eq(own, parent))
+    }
+
+    /// The key that its first [annotation](Position::annotation) of this kind has.
+    pub(super) fn first_annotation_key(&self, kind: &str) -> String {
+        digest(&(self.key(), (kind, ""), 0))
     }
 
     /// This operation, or the one that it retries.
@@ -180,6 +230,14 @@ impl Position {
         for (_, body) in self.bodies() {
             lock(&body.changes).seen_attachments.insert(index);
         }
+    }
+
+    /// What the tool or step here has done to its turn so far.
+    pub(super) fn turn_changes(&self) -> TurnChanges {
+        self.body
+            .get()
+            .map(|body| lock(&body.changes).clone())
+            .unwrap_or_default()
     }
 
     pub(super) fn begun(&self) -> usize {
@@ -205,20 +263,19 @@ impl Position {
 
     /// A hash of what is asked here.
     pub(super) fn fingerprint(&self) -> &str {
+        if let Some(known) = self.fingerprint.get() {
+            return known;
+        }
         match (self.input.get(), &self.parent) {
             (None, Some(parent)) => parent.fingerprint(),
+            (Some(Input::Items(history)), _) => self
+                .fingerprint
+                .get_or_init(|| self.digest_history(history)),
             (input, _) => self
                 .fingerprint
                 .get_or_init(|| digest(input.unwrap_or(&Input::Inherited))),
         }
     }
-}
-
-/// 128 bits of the SHA-256 of a value's JSON. These are stored, so they must never change.
-pub(crate) fn digest(value: &impl Serialize) -> String {
-    let mut hasher = Sha256::new();
-    let _ = serde_json::to_writer(&mut hasher, value);
-    format!("{:.32x}", hasher.finalize())
 }
 
 impl fmt::Display for Position {

@@ -35,7 +35,7 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 use write::KnownSession;
-pub(crate) use write::check_owner;
+pub(crate) use write::check_access;
 
 use crate::queue::QueuePermit;
 use crate::signals::Signals;
@@ -53,7 +53,7 @@ pub(crate) struct SessionLease {
     pub(crate) known: tokio::sync::Mutex<KnownSession>,
     renewals: Arc<Renewals>,
     signals: Arc<Signals>,
-    runtime: Handle,
+    pub(crate) runtime: Handle,
     /// No later than when the store last extended the lease.
     confirmed_at: Mutex<Instant>,
     /// Taken by whoever ends the lease.

@@ -29,39 +29,48 @@ pub(crate) struct KnownSession {
     pub(crate) may_have_foreign_writes: bool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum WriteKind {
+    Plain,
+    Commit { releases: bool },
+}
+
 impl SessionLease {
     /// Writes, and keeps the lease. Applying `changes` twice must equal applying them once.
     pub(crate) async fn write(&self, changes: Vec<Change>, metadata: &Metadata) -> Result<()> {
         if !changes.is_empty() || !metadata.is_empty() {
-            self.write_until_known(changes, metadata, false).await?;
+            self.write_until_known(changes, metadata, WriteKind::Plain)
+                .await?;
         }
         Ok(())
     }
 
-    /// Writes exactly once, and gives up the lease. `changes` must add an entry to the history
-    /// whose key is the lease's token.
+    /// Writes exactly once, and with `releases` gives up the lease. `changes` must add an entry to
+    /// the history whose key is the lease's token.
     ///
     /// Returns the new version, if this turn's writes are all that happened to the session.
     pub(crate) async fn commit(
         &self,
         changes: Vec<Change>,
         metadata: &Metadata,
+        releases: bool,
     ) -> Result<Option<Version>> {
-        self.write_until_known(changes, metadata, true).await
+        self.write_until_known(changes, metadata, WriteKind::Commit { releases })
+            .await
     }
 
-    /// A repeat cannot double a commit, since the write that succeeds also gives up the lease.
+    /// A repeat cannot double a commit, since its entry has the same key.
     async fn write_until_known(
         &self,
         changes: Vec<Change>,
         metadata: &Metadata,
-        is_commit: bool,
+        kind: WriteKind,
     ) -> Result<Option<Version>> {
         let mut known = self.known.lock().await;
         let mut write = Write {
             owner: known.owner.clone(),
             lease: Some(self.terms.token),
-            release: is_commit,
+            release: kind == WriteKind::Commit { releases: true },
             ..Write::new(&self.terms.session, changes)
         };
         let patience = self.terms.ttl.saturating_mul(PATIENCE_IN_TTLS);
@@ -78,7 +87,7 @@ impl SessionLease {
             let has_time = started.elapsed() < patience;
             let is_transient = matches!(error, Error::Store(_)) && error.is_retryable();
             let is_worth_repeating = has_time && (is_transient || matches!(error, Error::Conflict));
-            may_have_committed |= is_transient && is_commit;
+            may_have_committed |= is_transient && kind != WriteKind::Plain;
             if !is_worth_repeating {
                 if !may_have_committed {
                     return Err(error);
@@ -113,7 +122,7 @@ impl KnownSession {
         stored: Option<Session>,
         owner: Option<&str>,
     ) -> Result<()> {
-        check_owner(stored.as_ref(), owner)?;
+        check_access(stored.as_ref(), owner)?;
         self.owner = owner.map(str::to_owned);
         self.stored = stored;
         Ok(())
@@ -128,7 +137,7 @@ impl KnownSession {
         if self.is_outdated {
             self.may_have_foreign_writes = true;
             self.stored = store.session(&write.session).await?;
-            check_owner(self.stored.as_ref(), self.owner.as_deref())?;
+            check_access(self.stored.as_ref(), self.owner.as_deref())?;
         }
         // It stays so if this fails or is dropped.
         self.is_outdated = true;
@@ -162,10 +171,11 @@ impl KnownSession {
     }
 }
 
-/// A session that does not exist yet is anyone's.
-pub(crate) fn check_owner(stored: Option<&Session>, owner: Option<&str>) -> Result<()> {
+/// Whether `owner` may use the session. One that does not exist yet is anyone's.
+pub(crate) fn check_access(stored: Option<&Session>, owner: Option<&str>) -> Result<()> {
     match stored {
         Some(session) if session.owner.as_deref() != owner => Err(Error::NotOwner),
+        Some(session) if session.has_moved() => Err(Error::SessionMoved),
         _ => Ok(()),
     }
 }

@@ -17,12 +17,15 @@ use uuid::Uuid;
 use window::Window;
 
 use crate::lease::{LeaseGuard, Renewals, SessionLease};
+use crate::metadata::{self, GRACE_MILLIS};
 use crate::queue::Queues;
 use crate::signals::Signals;
 use crate::wait::{uninterruptible, with_store_timeout};
 
 /// A process that dies while it is next in line holds up the others for this long.
 const NEXT_IN_LINE_TTL: Duration = Duration::from_secs(2);
+/// For the last writes of a turn whose effects have had their time.
+const TIME_TO_CLOSE: Duration = Duration::from_secs(5);
 const FIRST_PAUSE_IN_LINE: Duration = Duration::from_millis(4);
 const LONGEST_PAUSE_IN_LINE: Duration = Duration::from_millis(100);
 
@@ -30,6 +33,7 @@ const LONGEST_PAUSE_IN_LINE: Duration = Duration::from_millis(100);
 pub(crate) struct SessionOptions {
     pub(crate) lease_ttl: Duration,
     pub(crate) journal_ttl: Duration,
+    pub(crate) effect_grace: Duration,
     /// The most earlier turns that a model is sent.
     pub(crate) window: u32,
     pub(crate) cache_bytes: usize,
@@ -40,6 +44,7 @@ impl Default for SessionOptions {
         Self {
             lease_ttl: Duration::from_secs(15),
             journal_ttl: Duration::from_hours(30 * 24),
+            effect_grace: Duration::from_secs(10),
             window: 40,
             cache_bytes: 64 << 20,
         }
@@ -70,6 +75,8 @@ pub(crate) struct LeaseRequest {
 pub(crate) struct OpenSession {
     guard: LeaseGuard,
     pub(crate) window: Window,
+    /// False once the window has a turn that the store may never get.
+    may_cache_window: bool,
     sessions: Arc<Sessions>,
 }
 
@@ -90,7 +97,18 @@ impl Sessions {
         let sessions = self.clone();
         // A request that was dropped half way could take the lease after its own release.
         uninterruptible(async move {
-            let permit = request.wait_for(queue.acquire()).await??;
+            let permit = match queue.try_acquire() {
+                Some(permit) => permit,
+                None => {
+                    // With no wish to wait, it is behind a turn that has ended. That may be held up
+                    // by its commit, or by a tool that nothing can cancel.
+                    let options = &sessions.options;
+                    let patience = options.effect_grace + 2 * options.lease_ttl + TIME_TO_CLOSE;
+                    request
+                        .wait_for(request.wait.unwrap_or(patience), queue.acquire())
+                        .await??
+                }
+            };
             let terms = Lease {
                 session: request.session.to_string(),
                 token: request.token,
@@ -107,6 +125,7 @@ impl Sessions {
                 Ok(()) => Ok(OpenSession {
                     guard,
                     window: sessions.cache.take(&request.session),
+                    may_cache_window: true,
                     sessions,
                 }),
                 Err(refusal @ (Error::SessionBusy | Error::Stopped)) => {
@@ -122,25 +141,41 @@ impl Sessions {
         })
         .await
     }
-
-    fn keep_window(&self, session: &str, window: Window) {
-        self.cache.put(session, window, self.options.cache_bytes);
-    }
 }
 
 impl LeaseRequest {
     async fn acquire(&self, guard: &LeaseGuard) -> Result<()> {
         let stored = match self.wait {
-            None => guard.acquire().await?,
-            Some(_) => Box::pin(self.acquire_in_line(guard)).await?,
+            Some(wait) => Box::pin(self.acquire_in_line(guard, wait)).await?,
+            None => match guard.acquire().await {
+                Err(Error::SessionBusy) => Box::pin(self.acquire_after_grace(guard)).await?,
+                acquired => acquired?,
+            },
         };
         let mut known = guard.0.known.lock().await;
         known.start_from(stored, self.owner.as_deref())
     }
 
+    /// Waits for a busy session if its turn has ended, and keeps it only for its effects.
+    async fn acquire_after_grace(&self, guard: &LeaseGuard) -> Result<Option<Session>> {
+        // The session is busy, whatever else may be wrong with it.
+        let stored = with_store_timeout(guard.0.store.session(&self.session))
+            .await
+            .ok()
+            .flatten();
+        let stored = stored.filter(|session| session.owner.as_deref() == self.owner.as_deref());
+        let metadata = stored.and_then(|session| metadata::decode(&session.metadata).ok());
+        let Some(millis) = metadata.and_then(|metadata| metadata.get(GRACE_MILLIS)?.as_u64())
+        else {
+            return Err(Error::SessionBusy);
+        };
+        let wait = Duration::from_millis(millis) + TIME_TO_CLOSE + self.asked_at.elapsed();
+        self.acquire_in_line(guard, wait).await
+    }
+
     /// Being next in line is itself a lease, on an id that has no session. Every waiting turn
     /// passes through it, so a process with a long queue of its own cannot keep another out.
-    async fn acquire_in_line(&self, guard: &LeaseGuard) -> Result<Option<Session>> {
+    async fn acquire_in_line(&self, guard: &LeaseGuard, wait: Duration) -> Result<Option<Session>> {
         let store = &guard.0.store;
         let next_in_line = Lease {
             session: format!("\0next\0{}", self.session),
@@ -157,7 +192,7 @@ impl LeaseRequest {
                 break attempt;
             }
             let jittered = pause.mul_f64(0.5 + fastrand::f64());
-            if let Err(gave_up) = self.wait_for(sleep(jittered)).await {
+            if let Err(gave_up) = self.wait_for(wait, sleep(jittered)).await {
                 break Err(gave_up);
             }
             pause = (pause * 2).min(LONGEST_PAUSE_IN_LINE);
@@ -167,11 +202,8 @@ impl LeaseRequest {
         result
     }
 
-    /// Waits for `event` until the request's time is up, or the turn is stopped or dropped.
-    async fn wait_for<T>(&self, event: impl Future<Output = T>) -> Result<T> {
-        let Some(wait) = self.wait else {
-            return Ok(event.await);
-        };
+    /// Waits for `event` until the request is `wait` old, or the turn is stopped or dropped.
+    async fn wait_for<T>(&self, wait: Duration, event: impl Future<Output = T>) -> Result<T> {
         let time_left = wait.saturating_sub(self.asked_at.elapsed());
         let event = Box::pin(timeout(time_left, event));
         match select(event, pin!(self.signals.no_longer_wanted.notified())).await {
@@ -186,8 +218,14 @@ impl OpenSession {
         &self.guard.0
     }
 
-    pub(crate) fn journal_ttl(&self) -> Duration {
-        self.sessions.options.journal_ttl
+    pub(crate) fn options(&self) -> &SessionOptions {
+        &self.sessions.options
+    }
+
+    /// Lets the turn see `record` in the history, before it is written there.
+    pub(crate) fn preview(&mut self, key: String, record: &TurnRecord) {
+        self.may_cache_window = false;
+        self.window.push(key, record, self.sessions.options.window);
     }
 
     /// Brings the cached window up to the session as the turn now knows it.
@@ -219,7 +257,7 @@ impl OpenSession {
         let key = lease.terms.token.to_string();
         changes.push(Change::put(HISTORY, &key, record.encode()?));
         let permit = lease.take_release_permit().ok_or(Error::LeaseLost)?;
-        let version = match lease.commit(changes, metadata).await {
+        let version = match lease.commit(changes, metadata, true).await {
             Ok(version) => version,
             Err(error) => {
                 permit.release().await;
@@ -231,14 +269,37 @@ impl OpenSession {
             self.window.version = version;
             self.window.push(key, &record, self.sessions.options.window);
         }
-        self.sessions.keep_window(&lease.terms.session, self.window);
+        self.cache_window();
         Ok(())
     }
 
+    /// As [`commit`](OpenSession::commit), but keeps the session.
+    pub(crate) async fn commit_and_hold(
+        &self,
+        record: TurnRecord,
+        mut changes: Vec<Change>,
+        metadata: &Metadata,
+    ) -> Result<()> {
+        let lease = &self.guard.0;
+        changes.push(Change::put(
+            HISTORY,
+            lease.terms.token.to_string(),
+            record.encode()?,
+        ));
+        lease.commit(changes, metadata, false).await.map(drop)
+    }
+
     /// Gives up the session, and leaves its history as it was.
-    pub(crate) async fn release(self) {
-        self.sessions
-            .keep_window(&self.guard.0.terms.session, self.window);
+    pub(crate) async fn release(mut self) {
+        self.cache_window();
         self.guard.release().await;
+    }
+
+    fn cache_window(&mut self) {
+        if self.may_cache_window {
+            let Sessions { cache, options, .. } = &*self.sessions;
+            let window = std::mem::take(&mut self.window);
+            cache.put(&self.guard.0.terms.session, window, options.cache_bytes);
+        }
     }
 }

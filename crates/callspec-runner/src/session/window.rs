@@ -114,7 +114,7 @@ impl Window {
         self.newest.as_ref().map(|(_, key)| key.as_str())
     }
 
-    fn turn_count(&self) -> u32 {
+    pub(crate) fn turn_count(&self) -> u32 {
         self.newest.as_ref().map_or(0, |(position, _)| *position)
     }
 

@@ -1,14 +1,17 @@
 //! What a turn writes when its flow has ended: a commit, a pause, or what a failed turn keeps.
 
+use std::sync::Arc;
+
 use callspec_core::store::{Change, TurnRecord};
-use callspec_core::{Error, Metadata, Pause, Reply, Result};
+use callspec_core::{Error, Metadata, Reply, Result};
 use callspec_util::lock;
 use serde_json::value::RawValue;
 
 use super::Codec;
 use super::drive::RunningTurn;
 use crate::companion::Companions;
-use crate::journal::{Fate, Journal, JournalHeader};
+use crate::grace::release_after_effects;
+use crate::journal::{Commit, Fate, Journal, PausedWork};
 use crate::session::OpenSession;
 
 impl RunningTurn {
@@ -62,110 +65,96 @@ impl RunningTurn {
         reply.unseen_attachments = self.unseen_attachments();
         // This also lets go of the stored history: the window grows in place only if it is not
         // shared.
-        let mut writes = std::mem::take(&mut *lock(&self.state.session)).writes;
-        if matches!(error, Some(Error::Stopped)) {
+        let (mut writes, note) = {
+            let view = std::mem::take(&mut *lock(&self.state.session));
+            (view.writes, view.note)
+        };
+        if matches!(error, Some(Error::Stopped | Error::Paused(_))) {
             writes.keep_partial_answers(&self.state.info.message);
+        }
+        // A turn that was cut short leaves the effects open, and the next one tells of them again.
+        if let Some(note) = note.filter(|_| error.is_none()) {
+            reply.items.push(note);
+            reply.items.append(&writes.items);
+        } else {
+            reply.items = writes.items;
         }
         reply.agent = writes.agent;
         reply.transfers = writes.transfers;
-        reply.items = writes.items;
         reply.usage = self.scope.meter().usage();
 
         let (Some(session), Some(journal)) = (self.session.take(), &self.state.journal) else {
             return Ok(reply);
         };
-        match error {
-            None | Some(Error::Stopped) => {
-                self.commit(session, &reply, output, changes, writes.metadata)
-                    .await?
-            }
-            Some(Error::Paused(pause)) => {
-                pause.usage = reply.usage;
-                let header = self.header.take();
-                let saved =
-                    Box::pin(self.save_pause(&session, journal, header, pause, changes)).await;
-                Box::pin(session.release()).await;
-                saved?;
-            }
-            Some(error) => {
-                let saved = Box::pin(save_failure(journal, error, changes)).await;
-                Box::pin(session.release()).await;
-                saved?;
-            }
-        }
-        Ok(reply)
-    }
-
-    /// A turn with an id has an `output`, unless it was stopped.
-    async fn commit(
-        &self,
-        session: OpenSession,
-        reply: &Reply<()>,
-        output: Option<Box<RawValue>>,
-        mut changes: Vec<Change>,
-        mut metadata: Metadata,
-    ) -> Result<()> {
-        if let Some(header) = &self.header {
-            let fate = match output {
-                Some(output) => Fate::Committed {
-                    output,
-                    agent: reply.agent.clone(),
-                    transfers: reply.transfers.clone(),
-                    usage: reply.usage,
-                    unseen_attachments: reply.unseen_attachments,
-                    turn: self.state.info.id.to_string(),
-                },
-                None => Fate::Stopped,
-            };
-            header.close(fate, &mut changes, &mut metadata)?;
-        }
-        let active_agent = match &reply.agent {
+        let agent = match &reply.agent {
             Some(agent) if self.keeps_active_agent => Some(agent.clone()),
             _ => session.window.agent.clone(),
         };
-        let record = TurnRecord::new(active_agent, reply.items.clone());
-        session.commit(record, changes, &metadata).await
+        let is_stopped = matches!(error, Some(Error::Stopped));
+        // A message that was never let in must not end a pause.
+        let is_void = is_stopped && reply.items.is_empty() && journal.would_end_pause().await;
+        let saved = match error {
+            Some(Error::Paused(pause)) => {
+                let work = PausedWork {
+                    items: reply.items.clone(),
+                    agent,
+                    metadata: writes.metadata,
+                    usage: reply.usage,
+                };
+                let saved = Box::pin(journal.save_pause(pause, work, changes)).await;
+                saved.inspect(|()| self.scope.report_pause(pause))
+            }
+            Some(error) if !is_stopped || is_void => {
+                Box::pin(journal.save_failure(error, changes)).await
+            }
+            _ => {
+                let kept = is_stopped.then_some(&reply.items);
+                let commit = journal.close(kept, || self.fate(&reply, output)).await?;
+                let record = TurnRecord::new(agent, reply.items.clone());
+                write_commit(session, journal, commit, record, changes, writes.metadata).await?;
+                return Ok(reply);
+            }
+        };
+        if journal.running.need_session() {
+            release_after_effects(session, journal.clone());
+        } else {
+            Box::pin(session.release()).await;
+        }
+        saved.map(|()| reply)
     }
 
-    /// Stores the journal and what the turn waits for. A turn that had no id gets one.
-    async fn save_pause(
-        &self,
-        session: &OpenSession,
-        journal: &Journal,
-        header: Option<Box<JournalHeader>>,
-        pause: &mut Pause,
-        mut changes: Vec<Change>,
-    ) -> Result<()> {
-        let info = &self.state.info;
-        let mut header = match header {
-            Some(header) => *header,
-            None => JournalHeader::new(
-                info.id.to_string(),
-                journal.nonce,
-                info.message.clone(),
-                self.given_metadata.clone(),
-                session.window.newest_key(),
-            ),
+    /// A turn with an id has an `output`, unless it was stopped.
+    fn fate(&self, reply: &Reply<()>, output: Option<Box<RawValue>>) -> Fate {
+        let Some(output) = output else {
+            return Fate::Stopped;
         };
-        pause.turn.clone_from(&header.id);
-        header.waiting.clone_from(&pause.waiting);
-        let mut metadata = Metadata::new();
-        header.save(session.journal_ttl(), &mut changes, &mut metadata)?;
-        journal.flush(changes, &metadata).await
+        Fate::Committed {
+            output,
+            agent: reply.agent.clone(),
+            transfers: reply.transfers.clone(),
+            usage: reply.usage,
+            unseen_attachments: reply.unseen_attachments,
+            turn: self.state.info.id.to_string(),
+        }
     }
 }
 
-/// Stores `changes` and, if the turn has an id, the rest of its journal.
-async fn save_failure(journal: &Journal, error: &Error, mut changes: Vec<Change>) -> Result<()> {
-    let metadata = Metadata::new();
-    if !journal.is_durable {
-        return journal.lease.write(changes, &metadata).await;
+/// Writes what the journal has to add, and after it the turn's own `changes` and `metadata`.
+async fn write_commit(
+    session: OpenSession,
+    journal: &Arc<Journal>,
+    mut commit: Commit<'_>,
+    record: TurnRecord,
+    changes: Vec<Change>,
+    metadata: Metadata,
+) -> Result<()> {
+    let mut all_changes = std::mem::take(&mut commit.changes);
+    all_changes.extend(changes);
+    commit.metadata.extend(metadata);
+    if !journal.running.need_session() {
+        return session.commit(record, all_changes, &commit.metadata).await;
     }
-    // These come from outside the flow, and say nothing of its failures.
-    let is_from_outside =
-        matches!(error, Error::Timeout(_) | Error::LeaseLost) || journal.is_halted();
-    if !is_from_outside {
-        changes.extend(journal.forget_failures(error));
-    }
-    journal.flush(changes, &metadata).await
+    let committed = Box::pin(session.commit_and_hold(record, all_changes, &commit.metadata)).await;
+    release_after_effects(session, journal.clone());
+    committed
 }

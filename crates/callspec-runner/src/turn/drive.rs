@@ -6,16 +6,16 @@ use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Duration;
 
-use callspec_core::turn::{TurnInfo, TurnScope};
-use callspec_core::{BoxFuture, Error, Metadata, Outcome, Reply, Result};
+use callspec_core::turn::{ErrorId, TurnScope};
+use callspec_core::{BoxFuture, Error, Outcome, Reply, Result};
 use futures_util::FutureExt;
 use uuid::Uuid;
 
-use super::opening::{Opening, open};
-use super::resume::Standing;
+use super::opening::{Opened, Opening, open};
 use super::{Entrypoint, Turn, TurnSpec};
-use crate::context::{FlowContext, SessionView, TurnState};
-use crate::journal::{Journal, JournalHeader};
+use crate::context::{FlowContext, TurnState};
+use crate::grace::release_after_effects;
+use crate::journal::StallWatch;
 use crate::pending_writes::InputChecks;
 use crate::session::OpenSession;
 use crate::signals::Signals;
@@ -34,29 +34,26 @@ impl<T: Send + 'static> Turn<T> {
         let outer = FlowContext::current_turn();
 
         let opening = match Box::pin(open(&mut spec, id, outer.as_deref(), &companions)).await {
-            Ok(Opening {
-                session: Some(session),
-                standing: Standing::Committed(stored),
-                ..
-            }) => {
-                Box::pin(session.release()).await;
+            Ok(Opened::Committed(stored)) => {
                 let output = codec
                     .ok_or(Error::Conflict)
                     .and_then(|codec| (codec.decode)(&stored.output));
                 return spec.end_unstarted(id, output.map(|output| stored.with_output(output)));
             }
-            Ok(opening) => opening,
+            Ok(Opened::Ready(opening)) => opening,
             Err(refusal) => return spec.end_unstarted(id, Err(refusal)),
         };
 
         let is_streamed = spec.is_streamed;
 
         let timeout = spec.options.timeout;
-        let mut running = Box::new(RunningTurn::start(spec, id, outer, opening));
+        let mut running = Box::new(RunningTurn::start(spec, outer, *opening));
         running.keeps_active_agent = matches!(entrypoint, Entrypoint::Agent(_));
-        let flow = async { entrypoint.start(&running, is_streamed).await };
+        let flow = entrypoint.start(&running, is_streamed);
         let result = running.supervise(flow, timeout).await;
-        uninterruptible(running.end(result, companions, codec)).await
+        uninterruptible(running.end(result, companions, codec))
+            .await
+            .map_err(ErrorId::detach)
     }
 }
 
@@ -69,10 +66,14 @@ impl TurnSpec {
 }
 
 impl<T: Send + 'static> Entrypoint<T> {
-    fn start(&self, running: &RunningTurn, is_streamed: bool) -> BoxFuture<'static, Result<T>> {
+    fn start(self, running: &RunningTurn, is_streamed: bool) -> BoxFuture<'static, Result<T>> {
         let message = &running.state.info.message;
         let agent = match self {
-            Entrypoint::Flow(flow) => return flow(message.text().into_owned()),
+            Entrypoint::Flow(flow) => {
+                let text = message.text().into_owned();
+                // Even what it does before its first await happens in the turn's scope.
+                return Box::pin(async move { flow(text).await });
+            }
             Entrypoint::Agent(agent) => agent,
         };
         let mut call = agent.call(message.clone());
@@ -107,71 +108,59 @@ pub(super) struct RunningTurn {
     pub(super) state: Arc<TurnState>,
     pub(super) scope: TurnScope,
     pub(super) session: Option<OpenSession>,
-    /// Set if the turn has an id.
-    pub(super) header: Option<Box<JournalHeader>>,
-    /// The metadata that the caller gave, which a resumed turn sets again.
-    pub(super) given_metadata: Metadata,
+    context: Arc<FlowContext>,
     /// Whether the agent that answers also answers the next turn.
     pub(super) keeps_active_agent: bool,
 }
 
 impl RunningTurn {
-    fn start(spec: TurnSpec, id: Uuid, outer: Option<Arc<TurnState>>, opening: Opening) -> Self {
-        let (header, earlier_runs) = match opening.standing {
-            Standing::Unfinished(header, earlier_runs) => (Some(header), Some(earlier_runs)),
-            Standing::Anonymous | Standing::Committed(_) => (None, None),
-        };
-        let mut view = SessionView {
-            stored_metadata: opening.metadata,
-            ..SessionView::default()
-        };
-        view.writes.metadata = spec.metadata.clone();
+    fn start(spec: TurnSpec, outer: Option<Arc<TurnState>>, opening: Opening) -> Self {
+        let mut view = opening.view;
+        view.writes.metadata = spec.metadata;
         if spec.options.setup.has_input_guardrails() {
             view.writes.note_input_checks(InputChecks::Due);
         }
-        let mut journal = None;
-        if let Some(session) = &opening.session {
-            view.stored_history = session.window.history.clone();
-            journal = Some(Journal::new(
-                session.lease().clone(),
-                spec.signals.clone(),
-                earlier_runs,
-            ));
-        }
         let state = Arc::new(TurnState {
-            info: TurnInfo::new(id, spec.session, spec.owner, spec.message),
+            info: opening.info,
             signals: spec.signals,
-            journal,
+            journal: opening.journal,
             session: Mutex::new(view),
             outer,
         });
-        let scope = spec.options.setup.start(FlowContext::root(state.clone()));
+        let context = FlowContext::root(state.clone());
+        let scope = spec.options.setup.start(context.clone());
         state.signals.meter.get_or_init(|| scope.meter().clone());
         Self {
             state,
             scope,
             session: opening.session,
-            header,
-            given_metadata: spec.metadata,
+            context,
             keeps_active_agent: false,
         }
     }
 
-    /// Runs the flow until it ends or has to. Afterwards none of the turn's work is left running.
-    async fn supervise<T>(
+    /// Runs the flow until it ends or has to. Afterwards only effects are left running.
+    async fn supervise<T: Send + 'static>(
         &self,
-        flow: impl Future<Output = Result<T>>,
+        flow: BoxFuture<'static, Result<T>>,
         timeout: Option<Duration>,
     ) -> Result<T> {
         let signals = &self.state.signals;
         let result = {
-            let mut flow = pin!(AssertUnwindSafe(self.scope.run(flow)).catch_unwind());
+            let flow = self.context.graceful(Box::pin(self.scope.run(flow)));
+            let mut flow = pin!(AssertUnwindSafe(flow).catch_unwind());
+            let _end_before_flow = EndOnDrop(signals);
+            let mut stall_watch = self.state.journal.as_deref().and_then(StallWatch::new);
             let mut deadline = timeout.map(|limit| (limit, Box::pin(tokio::time::sleep(limit))));
             let result = std::future::poll_fn(|cx| {
                 if let Poll::Ready(reason) = signals.poll_interrupt(cx) {
                     return Poll::Ready(Err(reason));
                 }
-                match flow.as_mut().poll(cx) {
+                let polled = match &mut stall_watch {
+                    Some(watch) => watch.poll(flow.as_mut(), cx),
+                    None => flow.as_mut().poll(cx),
+                };
+                match polled {
                     Poll::Ready(Ok(result)) => return Poll::Ready(result.map_err(disown)),
                     Poll::Ready(Err(panic)) => return Poll::Ready(Err(Error::from_panic(panic))),
                     Poll::Pending => {}
@@ -198,11 +187,25 @@ impl RunningTurn {
     }
 }
 
+/// Ends the work of a turn that is dropped, so that its flow knows when it is dropped in turn.
+struct EndOnDrop<'a>(&'a Signals);
+
+impl Drop for EndOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.end_work(Outcome::Cancelled);
+    }
+}
+
 impl Drop for RunningTurn {
-    /// The session is free by the time that `scope` reports the end.
+    /// The next turn may start by the time that `scope` reports the end.
     fn drop(&mut self) {
         self.state.signals.end_work(Outcome::Cancelled);
-        self.session = None;
+        if let Some(session) = self.session.take()
+            && let Some(journal) = &self.state.journal
+            && journal.is_stored()
+        {
+            release_after_effects(session, journal.clone());
+        }
         self.state.signals.caller_left();
     }
 }

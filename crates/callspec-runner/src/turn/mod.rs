@@ -2,6 +2,7 @@
 
 mod closing;
 mod drive;
+mod loading;
 mod opening;
 mod resume;
 
@@ -42,6 +43,8 @@ use crate::signals::{Signals, TurnHandle};
 ///
 /// # Cancel safety
 /// Dropping the future rolls the turn back, unless the commit has begun: that finishes on its own.
+/// An [effect](callspec_core::Effect) that is running gets [time](crate::Runner::effect_grace) to
+/// finish.
 #[must_use = "a turn does nothing until it is awaited"]
 pub struct Turn<T = String> {
     entrypoint: Entrypoint<T>,
@@ -90,6 +93,7 @@ pub(crate) struct TurnOptions {
     pub(crate) timeout: Option<Duration>,
     pub(crate) wait: Option<Duration>,
 
+    pub(crate) keeps_pause: bool,
     pub(crate) setup: TurnSetup,
 }
 
@@ -150,6 +154,26 @@ impl<T> Turn<T> {
         } else {
             self.intending(Intent::Named(id.into()))
         }
+    }
+
+    /// For a front end's Retry: if the session's unfinished turn has this same message, this run
+    /// carries that turn on. Otherwise it is a new turn. A turn that has an [`id`](Turn::id) does
+    /// so anyway.
+    pub fn retry(self) -> Self
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        match self.spec.intent {
+            Intent::Anonymous => self.intending(Intent::Retry),
+            _ => self,
+        }
+    }
+
+    /// Refuses the message with [`Error::SessionPaused`] while the session waits for a person. By
+    /// default a new message ends the pause.
+    pub fn keep_pause(mut self) -> Self {
+        self.spec.options.keeps_pause = true;
+        self
     }
 
     pub(crate) fn intending(mut self, intent: Intent) -> Self

@@ -3,24 +3,33 @@
 use std::sync::Arc;
 
 use callspec_core::store::check_id;
-use callspec_core::{Error, Metadata, Result};
+use callspec_core::turn::TurnInfo;
+use callspec_core::{Error, Item, Reply, Result, Role};
+use serde_json::value::RawValue;
 use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::TurnSpec;
-use super::resume::{Intent, Standing, find_standing};
+use super::loading::{Loaded, load};
+use super::resume::{Intent, refuse_if_paused};
 use crate::companion::Companions;
-use crate::context::TurnState;
-use crate::journal::HAS_JOURNAL;
-use crate::metadata;
+use crate::context::{SessionView, TurnState};
+use crate::journal::Journal;
 use crate::session::{LeaseRequest, OpenSession, Sessions};
 use crate::wait::with_store_timeout;
 
+pub(super) enum Opened {
+    Ready(Box<Opening>),
+    /// The turn has run before.
+    Committed(Box<Reply<Box<RawValue>>>),
+}
+
 pub(super) struct Opening {
-    /// `None` in a runner that has no store.
+    pub(super) info: Arc<TurnInfo>,
+    pub(super) view: SessionView,
+    /// `None` in a runner that has no store, as is the journal.
     pub(super) session: Option<OpenSession>,
-    pub(super) metadata: Metadata,
-    pub(super) standing: Standing,
+    pub(super) journal: Option<Arc<Journal>>,
 }
 
 /// `outer` is the turn that this one is started from.
@@ -29,7 +38,7 @@ pub(super) async fn open<T: 'static>(
     token: Uuid,
     outer: Option<&TurnState>,
     companions: &Companions<T>,
-) -> Result<Opening> {
+) -> Result<Opened> {
     check_input(spec)?;
     let Some(sessions) = &spec.sessions else {
         if !companions.is_empty() || !matches!(spec.intent, Intent::Anonymous) {
@@ -37,29 +46,57 @@ pub(super) async fn open<T: 'static>(
                 "this turn needs a runner with a store: give it one with `.store(..)`".into(),
             ));
         }
-        return Ok(Opening {
+        let info = spec.take_info(token);
+        let opening = Opening {
+            info,
+            view: SessionView::default(),
             session: None,
-            metadata: Metadata::new(),
-            standing: Standing::Anonymous,
-        });
+            journal: None,
+        };
+        return Ok(Opened::Ready(Box::new(opening)));
     };
+
     let mut session = lease(spec, sessions, token, outer).await?;
     let loaded = async {
+        if spec.options.keeps_pause {
+            Box::pin(refuse_if_paused(spec, session.lease())).await?;
+        }
         if !companions.is_empty() {
             Box::pin(begin_companions(companions, &session)).await?;
         }
-        load(spec, &mut session).await
+        load(spec, &mut session, companions).await
     };
-    match loaded.await {
-        Ok((metadata, standing)) => Ok(Opening {
-            session: Some(session),
-            metadata,
-            standing,
-        }),
-        Err(error) => {
-            session.release().await;
-            Err(error)
+    let ended = match loaded.await {
+        Ok(Loaded::Ready {
+            info,
+            view,
+            journal,
+        }) => {
+            let opening = Opening {
+                info,
+                view,
+                session: Some(session),
+                journal: Some(journal),
+            };
+            return Ok(Opened::Ready(Box::new(opening)));
         }
+        Ok(Loaded::Committed(reply)) => Ok(Opened::Committed(reply)),
+        Err(refusal) => Err(refusal),
+    };
+    Box::pin(session.release()).await;
+    ended
+}
+
+impl TurnSpec {
+    /// What the running turn knows of itself. It takes the message.
+    pub(super) fn take_info(&mut self, id: Uuid) -> Arc<TurnInfo> {
+        let message = std::mem::replace(&mut self.message, Item::new(Role::User, Vec::new()));
+        Arc::new(TurnInfo::new(
+            id,
+            self.session.clone(),
+            self.owner.clone(),
+            message,
+        ))
     }
 }
 
@@ -114,15 +151,4 @@ async fn begin_companions<T: 'static>(
     let (changes, metadata) =
         with_store_timeout(companions.begin(&*lease.store, stored.as_ref())).await?;
     lease.write(changes, &metadata).await
-}
-
-async fn load(spec: &mut TurnSpec, session: &mut OpenSession) -> Result<(Metadata, Standing)> {
-    session.load_window().await?;
-    let mut metadata = metadata::decode(session.lease().known.lock().await.metadata())?;
-    let has_journal = metadata.remove(HAS_JOURNAL).is_some();
-    if !has_journal && matches!(spec.intent, Intent::Anonymous) {
-        return Ok((metadata, Standing::Anonymous));
-    }
-    let standing = Box::pin(find_standing(spec, session)).await?;
-    Ok((metadata, standing))
 }

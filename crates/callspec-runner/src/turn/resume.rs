@@ -8,7 +8,9 @@ use serde_json::value::RawValue;
 
 use super::TurnSpec;
 use crate::decision::Decision;
-use crate::journal::{self, EarlierRuns, Fate, JournalHeader, Receipt, StoredJournal};
+use crate::journal::{self, Fate, Receipt, StoredJournal};
+use crate::lease::SessionLease;
+use crate::lookup::current_pause;
 use crate::session::OpenSession;
 use crate::wait::with_store_timeout;
 
@@ -20,54 +22,104 @@ pub(crate) enum Intent {
     Anonymous,
     /// The one with this id, new or not.
     Named(String),
+    /// The session's unfinished one if it has the same message, or else a new one.
+    Retry,
     /// The session's unfinished one.
     Resume(Vec<Decision>),
 }
 
 /// How that turn stands.
 pub(super) enum Standing {
-    Anonymous,
-    Unfinished(Box<JournalHeader>, EarlierRuns),
+    New {
+        id: Option<String>,
+        /// The journal of another turn, which is unfinished.
+        unfinished: Option<Box<StoredJournal>>,
+    },
+    /// With the decisions that are new.
+    Unfinished(Box<StoredJournal>, Vec<Decision>),
     Committed(Box<Reply<Box<RawValue>>>),
 }
 
-/// Finds how the turn stands, and readies its journal. An unfinished turn's message and metadata
-/// replace those of `spec`.
-pub(super) async fn find_standing(spec: &mut TurnSpec, session: &OpenSession) -> Result<Standing> {
-    match std::mem::take(&mut spec.intent) {
-        Intent::Anonymous => {
-            discard_journal(session).await?;
-            Ok(Standing::Anonymous)
-        }
-        Intent::Named(id) => find_named(id, spec, session).await,
-        Intent::Resume(decisions) => match load_current_journal(session).await? {
-            Some(journal) => resume(journal, decisions, spec, session).await,
-            None => Err(Error::NotResumable("the session has no unfinished turn")),
-        },
+/// Refuses a message that would end a pause.
+pub(super) async fn refuse_if_paused(spec: &TurnSpec, lease: &SessionLease) -> Result<()> {
+    let Some(pause) = with_store_timeout(current_pause(&*lease.store, &spec.session)).await? else {
+        return Ok(());
+    };
+    let is_new = match &spec.intent {
+        Intent::Anonymous => true,
+        Intent::Retry => pause.message != spec.message,
+        Intent::Named(id) => load_receipt(lease, id)
+            .await?
+            .is_none_or(|it| matches!(it.fate, Fate::Harmless)),
+        Intent::Resume(_) => false,
+    };
+    if is_new {
+        Err(Error::SessionPaused)
+    } else {
+        Ok(())
     }
 }
 
-async fn find_named(id: String, spec: &mut TurnSpec, session: &OpenSession) -> Result<Standing> {
+pub(super) async fn find_standing(
+    spec: &mut TurnSpec,
+    session: &OpenSession,
+    has_journal: bool,
+) -> Result<Standing> {
+    let unfinished = if has_journal {
+        load_current_journal(session).await?
+    } else {
+        None
+    };
+    match (std::mem::take(&mut spec.intent), unfinished) {
+        (Intent::Named(id), unfinished) => find_named(id, spec, session, unfinished).await,
+        (Intent::Retry, Some(journal)) if is_worth_retrying(&journal, spec) => {
+            resume(journal, Vec::new())
+        }
+        (Intent::Anonymous | Intent::Retry, unfinished) => Ok(Standing::New {
+            id: None,
+            unfinished,
+        }),
+        (Intent::Resume(decisions), Some(journal)) => resume(journal, decisions),
+        (Intent::Resume(_), None) => Err(Error::NotResumable("the session has no unfinished turn")),
+    }
+}
+
+fn is_worth_retrying(journal: &StoredJournal, spec: &TurnSpec) -> bool {
+    let header = &journal.header;
+    header.message == spec.message && !header.has_expired() && !header.is_stuck
+}
+
+async fn find_named(
+    id: String,
+    spec: &TurnSpec,
+    session: &OpenSession,
+    unfinished: Option<Box<StoredJournal>>,
+) -> Result<Standing> {
     check_id("id of the turn", &id)?;
-    let receipt = Receipt::load(&*session.lease().store, &spec.session, &id);
-    let Some(receipt) = with_store_timeout(receipt).await? else {
-        return begin(id, spec, session).await;
+    let Some(receipt) = load_receipt(session.lease(), &id).await? else {
+        return Ok(Standing::New {
+            id: Some(id),
+            unfinished,
+        });
     };
     if !receipt.is_for(&spec.message) {
         return Err(Error::Input(format!(
             "the turn {id:?} was begun with another message"
         )));
     }
-    match receipt.fate {
-        Fate::Stopped => Err(Error::Stopped),
-        Fate::Committed {
-            output,
-            agent,
-            transfers,
-            usage,
-            unseen_attachments,
-            turn,
-        } => {
+    match (receipt.fate, unfinished) {
+        (Fate::Stopped, _) => Err(Error::Stopped),
+        (
+            Fate::Committed {
+                output,
+                agent,
+                transfers,
+                usage,
+                unseen_attachments,
+                turn,
+            },
+            _,
+        ) => {
             let mut reply = Reply::new(output);
             reply.agent = agent;
             reply.transfers = transfers;
@@ -76,78 +128,52 @@ async fn find_named(id: String, spec: &mut TurnSpec, session: &OpenSession) -> R
             reply.items = committed_items(session, &turn).await?;
             Ok(Standing::Committed(Box::new(reply)))
         }
-        Fate::Unfinished => match load_current_journal(session).await? {
-            Some(journal) if journal.header.id == id => {
-                resume(journal, Vec::new(), spec, session).await
-            }
-            _ => Err(Error::NotResumable(
-                "a later turn has overtaken it, or its journal has expired",
-            )),
-        },
+        (_, Some(journal)) if journal.header.id == id && !journal.header.has_expired() => {
+            resume(journal, Vec::new())
+        }
+        (Fate::Harmless, unfinished) => Ok(Standing::New {
+            id: Some(id),
+            unfinished,
+        }),
+        (Fate::Unfinished, _) => Err(Error::NotResumable(
+            "a later turn has overtaken it, or its journal has expired",
+        )),
     }
 }
 
-/// Starts the journal of a new turn, in place of any that the session has.
-async fn begin(id: String, spec: &TurnSpec, session: &OpenSession) -> Result<Standing> {
-    let nonce = session.lease().terms.token;
-    let mut header = JournalHeader::new(
-        id,
-        nonce,
-        spec.message.clone(),
-        spec.metadata.clone(),
-        session.window.newest_key(),
-    );
-    let mut changes = Vec::new();
-    let mut metadata = Metadata::new();
-    journal::discard(&mut changes, &mut metadata);
-    header.save(session.journal_ttl(), &mut changes, &mut metadata)?;
-    session.lease().write(changes, &metadata).await?;
-    let earlier = EarlierRuns::none(nonce);
-    Ok(Standing::Unfinished(Box::new(header), earlier))
-}
-
-async fn resume(
-    journal: StoredJournal,
-    decisions: Vec<Decision>,
-    spec: &mut TurnSpec,
-    session: &OpenSession,
-) -> Result<Standing> {
-    let StoredJournal {
-        mut header,
-        entries,
-    } = journal;
-    if header.has_expired() {
-        discard_journal(session).await?;
+fn resume(journal: Box<StoredJournal>, mut decisions: Vec<Decision>) -> Result<Standing> {
+    if journal.header.has_expired() {
         return Err(Error::NotResumable("its journal has expired"));
     }
-    let mut undecided = header.waiting.clone();
+    // The run that was given these has failed, and they are sent again to carry on.
+    decisions.retain(|decision| journal.decided.get(&decision.id) != Some(&decision.choice));
+
+    let mut undecided = journal.undecided();
     for decision in &decisions {
         decision.check(&undecided)?;
         undecided.retain(|pending| pending.id != decision.id);
     }
-    spec.message = header.message.clone();
-    header.metadata.append(&mut spec.metadata);
-    spec.metadata = header.metadata.clone();
-
-    let mut changes = Vec::new();
-    let mut metadata = Metadata::new();
-    header.save(session.journal_ttl(), &mut changes, &mut metadata)?;
-    session.lease().write(changes, &metadata).await?;
-    let earlier = EarlierRuns {
-        nonce: header.nonce,
-        entries,
-        decisions,
-        unsorted_questions: header.unsorted_questions.clone(),
-    };
-    Ok(Standing::Unfinished(Box::new(header), earlier))
+    Ok(Standing::Unfinished(journal, decisions))
 }
 
-/// The session's journal, unless the history has moved on since it was begun.
-async fn load_current_journal(session: &OpenSession) -> Result<Option<StoredJournal>> {
+async fn load_receipt(lease: &SessionLease, id: &str) -> Result<Option<Receipt>> {
+    with_store_timeout(Receipt::load(&*lease.store, &lease.terms.session, id)).await
+}
+
+/// The session's journal. One that a rewind has left behind is removed.
+async fn load_current_journal(session: &OpenSession) -> Result<Option<Box<StoredJournal>>> {
     let lease = session.lease();
     let journal =
         with_store_timeout(StoredJournal::load(&*lease.store, &lease.terms.session)).await?;
-    Ok(journal.filter(|journal| journal.header.after.as_deref() == session.window.newest_key()))
+    let journal =
+        journal.filter(|journal| journal.header.after.as_deref() == session.window.newest_key());
+    if journal.is_none() {
+        let mut changes = Vec::new();
+        let mut metadata = Metadata::new();
+        journal::discard(&mut changes, &mut metadata);
+        lease.write(changes, &metadata).await?;
+    }
+    Ok(journal.map(Box::new))
 }
 
 /// What the turn with this key added to the history. Nothing, if it has since been cut off.
@@ -159,11 +185,4 @@ async fn committed_items(session: &OpenSession, key: &str) -> Result<History> {
     };
     let record = TurnRecord::decode(&entry.data).map_err(StoreError::permanent)?;
     Ok(record.items)
-}
-
-async fn discard_journal(session: &OpenSession) -> Result<()> {
-    let mut changes = Vec::new();
-    let mut metadata = Metadata::new();
-    journal::discard(&mut changes, &mut metadata);
-    session.lease().write(changes, &metadata).await
 }

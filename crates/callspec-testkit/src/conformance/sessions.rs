@@ -8,10 +8,72 @@ use super::{Checked, LONG, Pair, checks, want};
 checks![
     the_owner_is_set_once,
     sessions_are_listed_in_pages,
+    waiting_sessions_are_listed,
     a_deleted_session_leaves_nothing,
     an_export_comes_back_whole,
     only_idle_unleased_sessions_are_pruned,
 ];
+
+async fn waiting_sessions_are_listed(pair: Pair) -> Checked {
+    let waiting = format!("{{{}}}", callspec_core::store::WAITING_MARK);
+    let set = async |name: &str, owner: &str, metadata: &str| {
+        let write = Write {
+            owner: Some(owner.into()),
+            metadata: Some(metadata.into()),
+            ..pair.child(name).put("one")
+        };
+        pair.a.write(&write).await
+    };
+    for (name, owner) in [
+        ("a", "ana"),
+        ("b", "ana"),
+        ("c", "bo"),
+        ("d", "ana"),
+        ("e", "bo"),
+    ] {
+        set(name, owner, &waiting).await?;
+    }
+    set("b", "ana", "{}").await?;
+    pair.a.delete(&pair.child("e").id).await?;
+
+    let names = async |query: List| -> callspec_core::Result<String> {
+        let sessions = pair.b.list_waiting(&query).await?;
+        Ok(sessions
+            .iter()
+            .map(|session| session.id.replace(&pair.id, ""))
+            .collect())
+    };
+    let first = |limit| List {
+        prefix: pair.id.clone(),
+        ..List::first(limit)
+    };
+    want!(names(first(9)).await?, "acd");
+    want!(
+        names(List {
+            descending: true,
+            ..first(2)
+        })
+        .await?,
+        "dc"
+    );
+    want!(
+        names(List {
+            owner: Some("ana".into()),
+            ..first(9)
+        })
+        .await?,
+        "ad"
+    );
+    want!(
+        names(List {
+            after: Some(pair.child("a").id),
+            ..first(1)
+        })
+        .await?,
+        "c"
+    );
+    Ok(())
+}
 
 async fn the_owner_is_set_once(pair: Pair) -> Checked {
     let first = Write {

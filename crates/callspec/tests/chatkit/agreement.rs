@@ -18,7 +18,7 @@ async fn a_failure_keeps_the_message_offers_a_retry_and_tells_nothing() {
     let mut page = Page::open(backend(&runner)).await;
     assert_eq!(
         page.say("Hi").await.lines(),
-        ["user: Hi", "Answer[Scripted!]"]
+        ["user: Hi", "Answer[Scripted!]", "task"]
     );
     assert_eq!(
         *page.events.last().unwrap(),
@@ -43,7 +43,7 @@ async fn a_commit_that_fails_takes_the_answer_off_the_screen() {
     let runner = Runner::agent(&scripted([Step::text("x".repeat(9000))]).0)
         .store(MemoryStore::bounded(9000));
     let mut page = Page::open(backend(&runner)).await;
-    assert_eq!(page.say("Hi").await.lines(), ["user: Hi"]);
+    assert_eq!(page.say("Hi").await.lines(), ["user: Hi", "task"]);
     assert_eq!(page.events.last().unwrap()["type"], "error");
 }
 

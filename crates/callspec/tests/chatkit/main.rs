@@ -6,6 +6,7 @@ mod attachments;
 mod client;
 #[path = "../common/mod.rs"]
 mod common;
+mod effects;
 mod load;
 mod mapping;
 mod pausing;

@@ -82,7 +82,7 @@ async fn an_approval_is_a_form_that_works_once() {
 }
 
 #[tokio::test]
-async fn a_new_message_takes_back_what_the_paused_turn_said() {
+async fn a_new_message_keeps_what_the_paused_turn_said() {
     let runner = clerk();
     let mut page = Page::open(backend(&runner)).await;
     let submission = answers(
@@ -93,6 +93,7 @@ async fn a_new_message_takes_back_what_the_paused_turn_said() {
         page.say("No").await.lines(),
         [
             "user: pay",
+            "assistant: I will pay.",
             "structured_input skipped",
             "user: No",
             "assistant: Fine."
@@ -106,7 +107,14 @@ async fn a_new_message_takes_back_what_the_paused_turn_said() {
     );
     assert_eq!(
         page.remembered(&runner).await,
-        ["user: No", "assistant: Fine."]
+        [
+            "user: pay",
+            "assistant: I will pay.",
+            "call: pay({})",
+            "result: Not run: the turn ended first.",
+            "user: No",
+            "assistant: Fine."
+        ]
     );
 }
 

@@ -204,3 +204,36 @@ async fn a_download_follows_a_relative_redirect() -> Result<()> {
     refusal(look("gone").await, "404");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_request_that_may_have_arrived_is_not_sent_again_without_retries() -> Result<()> {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let url = format!("http://{}/v1", listener.local_addr()?);
+    let arrived = Log::new();
+    let log = arrived.clone();
+    // It answers the first request on each connection, and hangs up on the second.
+    tokio::spawn(async move {
+        let body = r#"{"choices":[{"message":{"content":"ok"},"finish_reason":"stop"}]}"#;
+        let head = "HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length";
+        while let Ok((mut socket, _)) = listener.accept().await {
+            for is_first in [true, false] {
+                let mut request = Vec::new();
+                while !request.ends_with(b"]}") {
+                    request.push(socket.read_u8().await.unwrap());
+                }
+                log.push(());
+                if is_first {
+                    let reply = format!("{head}: {}\r\n\r\n{body}", body.len());
+                    socket.write_all(reply.as_bytes()).await.unwrap();
+                }
+            }
+        }
+    });
+    let clerk = crate::through(callspec::http::Client::builder().retries(0), &url);
+    clerk.call("Hi").await?;
+    assert!(clerk.call("Hi").await.unwrap_err().is_retryable());
+    assert_eq!(arrived.all().len(), 2);
+    Ok(())
+}

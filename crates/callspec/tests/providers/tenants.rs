@@ -94,3 +94,47 @@ async fn an_agent_that_takes_its_key_from_the_run_has_no_other() -> Result<()> {
     assert!(was_sent(&home, "key-of-a"));
     Ok(())
 }
+
+#[test]
+fn a_key_stays_with_the_host_that_it_was_given_for() -> Result<()> {
+    if !in_environment(&[("ANTHROPIC_API_KEY", "the-environments")]) {
+        return Ok(());
+    }
+    let builder = agent("A").model("gpt-5.2").api_key("key-for-openai");
+    let clerk = builder.clone().build()?;
+    for derived in [
+        builder.model("claude-sonnet-4-5"),
+        clerk.to_builder().model("claude-sonnet-4-5"),
+        clerk.to_builder().provider("anthropic"),
+        clerk.to_builder().base_url("https://llm.example.com/v1"),
+    ] {
+        refusal(derived.clone().build(), "is for api.openai.com");
+        derived.api_key("another").build()?;
+    }
+    clerk
+        .to_builder()
+        .model("gpt-5-mini")
+        .provider("openai-chat")
+        .build()?;
+    agent("A")
+        .api_key("k")
+        .model("house-1")
+        .base_url("https://llm.example.com/v1")
+        .build()?;
+
+    // The layer ends the call before any request.
+    let guarded = clerk
+        .to_builder()
+        .before_model(async |_, _| Err(Error::other("it got through")));
+    let call = guarded
+        .build()?
+        .call("Hi")
+        .run_config(RunConfig::new().model("claude-sonnet-4-5"));
+    refusal(call.clone().blocking(), "RunConfig::api_key");
+    refusal(
+        call.run_config(RunConfig::new().api_key("another"))
+            .blocking(),
+        "it got through",
+    );
+    Ok(())
+}

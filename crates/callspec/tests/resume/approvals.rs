@@ -30,11 +30,11 @@ async fn a_pause_holds_nothing_and_goes_on_elsewhere_one_decision_at_a_time() ->
         Vec::from_iter(asked.iter().map(|pending| pending.need.to_string())),
         [20, 30].map(|n| format!(r#"Run pay with {{"euros":{n}}}?"#))
     );
-    assert!(
-        events
-            .kinds()
-            .ends_with(&["call_ended paused".into(), "turn_ended paused".into()])
-    );
+    assert!(events.kinds().ends_with(&[
+        "call_ended paused".into(),
+        "paused".into(),
+        "turn_ended paused".into()
+    ]));
 
     let runner = process().await;
     assert_eq!(
@@ -147,7 +147,7 @@ async fn a_new_message_cancels_the_pause_and_an_approval_fits_no_other_call() ->
         runner.resume("s", [Decision::approve(first)]).await,
         "no unfinished turn",
     );
-    assert_eq!((amounts(&paid), stored(&runner).await.len()), (vec![1], 4));
+    assert_eq!((amounts(&paid), stored(&runner).await.len()), (vec![1], 10));
     Ok(())
 }
 

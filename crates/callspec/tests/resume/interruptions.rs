@@ -21,7 +21,7 @@ async fn a_tool_that_never_finished_runs_again_only_on_a_persons_word() -> Resul
     ];
     for (decide, answer, ran) in cases {
         let paid = Log::new();
-        let runner = Runner::agent(&payer(pay(&paid)).0);
+        let runner = Runner::agent(&payer(pay(&paid)).0).effect_grace(millis(0));
         assert!(matches!(
             runner.run("s", "1 500").id("t").timeout(millis(100)).await,
             Err(Error::Timeout(_))
@@ -42,7 +42,9 @@ async fn a_tool_that_never_finished_runs_again_only_on_a_persons_word() -> Resul
 #[tokio::test(start_paused = true)]
 async fn a_second_interruption_needs_a_second_word() -> Result<()> {
     let paid = Log::new();
-    let runner = Runner::agent(&payer(pay(&paid)).0).timeout(millis(100));
+    let runner = Runner::agent(&payer(pay(&paid)).0)
+        .effect_grace(millis(0))
+        .timeout(millis(100));
     runner.run("s", "500").id("t").await.unwrap_err();
     let first = waiting(runner.resume("s", [])).await.remove(0).id;
     runner
@@ -74,7 +76,8 @@ async fn a_repeatable_tool_or_one_that_returned_an_error_runs_again_under_the_sa
                 pay(&paid)
             })
             .0,
-        );
+        )
+        .effect_grace(millis(0));
         runner
             .run("s", message)
             .id("t")

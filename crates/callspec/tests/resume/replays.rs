@@ -64,25 +64,10 @@ async fn an_id_carries_on_at_the_first_unfinished_step_and_then_gives_the_stored
     );
 
     let store = runner.session_store().unwrap();
-    assert_eq!(store.logs("s").await?, ["history", "receipts"]);
-    assert_eq!(store.session("s").await?.unwrap().metadata, "{}");
-    Ok(())
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_turn_with_no_id_writes_once() -> Result<()> {
-    let runner = Runner::agent(&payer(pay(&Log::new())).0);
-    runner.run("s", "1 2").await?;
+    assert_eq!(store.logs("s").await?, ["effects", "history", "receipts"]);
     assert_eq!(
-        runner
-            .session_store()
-            .unwrap()
-            .session("s")
-            .await?
-            .unwrap()
-            .version
-            .writes,
-        1
+        store.session("s").await?.unwrap().metadata,
+        r#"{"$effects":0}"#
     );
     Ok(())
 }
@@ -124,9 +109,12 @@ async fn other_instructions_are_fine_and_another_prompt_or_path_diverges_uncaugh
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_overtaken_or_expired_turn_is_not_run_afresh() -> Result<()> {
+async fn an_overtaken_or_expired_turn_that_has_acted_is_not_run_afresh() -> Result<()> {
     let (agent, engine) = echo();
-    let runner = Runner::agent(&agent);
+    let runner = flow(&agent, async |agent, message| {
+        step("send", async { Ok(()) }).await?;
+        agent.call(message).await
+    });
     for (id, later) in [
         ("a", runner.run("s", "Hi")),
         ("b", runner.run("s", "Hi").id("other")),
@@ -138,13 +126,7 @@ async fn an_overtaken_or_expired_turn_is_not_run_afresh() -> Result<()> {
     let runner = runner.journal_ttl(millis(0));
     runner.run("s", "fail").id("c").await.unwrap_err();
     refusal(runner.run("s", "fail").id("c").await, "expired");
-    assert_eq!(
-        (
-            engine.sent().len(),
-            runner.session_store().unwrap().logs("s").await?.len()
-        ),
-        (5, 2)
-    );
+    assert_eq!(engine.sent().len(), 5);
     refusal(
         Runner::storeless_agent(&agent).run("s", "Hi").id("d").await,
         "needs a runner with a store",

@@ -100,7 +100,10 @@ async fn tools_get_defaults_context_and_metadata_also_on_a_blocking_thread() -> 
         ["Dune None 3", r#"acme Some("s") "pro""#]
     );
     let session = runner.session_store().unwrap().session("s").await?.unwrap();
-    assert_eq!(session.metadata, r#"{"asked":true,"plan":"pro"}"#);
+    assert_eq!(
+        session.metadata,
+        r#"{"$effects":0,"asked":true,"plan":"pro"}"#
+    );
 
     refusal(
         equipped([Step::call("who", "{}")]).0.run("s", "Hi").await,

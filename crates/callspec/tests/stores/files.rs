@@ -81,3 +81,75 @@ async fn a_file_that_cannot_grow_fails_the_turn_and_keeps_the_earlier_ones() -> 
     );
     Ok(())
 }
+
+fn contains(bytes: &[u8], text: &str) -> Option<usize> {
+    bytes
+        .windows(text.len())
+        .position(|window| window == text.as_bytes())
+}
+
+#[tokio::test]
+async fn a_deleted_session_cannot_be_read_in_the_files() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let store = SqliteStore::open(folder.path().join("chat.db")).await?;
+    let runner = Runner::agent(&echo().0).store(store.clone());
+    for round in 0..8 {
+        let turns = (0..40).map(|number| {
+            let word = if number % 2 == 0 {
+                "classified "
+            } else {
+                "harmless "
+            };
+            runner
+                .run(number.to_string(), word.repeat(1 + number * round * 3))
+                .id(round.to_string())
+        });
+        try_join_all(turns).await?;
+    }
+    for number in (0..40).step_by(2) {
+        store.delete(&number.to_string()).await?;
+    }
+    for file in std::fs::read_dir(&folder)? {
+        let path = file?.path();
+        assert_eq!(
+            contains(&std::fs::read(&path)?, "classified"),
+            None,
+            "{path:?}"
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_corrupt_page_fails_only_the_session_that_is_on_it() -> Result<()> {
+    const PAGE_BYTES: usize = 4096;
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("chat.db");
+    let open =
+        async || Ok::<_, Error>(Runner::agent(&echo().0).store(SqliteStore::open(&path).await?));
+    open()
+        .await?
+        .run("broken", "x".repeat(20 * PAGE_BYTES))
+        .await?;
+
+    // This page is in the middle of that turn, and starts with the number of the next.
+    let mut bytes = std::fs::read(&path)?;
+    let is_inside = |page: &&mut [u8]| page[4..].iter().all(|byte| *byte == b'x');
+    bytes.chunks_mut(PAGE_BYTES).find(is_inside).unwrap()[..4].fill(0xff);
+    std::fs::write(&path, bytes)?;
+
+    let runner = open().await?;
+    let broken = async {
+        for _ in 0..200 {
+            refusal(runner.run("broken", "Hi").await, "malformed");
+        }
+        Ok(())
+    };
+    let healthy = try_join_all((0..20).map(async |number| {
+        for _ in 0..10 {
+            runner.run(number.to_string(), "Hi").await?;
+        }
+        Ok(())
+    }));
+    try_join!(broken, healthy).map(drop)
+}

@@ -6,6 +6,7 @@ mod conformance;
 mod faults;
 mod files;
 mod formats;
+mod moving;
 mod postgres;
 mod sharing;
 mod tampered;

@@ -54,7 +54,7 @@ async fn rejected_text_is_never_streamed_shown_or_stored() -> Result<()> {
     ]);
     let guarded = agent("A")
         .guardrail(no_secrets())
-        .tool(logging("hunter2", &Log::new()))
+        .tool(logging("hunter2", &Log::new()).read_only())
         .after_tools(AfterTools::stop_at_first());
     let runner = flow(&guarded.build()?, |agent, message| async move {
         let answer = phase("P", agent.call(message).stream()).persist().await;

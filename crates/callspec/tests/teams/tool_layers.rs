@@ -35,7 +35,7 @@ fn researcher() -> Agent {
     });
     agent("Researcher")
         .engine(engine)
-        .tool(logging("look", &Log::new()))
+        .tool(logging("look", &Log::new()).read_only())
         .build()
         .unwrap()
 }

@@ -1,20 +1,21 @@
 //! What a call asks of the turn around it.
 
+mod operation;
+
 use std::any::Any;
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::task::Waker;
 
+pub use operation::{
+    Clearance, Ending, FitCheck, Operation, OperationKind, Output, Start, ToolWork, Work,
+};
 use serde_json::Value;
-use serde_json::value::RawValue;
 use tokio::task::AbortHandle;
 use uuid::Uuid;
 
-use crate::engine::Completion;
-use crate::{
-    BoxFuture, Error, History, Id, Item, Metadata, Need, Outcome, Result, ToolResult, Transfer,
-    Usage,
-};
+use crate::error::id::ErrorId;
+use crate::{BoxFuture, Effect, History, Id, Item, Metadata, Outcome, Result, Transfer};
 
 /// A running turn, as seen from one place in its flow.
 ///
@@ -36,6 +37,13 @@ pub trait TurnContext: Any + Send + Sync {
     /// The key of the tool or step that this place is in. See
     /// [`Scope::idempotency_key`](crate::Scope::idempotency_key).
     fn idempotency_key(&self) -> Option<String>;
+
+    /// See [`Scope::earlier_effects`](crate::Scope::earlier_effects).
+    fn earlier_effects(&self) -> Vec<Effect>;
+
+    /// Whether the turn has ended, and the code here is polled only so that a step beside it or
+    /// inside it can finish. Calls and phases must then end as if they were dropped.
+    fn is_winding_down(&self) -> bool;
 
     /// Adds to what the turn will commit. Fails once the turn has ended.
     fn update(&self, update: Update<'_>) -> Result<()>;
@@ -119,6 +127,8 @@ pub enum Section<'a> {
         agent: &'a str,
         /// What the call is asked: all that it sees, but for the session's earlier turns.
         input: &'a History,
+        /// Whether keeping a clone of `input` for each call would add up to much memory.
+        is_long: bool,
     },
     /// A spawned task.
     Task,
@@ -147,8 +157,15 @@ pub enum Notice {
     InputChecksPassed,
     /// A call sees the attachment of the turn's message that has this index.
     AttachmentSeen(usize),
-    /// The turn was stopped, and may keep this much of an answer.
-    Stopped(PartialAnswer),
+    /// The turn was stopped or has paused, and may keep this much of an answer.
+    CutShort(PartialAnswer),
+    /// The call fails with this error because of its model's last reply, so that reply is not worth
+    /// replaying.
+    ReplyRefused(ErrorId),
+    /// The call has ended without an answer, so no conversation gets its tools' results.
+    CallLost,
+    /// A call or phase has to be polled again if the turn starts to wind down.
+    WakeAtEnd(Waker),
     /// One of the turn's tasks is being polled, or is about to be for the first time.
     PollStarted,
     /// That poll has returned.
@@ -177,7 +194,7 @@ impl FinishedCall {
     }
 }
 
-/// What an answering call or a persisted phase had when its turn was stopped.
+/// What an answering call or a persisted phase had when its turn was stopped or paused.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct PartialAnswer {
@@ -191,122 +208,4 @@ pub struct PartialAnswer {
     pub has_text: bool,
     /// Whether it is the whole answer of an earlier call in the phase.
     pub is_whole: bool,
-}
-
-/// What an [`Operation`] does.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum OperationKind {
-    /// Asks a model.
-    Model,
-    /// Runs a tool.
-    Tool,
-    /// Runs a [`step`](crate::step).
-    Step,
-    /// [Asks](crate::ask) the person.
-    Question,
-}
-
-/// Checks that a value which the person gave has the type that is needed.
-pub type FitCheck = fn(&Value) -> Result<()>;
-
-/// One model request, tool call, step or question in a turn that can be resumed.
-///
-/// A tool or step is [cleared](Operation::clear), [started](Operation::start) and
-/// [finished](Operation::finish). A model request needs no clearance. When the turn has to pause or
-/// fail, the future that finds this out never returns, so that no flow can catch it.
-///
-/// The turn does not pause while an operation lives, unless that waits for a person too.
-pub trait Operation: Send + Sync {
-    /// Whether an earlier run of the turn left its result.
-    fn is_recorded(&self) -> bool;
-
-    /// The context for the layers and hooks around it.
-    fn context(&self) -> Arc<dyn TurnContext>;
-
-    /// Begins a further attempt at it, for a layer that retries.
-    fn next_attempt(&self) -> Box<dyn Operation>;
-
-    /// Gets whatever approval the work needs.
-    fn clear<'a>(&'a self, work: Work<'a>) -> BoxFuture<'a, Clearance>;
-
-    /// Gets the person's answer to a question.
-    fn ask(&self, question: Need, fits: FitCheck) -> BoxFuture<'_, Clearance>;
-
-    /// Finds the result of an earlier run, or else notes that the work starts.
-    fn start(&self) -> BoxFuture<'_, Start>;
-
-    /// Notes how the work ended, and what the calls inside it used.
-    fn finish<'a>(&'a self, ending: Ending<'a>, usage: Usage) -> BoxFuture<'a, ()>;
-
-    /// Fails the turn, because the recorded result does not fit the flow in the way described.
-    fn diverge(&self, how: &'static str) -> BoxFuture<'_, Infallible>;
-}
-
-/// A tool call or step that wants to run.
-#[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub struct Work<'a> {
-    /// Its arguments or input, as JSON text.
-    pub input: &'a str,
-    /// Whether it may run again if it began and never ended.
-    pub is_repeatable: bool,
-    /// Whether a person has to approve it.
-    pub needs_approval: bool,
-    /// Checks a result that the person gives in its place.
-    pub fits: FitCheck,
-}
-
-/// The person's word on an [`Operation`].
-#[derive(Debug)]
-pub enum Clearance {
-    /// It may go ahead, or needed nobody's word.
-    Granted,
-    /// It was rejected, for this reason.
-    Rejected(String),
-    /// The person gave its result.
-    Answered(Value),
-}
-
-/// What is to become of an [`Operation`] that is cleared.
-pub enum Start {
-    /// It runs, in this context.
-    Run(Arc<dyn TurnContext>),
-    /// It ran before.
-    Replay {
-        /// What it returned.
-        result: Box<Result<Output>>,
-        /// What it used.
-        usage: Usage,
-    },
-}
-
-impl std::fmt::Debug for Start {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Start::Run(_) => "Run",
-            Start::Replay { .. } => "Replay",
-        })
-    }
-}
-
-/// The result of an [`Operation`].
-#[derive(Debug)]
-pub enum Output {
-    /// A model's reply.
-    Model(Completion),
-    /// A tool's answer, and the agent that it transfers to.
-    Tool(ToolResult, Option<String>),
-    /// A step's value.
-    Value(Box<RawValue>),
-}
-
-/// How an [`Operation`] ended.
-#[derive(Debug)]
-pub enum Ending<'a> {
-    /// It succeeded.
-    Output(Output),
-    /// It returned an error of its own, so it may be tried again.
-    Failed(&'a Error),
-    /// It timed out or panicked, so nobody knows what it did.
-    Interrupted(&'a Error),
 }

@@ -1,0 +1,198 @@
+//! Running a tool's code within its limits. An effect that loses its caller goes on in the
+//! background.
+
+use std::future::poll_fn;
+use std::panic::AssertUnwindSafe;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::time::{Instant, timeout, timeout_at};
+use tracing::{Instrument, Span};
+
+use crate::error::{BoxError, ToolFailure};
+use crate::layer::{ToolRequest, ToolResponse};
+use crate::tool::ToolErrorKind;
+use crate::turn_context::Operation;
+use crate::{BoxFuture, Error, Scope, ToolCall, ToolResult, trace};
+
+type Invoked = Result<ToolResponse, Failure>;
+
+pub(super) struct Failure {
+    pub(super) error: Error,
+    pub(super) kind: FailureKind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum FailureKind {
+    Returned,
+    Panicked,
+    TimedOut(Duration),
+}
+
+impl Failure {
+    /// The error of a call that the tool made keeps its type, so that a spent budget is still
+    /// [`Error::Budget`].
+    fn new(call: &ToolCall, kind: FailureKind, cause: impl Into<BoxError>) -> Self {
+        let error = match Error::other(cause) {
+            Error::Other(cause) => ToolFailure::new(&call.name, cause).into(),
+            panic @ Error::Panicked(_) => ToolFailure::new(&call.name, panic).into(),
+            nested => nested,
+        };
+        Self { error, kind }
+    }
+
+    /// What a model may be told of it, with none of the error's own text. `None` for a fault in the
+    /// program, which no model can work around.
+    pub(super) fn for_model(&self) -> Option<String> {
+        Some(match (&self.kind, &self.error) {
+            (FailureKind::Panicked, _) | (_, Error::Config(_)) => return None,
+            (FailureKind::TimedOut(limit), _) => format!(
+                "The tool did not finish within {limit:?}. It may or may not have taken effect."
+            ),
+            (_, Error::MaxTurns(_) | Error::Budget(_)) => {
+                "The tool reached its limit before it had an answer.".into()
+            }
+            _ => "The tool failed, and has no result.".into(),
+        })
+    }
+}
+
+pub(super) async fn invoke(
+    request: &ToolRequest,
+    scope: &Scope,
+    operation: Option<&dyn Operation>,
+) -> Invoked {
+    let span = trace::tool(scope, request.call());
+    let invoked = match operation.filter(|_| request.definition().is_effect()) {
+        Some(operation) => Box::pin(run_effect(request, scope, &span, operation)).await,
+        None => within_timeout(request, run(request, scope, &span)).await,
+    };
+    if let Err(failure) = &invoked {
+        trace::record_error(&span, &failure.error);
+    }
+    invoked
+}
+
+async fn run(request: &ToolRequest, scope: &Scope, span: &Span) -> Invoked {
+    let call = request.call();
+    let max_bytes = request.definition().max_result_bytes;
+    let running = AssertUnwindSafe(async { request.tool.run(call, scope).await }).catch_unwind();
+    let returned = match scope.enter(running).instrument(span.clone()).await {
+        Ok(returned) => returned,
+        Err(panic) => {
+            return Err(Failure::new(
+                call,
+                FailureKind::Panicked,
+                Error::from_panic(panic),
+            ));
+        }
+    };
+    match returned.map_err(|error| error.0) {
+        Ok(output) => {
+            trace::record_content(scope, span, "gen_ai.tool.call.result", &output.text);
+            let mut result = ToolResult::new(call, cut(output.text, max_bytes));
+            result.media = output.media;
+            Ok(ToolResponse {
+                result,
+                transfer_to: output.transfer,
+            })
+        }
+        Err(ToolErrorKind::ForModel(mistake)) => Ok(request.refuse(cut(mistake, max_bytes))),
+        Err(ToolErrorKind::Fatal(cause)) => Err(Failure::new(call, FailureKind::Returned, cause)),
+    }
+}
+
+async fn within_timeout(request: &ToolRequest, running: impl Future<Output = Invoked>) -> Invoked {
+    let Some(limit) = request.definition().timeout else {
+        return running.await;
+    };
+    Box::pin(timeout(limit, running)).await.unwrap_or_else(|_| {
+        let cause = format!("it did not finish within {limit:?}");
+        Err(Failure::new(
+            request.call(),
+            FailureKind::TimedOut(limit),
+            cause,
+        ))
+    })
+}
+
+async fn run_effect(
+    request: &ToolRequest,
+    scope: &Scope,
+    span: &Span,
+    operation: &dyn Operation,
+) -> Invoked {
+    let definition = request.definition();
+    let running = {
+        let request = request.clone();
+        let scope = scope.clone();
+        let span = span.clone();
+        async move { run(&request, &scope, &span).await }
+    };
+    // The tool's own timeout cancels it, in the background too, unless nothing can.
+    let limit = definition.timeout.filter(|_| !definition.blocking);
+    let mut guard = EffectGuard {
+        running: Some(Box::pin(running)),
+        deadline: limit.and_then(|limit| Instant::now().checked_add(limit)),
+        scope,
+        operation,
+    };
+    let polled = poll_fn(|cx| {
+        guard
+            .running
+            .as_mut()
+            .map_or(Poll::Pending, |it| it.poll_unpin(cx))
+    });
+    let invoked = within_timeout(request, polled).await;
+
+    let has_timed_out = matches!(
+        invoked,
+        Err(Failure {
+            kind: FailureKind::TimedOut(_),
+            ..
+        })
+    );
+    if !(has_timed_out && definition.blocking) {
+        guard.running = None;
+    }
+    invoked
+}
+
+/// Hands an effect to its turn if it is dropped half way.
+struct EffectGuard<'a> {
+    running: Option<BoxFuture<'static, Invoked>>,
+    deadline: Option<Instant>,
+    scope: &'a Scope,
+    operation: &'a dyn Operation,
+}
+
+impl Drop for EffectGuard<'_> {
+    fn drop(&mut self) {
+        let Some(running) = self.running.take() else {
+            return;
+        };
+        let deadline = self.deadline;
+        let rest = async move {
+            let invoked = match deadline {
+                Some(deadline) => timeout_at(deadline, running).await.ok()?,
+                None => running.await,
+            };
+            invoked.ok().map(ToolResponse::into_output)
+        };
+        self.operation
+            .finish_in_background(Box::pin(self.scope.run(rest)));
+    }
+}
+
+fn cut(text: String, limit: usize) -> String {
+    if text.len() <= limit {
+        return text;
+    }
+    let kept = &text[..text.floor_char_boundary(limit)];
+    format!(
+        "{kept}\n[The result was cut: this is the first {} of its {} bytes.]",
+        kept.len(),
+        text.len()
+    )
+}

@@ -1,0 +1,220 @@
+//! Refunds through ChatKit, in turns that go wrong.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use callspec::prelude::*;
+use callspec::testkit::{ScriptedEngine, Step};
+use serde_json::Value;
+
+use crate::client::{Page, backend, input};
+use crate::common::*;
+
+#[data]
+struct Refund {
+    euros: u64,
+}
+
+struct Desk {
+    runner: Runner,
+    engine: ScriptedEngine,
+    ledger: Log<String>,
+    /// While it is set, the model fails on a tool's result.
+    is_down: Arc<AtomicBool>,
+}
+
+impl Desk {
+    /// A refund takes as many milliseconds as euros. One of 20 to 99 needs approval.
+    fn new() -> Self {
+        let is_down = Arc::new(AtomicBool::new(false));
+        let outage = is_down.clone();
+        let engine = ScriptedEngine::from_fn(move |sent| {
+            match (sent.tool_result(), sent.prompt().parse::<u64>()) {
+                (Some(_), _) if outage.load(SeqCst) => Step::fail("overloaded"),
+                (Some(_), _) => Step::text("Refunded."),
+                (None, Ok(euros)) => Step::call("refund", json!({ "euros": euros })),
+                _ if sent.prompt() == "fail" => Step::fail("overloaded"),
+                _ => Step::text("Fine."),
+            }
+        });
+        let ledger = Log::new();
+        let log = ledger.clone();
+        let refund = FunctionTool::new("refund", "Refund.", move |Refund { euros }| {
+            let log = log.clone();
+            async move {
+                log.push("debit".to_owned());
+                tokio::time::sleep(millis(euros)).await;
+                log.push("credit".to_owned());
+                Ok("done")
+            }
+        });
+        let refund = refund.needs_approval_if(|Refund { euros }| (20..100).contains(&euros));
+        let runner = Runner::agent(
+            &agent("Clerk")
+                .engine(engine.clone())
+                .tool(refund)
+                .build()
+                .unwrap(),
+        );
+        Self {
+            runner,
+            engine,
+            ledger,
+            is_down,
+        }
+    }
+
+    async fn page(&self) -> Page {
+        Page::open(backend(&self.runner)).await
+    }
+}
+
+fn choose(page: &Page, choice: &str) -> Value {
+    let form = page
+        .items
+        .iter()
+        .rfind(|item| item["type"] == "structured_input")
+        .unwrap();
+    json!({ "item_id": form["id"], "input": { "answers": { "answer": { "values": [choice] } } } })
+}
+
+#[tokio::test]
+async fn a_retry_after_an_approved_refund_shows_it_as_made() {
+    let desk = Desk::new();
+    let mut page = desk.page().await;
+    page.say("20").await;
+    desk.is_down.store(true, SeqCst);
+    page.stream("threads.add_structured_input", choose(&page, "Approve"))
+        .await;
+    assert_eq!(
+        page.lines(),
+        ["user: 20", "structured_input answered", "[refund]", "task"]
+    );
+
+    desk.is_down.store(false, SeqCst);
+    page.retry(0).await;
+    assert_eq!(
+        page.lines(),
+        ["user: 20", "[refund]", "assistant: Refunded."]
+    );
+    assert_eq!(desk.ledger.all(), ["debit", "credit"]);
+}
+
+#[tokio::test]
+async fn a_retry_under_a_finished_refund_does_not_pay_again() {
+    for message in ["15", "20"] {
+        let desk = Desk::new();
+        let mut page = desk.page().await;
+        if page.say(message).await.lines()[1].ends_with("pending") {
+            page.stream("threads.add_structured_input", choose(&page, "Approve"))
+                .await;
+        }
+        page.retry(0).await;
+        assert_eq!(page.lines()[1..], ["[refund]", "assistant: Refunded."]);
+        assert_eq!(desk.ledger.all(), ["debit", "credit"]);
+    }
+}
+
+#[tokio::test]
+async fn a_form_whose_process_has_died_carries_the_turn_on() -> Result<()> {
+    let desk = Desk::new();
+    let mut page = desk.page().await;
+    page.say("99").await;
+    let _open = page
+        .post("threads.add_structured_input", choose(&page, "Approve"))
+        .await;
+    eventually(|| !desk.ledger.all().is_empty()).await;
+    // This is what a process that was killed just now would leave in the store.
+    let remains = desk
+        .runner
+        .session_store()
+        .unwrap()
+        .export(&page.session())
+        .await?
+        .unwrap();
+
+    for choice in ["Approve", "Reject"] {
+        let restarted = Desk::new();
+        restarted
+            .runner
+            .session_store()
+            .unwrap()
+            .import(&remains)
+            .await?;
+        let mut again = restarted.page().await;
+        again.thread = page.thread.clone();
+        assert_eq!(
+            again.reload().await.lines()[1..],
+            ["structured_input pending", "task"]
+        );
+
+        again
+            .stream("threads.add_structured_input", choose(&again, choice))
+            .await;
+        assert_eq!(
+            again.items[1]["inputs"][0]["answer"]["values"][0],
+            "Approve"
+        );
+        assert!(
+            again
+                .items
+                .last()
+                .unwrap()
+                .to_string()
+                .contains("was interrupted")
+        );
+        again.say("99").await;
+        assert_eq!(restarted.ledger.all(), NOTHING);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_approval_lapses_with_a_new_message_unless_that_fails() {
+    let desk = Desk::new();
+    let mut page = desk.page().await;
+    page.say("20").await.say("fail").await;
+    assert_eq!(
+        page.lines()[1..],
+        ["structured_input pending", "user: fail", "task"]
+    );
+
+    page.say("Any news?").await;
+    assert_eq!(page.lines()[1], "structured_input skipped");
+    assert!(page.items[1].to_string().contains("lapsed"));
+    assert_eq!(last_sent(&desk.engine)[0], "user: 20");
+
+    let remembered = page.remembered(&desk.runner).await;
+    page.retry(4).await;
+    assert_eq!(page.remembered(&desk.runner).await, remembered);
+    page.retry(2).await;
+    assert_eq!(page.remembered(&desk.runner).await, remembered[..3]);
+}
+
+#[tokio::test]
+async fn a_runner_that_keeps_its_pause_refuses_the_message() {
+    let mut page = Page::open(backend(&Desk::new().runner.keep_pause())).await;
+    page.say("20").await;
+    let (status, _) = page
+        .call("threads.add_user_message", json!({ "input": input("Hi") }))
+        .await;
+    assert_eq!((status, page.reload().await.items.len()), (409, 2));
+}
+
+#[tokio::test]
+async fn a_closed_tab_lets_the_refund_finish() -> Result<()> {
+    let desk = Desk::new();
+    let mut page = desk.page().await;
+    let open = page
+        .stream_until("threads.create", json!({ "input": input("400") }), |page| {
+            page.items.len() > 1
+        })
+        .await;
+    eventually(|| !desk.ledger.all().is_empty()).await;
+    drop(open);
+    eventually(|| desk.ledger.all().len() == 2).await;
+    desk.runner.flush().await;
+    page.reload().await.say("400").await;
+    assert_eq!(desk.ledger.all(), ["debit", "credit"]);
+    Ok(())
+}
