@@ -93,6 +93,7 @@ impl Plane {
             node: node.to_owned(),
             function: function.to_owned(),
             kind,
+            is_async,
             ..labels(headers)?
         };
         let default_timeout = if is_async {
@@ -166,6 +167,7 @@ impl Plane {
                 let live = Arc::new(Live {
                     execution: tokio::sync::watch::Sender::new(execution),
                     is_durable: is_durable.into(),
+                    sent_at: Default::default(),
                 });
                 Ok(free.insert(live).clone())
             }

@@ -6,6 +6,9 @@
 //! An execution is sent again only where that cannot run it twice. While a replica may have it, it
 //! goes to no other. A callspec node is asked again, since it runs each id once. Any other node is
 //! only given time to report.
+//!
+//! An async execution that no replica can have goes back to the queue, and waits there for its node
+//! until its deadline.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -23,7 +26,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::Plane;
-use crate::execution::{Execution, Json, State, Status};
+use crate::execution::{Execution, Json, Origin, State, Status};
 use crate::ledger::Live;
 use crate::registry::Instance;
 
@@ -31,6 +34,9 @@ use crate::registry::Instance;
 const CONNECT_PATIENCE: Duration = Duration::from_secs(15);
 /// Longer than a Python node keeps trying to report an outcome.
 const DOUBT_PATIENCE: Duration = Duration::from_secs(20);
+/// Longer than the client takes to give up on a connection.
+const TIME_TO_CONNECT: Duration = Duration::from_secs(11);
+const LONGEST_PAUSE_IN_QUEUE: Duration = Duration::from_secs(5);
 const WATCH_PERIOD: Duration = Duration::from_secs(1);
 const MAX_ERROR_BYTES: usize = 4000;
 /// Marks an execution that its node has taken on, and will call back about.
@@ -75,15 +81,7 @@ impl Plane {
         is_adopted: bool,
     ) {
         let execution = live.snapshot();
-        let delivery = async {
-            let is_queued = execution.state.instance.is_none();
-            let _slot = if is_queued {
-                self.slots.clone().acquire_owned().await.ok()
-            } else {
-                slot
-            };
-            self.deliver(live, is_adopted && !is_queued).await
-        };
+        let delivery = self.deliver_from_queue(live, slot, is_adopted);
         let ending = tokio::select! {
             biased;
             ending = delivery => Some(ending),
@@ -100,6 +98,52 @@ impl Plane {
         lock(&self.ledger.live).remove(&execution.id);
     }
 
+    async fn deliver_from_queue(
+        &self,
+        live: &Live,
+        mut slot: Option<OwnedSemaphorePermit>,
+        is_adopted: bool,
+    ) -> Ending {
+        let mut may_have_it = is_adopted && live.snapshot().state.instance.is_some();
+        let mut pause = WATCH_PERIOD / 4;
+        loop {
+            let execution = live.snapshot();
+            if execution.state.instance.is_none() && execution.depth == 0 {
+                slot = self.slots.clone().acquire_owned().await.ok();
+            }
+            let ending = self.deliver(live, may_have_it).await;
+            if !(ending.state.is_undelivered && execution.origin.is_async) {
+                return ending;
+            }
+            may_have_it = false;
+            // Calls to other nodes need not wait for this one.
+            drop(slot.take());
+            self.requeue(live).await;
+            sleep(pause).await;
+            pause = LONGEST_PAUSE_IN_QUEUE.min(2 * pause);
+            let Origin { node, function, .. } = &*execution.origin;
+            while self
+                .registry
+                .pick(node, function, &execution.id, &[])
+                .is_none()
+            {
+                sleep(WATCH_PERIOD).await;
+            }
+        }
+    }
+
+    /// Notes that no replica has the execution, also for a plane that takes it over.
+    async fn requeue(&self, live: &Live) {
+        let mut queued = live.snapshot();
+        if queued.state.instance.is_some() {
+            queued.state = State::default();
+            if live.move_to(&queued) {
+                // If this fails, a plane that takes over is only more careful than it need be.
+                let _ = self.database.save(queued).await;
+            }
+        }
+    }
+
     /// Notices a node that has died, and an end that this plane was not told of.
     async fn watch(&self, live: &Live) -> Option<Ending> {
         loop {
@@ -113,6 +157,11 @@ impl Plane {
             if let Ok(Some(stored)) = self.database.unless_open_at(&id, &self.id).await {
                 live.move_to(&stored);
                 return None;
+            }
+            // An attempt to connect has yet to tell whether the node has it.
+            let is_recent = lock(&live.sent_at).is_some_and(|at| at.elapsed() < TIME_TO_CONNECT);
+            if origin.is_async && is_recent {
+                continue;
             }
             let replica = self.registry.instance(&origin.node, &instance);
             if !replica.is_some_and(|replica| replica.is_alive) {
@@ -149,6 +198,12 @@ impl Plane {
                     .registry
                     .pick(node, function, &execution.id, &passed_over),
             };
+            let is_futile = instance
+                .as_ref()
+                .is_none_or(|it| passed_over.contains(&it.row.instance));
+            if is_futile && execution.origin.is_async && !may_have_it {
+                break;
+            }
             let Some(instance) = instance else {
                 sleep(WATCH_PERIOD / 4).await;
                 continue;
@@ -161,6 +216,7 @@ impl Plane {
                 continue;
             }
             let began = Instant::now();
+            *lock(&live.sent_at) = Some(began);
             match self.send(&execution, &instance).await {
                 Sent::Ended(ending) => return *ending,
                 Sent::Accepted => {
@@ -191,7 +247,9 @@ impl Plane {
             }
         }
         let node = &live.snapshot().origin.node;
-        Ending::unreachable(format!("the node {node} cannot be reached: {why}"))
+        let mut ending = Ending::unreachable(format!("the node {node} cannot be reached: {why}"));
+        ending.state.is_undelivered = !may_have_it;
+        ending
     }
 
     /// The replica that the execution was, or may have been, sent to.
@@ -214,8 +272,11 @@ impl Plane {
         } else if !matches!(self.database.save(running.clone()).await, Ok(true)) {
             return false;
         }
-        self.ledger.publish(&running);
-        live.move_to(&running)
+        let is_open = live.move_to(&running);
+        if is_open {
+            self.ledger.publish(&running);
+        }
+        is_open
     }
 
     async fn send(&self, execution: &Execution, instance: &Instance) -> Sent {

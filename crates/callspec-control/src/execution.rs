@@ -45,6 +45,9 @@ pub(crate) struct Origin {
     pub(crate) actor: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) did: Option<String>,
+    /// Whether its caller has left it with the plane, and does not wait.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_async: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -64,6 +67,9 @@ pub(crate) struct State {
     /// It failed for want of a node, not in one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_unreachable: bool,
+    /// No node ever had it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_undelivered: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) usage: Option<Json>,
 }

@@ -37,6 +37,8 @@ pub(crate) struct Live {
     /// Whether the database decides how it ends. If not, this does, and the record is written
     /// behind.
     pub(crate) is_durable: AtomicBool,
+    /// When this plane began to send it to the replica that it names.
+    pub(crate) sent_at: Mutex<Option<tokio::time::Instant>>,
 }
 
 impl Default for Ledger {

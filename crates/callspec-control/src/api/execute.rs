@@ -91,6 +91,9 @@ fn verdict(state: &State) -> (StatusCode, Option<&'static str>) {
     match state.status {
         Status::Timeout => (StatusCode::GATEWAY_TIMEOUT, Some("agent_timeout")),
         Status::Cancelled => (StatusCode::CONFLICT, Some("cancelled")),
+        Status::Failed if state.is_undelivered => {
+            (StatusCode::SERVICE_UNAVAILABLE, Some("node_unavailable"))
+        }
         Status::Failed if state.is_unreachable => {
             (StatusCode::GATEWAY_TIMEOUT, Some("agent_unreachable"))
         }

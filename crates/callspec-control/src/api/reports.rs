@@ -175,6 +175,7 @@ impl Call {
             plane: None,
             state: report.state(),
             origin: Arc::new(Origin {
+                is_async: false,
                 node: node.to_owned(),
                 function: label(&mut report.reasoner_id).unwrap_or_default(),
                 kind: label(&mut report.kind).unwrap_or("reasoner".into()),

@@ -205,3 +205,35 @@ async fn a_postgres_database_of_schema_1_opens_and_a_newer_one_is_refused() {
     let refusal = start().await.unwrap_err().to_string();
     assert!(refusal.contains("schema version 99"), "{refusal}");
 }
+
+#[tokio::test]
+async fn accepted_calls_wait_for_a_node_that_is_down_and_hold_up_no_others() -> Result<()> {
+    let mesh = Mesh::with(|config| config.max_running = 4).await;
+    let _other = mesh.node("other").start().await?;
+    let runs = Runs::default();
+    let node = worker(&runs).plane(&mesh.api.0).start().await?;
+    let mut jobs = Vec::new();
+    let submit = |job| {
+        mesh.api
+            .post("execute/async/w.work", json!({ "input": { "job": job } }))
+    };
+    for (status, job) in join_all((0..60).map(submit)).await {
+        assert_eq!(status, 202);
+        jobs.push(job);
+    }
+    node.shutdown().await;
+    assert!(runs.lock().unwrap().len() < 60);
+
+    // That is longer than a caller who waits would be kept waiting.
+    tokio::time::sleep(Duration::from_secs(17)).await;
+    let words = json!({ "input": { "text": "a", "times": 1 } });
+    let (_, unrelated) = mesh.api.post("execute/async/other.repeat", words).await;
+    soon(async || mesh.api.status(&unrelated).await, "succeeded").await;
+
+    let _node = worker(&runs).plane(&mesh.api.0).start().await?;
+    for job in &jobs {
+        soon(async || mesh.api.status(job).await, "succeeded").await;
+    }
+    assert!(runs.lock().unwrap().values().all(|count| *count == 1));
+    Ok(())
+}
