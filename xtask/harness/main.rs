@@ -18,8 +18,8 @@ enum Command {
     #[command(hide = true)]
     CrashWorker {
         database: String,
-        #[arg(long)]
-        resume: bool,
+        #[command(flatten)]
+        workload: crash::Workload,
     },
     ReleaseCheck,
     Bench(bench::Options),
@@ -36,8 +36,8 @@ async fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Replay(options) => replay::run(options).await.map(Tally::report),
         Command::Crash(options) => crash::run(options).await.map(Tally::report),
-        Command::CrashWorker { database, resume } => {
-            crash::work(&database, resume).await.map(Tally::report)
+        Command::CrashWorker { database, workload } => {
+            crash::work(&database, workload).await.map(Tally::report)
         }
         Command::ReleaseCheck => release::check().await.map(Tally::report),
         Command::Bench(options) => bench::run(options).await.map(|()| ExitCode::SUCCESS),

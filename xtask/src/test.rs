@@ -32,15 +32,7 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
         "test --locked --workspace --all-features --no-fail-fast",
     ))?;
     crate::acceptance::run()?;
-    for store in ["sqlite", "postgres"] {
-        step(
-            crate::harness("dev", "crash")
-                .args(["--resume", "--store", store, "--kills", "40", "--seed", "1"]),
-        )?;
-        step(
-            crate::harness("dev", "crash").args(["--store", store, "--kills", "60", "--seed", "1"]),
-        )?;
-    }
+    check_crashes()?;
     eprintln!("\nAll checks and tests passed.");
     Ok(())
 }
@@ -56,6 +48,25 @@ pub(crate) fn step(command: &mut Command) -> Result<()> {
         .join(" ")
     );
     xtask::run(command)
+}
+
+fn check_crashes() -> Result<()> {
+    let crash = |options: &str| {
+        let mut command = crate::harness("dev", "crash");
+        command.args(options.split(' ')).args(["--seed", "1"]);
+        command
+    };
+    for store in ["sqlite", "postgres"] {
+        for workload in ["--kills 60", "--resume --kills 40", "--effects --kills 150"] {
+            step(&mut crash(&format!("--store {store} {workload}")))?;
+        }
+    }
+    let unrecorded = crash("--effects --unrecorded --kills 40").output()?;
+    ensure!(
+        String::from_utf8_lossy(&unrecorded.stdout).contains("FAILED nothing is paid twice"),
+        "the audit of effects passes even if they are not recorded"
+    );
+    Ok(())
 }
 
 /// One engine and the memory store must stay a small build, and one with no engine must build too.

@@ -16,6 +16,10 @@ pub(super) async fn run() -> Result<()> {
         "100 / 1,000 snapshot calls at once",
         [snapshots(100).await?, snapshots(1000).await?],
     );
+    growth_row(
+        "100 / 1,000 calls in one conversation, with an id",
+        [conversation(100).await?, conversation(1000).await?],
+    );
     Ok(())
 }
 
@@ -35,6 +39,23 @@ async fn snapshots(calls: usize) -> Result<f64> {
         clerk.call(message).await
     };
     cost(Runner::flow_with(clerk()?, flow), 40).await
+}
+
+async fn conversation(calls: usize) -> Result<f64> {
+    let flow = move |clerk: Agent, message: String| async move {
+        for _ in 0..calls {
+            clerk.call(&message).await?;
+        }
+        Ok(())
+    };
+    let runner = Runner::flow_with(clerk()?, move |clerk, message| {
+        phase("Talk", flow(clerk, message))
+    });
+    let turn = async || {
+        let id = fastrand::u64(..).to_string();
+        Ok(runner.run("session", QUESTION).id(id).await.map(drop)?)
+    };
+    usage::thread_micros(turn).await
 }
 
 /// Of a turn whose window is full.

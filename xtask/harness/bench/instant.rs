@@ -29,3 +29,18 @@ pub(super) fn clerk() -> Result<Agent> {
         .engine(Instant(Target::new("instant", ())))
         .build()
 }
+
+/// A runner whose turns make one call, after a step that is an effect or is read-only.
+pub(super) fn stepping(is_effect: bool) -> Result<Runner> {
+    let clerk = clerk()?;
+    Ok(Runner::flow(async move |message| {
+        let charge = step("charge", async { Ok(15) });
+        if is_effect {
+            charge
+        } else {
+            charge.read_only()
+        }
+        .await?;
+        clerk.call(message).await
+    }))
+}

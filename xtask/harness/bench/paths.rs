@@ -147,6 +147,7 @@ impl Case {
                 "Keep a note.",
                 async |Note { text }| Ok(text.len()),
             )
+            .read_only()
         };
         let clerk = dialect(
             agent("Clerk")

@@ -9,7 +9,7 @@ use callspec::prelude::*;
 use callspec::store::{Change, HISTORY, IntoStore, Write};
 use xtask::services::Postgres;
 
-use super::instant::{QUESTION, clerk};
+use super::instant::{QUESTION, clerk, stepping};
 use super::{heading, usage};
 use crate::database::{self, Database, Kind};
 
@@ -27,7 +27,37 @@ pub(super) async fn run() -> Result<()> {
         let database = Database::create(kind)?;
         compare(name, database::open(&database.location()).await?).await?;
     }
+    rates().await?;
     beside_pgbench().await
+}
+
+async fn rates() -> Result<()> {
+    heading(&[
+        "Turns a second, 10 callers",
+        "read-only",
+        "with an effect",
+        "ratio",
+    ]);
+    for (name, kind) in [("SQLite", Kind::Sqlite), ("Postgres", Kind::Postgres)] {
+        let database = Database::create(kind)?;
+        let store = database::open(&database.location()).await?;
+        let pure = rate(stepping(false)?.store(store.clone())).await?;
+        let with_effect = rate(stepping(true)?.store(store)).await?;
+        println!(
+            "| {name} | {pure:.0} | {with_effect:.0} | {:.2} |",
+            with_effect / pure
+        );
+    }
+    Ok(())
+}
+
+async fn rate(runner: Runner) -> Result<f64> {
+    let turn = move |caller, count| {
+        let turn = runner.run(format!("{caller}-{}", count % 50), QUESTION);
+        async { Ok(turn.await.map(drop)?) }
+    };
+    let load = usage::under_load(CALLERS, Duration::from_secs(LOAD_SECONDS), turn).await?;
+    Ok(load.per_second)
 }
 
 async fn compare(name: &str, store: Arc<dyn SessionStore>) -> Result<()> {
@@ -38,10 +68,12 @@ async fn compare(name: &str, store: Arc<dyn SessionStore>) -> Result<()> {
         }
     }
     let cold = warm.clone().cache_bytes(0);
+    let with_effect = stepping(true)?.store(store.clone());
     for (way, runner, has_id) in [
         ("warm", &warm, false),
         ("cold", &cold, false),
         ("warm, with an id", &warm, true),
+        ("warm, with an effect", &with_effect, false),
     ] {
         let turn = |length: u32| {
             let turn = runner.run(length.to_string(), QUESTION);
@@ -54,12 +86,12 @@ async fn compare(name: &str, store: Arc<dyn SessionStore>) -> Result<()> {
         let mut times = LENGTHS.map(|_| Vec::new());
         for _ in 0..ROUNDS {
             for (length, times) in LENGTHS.into_iter().zip(&mut times) {
-                let rewind = Change::Cut {
-                    log: HISTORY.into(),
-                    after: length,
-                };
+                let rewind = [(HISTORY, length), ("effects", 0)].map(|(log, after)| Change::Cut {
+                    log: log.into(),
+                    after,
+                });
                 store
-                    .write(&Write::new(length.to_string(), vec![rewind]))
+                    .write(&Write::new(length.to_string(), rewind.into()))
                     .await?;
                 turn(length).await?;
                 for _ in 0..TURNS_PER_ROUND {
@@ -82,13 +114,7 @@ async fn beside_pgbench() -> Result<()> {
     let postgres = Postgres::start()?;
     let runner =
         Runner::agent(&clerk()?).store(PostgresStore::connect(&postgres.service.url).await?);
-    let turn = move |caller, count| {
-        let turn = runner.run(format!("{caller}-{}", count % 50), QUESTION);
-        async { Ok(turn.await.map(drop)?) }
-    };
-    let ours = usage::under_load(CALLERS, Duration::from_secs(LOAD_SECONDS), turn)
-        .await?
-        .per_second;
+    let ours = rate(runner).await?;
 
     let mut pgbench = Command::new(postgres.program("pgbench"));
     pgbench.args(format!("-n -c {CALLERS} -T {LOAD_SECONDS} -f").split(' '));
@@ -97,14 +123,14 @@ async fn beside_pgbench() -> Result<()> {
             .arg(xtask::root().join("xtask/bench/turn.sql"))
             .arg(&postgres.service.url),
     )?;
-    let rate = report.lines().find_map(|line| {
+    let printed = report.lines().find_map(|line| {
         line.strip_prefix("tps = ")?
             .split(' ')
             .next()?
             .parse::<f64>()
             .ok()
     });
-    let theirs = rate.context("pgbench printed no rate")?;
+    let theirs = printed.context("pgbench printed no rate")?;
     heading(&["Postgres, 10 connections", "callspec", "pgbench", "ratio"]);
     println!(
         "| turns a second | {ours:.0} | {theirs:.0} | {:.2} |",

@@ -1,6 +1,7 @@
 //! Worker processes contend for a few sessions while they are killed and suspended at random.
 
 mod audit;
+mod effects;
 mod resume;
 mod worker;
 
@@ -28,12 +29,25 @@ pub(crate) struct Options {
     /// How many workers get SIGKILL
     #[arg(long, default_value_t = 100)]
     kills: usize,
-    /// Kill a five-phase flow with side effects, and resume it by its id
-    #[arg(long)]
-    resume: bool,
+    #[command(flatten)]
+    workload: Workload,
     /// Fixes the schedule of signals
     #[arg(long)]
     seed: Option<u64>,
+}
+
+/// What the workers do. By default they count turns.
+#[derive(Clone, Copy, clap::Args)]
+pub(crate) struct Workload {
+    /// Kill a five-phase flow with side effects, and resume it by its id
+    #[arg(long)]
+    resume: bool,
+    /// Pay orders through stops, timeouts, outages and retries, and audit the bank's ledger
+    #[arg(long, conflicts_with = "resume")]
+    effects: bool,
+    /// Keep no record of the payments, to show that the audit then fails
+    #[arg(long, requires = "effects")]
+    unrecorded: bool,
 }
 
 struct Worker {
@@ -47,7 +61,7 @@ pub(crate) async fn run(options: Options) -> Result<Tally> {
     let mut random = fastrand::Rng::with_seed(seed);
     let location = database.location();
     let reports = tempfile::NamedTempFile::new()?;
-    let start = || Worker::start(&location, reports.path(), options.resume);
+    let start = || Worker::start(&location, reports.path(), options.workload);
     let mut workers = (0..WORKERS).map(|_| start()).collect::<Result<Vec<_>>>()?;
 
     let mut kills = 0;
@@ -74,7 +88,7 @@ pub(crate) async fn run(options: Options) -> Result<Tally> {
         }
         // A process that wakes up may finish the one step that it had begun, which no store can
         // prevent.
-        if !options.resume && random.u32(..4) == 0 {
+        if !options.workload.resume && random.u32(..4) == 0 {
             worker.signal(Signal::STOP)?;
             worker.resume_at = Some(Instant::now() + LEASE_TTL.mul_f64(3.0 * random.f64()));
             suspensions += 1;
@@ -95,14 +109,17 @@ pub(crate) async fn run(options: Options) -> Result<Tally> {
         "{:?}, seed {seed}: {kills} kills, {suspensions} suspensions, {restarts} server restarts",
         options.store
     );
-    if options.resume {
+    if options.workload.effects {
+        return effects::audit(&location, &std::fs::read_to_string(reports)?).await;
+    }
+    if options.workload.resume {
         return resume::audit(&location, reports.path()).await;
     }
     audit::audit(&location, &std::fs::read_to_string(reports)?, kills).await
 }
 
 /// Runs turns until it is killed.
-pub(crate) async fn work(location: &str, resume: bool) -> Result<Tally> {
+pub(crate) async fn work(location: &str, workload: Workload) -> Result<Tally> {
     let store = loop {
         match crate::database::open(location).await {
             Err(error) if error.is_retryable() => {
@@ -111,7 +128,9 @@ pub(crate) async fn work(location: &str, resume: bool) -> Result<Tally> {
             store => break store?,
         }
     };
-    if resume {
+    if workload.effects {
+        effects::work(store, workload.unrecorded).await
+    } else if workload.resume {
         resume::work(store).await
     } else {
         worker::work(store).await
@@ -119,11 +138,13 @@ pub(crate) async fn work(location: &str, resume: bool) -> Result<Tally> {
 }
 
 impl Worker {
-    fn start(database: &str, reports: &Path, resume: bool) -> Result<Self> {
+    fn start(database: &str, reports: &Path, workload: Workload) -> Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
         command
             .args(["crash-worker", database])
-            .args(resume.then_some("--resume"))
+            .args(workload.resume.then_some("--resume"))
+            .args(workload.effects.then_some("--effects"))
+            .args(workload.unrecorded.then_some("--unrecorded"))
             .stdout(File::options().append(true).open(reports)?);
         Ok(Self {
             process: command.spawn()?,

@@ -37,11 +37,14 @@ pub(super) fn runner(store: Arc<dyn SessionStore>) -> Result<Runner> {
             });
         step.after(Duration::from_millis(fastrand::u64(..3)))
     });
-    Ok(
-        Runner::agent(&agent("Counter").engine(engine).tool(count).build()?)
-            .store(store)
-            .lease_ttl(LEASE_TTL),
+    Ok(Runner::agent(
+        &agent("Counter")
+            .engine(engine)
+            .tool(count().read_only())
+            .build()?,
     )
+    .store(store)
+    .lease_ttl(LEASE_TTL))
 }
 
 /// Prints what it is told of each turn.
