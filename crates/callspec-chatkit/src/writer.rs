@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use callspec_core::store::{Change, HISTORY, Select, Session, SessionStore};
 use callspec_core::{BoxFuture, Error, Metadata, Pause, Pending, Result};
-use callspec_runner::Companion;
+use callspec_runner::{Companion, discard_unfinished_turn};
 use callspec_util::lock;
 use serde_json::{Value, json};
 
@@ -222,7 +222,7 @@ impl ThreadWriter {
         session: &str,
         item_id: &str,
         read_pause: ReadPause,
-    ) -> Result<Vec<Change>> {
+    ) -> Result<(Vec<Change>, Metadata)> {
         let (position, message) = self.threads.item(session, item_id).await?;
         let mut changes = self
             .meet_pending_input(session, position, read_pause)
@@ -235,7 +235,15 @@ impl ThreadWriter {
             log: HISTORY.into(),
             after: message.after_turn.unwrap_or(u32::MAX),
         });
-        for (_, later) in self.threads.items_after(session, position).await? {
+        let later_items = self.threads.items_after(session, position).await?;
+        // A turn that is paused for a later message goes with that message.
+        let mut from_next_message = later_items
+            .iter()
+            .skip_while(|(_, it)| it.after_turn.is_none());
+        let cuts_pause = from_next_message.any(|(_, later)| later.item["status"] == "pending");
+        let (discard, metadata) = cuts_pause.then(discard_unfinished_turn).unwrap_or_default();
+        changes.extend(discard);
+        for (_, later) in later_items {
             for file in later.item["attachments"].as_array().into_iter().flatten() {
                 changes.push(Change::Remove {
                     log: FILES.into(),
@@ -249,7 +257,7 @@ impl ThreadWriter {
         let mut view = lock(&self.view);
         view.shows_replay = true;
         view.send(&stream_options());
-        Ok(changes)
+        Ok((changes, metadata))
     }
 
     /// The input stays pending until the run ends. If the process dies, sending it again is how the
@@ -307,7 +315,7 @@ impl<T: Answer> Companion<T> for ThreadWriter {
                     self.continue_thread(session, message, read_pause).await?
                 }
                 (Opening::Retry { item_id }, Some(session)) => {
-                    self.rewind(session, &item_id, read_pause).await?
+                    return self.rewind(session, &item_id, read_pause).await;
                 }
                 (Opening::Resume(answered), Some(session)) => {
                     self.resume(session, answered).await?

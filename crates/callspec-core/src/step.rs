@@ -116,7 +116,7 @@ impl<'a, T: Serialize + DeserializeOwned + Send + 'a> IntoFuture for FlowStep<'a
                 tool: None,
             };
             match operation.clear(work).await {
-                Clearance::Granted | Clearance::GrantedWith(_) => {
+                Clearance::Granted | Clearance::GrantedWith { .. } => {
                     run_once(frame, &*operation, self.body).await
                 }
                 Clearance::Rejected(reason) => Err(Error::Declined(reason)),

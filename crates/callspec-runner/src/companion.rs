@@ -31,6 +31,15 @@ pub trait Companion<T>: Send + Sync + 'static {
     }
 }
 
+/// For a [`Companion::begin`] that takes the message of the session's unfinished turn away: the writes
+/// that discard that turn. Its effects stay on record.
+pub fn discard_unfinished_turn() -> (Vec<Change>, Metadata) {
+    let mut changes = Vec::new();
+    let mut metadata = Metadata::new();
+    crate::journal::discard(&mut changes, &mut metadata);
+    (changes, metadata)
+}
+
 /// The companions of one turn, in the order in which they were added.
 pub(crate) struct Companions<T>(pub(crate) Vec<Arc<dyn Companion<T>>>);
 

@@ -39,7 +39,7 @@ mod queue;
 mod session;
 mod wait;
 
-pub use companion::Companion;
+pub use companion::{Companion, discard_unfinished_turn};
 pub use decision::{Decision, Progress};
 pub use lookup::{Lookup, WaitingSession};
 pub use runner::Runner;

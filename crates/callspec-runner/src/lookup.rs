@@ -210,7 +210,7 @@ pub(crate) async fn current_pause(
 
 async fn all_effects(store: &dyn SessionStore, session: &str) -> Result<Vec<Effect>> {
     let records = EffectRecord::load_all(store, session).await?;
-    Ok(records.iter().map(EffectRecord::to_effect).collect())
+    Ok(oldest_first(&records))
 }
 
 async fn open_effects(store: &dyn SessionStore, session: &str) -> Result<Vec<Effect>> {
@@ -218,7 +218,13 @@ async fn open_effects(store: &dyn SessionStore, session: &str) -> Result<Vec<Eff
         .await?
         .map_or(0, |turn| turn.position);
     let records = EffectRecord::load_open(store, session, turns).await?;
-    Ok(records.iter().map(EffectRecord::to_effect).collect())
+    Ok(oldest_first(&records))
+}
+
+fn oldest_first(records: &[EffectRecord]) -> Vec<Effect> {
+    let mut effects: Vec<_> = records.iter().map(EffectRecord::to_effect).collect();
+    effects.sort_by_key(|effect| effect.started_at);
+    effects
 }
 
 async fn newest_turn(store: &dyn SessionStore, session: &str) -> Result<Option<Entry>> {

@@ -6,11 +6,8 @@ use std::time::SystemTime;
 use callspec_util::lock;
 
 use crate::effect::describe_time;
+use crate::turn_context::{NOT_FINISHED, NOT_RUN};
 use crate::{History, Item, Part, Role, ToolCall, ToolResult};
-
-const NOT_RUN: &str = "Not run: the turn ended first.";
-const NOT_FINISHED: &str =
-    "The turn ended before this finished. It may or may not have taken effect.";
 
 pub(super) struct Round {
     pub(super) reply: Item,

@@ -72,16 +72,20 @@ impl Gate<'_> {
             lock(self.progress).has_started = true;
         }
         let clearance = self.clear(&request, operation).await?;
-        if let Clearance::GrantedWith(arguments) = &clearance {
+        if let Clearance::GrantedWith {
+            arguments,
+            for_model,
+        } = &clearance
+        {
             request.set_arguments(arguments);
-            lock(self.progress).approved_arguments = Some(arguments.clone());
+            lock(self.progress).approved_arguments = Some(for_model.clone());
             if let Some(refusal) = Box::pin(run.check_tool_call(request.call(), operation)).await? {
                 self.announce(run.scope.is_replaying());
                 return Ok(request.refuse(refusal));
             }
         }
         match clearance {
-            Clearance::Granted | Clearance::GrantedWith(_) => {
+            Clearance::Granted | Clearance::GrantedWith { .. } => {
                 self.announce(operation.is_some_and(Operation::is_recorded));
                 let run_tool = RunTool {
                     run,

@@ -17,6 +17,12 @@ use uuid::Uuid;
 use crate::error::id::ErrorId;
 use crate::{BoxFuture, Effect, History, Id, Item, Metadata, Outcome, Result, Transfer};
 
+/// In a [`PartialAnswer`], the result of a tool call that never started.
+pub const NOT_RUN: &str = "Not run: the turn ended first.";
+/// In a [`PartialAnswer`], the result of a tool call that did start.
+pub const NOT_FINISHED: &str =
+    "The turn ended before this had a result. It may or may not have taken effect.";
+
 /// A running turn, as seen from one place in its flow.
 ///
 /// Each phase, call and task [enters](TurnContext::enter) a context of its own. That lets a runner

@@ -105,8 +105,13 @@ pub struct ToolWork<'a> {
 pub enum Clearance {
     /// It may go ahead, or needed nobody's word.
     Granted,
-    /// The tool may run, with these arguments in place of its own.
-    GrantedWith(String),
+    /// The tool may run, with other arguments.
+    GrantedWith {
+        /// What it is given, as JSON text.
+        arguments: String,
+        /// What the history shows, which has none of what layers have added.
+        for_model: String,
+    },
     /// It was rejected, for this reason.
     Rejected(String),
     /// The person gave its result.

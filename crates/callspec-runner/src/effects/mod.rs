@@ -27,7 +27,8 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::RandomState;
 
 use callspec_core::store::Change;
-use callspec_core::{Effect, EffectNote, History, Item, Metadata};
+use callspec_core::turn::{NOT_FINISHED, NOT_RUN};
+use callspec_core::{Effect, EffectNote, History, Item, Metadata, Part, ToolResult};
 use hashlink::LinkedHashMap;
 pub(crate) use record::{EffectRecord, FORMAT, ModelsView, Outcome, ShownResult};
 use uuid::Uuid;
@@ -46,6 +47,8 @@ pub(crate) struct EffectLog {
     records: LinkedHashMap<String, EffectRecord, RandomState>,
     /// The keys of this turn's own records.
     by_place: HashMap<String, String>,
+    /// The keys of the records that have stood in for work, by its place.
+    recalled_at: HashMap<String, String>,
     /// Records that can stand in for work.
     offers: KeysBySignature,
     /// Records that have stood in for work, and are not offered any more.
@@ -94,7 +97,7 @@ impl EffectLog {
             if record.turn == turn {
                 log.by_place
                     .insert(record.place.clone(), record.key.clone());
-            } else if record.call.is_some() || record.within.is_none() {
+            } else {
                 log.offers.add(&record);
             }
             log.records.insert(record.key.clone(), record);
@@ -139,6 +142,10 @@ impl EffectLog {
         if let Some(own) = self.at_place(place) {
             return Some(Precedent::Own(own.key.clone()));
         }
+        // A layer tries again, and the model has yet to hear.
+        if let Some(key) = self.recalled_at.get(place) {
+            return Some(Precedent::Unheeded(key.clone()));
+        }
         while let Some(key) = self.offers.pop(signature) {
             if self.records.contains_key(&key) && self.taken.insert(key.clone()) {
                 self.lost.remove(&key);
@@ -154,6 +161,10 @@ impl EffectLog {
         self.lost.remove(key);
     }
 
+    pub(crate) fn note_recall(&mut self, place: &str, key: &str) {
+        self.recalled_at.insert(place.to_owned(), key.to_owned());
+    }
+
     /// Notes that a model has been told that this outcome is unknown.
     pub(crate) fn note_warning(&mut self, key: &str) {
         if let Some(record) = self.records.get(key) {
@@ -167,12 +178,8 @@ impl EffectLog {
         let Some(record) = self.records.get(key) else {
             return;
         };
-        // The flow has seen that error, and it is for the flow to try again.
-        let has_failed_here = record.turn == self.turn && matches!(record.outcome, Outcome::Failed);
-        if !has_failed_here {
-            self.taken.remove(key);
-            self.offers.add(record);
-        }
+        self.taken.remove(key);
+        self.offers.add(record);
         self.lost.insert(key.to_owned());
     }
 
@@ -243,16 +250,51 @@ impl EffectLog {
         self.carry_over(|record| lost.contains(&record.key) || is_running(&record.key));
     }
 
-    /// For the commit of a turn that was cut short: keeps open all but the tools whose results are
-    /// among the `kept` items.
-    pub(crate) fn carry_over_all_but(&mut self, kept: &History) {
+    /// For the commit of a `turn` that was cut short: keeps open all but those of its tools whose
+    /// results are among the `kept` items.
+    pub(crate) fn carry_over_all_but(&mut self, turn: Uuid, kept: &History) {
+        // Some providers use the same ids in every reply.
+        let calls = kept.iter().flat_map(Item::tool_calls);
         let results = kept.iter().flat_map(Item::tool_results);
-        let kept: HashSet<_> = results
-            .map(|result| (&*result.call_id, &*result.text))
+        let kept: HashSet<_> = calls
+            .zip(results)
+            .map(|(call, result)| [&*call.id, &call.name, &call.arguments, &result.text])
             .collect();
         self.carry_over(|record| match (&record.call, record.shown_result()) {
-            (Some(call), Some(text)) => !kept.contains(&(&*call.id, text)),
+            (Some(call), Some(text)) if record.turn == turn => {
+                !kept.contains(&[&*call.id, &record.name, &call.arguments, text])
+            }
             _ => true,
+        });
+    }
+
+    /// Corrects the `items` of a paused `turn` for the waiting calls that a later run has started
+    /// before it died.
+    pub(crate) fn correct_waiting_calls(&self, turn: Uuid, items: &mut History) {
+        let was_started = |result: &ToolResult| {
+            self.records.values().any(|record| {
+                let is_its_call = record
+                    .call
+                    .as_ref()
+                    .is_some_and(|call| call.id == result.call_id);
+                record.turn == turn && record.name == result.name && is_its_call
+            })
+        };
+        let correct = |part: &Part| match part {
+            Part::ToolResult(result) if result.text == NOT_RUN && was_started(result) => {
+                let mut result = result.clone();
+                result.text = NOT_FINISHED.into();
+                Part::ToolResult(result)
+            }
+            other => other.clone(),
+        };
+        items.update(|item| {
+            let mut item = item
+                .tool_results()
+                .any(|result| result.text == NOT_RUN)
+                .then(|| item.clone())?;
+            item.parts = item.parts.iter().map(correct).collect();
+            Some(item)
         });
     }
 

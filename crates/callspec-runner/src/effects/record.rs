@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use callspec_core::error::StoreError;
 use callspec_core::store::{Change, Entry, Select, SessionStore, SessionStoreExt};
 use callspec_core::turn::Output;
-use callspec_core::{Effect, EffectKind, EffectOutcome, Metadata, Result, ToolResult};
+use callspec_core::{Effect, EffectKind, EffectOutcome, Metadata, Result, ToolCall, ToolResult};
 use callspec_util::json::read_versioned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -93,6 +93,15 @@ impl EffectRecord {
 
     pub(crate) fn is_finished(&self) -> bool {
         !matches!(self.outcome, Outcome::Unknown | Outcome::Failed)
+    }
+
+    /// `None` for a step.
+    pub(crate) fn tool_call(&self) -> Option<ToolCall> {
+        Some(ToolCall::new(
+            &self.call.as_ref()?.id,
+            &self.name,
+            &self.input,
+        ))
     }
 
     /// What the model was, or may be, told of a tool's result.

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use callspec_core::turn::{Clearance, FitCheck, Work, report_decision};
 use callspec_core::{Error, Need, Pending, Result, Usage};
 use callspec_util::lock;
+use serde_json::{Map, Value};
 
 use super::effect::{Plan, PlannedEffect};
 use super::{Input, JournalOperation, Position, StoredOutput, identify, question};
@@ -77,8 +78,16 @@ impl JournalOperation {
             }
             cleared.approval = Some(approval.position.clone());
         }
-        if let (Some(arguments), Some(effect)) = (&new_arguments, &mut cleared.effect) {
-            effect.change_arguments(arguments);
+        let mut granted = Clearance::Granted;
+        if let (Some(arguments), Some(tool)) = (&new_arguments, work.tool) {
+            let for_model = apply_edits(work.input, arguments, &tool.call.arguments);
+            if let Some(effect) = &mut cleared.effect {
+                effect.change_arguments(arguments, &for_model);
+            }
+            granted = Clearance::GrantedWith {
+                arguments: arguments.clone(),
+                for_model,
+            };
         }
 
         let key = match &cleared.effect {
@@ -101,9 +110,12 @@ impl JournalOperation {
             let mark = self.position.annotation(START);
             if !self.journal.has_entry(&mark) {
                 cleared.start_mark = Some(mark).filter(|_| !work.is_repeatable);
-                return new_arguments.map_or(Clearance::Granted, Clearance::GrantedWith);
+                return granted;
             }
             choice = ask_about_run("interruption", would_run && !work.is_repeatable).await;
+        }
+        if let (Choice::Answer(answer), Some(effect)) = (&choice, &cleared.effect) {
+            self.note_answer(effect, answer);
         }
         choice.into()
     }
@@ -188,6 +200,31 @@ impl JournalOperation {
     }
 }
 
+/// Makes to the model's own arguments the edits that turn `shown` into `approved`. What a layer has
+/// added, such as a token, thus stays out of the history.
+fn apply_edits(shown: &str, approved: &str, models_own: &str) -> String {
+    fn apply(shown: &Value, approved: &Value, own: &mut Value) {
+        let (Value::Object(shown), Value::Object(approved)) = (shown, approved) else {
+            return own.clone_from(approved);
+        };
+        if !own.is_object() {
+            *own = Value::Object(Map::new());
+        }
+        for (key, value) in approved {
+            if shown.get(key) != Some(value) {
+                apply(shown.get(key).unwrap_or(&Value::Null), value, &mut own[key]);
+            }
+        }
+        if let Value::Object(own) = own {
+            own.retain(|key, _| approved.contains_key(key) || !shown.contains_key(key));
+        }
+    }
+    let parse = |json| serde_json::from_str::<Value>(json).unwrap_or_default();
+    let mut own = parse(models_own);
+    apply(&parse(shown), &parse(approved), &mut own);
+    own.to_string()
+}
+
 fn answers_fit(fits: FitCheck) -> impl Fn(&Choice) -> Result<()> {
     move |choice| match choice {
         Choice::Answer(answer) => fits(answer),
@@ -228,8 +265,7 @@ impl Drop for WaitGuard<'_> {
 impl From<Choice> for Clearance {
     fn from(choice: Choice) -> Self {
         match choice {
-            Choice::Approve => Clearance::Granted,
-            Choice::ApproveWith(arguments) => Clearance::GrantedWith(arguments),
+            Choice::Approve | Choice::ApproveWith(_) => Clearance::Granted,
             Choice::Reject(reason) => Clearance::Rejected(reason),
             Choice::Answer(answer) => Clearance::Answered(answer),
         }

@@ -1,21 +1,25 @@
 //! An operation that is an effect: looking for it in the session's record, and adding it there.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::SystemTime;
 
 use callspec_core::turn::{Output, Work};
-use callspec_core::{BoxFuture, Metadata};
+use callspec_core::{BoxFuture, Metadata, ToolResult};
 use callspec_util::lock;
+use serde_json::Value;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::position::TOOL;
+use super::position::{Heard, TOOL};
 use super::running::Running;
 use super::{Journal, JournalOperation, Position, StoredOutput, remove_entry};
 use crate::digest::digest;
 use crate::effects::{
     EffectRecord, FORMAT, ModelsView, Outcome, Precedent, ShownResult, signature,
 };
+
+const BUSY: &str = "Not run: an earlier call of this tool is still running.";
 
 /// An effect that has yet to run.
 pub(super) struct PlannedEffect {
@@ -57,14 +61,14 @@ impl PlannedEffect {
     }
 
     /// Notes the arguments that a person has approved in place of those that were asked for.
-    pub(super) fn change_arguments(&mut self, arguments: &str) {
+    pub(super) fn change_arguments(&mut self, arguments: &str, for_model: &str) {
         let record = &mut self.record;
         record
             .signatures
-            .push(signature::of_tool(&record.name, arguments));
+            .push(signature::of_tool(&record.name, for_model));
         arguments.clone_into(&mut record.input);
         if let Some(call) = &mut record.call {
-            arguments.clone_into(&mut call.arguments);
+            for_model.clone_into(&mut call.arguments);
         }
     }
 }
@@ -80,6 +84,10 @@ impl JournalOperation {
         {
             record.key.clone_from(&earlier.key);
             plan = choose_plan(&precedent, earlier, &record, work);
+        }
+        // Work that is not repeatable runs again only because someone who knows has said so.
+        if plan == Plan::AskFirst && self.position.bodies().any(|(_, body)| !body.is_repeatable) {
+            plan = Plan::Run;
         }
         drop(effects);
         self.note_effect_call(&record.key);
@@ -137,7 +145,10 @@ impl JournalOperation {
     pub(super) fn replay_effect(&self, output: &StoredOutput) {
         let mut effects = lock(&self.journal.effects);
         let key = match output {
-            StoredOutput::Recalled { key, .. } => key.clone(),
+            StoredOutput::Recalled { key, .. } => {
+                effects.note_recall(&self.journal.place_of(&self.position), key);
+                key.clone()
+            }
             _ => match effects.at_place(&self.journal.place_of(&self.position)) {
                 Some(own) => own.key.clone(),
                 None => return,
@@ -158,12 +169,40 @@ impl JournalOperation {
         self.note_effect_call(&key);
     }
 
+    /// The same for the effects inside a tool or step, which its replay does not visit.
+    pub(super) fn replay_inner_effects(&self, inner: &BTreeMap<String, Heard>) {
+        for (key, heard) in inner {
+            self.position.note_effect(key, *heard);
+            if *heard == Heard::ByLostCall {
+                lock(&self.journal.effects).offer_again(key);
+                continue;
+            }
+            lock(&self.journal.effects).take(key);
+            lock(&self.journal.state)
+                .effect_calls
+                .push((self.position.clone(), key.clone()));
+        }
+    }
+
     fn note_effect_call(&self, key: &str) {
         if self.position.first_attempt().kind() == TOOL {
+            self.position.note_effect(key, Heard::Yes);
             lock(&self.journal.state)
                 .effect_calls
                 .push((self.position.clone(), key.to_owned()));
         }
+    }
+
+    /// Puts on record what a person says that an interrupted effect returned.
+    pub(super) fn note_answer(&self, effect: &PlannedEffect, answer: &Value) {
+        let outcome = match (effect.record.tool_call(), answer) {
+            (Some(call), Value::String(text)) => Outcome::Tool(ToolResult::new(&call, text), None),
+            (Some(call), json) => Outcome::Tool(ToolResult::new(&call, json.to_string()), None),
+            (None, json) => {
+                serde_json::value::to_raw_value(json).map_or(Outcome::Unknown, Outcome::Value)
+            }
+        };
+        lock(&self.journal.effects).update(&effect.record.key, |record| record.outcome = outcome);
     }
 
     /// What the session's record has in place of a run, with the metadata that it had set.
@@ -191,12 +230,18 @@ impl JournalOperation {
         let output = match (effect.plan, output) {
             (Plan::UseOwnResult, Some(output)) => return Some((output, metadata)),
             (Plan::Recall, output) | (Plan::RunAgain, output @ Some(_)) => output,
-            _ if is_blocked && effect.record.call.is_some() => None,
+            _ if is_blocked && let Some(call) = effect.record.tool_call() => {
+                return Some((
+                    StoredOutput::Tool(ToolResult::mistake(&call, BUSY), None),
+                    Metadata::new(),
+                ));
+            }
             _ => return None,
         };
         if output.is_none() {
             effects.note_warning(&effect.record.key);
         }
+        effects.note_recall(&effect.record.place, &effect.record.key);
         let key = effect.record.key.clone();
         Some((
             StoredOutput::Recalled {
@@ -305,14 +350,14 @@ fn choose_plan(
         (Precedent::Own(_), _) if earlier.is_finished() && earlier.attempt == new.attempt => {
             Plan::UseOwnResult
         }
-        (Precedent::Own(_), _) => Plan::Run,
-        (Precedent::Heeded(_), _) => Plan::RunAgain,
+        // A layer has seen that result, and wants another.
+        (Precedent::Own(_), _) if earlier.is_finished() => Plan::Run,
+        (Precedent::Own(_) | Precedent::Heeded(_), _) => Plan::RunAgain,
         // A model can be told that the outcome is unknown. A step cannot.
         (Precedent::Unheeded(_), _) if work.tool.is_some() => Plan::Recall,
         (_, Outcome::Value(json)) if fits(json.get()) => Plan::Recall,
         (_, Outcome::Failed) => Plan::Run,
-        // Whoever runs the effect around it again has been told.
-        _ if work.is_repeatable || new.within.is_some() => Plan::Run,
+        _ if work.is_repeatable => Plan::Run,
         _ => Plan::AskFirst,
     }
 }
@@ -326,9 +371,9 @@ impl Journal {
             .extract_if(.., |(it, _)| it.is_inside(call))
             .collect();
         drop(state);
-        let mut effects = lock(&self.effects);
-        for (_, key) in lost {
-            effects.offer_again(&key);
+        for (position, key) in lost {
+            position.note_effect(&key, Heard::ByLostCall);
+            lock(&self.effects).offer_again(&key);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The stored form of one operation's result. The journal's header has the format version.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use callspec_core::engine::Completion;
@@ -10,6 +10,7 @@ use callspec_core::{Error, Metadata, ToolResult, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::position::Heard;
 use crate::decision::Choice;
 
 /// It is stored under the key of its position.
@@ -28,6 +29,9 @@ pub(crate) struct JournalEntry {
     /// The indexes of the message's attachments that the calls inside it saw.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) seen_attachments: BTreeSet<usize>,
+    /// The keys of the effects that the calls inside it got.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) effects: BTreeMap<String, Heard>,
     /// What the calls inside the tool or step used.
     #[serde(default, skip_serializing_if = "is_unused")]
     pub(crate) usage: Usage,

@@ -313,6 +313,7 @@ impl Note {
             gap: self.gap,
             metadata: changes.metadata,
             seen_attachments: changes.seen_attachments,
+            effects: changes.effects,
             usage: self.usage,
             output: self.output,
         };

@@ -104,6 +104,7 @@ impl JournalOperation {
         {
             self.add_failure(error, failure);
         }
+        self.replay_inner_effects(&entry.effects);
         if self.position.may_act.load(SeqCst) {
             self.replay_effect(&entry.output);
         }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use callspec_core::{History, Metadata};
 use callspec_util::lock;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::digest::{HistoryDigests, digest};
@@ -80,6 +80,15 @@ pub(super) struct Body {
 pub(super) struct TurnChanges {
     pub(super) metadata: Metadata,
     pub(super) seen_attachments: BTreeSet<usize>,
+    pub(super) effects: BTreeMap<String, Heard>,
+}
+
+/// Whether the call that got an effect's result has gone on to an answer.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Heard {
+    Yes,
+    ByLostCall,
 }
 
 impl Position {
@@ -229,6 +238,12 @@ impl Position {
     pub(crate) fn note_attachment(self: &Arc<Self>, index: usize) {
         for (_, body) in self.bodies() {
             lock(&body.changes).seen_attachments.insert(index);
+        }
+    }
+
+    pub(super) fn note_effect(self: &Arc<Self>, key: &str, heard: Heard) {
+        for (_, body) in self.bodies() {
+            lock(&body.changes).effects.insert(key.to_owned(), heard);
         }
     }
 

@@ -253,7 +253,7 @@ impl Journal {
         let mut effects = lock(&self.effects);
         let has_effects = !effects.is_empty();
         match kept {
-            Some(kept) => effects.carry_over_all_but(kept),
+            Some(kept) => effects.carry_over_all_but(self.nonce, kept),
             None => effects.carry_over_unheard(|key| running.iter().any(|running| running == key)),
         }
         if has_effects {

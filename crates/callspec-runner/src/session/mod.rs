@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 use window::Window;
 
+use crate::effects::NEWEST_EFFECT;
 use crate::lease::{LeaseGuard, Renewals, SessionLease};
 use crate::metadata::{self, GRACE_MILLIS};
 use crate::queue::Queues;
@@ -165,9 +166,18 @@ impl LeaseRequest {
             .flatten();
         let stored = stored.filter(|session| session.owner.as_deref() == self.owner.as_deref());
         let metadata = stored.and_then(|session| metadata::decode(&session.metadata).ok());
-        let Some(millis) = metadata.and_then(|metadata| metadata.get(GRACE_MILLIS)?.as_u64())
+        let metadata = metadata.unwrap_or_default();
+        let Some(millis) = metadata
+            .get(GRACE_MILLIS)
+            .and_then(|millis| millis.as_u64())
         else {
-            return Err(Error::SessionBusy);
+            // Its effects may have ended just now.
+            let has_effects = metadata.contains_key(NEWEST_EFFECT);
+            return if has_effects {
+                guard.acquire().await
+            } else {
+                Err(Error::SessionBusy)
+            };
         };
         let wait = Duration::from_millis(millis) + TIME_TO_CLOSE + self.asked_at.elapsed();
         self.acquire_in_line(guard, wait).await

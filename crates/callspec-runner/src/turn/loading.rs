@@ -192,10 +192,11 @@ fn take_over<T: 'static>(
     effects: &mut EffectLog,
     companions: &Companions<T>,
 ) -> Result<Box<Takeover>> {
-    let Some(work) = earlier.paused_work() else {
+    let Some(mut work) = earlier.paused_work() else {
         return Ok(Box::default());
     };
-    effects.carry_over_all_but(&work.items);
+    effects.carry_over_all_but(earlier.header.nonce, &work.items);
+    effects.correct_waiting_calls(earlier.header.nonce, &mut work.items);
     metadata::apply(&mut view.stored_metadata, &work.metadata);
 
     let key = earlier.header.nonce.to_string();

@@ -7,8 +7,9 @@ use callspec_core::{Error, History, Metadata, Reply, Result};
 use serde_json::value::RawValue;
 
 use super::TurnSpec;
+use crate::companion::discard_unfinished_turn;
 use crate::decision::Decision;
-use crate::journal::{self, Fate, Receipt, StoredJournal};
+use crate::journal::{Fate, Receipt, StoredJournal};
 use crate::lease::SessionLease;
 use crate::lookup::current_pause;
 use crate::session::OpenSession;
@@ -168,9 +169,7 @@ async fn load_current_journal(session: &OpenSession) -> Result<Option<Box<Stored
     let journal =
         journal.filter(|journal| journal.header.after.as_deref() == session.window.newest_key());
     if journal.is_none() {
-        let mut changes = Vec::new();
-        let mut metadata = Metadata::new();
-        journal::discard(&mut changes, &mut metadata);
+        let (changes, metadata) = discard_unfinished_turn();
         lease.write(changes, &metadata).await?;
     }
     Ok(journal.map(Box::new))

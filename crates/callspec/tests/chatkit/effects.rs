@@ -218,3 +218,13 @@ async fn a_closed_tab_lets_the_refund_finish() -> Result<()> {
     assert_eq!(desk.ledger.all(), ["debit", "credit"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_retry_of_an_earlier_message_takes_a_later_pause_along() -> Result<()> {
+    let desk = Desk::new();
+    let mut page = desk.page().await;
+    page.say("fail").await.say("20").await.retry(0).await;
+    assert_eq!(last_sent(&desk.engine), ["user: fail"]);
+    assert_eq!(desk.runner.paused(page.session()).owner("ana").await?, None);
+    Ok(())
+}

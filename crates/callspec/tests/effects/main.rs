@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod crossings;
 mod everyday;
 mod failures;
 mod grace;
