@@ -18,6 +18,7 @@ struct Encoding {
 }
 
 impl Encodings {
+    #[inline]
     pub(crate) fn get_or_encode<E>(
         &self,
         key: u64,
@@ -26,7 +27,11 @@ impl Encodings {
         if let Some(found) = self.iter().find(|encoding| encoding.key == key) {
             return Ok(Cow::Borrowed(&found.bytes));
         }
-        let mut bytes = Bytes::from(encode()?.into_boxed_slice());
+        Ok(self.add(key, encode()?))
+    }
+
+    fn add(&self, key: u64, bytes: Vec<u8>) -> Cow<'_, Bytes> {
+        let mut bytes = Bytes::from(bytes.into_boxed_slice());
         let mut slot = self;
         for _ in 0..MAX_ENCODINGS {
             let held = slot.0.get_or_init(|| {
@@ -37,11 +42,11 @@ impl Encodings {
                 })
             });
             if held.key == key {
-                return Ok(Cow::Borrowed(&held.bytes));
+                return Cow::Borrowed(&held.bytes);
             }
             slot = &held.next;
         }
-        Ok(Cow::Owned(bytes))
+        Cow::Owned(bytes)
     }
 
     pub(crate) fn memory_size(&self) -> usize {

@@ -23,16 +23,28 @@ use crate::{Item, Part, Role};
 pub struct History {
     /// The long, settled start, shared by every clone.
     base: Option<Arc<Vec<Arc<Block>>>>,
+    /// What was added since, in runs that clones share too.
+    runs: Vec<Arc<[Arc<Block>]>>,
+    /// The newest blocks, which are too few for a run.
     tail: Vec<Arc<Block>>,
+    contents: Contents,
 }
+
+/// What needs care before a request is sent, so that a history with none of it need not be searched.
+#[derive(Clone, Copy, Default)]
+struct Contents {
+    has_media: bool,
+    has_note: bool,
+}
+
+const BLOCKS_PER_RUN: usize = 32;
 
 /// Items that were added together and are encoded together. Never empty.
 pub(crate) struct Block {
     pub(crate) items: Vec<Item>,
     /// `None` if all its items are blank.
     pub(crate) edges: Option<Edges>,
-    has_media: bool,
-    has_note: bool,
+    contents: Contents,
     pub(crate) memory_size: usize,
     pub(crate) encodings: Encodings,
 }
@@ -67,23 +79,48 @@ impl History {
 
     /// Whether there are no items.
     pub fn is_empty(&self) -> bool {
-        self.blocks().next().is_none()
+        self.slices().all(<[_]>::is_empty)
     }
 
     /// Adds an item. Clones are not affected.
     pub fn push(&mut self, item: Item) {
-        self.tail.push(Block::new(vec![item]));
+        let block = Block::new(vec![item]);
+        self.contents.add(block.contents);
+        self.tail.push(block);
+        self.share_long_tail();
     }
 
     /// Adds the items of `other`, sharing them.
     pub fn append(&mut self, other: &History) {
-        self.tail.extend(other.blocks().cloned());
+        self.contents.add(other.contents);
+        self.tail.extend_from_slice(other.base_blocks());
+        if !other.runs.is_empty() {
+            self.share_tail();
+            self.runs.extend_from_slice(&other.runs);
+        }
+        self.tail.extend_from_slice(&other.tail);
+        self.share_long_tail();
+    }
+
+    fn share_long_tail(&mut self) {
+        if self.tail.len() >= BLOCKS_PER_RUN {
+            self.share_tail();
+        }
+    }
+
+    fn share_tail(&mut self) {
+        if !self.tail.is_empty() {
+            self.runs.push(std::mem::take(&mut self.tail).into());
+        }
     }
 
     /// Removes the oldest `count` items, or all if there are fewer. The rest keep their encodings,
     /// and a clone of them then costs one pointer.
     pub fn drop_oldest(&mut self, mut count: usize) {
         let blocks = Arc::make_mut(self.base.get_or_insert_default());
+        for run in self.runs.drain(..) {
+            blocks.extend_from_slice(&run);
+        }
         blocks.append(&mut self.tail);
         let mut whole_blocks = 0;
         for block in blocks.iter_mut() {
@@ -97,6 +134,9 @@ impl History {
             whole_blocks += 1;
         }
         blocks.drain(..whole_blocks);
+        if self.contents.has_media || self.contents.has_note {
+            self.contents = Contents::of(blocks);
+        }
     }
 
     /// Keeps only the items that `keep` accepts.
@@ -129,7 +169,12 @@ impl History {
                 tail.push(Block::new(items.into_iter().map(Cow::into_owned).collect()));
             }
         }
-        *self = History { base: None, tail };
+        *self = History {
+            contents: Contents::of(&tail),
+            tail,
+            ..History::new()
+        };
+        self.share_long_tail();
     }
 
     /// Drops every tool call that is not directly followed by its result, every result without its
@@ -160,7 +205,7 @@ impl History {
 
     /// Turns each note into text for an agent that has these tools.
     pub(crate) fn render_notes(&mut self, has_tool: impl Fn(&str) -> bool) {
-        if !self.blocks().any(|block| block.has_note) {
+        if !self.contents.has_note {
             return;
         }
         let render = |part: &Part| match part {
@@ -173,26 +218,49 @@ impl History {
         });
     }
 
-    /// How many pointers a clone copies.
-    pub(crate) fn unshared_blocks(&self) -> usize {
-        self.tail.len()
-    }
-
     /// What was added to the shared start: for a session's history, what this turn has added.
     pub(crate) fn unsettled(&self) -> History {
         History {
             base: None,
+            runs: self.runs.clone(),
             tail: self.tail.clone(),
+            contents: self.contents,
         }
     }
 
     pub(crate) fn has_media(&self) -> bool {
-        self.blocks().any(|block| block.has_media)
+        self.contents.has_media
     }
 
     pub(crate) fn blocks(&self) -> impl DoubleEndedIterator<Item = &Arc<Block>> + Clone {
-        let base = self.base.as_deref().map(Vec::as_slice).unwrap_or_default();
-        base.iter().chain(&self.tail)
+        self.slices().flatten()
+    }
+
+    /// The blocks, for loops that are hot enough to need plain slices.
+    pub(crate) fn slices(&self) -> impl DoubleEndedIterator<Item = &[Arc<Block>]> + Clone {
+        let runs = self.runs.iter().map(|run| &**run);
+        std::iter::once(self.base_blocks())
+            .chain(runs)
+            .chain([&*self.tail])
+    }
+
+    fn base_blocks(&self) -> &[Arc<Block>] {
+        self.base.as_deref().map(Vec::as_slice).unwrap_or_default()
+    }
+}
+
+impl Contents {
+    fn of(blocks: &[Arc<Block>]) -> Self {
+        let mut all = Self::default();
+        for block in blocks {
+            all.add(block.contents);
+        }
+        all
+    }
+
+    fn add(&mut self, other: Self) {
+        self.has_media |= other.has_media;
+        self.has_note |= other.has_note;
     }
 }
 
@@ -208,8 +276,10 @@ impl Block {
         });
         Arc::new(Self {
             edges,
-            has_media: items.iter().any(|item| item.all_media().next().is_some()),
-            has_note: items.iter().any(|item| item.role == Role::Note),
+            contents: Contents {
+                has_media: items.iter().any(|item| item.all_media().next().is_some()),
+                has_note: items.iter().any(|item| item.role == Role::Note),
+            },
             memory_size: size_of::<Self>() + items.iter().map(Item::memory_size).sum::<usize>(),
             encodings: Encodings::default(),
             items,
@@ -219,9 +289,14 @@ impl Block {
 
 impl From<Vec<Item>> for History {
     fn from(items: Vec<Item>) -> Self {
+        if items.is_empty() {
+            return Self::new();
+        }
+        let block = Block::new(items);
         Self {
-            base: (!items.is_empty()).then(|| Arc::new(vec![Block::new(items)])),
-            tail: Vec::new(),
+            contents: block.contents,
+            base: Some(Arc::new(vec![block])),
+            ..Self::new()
         }
     }
 }

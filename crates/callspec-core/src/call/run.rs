@@ -27,7 +27,6 @@ use crate::{
 const DEFAULT_MAX_TURNS: u32 = 10;
 /// Stops an agent that is its own tool before it overflows the stack.
 const MAX_DEPTH: u8 = 32;
-const LONG_INPUT_BLOCKS: usize = 256;
 
 pub(super) async fn run(spec: Spec, queue: Option<Arc<Queue>>) -> Result<Reply<Option<Typed>>> {
     let (mut run, history) = Run::start(spec, queue)?;
@@ -129,7 +128,6 @@ impl Run {
             frame.enter(Section::Call {
                 agent: &spec.team.name,
                 input: &input,
-                is_long: input.unshared_blocks() > LONG_INPUT_BLOCKS,
             });
         }
 

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::Target;
+use crate::history::Block;
 use crate::{History, Item, Part, Result};
 
 impl History {
@@ -20,30 +21,38 @@ impl History {
         mut encode: impl FnMut(&Item, &mut Vec<u8>) -> Result<()>,
         mut sink: impl FnMut(&Bytes),
     ) -> Result<()> {
-        let mut blocks = self
-            .blocks()
-            .filter_map(|block| Some((block, block.edges?)))
-            .peekable();
-        while let Some((block, edges)) = blocks.next() {
-            // Blocks that meet in one role are encoded together, and that is not kept.
-            let mut joined = Vec::new();
-            let mut last_role = edges.last;
-            while let Some((next, edges)) = blocks.next_if(|(_, edges)| edges.first == last_role) {
-                joined.push(next);
-                last_role = edges.last;
-            }
-            let items = block
-                .items
-                .iter()
-                .chain(joined.iter().flat_map(|block| &block.items));
+        // Blocks that meet in one role are encoded together, and that is not kept.
+        let mut send = |first: &Block, joined: &[&Block]| {
+            let size = first.memory_size;
             if joined.is_empty() {
-                let encode_block = || encode_merged(items, block.memory_size, &mut encode);
-                sink(&*block.encodings.get_or_encode(target.key(), encode_block)?);
+                let encode_block = || encode_merged(first.items.iter(), size, &mut encode);
+                sink(&*first.encodings.get_or_encode(target.key(), encode_block)?);
             } else {
-                sink(&encode_merged(items, block.memory_size, &mut encode)?.into());
+                let items = first
+                    .items
+                    .iter()
+                    .chain(joined.iter().flat_map(|block| &block.items));
+                sink(&encode_merged(items, size, &mut encode)?.into());
+            }
+            Ok(())
+        };
+        let mut first = None;
+        let mut joined = Vec::new();
+        let mut last_role = None;
+        for slice in self.slices() {
+            for block in slice {
+                let Some(edges) = block.edges else {
+                    continue;
+                };
+                if last_role.replace(edges.last) == Some(edges.first) {
+                    joined.push(&**block);
+                } else if let Some(finished) = first.replace(&**block) {
+                    send(finished, &joined)?;
+                    joined.clear();
+                }
             }
         }
-        Ok(())
+        first.map_or(Ok(()), |last| send(last, &joined))
     }
 }
 

@@ -133,8 +133,6 @@ pub enum Section<'a> {
         agent: &'a str,
         /// What the call is asked: all that it sees, but for the session's earlier turns.
         input: &'a History,
-        /// Whether keeping a clone of `input` for each call would add up to much memory.
-        is_long: bool,
     },
     /// A spawned task.
     Task,

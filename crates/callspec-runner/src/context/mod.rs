@@ -206,14 +206,8 @@ impl TurnContext for FlowContext {
         let Some(position) = self.next_position(kind, name) else {
             return self;
         };
-        match section {
-            Section::Call {
-                input,
-                is_long: true,
-                ..
-            } => position.hash_input(input),
-            Section::Call { input, .. } => position.set_input(Input::Items(input.clone())),
-            _ => {}
+        if let Section::Call { input, .. } = section {
+            position.set_input(Input::Items(input.clone()));
         }
         Arc::new(Self {
             turn: self.turn.clone(),

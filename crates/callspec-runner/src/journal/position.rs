@@ -153,12 +153,6 @@ impl Position {
         self.fingerprint.get_or_init(|| fingerprint.to_owned());
     }
 
-    /// As [`set_input`](Position::set_input), but hashes the history now and keeps none of it.
-    pub(crate) fn hash_input(&self, history: &History) {
-        self.fingerprint
-            .get_or_init(|| self.digest_history(history));
-    }
-
     fn digest_history(&self, history: &History) -> String {
         let root = self.with_ancestors().last().unwrap_or(self);
         lock(&root.digests).digest(history)

@@ -190,7 +190,7 @@ async fn an_id_that_has_paid_is_not_run_afresh_once_it_is_overtaken() -> Result<
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_long_conversation_replays_whether_it_was_hashed_early_or_late() -> Result<()> {
+async fn a_long_conversation_replays() -> Result<()> {
     let (clerk, engine) = echo();
     let runner = flow(&clerk, async |clerk, _| {
         for number in 0..200 {
