@@ -30,7 +30,8 @@ pub struct History {
     contents: Contents,
 }
 
-/// What needs care before a request is sent, so that a history with none of it need not be searched.
+/// What needs care before a request is sent, so that a history with none of it need not be
+/// searched.
 #[derive(Clone, Copy, Default)]
 struct Contents {
     has_media: bool,

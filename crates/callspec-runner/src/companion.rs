@@ -31,8 +31,8 @@ pub trait Companion<T>: Send + Sync + 'static {
     }
 }
 
-/// For a [`Companion::begin`] that takes the message of the session's unfinished turn away: the writes
-/// that discard that turn. Its effects stay on record.
+/// For a [`Companion::begin`] that takes the message of the session's unfinished turn away: the
+/// writes that discard that turn. Its effects stay on record.
 pub fn discard_unfinished_turn() -> (Vec<Change>, Metadata) {
     let mut changes = Vec::new();
     let mut metadata = Metadata::new();

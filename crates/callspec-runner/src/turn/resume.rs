@@ -3,7 +3,7 @@
 
 use callspec_core::error::StoreError;
 use callspec_core::store::{HISTORY, SessionStoreExt, TurnRecord, check_id};
-use callspec_core::{Error, History, Metadata, Reply, Result};
+use callspec_core::{Error, History, Reply, Result};
 use serde_json::value::RawValue;
 
 use super::TurnSpec;
