@@ -20,6 +20,10 @@ use crate::metadata::{self, GRACE_MILLIS};
 use crate::session::OpenSession;
 use crate::wait::with_store_timeout;
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "the large one is the usual one, and short-lived"
+)]
 pub(super) enum Loaded {
     Ready {
         info: Arc<TurnInfo>,
