@@ -67,7 +67,16 @@ pub(crate) async fn run(options: Options) -> Result<Tally> {
     let mut kills = 0;
     let mut suspensions = 0;
     let mut restarts = 0;
-    while kills < options.kills {
+    // On a busy machine few turns fit between two kills, so a run may have to go on for longer.
+    let needs_more = |kills| {
+        let is_too_tame = || {
+            std::fs::read_to_string(&reports)
+                .is_ok_and(|reports| !effects::has_met_every_fault(&reports))
+        };
+        kills < options.kills
+            || options.workload.effects && kills < 10 * options.kills && is_too_tame()
+    };
+    while needs_more(kills) {
         std::thread::sleep(Duration::from_millis(random.u64(5..90)));
         for worker in &mut workers {
             if let Some(status) = worker.process.try_wait()? {

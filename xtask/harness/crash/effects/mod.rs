@@ -94,6 +94,15 @@ fn report_fault(event: &Event) {
     println!("fault {kind}");
 }
 
+/// The ways of going wrong that a run must have met.
+const FAULTS: [&str; 5] = ["stops", "drops", "outages", "timeouts", "fenced"];
+
+pub(super) fn has_met_every_fault(reports: &str) -> bool {
+    FAULTS
+        .iter()
+        .all(|kind| reports.contains(&format!("fault {kind}")))
+}
+
 pub(super) async fn audit(location: &str, reports: &str) -> Result<Tally> {
     let mut ledger: BTreeMap<&str, Vec<u32>> = BTreeMap::new();
     let mut faults: BTreeMap<&str, usize> = BTreeMap::new();
@@ -127,7 +136,7 @@ pub(super) async fn audit(location: &str, reports: &str) -> Result<Tally> {
     let mut tally = Tally::default();
     tally.record("nothing is paid twice", none_of(&twice));
     tally.record("every payment is known to its session", none_of(&forgotten));
-    for kind in ["stops", "drops", "outages", "timeouts", "fenced"] {
+    for kind in FAULTS {
         tally.record(
             format!("there were {kind}"),
             faults.get(kind).map(drop).context("none"),
