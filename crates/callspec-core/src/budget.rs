@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 use callspec_util::lock;
 
 use crate::error::Limit;
-use crate::{Error, Result, Usage};
+use crate::prices::to_nanodollars;
+use crate::{Error, Result, Usage, UsageBreakdown};
 
 /// Limits on a whole turn or call, with everything nested in it. None by default.
 ///
@@ -28,6 +29,7 @@ pub struct Budget {
     requests: Option<u64>,
     tokens: Option<u64>,
     tool_calls: Option<u64>,
+    nanodollars: Option<u64>,
 }
 
 impl Budget {
@@ -59,6 +61,31 @@ impl Budget {
             tool_calls: Some(limit),
             ..self
         }
+    }
+
+    /// No request or tool starts once this many US dollars are spent. As with tokens, the requests
+    /// under way can overshoot. A request whose [prices](crate::Prices) are not known is not sent.
+    pub fn dollars(self, limit: f64) -> Self {
+        Self {
+            nanodollars: Some(to_nanodollars(limit)),
+            ..self
+        }
+    }
+
+    fn check(&self, used: &Usage) -> Result<()> {
+        if let Some(limit) = self.exceeded_by(used) {
+            return Err(Error::Budget(limit));
+        }
+        let Some(limit) = self.nanodollars else {
+            return Ok(());
+        };
+        match used.known_nanodollars() {
+Some(spent) if spent < limit => Ok(()),
+Some(_) => Err(Error::Budget(Limit::Nanodollars(limit))),
+None => Err(Error::Config(
+    "the budget in dollars cannot be kept: a reply came without a count of its tokens, \
+                 or used a hosted tool that has no price".into())),
+}
     }
 
     fn exceeded_by(&self, used: &Usage) -> Option<Limit> {
@@ -96,6 +123,8 @@ struct Counts {
     spent: Usage,
     /// What earlier runs of the turn spent on the results that this one has replayed.
     replayed: Usage,
+    /// Of `spent`. Kept only for a call or turn.
+    breakdown: UsageBreakdown,
 }
 
 impl Meter {
@@ -142,9 +171,7 @@ impl Meter {
         let mut counts = lock(&self.counts);
         let mut after = counts.spent;
         after += work;
-        if let Some(limit) = self.budget.exceeded_by(&after) {
-            return Err(Error::Budget(limit));
-        }
+        self.budget.check(&after)?;
         if let Some(parent) = &self.parent {
             parent.reserve(work)?;
         }
@@ -152,10 +179,25 @@ impl Meter {
         Ok(())
     }
 
-    pub(crate) fn record(&self, spent: Usage) {
+    /// Counts a model's reply, whose request was reserved before.
+    pub(crate) fn record_reply(&self, model: &str, phase: Option<&str>, reply: Usage) {
         for meter in self.with_parents() {
-            lock(&meter.counts).spent += spent;
+            let mut counts = lock(&meter.counts);
+            counts.spent += reply.tokens_only();
+            if meter.is_of_call_or_turn {
+                counts.breakdown.add(model, phase, reply);
+            }
         }
+    }
+
+    /// For the reply of a call or turn that has ended.
+    pub(crate) fn take_breakdown(&self) -> UsageBreakdown {
+        std::mem::take(&mut lock(&self.counts).breakdown)
+    }
+
+    pub(crate) fn limits_cost(&self) -> bool {
+        self.with_parents()
+            .any(|meter| meter.budget.nanodollars.is_some())
     }
 
     pub(crate) fn record_replayed(&self, replayed: Usage) {

@@ -136,6 +136,14 @@ pub enum EventKind {
         /// Whether that is a mistake.
         is_error: bool,
     },
+    /// The provider has run one of its own tools.
+    #[non_exhaustive]
+    HostedCall {
+        /// The tool's name.
+        name: String,
+        /// The arguments, as JSON text.
+        arguments: String,
+    },
     /// Another agent took over the call.
     #[non_exhaustive]
     Handoff {
@@ -161,9 +169,9 @@ pub enum EventKind {
     /// What one model request used.
     #[non_exhaustive]
     Usage {
-        /// The model that was asked.
+        /// The model that answered.
         model: String,
-        /// Its tokens.
+        /// Its tokens and their cost.
         usage: Usage,
     },
     /// The application's own event: see [`Scope::emit`](crate::Scope::emit).

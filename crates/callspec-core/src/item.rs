@@ -8,7 +8,7 @@ use base64::Engine as _;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::EffectNote;
+use crate::{Citation, EffectNote, HostedCall};
 
 /// One message of a conversation.
 ///
@@ -75,6 +75,16 @@ pub enum Part {
     ToolResult(ToolResult),
     /// The tools that ran in turns which the conversation does not show.
     Effects(EffectNote),
+    /// The provider ran one of its own tools.
+    HostedCall {
+        /// What it ran.
+        call: HostedCall,
+        /// The provider's own form of the call.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        opaque: Option<Opaque>,
+    },
+    /// A source of the item's text.
+    Citation(Box<Citation>),
 }
 
 /// The model's request to run a tool.
@@ -232,11 +242,27 @@ impl Item {
         })
     }
 
+    /// The calls of tools that the provider has run.
+    pub fn hosted_calls(&self) -> impl Iterator<Item = &HostedCall> + Clone {
+        self.parts.iter().filter_map(|part| match part {
+            Part::HostedCall { call, .. } => Some(call),
+            _ => None,
+        })
+    }
+
+    /// The sources of its text.
+    pub fn citations(&self) -> impl Iterator<Item = &Citation> + Clone {
+        self.parts.iter().filter_map(|part| match part {
+            Part::Citation(citation) => Some(&**citation),
+            _ => None,
+        })
+    }
+
     /// Whether there is nothing in it that a provider would accept as a message.
     pub fn is_blank(&self) -> bool {
         self.parts.iter().all(|part| match part {
             Part::Text { text, .. } => text.trim().is_empty(),
-            Part::Reasoning { .. } => true,
+            Part::Reasoning { .. } | Part::HostedCall { .. } | Part::Citation(_) => true,
             _ => false,
         })
     }
@@ -256,6 +282,10 @@ impl Item {
                 result.call_id.len() + result.name.len() + result.memory_size()
             }
             Part::Effects(note) => note.memory_size(),
+            Part::HostedCall { call, opaque: data } => {
+                call.name.len() + call.arguments.len() + opaque(data)
+            }
+            Part::Citation(citation) => citation.memory_size(),
         });
         size_of::<Self>() + self.parts.capacity() * size_of::<Part>() + parts.sum::<usize>()
     }
@@ -321,8 +351,13 @@ impl ToolCall {
     /// else.
     pub fn replayable_arguments(&self) -> &str {
         let text = self.arguments.trim_ascii();
-        let valid =
-            text.starts_with('{') && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+        // Only a full parse finds half of a surrogate pair.
+        let parses = if text.contains("\\ud") || text.contains("\\uD") {
+            serde_json::from_str::<serde_json::Value>(text).is_ok()
+        } else {
+            serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()
+        };
+        let valid = text.starts_with('{') && parses;
         if valid { text } else { "{}" }
     }
 }

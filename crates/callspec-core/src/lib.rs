@@ -30,10 +30,12 @@ pub mod engine;
 pub mod error;
 mod event;
 mod history;
+mod hosted;
 mod item;
 mod note;
 mod pause;
 mod prefix_cache;
+mod prices;
 mod reply;
 mod schema;
 mod settings;
@@ -75,12 +77,14 @@ pub use futures_util::future::BoxFuture;
 pub use guardrail::{Guardrail, Verdict};
 pub use history::History;
 pub use hook::Hook;
+pub use hosted::{Citation, HostedCall, HostedTool};
 pub use item::{Item, Media, MediaSource, Opaque, Origin, Part, Role, ToolCall, ToolResult};
 pub use join::try_join_all;
 pub use note::EffectNote;
 pub use observe::Events;
 pub use pause::{DecisionKind, DecisionRecord, Need, Pause, Pending};
 pub use phase::{Phase, PhaseFuture, phase};
+pub use prices::Prices;
 pub use question::{Question, ask};
 pub use reply::{Reply, Transfer};
 pub use run_config::{RunConfig, Tracing};
@@ -89,7 +93,7 @@ pub use scope::Scope;
 pub use settings::{Effort, ModelSettings, ToolChoice};
 pub use spawn::{Task, spawn, standalone};
 pub use step::{FlowStep, step};
-pub use usage::Usage;
+pub use usage::{Usage, UsageBreakdown};
 
 /// How calls reach the turn around them. Only a runner needs this module.
 ///

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{History, Usage};
+use crate::{Citation, History, Item, Usage, UsageBreakdown};
 
 /// The result of a turn, or of a call asked for its [details](crate::Call::detailed).
 ///
@@ -30,6 +30,8 @@ pub struct Reply<T = String> {
     pub transfers: Vec<Transfer>,
     /// Everything used, nested calls included.
     pub usage: Usage,
+    /// That usage by model and by phase.
+    pub breakdown: UsageBreakdown,
     /// A call's prompt, tool rounds and answer, or what a turn added to its session.
     pub items: History,
     /// How many attachments of a turn's message reached no call, so that no model has seen them.
@@ -55,9 +57,15 @@ impl<T> Reply<T> {
             agent: None,
             transfers: Vec::new(),
             usage: Usage::default(),
+            breakdown: UsageBreakdown::default(),
             items: History::new(),
             unseen_attachments: 0,
         }
+    }
+
+    /// The sources of the answer.
+    pub fn citations(&self) -> impl Iterator<Item = &Citation> {
+        self.items.last().into_iter().flat_map(Item::citations)
     }
 
     /// The same reply with another output.
@@ -67,6 +75,7 @@ impl<T> Reply<T> {
             agent: self.agent,
             transfers: self.transfers,
             usage: self.usage,
+            breakdown: self.breakdown,
             items: self.items,
             unseen_attachments: self.unseen_attachments,
         }

@@ -21,9 +21,9 @@ pub(crate) const DEFAULT_MAX_HANDOFFS: u32 = 5;
 /// # let agent = |name| agent(name).engine(engine.clone());
 /// # let runner = Runner::agent(&agent("Clerk").build()?);
 /// # callspec::block_on(async move {
-/// let cheap = RunConfig::new().model("gpt-5-mini");
+/// let cheap = RunConfig::new().model("gpt-6-luna");
 /// runner.run("chat-7", "Hi").run_config(cheap).await?;
-/// # assert_eq!(engine.sent()[0].model, "gpt-5-mini");
+/// # assert_eq!(engine.sent()[0].model, "gpt-6-luna");
 /// # Ok(()) })?;
 /// # Ok::<(), Error>(())
 /// ```

@@ -1,7 +1,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-/// How a model is asked. Only what is set is sent.
+use crate::HostedTool;
+
+/// How a model is asked. A setting that the model is known to refuse becomes the nearest that it
+/// takes, or is left out, with one logged warning.
 ///
 /// ```
 /// use callspec_core::{Effort, ModelSettings};
@@ -29,7 +32,11 @@ pub struct ModelSettings {
     /// Whether to ask for a readable summary of the reasoning.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reasoning_summary: Option<bool>,
-    /// Fields merged into the request body last. Objects merge, and `null` removes a field.
+    /// The provider's own tools that the model may use.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hosted_tools: Vec<HostedTool>,
+    /// Fields merged into the request body last. Objects merge, `null` removes a field, and a list
+    /// of `tools` is added to the agent's.
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub extra: Map<String, Value>,
 }
@@ -50,7 +57,7 @@ pub enum ToolChoice {
 }
 
 /// How hard a reasoning model thinks. Each engine maps it to its provider's nearest setting.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Effort {
@@ -136,6 +143,14 @@ impl ModelSettings {
         }
     }
 
+    /// Lets the model use one of the provider's own tools.
+    pub fn hosted_tool(mut self, tool: HostedTool) -> Self {
+        if !self.hosted_tools.contains(&tool) {
+            self.hosted_tools.push(tool);
+        }
+        self
+    }
+
     /// Passes a field of the request body through as it is.
     pub fn extra(mut self, field: impl Into<String>, value: impl Into<Value>) -> Self {
         self.extra.insert(field.into(), value.into());
@@ -146,6 +161,12 @@ impl ModelSettings {
     pub(crate) fn over(&self, base: &Self) -> Self {
         let mut extra = base.extra.clone();
         merge(&mut extra, &self.extra);
+        let mut hosted_tools = base.hosted_tools.clone();
+        hosted_tools.extend(
+            self.hosted_tools
+                .iter()
+                .filter(|tool| !base.hosted_tools.contains(tool)),
+        );
         Self {
             temperature: self.temperature.or(base.temperature),
             max_output_tokens: self.max_output_tokens.or(base.max_output_tokens),
@@ -155,6 +176,7 @@ impl ModelSettings {
                 .or_else(|| base.tool_choice.clone()),
             effort: self.effort.or(base.effort),
             reasoning_summary: self.reasoning_summary.or(base.reasoning_summary),
+            hosted_tools,
             extra,
         }
     }

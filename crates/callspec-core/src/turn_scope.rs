@@ -15,7 +15,7 @@ use crate::scope::{CallOptions, Conversation, Frame};
 use crate::turn_context::TurnContext;
 use crate::{
     BoxFuture, Budget, DecisionRecord, Event, EventKind, Events, Guardrail, Outcome, Pause, Reply,
-    Result, RunConfig, Scope, Usage, trace,
+    Result, RunConfig, Scope, Usage, UsageBreakdown, trace,
 };
 
 /// The turn that this code runs in, if any.
@@ -210,5 +210,10 @@ impl UsageMeter {
     /// What this run of the turn has used so far.
     pub fn usage(&self) -> Usage {
         self.0.usage()
+    }
+
+    /// That usage by model and by phase. Take it once, when the turn has ended.
+    pub fn take_breakdown(&self) -> UsageBreakdown {
+        self.0.take_breakdown()
     }
 }

@@ -1,6 +1,12 @@
+//! What was used, and what that cost.
+
+use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
+
+use crate::Prices;
+use crate::prices::to_dollars;
 
 /// What a step, call or turn used.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -8,9 +14,9 @@ use serde::{Deserialize, Serialize};
 pub struct Usage {
     /// Model requests.
     pub requests: u64,
-    /// Tool calls.
+    /// Calls of the application's tools.
     pub tool_calls: u64,
-    /// Tokens sent, cached ones included.
+    /// Tokens sent, including those read from or written to the provider's cache.
     pub input_tokens: u64,
     /// Tokens received, reasoning included.
     pub output_tokens: u64,
@@ -18,18 +24,34 @@ pub struct Usage {
     pub cached_input_tokens: u64,
     /// The part of the output that was reasoning.
     pub reasoning_tokens: u64,
+    /// The part of the input that the provider wrote to its cache.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cache_write_tokens: u64,
+    /// Searches that the provider ran.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub web_searches: u32,
+    /// Pages that the provider fetched.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub web_fetches: u32,
+    /// Calls of the provider's other tools, such as running code.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub other_hosted_calls: u32,
+    /// A reply came without a count of its tokens, so the counts are too low.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_incomplete: bool,
+    /// The cost of the replies that had a price. Whole numbers add up exactly.
+    #[serde(default, skip_serializing_if = "is_default")]
+    nanodollars: u64,
+    /// The tokens of those replies. The cost is known if that is all of them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    priced_tokens: u64,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Usage {
-    pub(crate) const ONE_REQUEST: Self = Self {
-        requests: 1,
-        tool_calls: 0,
-        input_tokens: 0,
-        output_tokens: 0,
-        cached_input_tokens: 0,
-        reasoning_tokens: 0,
-    };
-
     /// A count of tokens alone.
     pub fn tokens(input: u64, output: u64) -> Self {
         Self {
@@ -39,6 +61,19 @@ impl Usage {
         }
     }
 
+    pub(crate) fn counts(requests: u64, tool_calls: u64) -> Self {
+        Self {
+            requests,
+            tool_calls,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn one_request() -> Self {
+        Self::counts(1, 0)
+    }
+
+    /// Without the counts that are made before the work starts.
     pub(crate) fn tokens_only(self) -> Self {
         Self {
             requests: 0,
@@ -51,17 +86,58 @@ impl Usage {
     pub fn total_tokens(&self) -> u64 {
         self.input_tokens.saturating_add(self.output_tokens)
     }
+
+    /// The cost in US dollars. `None` if any reply had no known price, or no count of its tokens.
+    pub fn cost(&self) -> Option<f64> {
+        self.known_nanodollars().map(to_dollars)
+    }
+
+    pub(crate) fn known_nanodollars(&self) -> Option<u64> {
+        let is_known = !self.is_incomplete && self.priced_tokens == self.total_tokens();
+        is_known.then_some(self.nanodollars)
+    }
+
+    /// For engines: gives the usage of one reply its cost, unless it has one. Without `prices`
+    /// the cost stays unknown.
+    pub fn apply_prices(&mut self, prices: Option<Prices>) {
+        self.is_incomplete |= self.total_tokens() == 0;
+        if self.priced_tokens == 0
+            && let Some(nanodollars) = prices.and_then(|prices| prices.nanodollars_for(self))
+        {
+            self.nanodollars = nanodollars;
+            self.priced_tokens = self.total_tokens();
+        }
+    }
 }
 
 impl AddAssign for Usage {
     fn add_assign(&mut self, more: Self) {
-        self.requests = self.requests.saturating_add(more.requests);
-        self.tool_calls = self.tool_calls.saturating_add(more.tool_calls);
-        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
-        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
-        self.cached_input_tokens = self
-            .cached_input_tokens
-            .saturating_add(more.cached_input_tokens);
-        self.reasoning_tokens = self.reasoning_tokens.saturating_add(more.reasoning_tokens);
+        macro_rules! add {
+            ($($count:ident),+) => { $(self.$count = self.$count.saturating_add(more.$count);)+ };
+        }
+        add!(requests, tool_calls, input_tokens, output_tokens);
+        add!(cached_input_tokens, cache_write_tokens, reasoning_tokens);
+        add!(web_searches, web_fetches, other_hosted_calls);
+        add!(nanodollars, priced_tokens);
+        self.is_incomplete = self.is_incomplete || more.is_incomplete;
+    }
+}
+
+/// Where the model replies of a call or turn went. Calls of the application's tools are not in it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct UsageBreakdown {
+    /// By the name of the model that answered.
+    pub by_model: BTreeMap<String, Usage>,
+    /// By the label of the innermost phase. What ran in no phase is left out.
+    pub by_phase: BTreeMap<String, Usage>,
+}
+
+impl UsageBreakdown {
+    pub(crate) fn add(&mut self, model: &str, phase: Option<&str>, usage: Usage) {
+        *self.by_model.entry(model.to_owned()).or_default() += usage;
+        if let Some(label) = phase {
+            *self.by_phase.entry(label.to_owned()).or_default() += usage;
+        }
     }
 }

@@ -12,7 +12,9 @@ use crate::engine::{Engine, Resolver, Setup};
 use crate::hook::{HookFn, Hooks};
 use crate::layer::{Binding, Layer, Layered, SharedLayer};
 use crate::tool::{AfterTools, IntoTool, Tool, ToolDefinition};
-use crate::{Error, Guardrail, Hook, ModelSettings, Result, Scope, ToolChoice, Verdict};
+use crate::{
+    Error, Guardrail, Hook, HostedTool, ModelSettings, Result, Scope, ToolChoice, Verdict,
+};
 
 const DEFAULT_MAX_ATTEMPTS: u32 = 3;
 
@@ -193,6 +195,11 @@ impl<T> AgentBuilder<T> {
     pub fn settings(mut self, settings: ModelSettings) -> Self {
         self.draft.settings = settings.over(&self.draft.settings);
         self
+    }
+
+    /// Lets the model use one of its provider's own tools.
+    pub fn hosted_tool(self, tool: HostedTool) -> Self {
+        self.settings(ModelSettings::new().hosted_tool(tool))
     }
 
     /// Adds a tool, replacing any earlier one of the same name.

@@ -3,6 +3,7 @@
 use super::converse::NextStep;
 use super::run::Run;
 use crate::agent::Typed;
+use crate::engine::Completion;
 use crate::error::ProviderErrorKind;
 use crate::layer::ModelRequest;
 use crate::{Error, EventKind, Item, Result, Verdict, step};
@@ -22,8 +23,13 @@ enum Flaw {
 
 impl Run {
     /// Takes a reply that calls no tool as the answer, if it passes.
-    pub(super) async fn read_answer(&self, reply: Item) -> Result<NextStep> {
-        let flaw = match self.judge(&reply).await? {
+    pub(super) async fn read_answer(&self, completion: Completion) -> Result<NextStep> {
+        let reply = completion.item;
+        let judged = match completion.flaw {
+            Some(reason) => Err(Flaw::Rejected(reason)),
+            None => self.judge(&reply).await?,
+        };
+        let flaw = match judged {
             Ok(output) => return Ok(NextStep::Finish(reply, output)),
             Err(flaw) if !self.may_correct() => return Err(self.invalid_output(flaw, reply)),
             Err(flaw) => flaw,

@@ -43,7 +43,7 @@ impl Layer for ShedAttachments<'_> {
                 tracing::warn!(
                     "a request was refused, and is sent again without earlier turns' attachments"
                 );
-                run.meter.reserve(Usage::ONE_REQUEST)?;
+                run.meter.reserve(Usage::one_request())?;
                 request.change_for_call(move |request| {
                     request.history.update(|item| without(item, &doomed));
                     Ok(())

@@ -32,7 +32,7 @@ impl Run {
                 Ok(response) if has_tool_calls(&response) => {
                     Box::pin(self.use_tools(response, &mut request)).await?
                 }
-                Ok(response) => self.read_answer(response.completion.item).await?,
+                Ok(response) => self.read_answer(response.completion).await?,
                 Err(error) => self.correct_or_fail(error)?,
             };
             match next {

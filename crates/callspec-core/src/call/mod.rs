@@ -7,6 +7,7 @@ mod guardrails;
 mod hooks;
 mod invoke;
 mod layers;
+mod mend;
 mod model;
 mod prompt;
 mod round;

@@ -5,8 +5,11 @@ use tracing::Instrument;
 use super::attachments::ShedAttachments;
 use super::hooks::RunHooks;
 use super::layers::{Attempts, chain};
+use super::mend::mend;
 use super::run::Run;
-use crate::engine::{Completion, Deltas, Engine, short_id, stable_hash};
+use crate::engine::{
+    Completion, Deltas, Engine, hosted_call_event, respond_with_cost, short_id, stable_hash,
+};
 use crate::error::id::ErrorId;
 use crate::error::{ProviderError, ProviderErrorKind};
 use crate::layer::{Layer, ModelRequest, ModelResponse, Next};
@@ -42,6 +45,28 @@ impl Run {
         complete_tool_calls(reply, |index| stable_hash((&seed, index)))?;
         self.deltas.correct_to(&reply.text());
         Ok(response)
+    }
+
+    fn count_reply(&self, request: &ModelRequest, completion: &Completion) {
+        let model = completion.model.as_deref().unwrap_or(request.model());
+        let phase = self
+            .frame()
+            .phase
+            .as_ref()
+            .map(|phase| phase.label.as_str());
+        let mut usage = completion.usage.tokens_only();
+        usage.requests = 1;
+        self.meter.record_reply(model, phase, usage);
+        self.frame().report(|| EventKind::Usage {
+            model: model.to_owned(),
+            usage,
+        });
+    }
+
+    fn show_hosted_calls(&self, reply: &Item, already_shown: usize) {
+        for call in reply.hosted_calls().skip(already_shown) {
+            self.frame().show(|| hosted_call_event(call));
+        }
     }
 }
 
@@ -100,7 +125,7 @@ impl Layer for SpendBudget<'_> {
         next: Next<'a, ModelRequest>,
     ) -> BoxFuture<'a, Result<ModelResponse>> {
         if !self.operation.is_some_and(Operation::is_recorded)
-            && let Err(spent) = self.run.meter.reserve(Usage::ONE_REQUEST)
+            && let Err(spent) = self.run.meter.reserve(Usage::one_request())
         {
             return Box::pin(std::future::ready(Err(spent)));
         }
@@ -125,7 +150,7 @@ impl Layer for Journal<'_> {
         };
         Box::pin(async move {
             if let Start::Replay { result, .. } = operation.start().await {
-                self.run.meter.record_replayed(Usage::ONE_REQUEST);
+                self.run.meter.record_replayed(Usage::one_request());
                 let Output::Model(completion) = (*result)? else {
                     match operation.diverge("was no model step before").await {}
                 };
@@ -152,6 +177,9 @@ impl Journal<'_> {
         {
             shown.0.reasoning(&completion.item.reasoning());
             shown.0.text(&completion.item.text());
+        }
+        if !request.is_text_held_back {
+            self.run.show_hosted_calls(&completion.item, 0);
         }
         request.respond(completion)
     }
@@ -186,6 +214,9 @@ impl AskEngine<'_> {
         else {
             return Err(Error::Config("the request has no engine".into()));
         };
+        if run.meter.limits_cost() {
+            require_prices(engine, request)?;
+        }
         let shown = if request.is_text_held_back {
             None
         } else {
@@ -196,27 +227,44 @@ impl AskEngine<'_> {
 
         let sent = request.for_engine(deltas);
         let span = trace::step(&run.scope, &run.agent.name, engine.provider(), &sent);
-        let result = engine.respond(sent).instrument(span.clone()).await;
+        let result = respond_with_cost(engine, sent)
+            .instrument(span.clone())
+            .await;
         trace::record_result(&span, &result);
         let mut completion = result?;
         trace::record_completion(&run.scope, &span, &completion);
 
-        let tokens = completion.usage.tokens_only();
-        run.meter.record(tokens);
-        run.frame().report(|| EventKind::Usage {
-            model: request.model().to_owned(),
-            usage: Usage {
-                requests: 1,
-                ..tokens
-            },
-        });
+        run.count_reply(request, &completion);
+        if !request.is_text_held_back {
+            run.show_hosted_calls(&completion.item, deltas.hosted_calls_shown());
+        }
         complete_tool_calls(&mut completion.item, |_| fastrand::u64(..))?;
+        mend(&mut completion, request);
         if deltas.is_streamed && !deltas.has_shown_text() {
             // The text did not arrive in pieces.
             deltas.text(&completion.item.text());
         }
         Ok(completion)
     }
+}
+
+/// A budget in dollars can be kept only if everything that a request may use has a price.
+fn require_prices(engine: &dyn Engine, request: &ModelRequest) -> Result<()> {
+    let model = request.model();
+    let unpriced = match engine.prices(model) {
+        None => format!("the model {model:?}, or one that it falls back on,"),
+        Some(prices) => {
+            let mut tools = request.settings().hosted_tools.iter();
+            match tools.find(|tool| !prices.cover(**tool)) {
+                Some(tool) => format!("the tool {} of {model:?}", tool.name()),
+                None => return Ok(()),
+            }
+        }
+    };
+    Err(Error::Config(format!(
+        "the budget is in dollars, but {unpriced} has no known price: give it one with \
+         `models::register`"
+    )))
 }
 
 /// Gives every tool call arguments, and an id of its own. `id_bits` is given the call's index.

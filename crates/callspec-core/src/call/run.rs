@@ -257,6 +257,7 @@ impl Run {
             agent: Some(self.agent.name.clone()),
             transfers: std::mem::take(&mut self.transfers),
             usage: self.meter.usage(),
+            breakdown: self.meter.take_breakdown(),
             items: std::mem::take(&mut self.items),
             unseen_attachments: 0,
         };

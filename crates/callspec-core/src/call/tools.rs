@@ -101,10 +101,7 @@ impl Run {
         shows_results: bool,
     ) -> Result<Option<Handover>> {
         let tool_calls = round.calls().count() as u64;
-        self.meter.reserve(Usage {
-            tool_calls,
-            ..Usage::default()
-        })?;
+        self.meter.reserve(Usage::counts(0, tool_calls))?;
 
         let mut planned = Vec::new();
         for (call, progress) in round.calls() {

@@ -1,13 +1,13 @@
 //! A reply's text on its way to whoever watches.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use callspec_util::lock;
 
-use crate::EventKind;
+use crate::{EventKind, HostedCall};
 
 /// Whoever is shown a reply as it arrives.
 pub(crate) trait DeltaSink: Send + Sync {
@@ -26,6 +26,7 @@ pub struct Deltas {
     kept_text: Option<Mutex<String>>,
     has_shown_text: AtomicBool,
     has_shown_reasoning: AtomicBool,
+    hosted_calls_shown: AtomicU32,
     is_claimed: AtomicBool,
 }
 
@@ -38,6 +39,7 @@ impl Deltas {
             kept_text: None,
             has_shown_text: AtomicBool::new(false),
             has_shown_reasoning: AtomicBool::new(false),
+            hosted_calls_shown: AtomicU32::new(0),
             is_claimed: AtomicBool::new(false),
         }
     }
@@ -75,9 +77,24 @@ impl Deltas {
         });
     }
 
+    /// The next of the reply's hosted calls. Those that an engine does not pass here are shown once
+    /// the reply is whole.
+    pub fn hosted_call(&self, call: &HostedCall) {
+        if let Some(sink) = &self.sink {
+            self.hosted_calls_shown.fetch_add(1, Relaxed);
+            sink.send(hosted_call_event(call));
+        }
+    }
+
+    pub(crate) fn hosted_calls_shown(&self) -> usize {
+        self.hosted_calls_shown.load(Relaxed) as usize
+    }
+
     /// Whether anything of this reply was shown. If so, the request must not be sent again.
     pub fn shown(&self) -> bool {
-        self.has_shown_text() || self.has_shown_reasoning.load(Relaxed)
+        self.has_shown_text()
+            || self.has_shown_reasoning.load(Relaxed)
+            || self.hosted_calls_shown() > 0
     }
 
     /// Waits until the reader has caught up. Await it between deltas.
@@ -135,9 +152,17 @@ impl Deltas {
         self.take_kept_text();
         self.has_shown_text.store(false, Relaxed);
         self.has_shown_reasoning.store(false, Relaxed);
+        self.hosted_calls_shown.store(0, Relaxed);
         if let Some(sink) = &self.sink {
             sink.send(EventKind::Retrying);
         }
+    }
+}
+
+pub(crate) fn hosted_call_event(call: &HostedCall) -> EventKind {
+    EventKind::HostedCall {
+        name: call.name.clone(),
+        arguments: call.arguments.clone(),
     }
 }
 

@@ -77,7 +77,7 @@ fn encode_merged<'a>(
 /// origin.
 fn merge(mut earlier: Item, later: &Item) -> Item {
     earlier.parts.retain_mut(|part| match part {
-        Part::Reasoning { .. } => false,
+        Part::Reasoning { .. } | Part::HostedCall { .. } | Part::Citation(_) => false,
         Part::Text { opaque, .. } => {
             *opaque = None;
             true
@@ -91,7 +91,7 @@ fn merge(mut earlier: Item, later: &Item) -> Item {
     let opening = later
         .parts
         .iter()
-        .take_while(|part| matches!(part, Part::Reasoning { .. }))
+        .take_while(|part| matches!(part, Part::Reasoning { .. } | Part::HostedCall { .. }))
         .count();
     let (reasoning, rest) = later.parts.split_at(opening);
     earlier.parts.splice(..0, reasoning.iter().cloned());

@@ -1,8 +1,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Completion, Engine, Request};
-use crate::{BoxFuture, Error, Result};
+use super::{Completion, Engine, Request, respond_with_cost};
+use crate::{BoxFuture, Error, Prices, Result};
 
 /// An engine that tries others in order until one answers.
 ///
@@ -44,7 +44,7 @@ impl Fallback {
 impl Engine for Fallback {
     fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Completion>> {
         Box::pin(async move {
-            let mut result = self.first.respond(request).await;
+            let mut result = respond_with_cost(&*self.first, request).await;
             for (engine, model) in &self.rest {
                 match &result {
                     Err(Error::Provider(error)) if !request.deltas().shown() => {
@@ -57,7 +57,11 @@ impl Engine for Fallback {
                     }
                     _ => break,
                 }
-                result = engine.respond(request.with_model(model)).await;
+                request.wait_to_resend().await;
+                result = respond_with_cost(&**engine, request.with_model(model)).await;
+                if let Ok(completion) = &mut result {
+                    completion.model.get_or_insert_with(|| model.clone());
+                }
             }
             result
         })
@@ -65,6 +69,17 @@ impl Engine for Fallback {
 
     fn provider(&self) -> &str {
         self.first.provider()
+    }
+
+    /// Those of the first engine, if every model that may answer has prices.
+    fn prices(&self, model: &str) -> Option<Prices> {
+        let mut prices = self.first.prices(model)?;
+        for (engine, model) in &self.rest {
+            let later = engine.prices(model)?;
+            prices.web_search = later.web_search.and(prices.web_search);
+            prices.other_hosted_call = later.other_hosted_call.and(prices.other_hosted_call);
+        }
+        Some(prices)
     }
 }
 

@@ -3,14 +3,15 @@
 mod deltas;
 mod encode;
 mod fallback;
+mod rate;
 mod request;
 mod target;
 mod throttle;
 
 use std::sync::Arc;
 
-pub(crate) use deltas::DeltaSink;
 pub use deltas::Deltas;
+pub(crate) use deltas::{DeltaSink, hosted_call_event};
 pub use fallback::Fallback;
 pub use request::Request;
 pub(crate) use request::{Instructions, Setup};
@@ -20,7 +21,7 @@ pub use target::Target;
 pub(crate) use target::{short_id, stable_hash};
 pub use throttle::Throttle;
 
-use crate::{BoxFuture, Item, Result, Usage};
+use crate::{BoxFuture, Item, Prices, Result, Usage};
 
 /// Asks a model once. The model's name comes with each request, so one engine serves many agents.
 #[diagnostic::on_unimplemented(
@@ -44,6 +45,13 @@ pub trait Engine: Send + Sync + 'static {
     fn host(&self) -> Option<&str> {
         None
     }
+
+    /// What `model` costs here. Without prices, the [cost](Usage::cost) of its replies is unknown.
+    /// An engine that wraps another should pass this on.
+    fn prices(&self, model: &str) -> Option<Prices> {
+        let _ = model;
+        None
+    }
 }
 
 impl<E: Engine + ?Sized> Engine for Arc<E> {
@@ -58,6 +66,25 @@ impl<E: Engine + ?Sized> Engine for Arc<E> {
     fn host(&self) -> Option<&str> {
         (**self).host()
     }
+
+    fn prices(&self, model: &str) -> Option<Prices> {
+        (**self).prices(model)
+    }
+}
+
+/// Asks `engine`, and gives the reply its cost.
+pub(crate) async fn respond_with_cost(
+    engine: &dyn Engine,
+    request: Request<'_>,
+) -> Result<Completion> {
+    let mut completion = engine.respond(request).await?;
+    // The reply of another model has been priced by whoever asked that.
+    let prices = match completion.model {
+        Some(_) => None,
+        None => engine.prices(request.model()),
+    };
+    completion.usage.apply_prices(prices);
+    Ok(completion)
 }
 
 /// A model's whole reply.
@@ -74,6 +101,12 @@ pub struct Completion {
     pub refusal: Option<String>,
     /// Its tokens.
     pub usage: Usage,
+    /// The model that answered, if it is another than the request named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// Why a reply that calls no tool is no answer either. The model is told so, and asked again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flaw: Option<String>,
 }
 
 impl Completion {
@@ -85,6 +118,8 @@ impl Completion {
             finish_reason: None,
             refusal: None,
             usage: Usage::default(),
+            model: None,
+            flaw: None,
         }
     }
 }
@@ -96,7 +131,7 @@ impl Completion {
 pub enum Finish {
     /// The model was done.
     Complete,
-    /// It ran into a limit.
+    /// It ran into a limit, or stopped for a reason that is not known here.
     Truncated,
     /// It, or a filter, declined.
     Refused,

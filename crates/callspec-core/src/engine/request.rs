@@ -7,10 +7,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde_json::{Map, Value};
 
+use super::rate::Rates;
 use super::{Deltas, Target, stable_hash};
 use crate::encodings::Encodings;
 use crate::tool_definition::ToolDefinition;
-use crate::{Error, History, ModelSettings, Result, Schema, ToolChoice, settings};
+use crate::{Error, History, HostedTool, ModelSettings, Result, Schema, ToolChoice, settings};
 
 /// What goes into the head of a request, with the heads that were encoded from it.
 #[derive(Default)]
@@ -82,6 +83,7 @@ pub struct Request<'a> {
     pub(crate) deltas: &'a Deltas,
     /// The agent has had a tool round, so a forced choice no longer holds.
     pub(crate) has_used_tools: bool,
+    pub(crate) rates: Option<&'a Rates<'a>>,
 }
 
 impl<'a> Request<'a> {
@@ -109,6 +111,14 @@ impl<'a> Request<'a> {
     /// The agent's tools.
     pub fn tools(&self) -> &'a [ToolDefinition] {
         &self.setup.tools
+    }
+
+    /// The provider's own tools to offer. There are none if the tool choice forbids tools.
+    pub fn hosted_tools(&self) -> &'a [HostedTool] {
+        match self.settings().tool_choice {
+            Some(ToolChoice::None) => &[],
+            _ => &self.settings().hosted_tools,
+        }
     }
 
     /// The schema that the answer's text must fit.
@@ -145,6 +155,16 @@ impl<'a> Request<'a> {
         self.deltas
     }
 
+    /// Waits until any [`Throttle`](super::Throttle) around the engine lets one more request start.
+    /// Await it before each request after the first, such as a retry.
+    pub async fn wait_to_resend(&self) {
+        let mut next = self.rates;
+        while let Some(rates) = next {
+            rates.rate.admit(1).await;
+            next = rates.outer;
+        }
+    }
+
     /// The start of a JSON request body, `{"field":…,`, to which the engine adds instructions and
     /// history.
     ///
@@ -156,6 +176,19 @@ impl<'a> Request<'a> {
     pub fn head(
         &self,
         target: &Target,
+        build: impl FnOnce() -> Result<Value>,
+    ) -> Result<Cow<'a, Bytes>> {
+        self.head_without(target, &[], build)
+    }
+
+    /// As [`head`](Request::head), but leaves out the user's extra fields that are `refused`.
+    ///
+    /// # Errors
+    /// The error of `build`.
+    pub fn head_without(
+        &self,
+        target: &Target,
+        refused: &[&str],
         build: impl FnOnce() -> Result<Value>,
     ) -> Result<Cow<'a, Bytes>> {
         let key = stable_hash((
@@ -170,7 +203,10 @@ impl<'a> Request<'a> {
             } else {
                 Map::new()
             };
-            settings::merge(&mut head, &self.settings().extra);
+            let mut extra = self.settings().extra.clone();
+            extra.retain(|field, _| !refused.contains(&field.as_str()));
+            join_tools(&head, &mut extra)?;
+            settings::merge(&mut head, &extra);
             drop_unset(&mut head, 1);
             let has_fields = !head.is_empty();
             let parameters = self.tools().iter().map(|tool| &tool.parameters);
@@ -197,6 +233,20 @@ impl<'a> Request<'a> {
         self.instructions
             .encodings
             .get_or_encode(target.key(), || encode(self.instructions()))
+    }
+}
+
+/// Puts the tools of `head` before those of `extra`, which would otherwise replace them.
+fn join_tools(head: &Map<String, Value>, extra: &mut Map<String, Value>) -> Result<()> {
+    match (head.get("tools"), extra.get_mut("tools")) {
+        (Some(Value::Array(own)), Some(Value::Array(more))) => {
+            more.splice(..0, own.iter().cloned());
+            Ok(())
+        }
+        (Some(Value::Array(_)), Some(other)) if !other.is_null() => Err(Error::Config(
+            "the extra field \"tools\" must be a list, to go beside the agent's tools".into(),
+        )),
+        _ => Ok(()),
     }
 }
 

@@ -1,13 +1,12 @@
-use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Mutex, Semaphore};
-use tokio::time::{Instant, sleep};
+use tokio::sync::Semaphore;
 
+use super::rate::{Rate, Rates};
 use super::{Completion, Engine, Request};
-use crate::{BoxFuture, Error, Result};
+use crate::{BoxFuture, Error, Part, Prices, Result};
 
 /// An engine that makes requests wait, in order, for a concurrency or rate limit. Clones share the
 /// limits.
@@ -26,13 +25,8 @@ use crate::{BoxFuture, Error, Result};
 pub struct Throttle {
     engine: Arc<dyn Engine>,
     slots: Option<Arc<Semaphore>>,
-    rate: Option<Arc<Rate>>,
-}
-
-struct Rate {
-    requests: usize,
-    period: Duration,
-    recent: Mutex<VecDeque<Instant>>,
+    requests: Option<Arc<Rate>>,
+    tokens: Option<Arc<Rate>>,
 }
 
 impl Throttle {
@@ -41,42 +35,37 @@ impl Throttle {
         Self {
             engine: Arc::new(engine),
             slots: None,
-            rate: None,
+            requests: None,
+            tokens: None,
         }
     }
 
     /// At most this many requests (at least one) are under way at once.
     pub fn concurrency(self, requests: usize) -> Self {
+        let slots = Semaphore::new(requests.clamp(1, Semaphore::MAX_PERMITS));
         Self {
-            slots: Some(Arc::new(Semaphore::new(
-                requests.clamp(1, Semaphore::MAX_PERMITS),
-            ))),
+            slots: Some(Arc::new(slots)),
             ..self
         }
     }
 
-    /// At most this many requests (at least one) start in any `period`.
+    /// At most this many requests (at least one) start in any `period`. Retries count.
     pub fn rate(self, requests: usize, period: Duration) -> Self {
         Self {
-            rate: Some(Arc::new(Rate {
-                requests: requests.max(1),
-                period,
-                recent: Mutex::default(),
-            })),
+            requests: Some(Arc::new(Rate::new(requests as u64, period))),
             ..self
         }
     }
-}
 
-impl Rate {
-    async fn admit(&self) {
-        // Sleeping under the lock is what keeps the waiters in order.
-        let mut recent = self.recent.lock().await;
-        if let Some(oldest) = recent.front().filter(|_| recent.len() >= self.requests) {
-            sleep(self.period.saturating_sub(oldest.elapsed())).await;
-            recent.pop_front();
+    /// A request waits while its tokens and those of the last `period` would be more than this.
+    ///
+    /// Its own are estimated from its text, and whatever more its reply reports is counted then. A
+    /// request that is over the limit by itself goes alone.
+    pub fn tokens(self, tokens: u64, period: Duration) -> Self {
+        Self {
+            tokens: Some(Arc::new(Rate::new(tokens, period))),
+            ..self
         }
-        recent.push_back(Instant::now());
     }
 }
 
@@ -87,16 +76,48 @@ impl Engine for Throttle {
                 Some(slots) => Some(slots.acquire().await.map_err(Error::other)?),
                 None => None,
             };
-            if let Some(rate) = &self.rate {
-                rate.admit().await;
+            let mut estimate = 0;
+            if let Some(tokens) = &self.tokens {
+                estimate = estimate_tokens(&request);
+                tokens.admit(estimate).await;
             }
-            self.engine.respond(request).await
+            let mut rates = None;
+            if let Some(rate) = &self.requests {
+                rate.admit(1).await;
+                rates = Some(Rates {
+                    rate,
+                    outer: request.rates,
+                });
+            }
+            let rates = rates.as_ref().or(request.rates);
+            let completion = self.engine.respond(Request { rates, ..request }).await?;
+            if let Some(tokens) = &self.tokens {
+                tokens.count(completion.usage.total_tokens().saturating_sub(estimate));
+            }
+            Ok(completion)
         })
     }
 
     fn provider(&self) -> &str {
         self.engine.provider()
     }
+
+    fn prices(&self, model: &str) -> Option<Prices> {
+        self.engine.prices(model)
+    }
+}
+
+fn estimate_tokens(request: &Request<'_>) -> u64 {
+    const BYTES_PER_TOKEN: usize = 4;
+    let parts = request.history().iter().flat_map(|item| &item.parts);
+    let sizes = parts.map(|part| match part {
+        Part::Text { text, .. } => text.len(),
+        Part::ToolCall(call) => call.arguments.len(),
+        Part::ToolResult(result) => result.text.len(),
+        _ => 0,
+    });
+    let bytes = request.instructions().len() + sizes.sum::<usize>();
+    bytes.div_ceil(BYTES_PER_TOKEN) as u64
 }
 
 impl fmt::Debug for Throttle {

@@ -13,6 +13,7 @@ pub use convert::ApplicationError;
 use id::{ErrorId, Identified};
 pub use provider::{ProviderError, ProviderErrorKind};
 
+use crate::prices::to_dollars;
 use crate::{History, Pause, Usage};
 
 /// A result whose error is [`Error`] unless said otherwise.
@@ -258,7 +259,7 @@ impl fmt::Display for Error {
             Error::Provider(error) => error.fmt(f),
             Error::Truncated(p) => write!(
                 f,
-                "{}'s reply was cut off ({}); raise max_output_tokens",
+                "{}'s reply was cut off ({}); if by the output limit, raise max_output_tokens",
                 p.agent, p.reason
             ),
             Error::Refused(p) => write!(f, "{}'s model declined to answer ({})", p.agent, p.reason),
@@ -282,6 +283,9 @@ impl fmt::Display for Error {
             Error::Budget(Limit::Tokens(n)) => write!(f, "the budget of {n} tokens is used up"),
             Error::Budget(Limit::ToolCalls(n)) => {
                 write!(f, "the budget of {n} tool calls is used up")
+            }
+            Error::Budget(Limit::Nanodollars(n)) => {
+                write!(f, "the budget of ${} is used up", to_dollars(*n))
             }
             Error::HandoffLimit(n) => {
                 write!(f, "more than {n} handoffs in one turn; raise max_handoffs")
@@ -384,6 +388,8 @@ pub enum Limit {
     Tokens(u64),
     /// Tool calls.
     ToolCalls(u64),
+    /// Cost, in billionths of a US dollar.
+    Nanodollars(u64),
 }
 
 /// A store's own failure.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::engine::{Completion, Deltas, Engine, Instructions, Request, Setup};
+use crate::engine::{Completion, Deltas, Engine, Instructions, Request, Setup, respond_with_cost};
 use crate::tool::{IntoTool, Tool, ToolDefinition};
 use crate::{History, ModelSettings, Result, Schema};
 
@@ -264,9 +264,7 @@ impl ModelRequest {
     pub async fn send(&self, engine: &dyn Engine) -> Result<Completion> {
         let mut request = self.clone();
         request.prepare_history();
-        engine
-            .respond(request.for_engine(&Deltas::muted(false)))
-            .await
+        respond_with_cost(engine, request.for_engine(&Deltas::muted(false))).await
     }
 
     pub(crate) fn for_engine<'a>(&'a self, deltas: &'a Deltas) -> Request<'a> {
@@ -277,6 +275,7 @@ impl ModelRequest {
             history: &self.history,
             deltas,
             has_used_tools: self.has_used_tools,
+            rates: None,
         }
     }
 

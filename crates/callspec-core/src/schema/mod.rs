@@ -1,5 +1,6 @@
 //! Schemas for models, and reading what a model wrote for one.
 
+mod near_miss;
 mod order;
 
 use std::fmt;
@@ -9,7 +10,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// The JSON Schema of a tool's arguments or an agent's answer. Its root is always an object, as
 /// providers demand.
@@ -136,6 +137,29 @@ impl Schema {
         })
     }
 
+    /// Removes the fields that are `null` where the schema does not allow that. Models write them for
+    /// arguments that they mean to leave out.
+    pub fn drop_refused_nulls(&self, value: &mut Value) {
+        near_miss::drop_refused_nulls(value, &self.json);
+    }
+
+    /// The JSON that a model must have meant by `text`, if that is a near miss which
+    /// [`parse`](Schema::parse) would not forgive.
+    pub(crate) fn mend_near_miss(&self, text: &str) -> Option<String> {
+        let plain = serde_json::from_str::<Value>(unfence(text)).ok();
+        let was_embedded = plain.is_none();
+        let mut value = plain.or_else(|| only_fenced_value(text))?;
+        if self.wrapped && value.get("response").is_none() {
+            // The whole text may be the string that is wanted.
+            if was_embedded && !text.trim_start().starts_with("```") {
+                return None;
+            }
+            value = json!({ "response": value });
+        }
+        let is_changed = near_miss::mend(&mut value, &self.json);
+        (is_changed || was_embedded).then(|| value.to_string())
+    }
+
     fn mend(&self, text: &str) -> Option<Value> {
         // Bare words will do for a string or an enum, but not for a type that takes any JSON.
         let bare = || (self.json["properties"]["response"] != true).then(|| Value::from(text));
@@ -196,6 +220,15 @@ fn unfence(text: &str) -> &str {
             .map_or(body, |(_language, json)| json)
             .trim()
     })
+}
+
+/// The JSON in the one code fence of a text, which may be left open or have words around it.
+fn only_fenced_value(text: &str) -> Option<Value> {
+    let pieces: Vec<&str> = text.splitn(4, "```").collect();
+    let ([_, body] | [_, body, _]) = pieces[..] else {
+        return None;
+    };
+    serde_json::from_str(body.trim_start_matches(|c: char| c.is_ascii_alphabetic())).ok()
 }
 
 fn drop_null_fields(value: &mut Value) {

@@ -15,7 +15,7 @@ use tokio::task::AbortHandle;
 use uuid::Uuid;
 
 use crate::error::id::ErrorId;
-use crate::{BoxFuture, Effect, History, Id, Item, Metadata, Outcome, Result, Transfer};
+use crate::{BoxFuture, Effect, History, Id, Item, Metadata, Outcome, Part, Result, Transfer};
 
 /// In a [`PartialAnswer`], the result of a tool call that never started.
 pub const NOT_RUN: &str = "Not run: the turn ended first.";
@@ -194,7 +194,12 @@ impl FinishedCall {
     /// The answer as plain text. Provider ids go with the reasoning, since providers refuse one
     /// without the other.
     pub fn answer(&self) -> Item {
-        Item::assistant(self.items.last().map(Item::text).unwrap_or_default())
+        let last = self.items.last();
+        let mut answer = Item::assistant(last.map(Item::text).unwrap_or_default());
+        let parts = last.into_iter().flat_map(|item| &item.parts);
+        let citations = parts.filter(|part| matches!(part, Part::Citation(_)));
+        answer.parts.extend(citations.cloned());
+        answer
     }
 }
 

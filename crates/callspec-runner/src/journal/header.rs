@@ -6,7 +6,9 @@ use std::time::{Duration, SystemTime};
 
 use callspec_core::error::StoreError;
 use callspec_core::store::{Change, SessionStore, SessionStoreExt};
-use callspec_core::{Error, History, Item, Metadata, Pause, Pending, Result, Transfer, Usage};
+use callspec_core::{
+    Error, History, Item, Metadata, Pause, Pending, Result, Transfer, Usage, UsageBreakdown,
+};
 use callspec_util::json::read_versioned;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -95,7 +97,9 @@ pub(crate) enum Fate {
         output: Box<RawValue>,
         agent: Option<Arc<str>>,
         transfers: Vec<Transfer>,
-        usage: Usage,
+        usage: Box<Usage>,
+        #[serde(default)]
+        breakdown: UsageBreakdown,
         #[serde(default)]
         unseen_attachments: usize,
         /// Its key in the history.

@@ -82,6 +82,7 @@ impl RunningTurn {
         reply.agent = writes.agent;
         reply.transfers = writes.transfers;
         reply.usage = self.scope.meter().usage();
+        reply.breakdown = self.scope.meter().take_breakdown();
 
         let (Some(session), Some(journal)) = (self.session.take(), &self.state.journal) else {
             return Ok(reply);
@@ -132,7 +133,8 @@ impl RunningTurn {
             output,
             agent: reply.agent.clone(),
             transfers: reply.transfers.clone(),
-            usage: reply.usage,
+            usage: Box::new(reply.usage),
+            breakdown: reply.breakdown.clone(),
             unseen_attachments: reply.unseen_attachments,
             turn: self.state.info.id.to_string(),
         }

@@ -116,6 +116,7 @@ async fn find_named(
                 agent,
                 transfers,
                 usage,
+                breakdown,
                 unseen_attachments,
                 turn,
             },
@@ -124,7 +125,8 @@ async fn find_named(
             let mut reply = Reply::new(output);
             reply.agent = agent;
             reply.transfers = transfers;
-            reply.usage = usage;
+            reply.usage = *usage;
+            reply.breakdown = breakdown;
             reply.unseen_attachments = unseen_attachments;
             reply.items = committed_items(session, &turn).await?;
             Ok(Standing::Committed(Box::new(reply)))

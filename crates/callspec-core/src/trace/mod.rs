@@ -1,6 +1,10 @@
 //! Spans, named after OpenTelemetry's conventions for generative AI.
 
+mod conventions;
+
+use conventions::provider_name;
 use serde::Serialize;
+use serde_json::json;
 use tracing::field::Empty;
 use tracing::{Span, info_span};
 
@@ -57,11 +61,12 @@ pub(crate) fn step(scope: &Scope, agent: &str, provider: &str, request: &Request
         otel.name = %format_args!("chat {}", request.model()),
         otel.kind = "client",
         gen_ai.operation.name = "chat",
-        gen_ai.provider.name = provider,
+        gen_ai.provider.name = provider_name(provider),
         gen_ai.agent.name = agent,
         gen_ai.request.model = request.model(),
         gen_ai.request.temperature = request.settings().temperature,
         gen_ai.request.max_tokens = request.settings().max_output_tokens.map(i64::from),
+        gen_ai.response.model = Empty,
         gen_ai.response.finish_reasons = Empty,
         gen_ai.usage.input_tokens = Empty,
         gen_ai.usage.output_tokens = Empty,
@@ -69,23 +74,39 @@ pub(crate) fn step(scope: &Scope, agent: &str, provider: &str, request: &Request
         gen_ai.input.messages = Empty,
         gen_ai.output.messages = Empty,
     );
-    record_content(
-        scope,
-        &span,
-        "gen_ai.system_instructions",
-        request.instructions(),
-    );
-    record_content(scope, &span, "gen_ai.input.messages", request.history());
+    if records_content(scope, &span) {
+        let instructions = [conventions::text(request.instructions())];
+        record_content(scope, &span, "gen_ai.system_instructions", &instructions);
+        let messages = Vec::from_iter(request.history().iter().map(conventions::message));
+        record_content(scope, &span, "gen_ai.input.messages", &messages);
+    }
     span
 }
 
 pub(crate) fn record_completion(scope: &Scope, span: &Span, completion: &Completion) {
-    span.record(
-        "gen_ai.response.finish_reasons",
-        completion.finish_reason.as_deref(),
-    );
+    if span.is_disabled() {
+        return;
+    }
+    // `tracing` has no arrays, so a list is recorded as JSON.
+    let reasons = completion
+        .finish_reason
+        .as_ref()
+        .map(|reason| json!([reason]).to_string());
+    span.record("gen_ai.response.finish_reasons", reasons);
+    span.record("gen_ai.response.model", completion.model.as_deref());
     record_usage(span, &completion.usage);
-    record_content(scope, span, "gen_ai.output.messages", &[&completion.item]);
+    if records_content(scope, span) {
+        record_content(
+            scope,
+            span,
+            "gen_ai.output.messages",
+            &[conventions::output(completion)],
+        );
+    }
+}
+
+fn records_content(scope: &Scope, span: &Span) -> bool {
+    !span.is_disabled() && scope.0.tracing() == Tracing::WithContent
 }
 
 pub(crate) fn tool(scope: &Scope, call: &ToolCall) -> Span {
@@ -109,7 +130,7 @@ pub(crate) fn record_content(
     field: &str,
     content: &(impl Serialize + ?Sized),
 ) {
-    if !span.is_disabled() && scope.0.tracing() == Tracing::WithContent {
+    if records_content(scope, span) {
         match serde_json::to_value(content).unwrap_or_default() {
             serde_json::Value::String(text) => span.record(field, text),
             json => span.record(field, json.to_string()),
