@@ -1,0 +1,114 @@
+//! From a model's name to its entry.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::{PoisonError, RwLock};
+
+use callspec_util::setting::tidy;
+
+use crate::Model;
+use crate::table::{FAMILIES, Family, HOSTED_WEIGHTS};
+
+/// These serve open weights under any name, at no list price.
+const LOCAL_PROVIDERS: [&str; 3] = ["ollama", "vllm", "llama.cpp"];
+
+static REGISTERED: RwLock<BTreeMap<String, Model>> = RwLock::new(BTreeMap::new());
+
+/// Adds a model to the table of this process, in place of any entry of that name. With
+/// `provider/name` it holds for one provider only.
+///
+/// Register a model before its first request, since an agent keeps the settings that it has sent.
+pub fn register(name: &str, model: Model) {
+    let mut registered = REGISTERED.write().unwrap_or_else(PoisonError::into_inner);
+    registered.insert(tidy(name).to_ascii_lowercase(), model);
+}
+
+/// What is known of the model `name` at `provider`.
+///
+/// A dated snapshot is its model. Any other unknown name in a known family gets the rules and
+/// limits of the member that it is a variant of, or else of the newest. It gets no prices, and
+/// neither does a name with a reseller's prefix.
+pub fn find(provider: &str, name: &str) -> Option<Model> {
+    let name = if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        Cow::Owned(name.to_ascii_lowercase())
+    } else {
+        Cow::Borrowed(name)
+    };
+    if let Some(model) = find_registered(provider, &name) {
+        return Some(model);
+    }
+    if LOCAL_PROVIDERS.contains(&provider) {
+        return None;
+    }
+    let is_it = |(host, known, _): &&(&str, &str, Model)| *host == provider && *known == name;
+    if let Some((_, _, model)) = HOSTED_WEIGHTS.iter().find(is_it) {
+        return Some(*model);
+    }
+    let name = name.trim_start_matches("models/");
+    let (family, own_name) = FAMILIES
+        .iter()
+        .find_map(|family| Some((family, family.own_name(name)?)))?;
+    let model = family.member(own_name)?;
+    Some(if own_name == name {
+        model
+    } else {
+        rules_and_limits(model)
+    })
+}
+
+fn find_registered(provider: &str, name: &str) -> Option<Model> {
+    let registered = REGISTERED.read().unwrap_or_else(PoisonError::into_inner);
+    if registered.is_empty() {
+        return None;
+    }
+    let at_provider = registered.get(&format!("{provider}/{name}"));
+    at_provider.or(registered.get(name)).copied()
+}
+
+impl Family {
+    /// The end of `name` that is a name in this family. What comes before it is a reseller's or a
+    /// deployment's, as in `eu.anthropic.claude-…` or `prod-gpt-…`.
+    fn own_name<'a>(&self, name: &'a str) -> Option<&'a str> {
+        let name = name.rsplit_once('/').map_or(name, |(_, name)| name);
+        let start = name.find(self.prefix)?;
+        // A prefix of one letter is in too many words.
+        (start == 0 || self.prefix.len() > 1).then(|| &name[start..])
+    }
+
+    fn member(&self, name: &str) -> Option<Model> {
+        let name = if self.has_dashed_versions && name.contains('.') {
+            Cow::Owned(name.replace('.', "-"))
+        } else {
+            Cow::Borrowed(name)
+        };
+        let candidates = self.members.iter().filter_map(|(known, model)| {
+            let suffix = name.strip_prefix(known)?;
+            let is_whole_word = suffix.is_empty() || suffix.starts_with(['-', '@', ':']);
+            (is_whole_word && !is_later_version(suffix)).then_some((suffix, model))
+        });
+        match candidates.min_by_key(|(suffix, _)| suffix.len()) {
+            Some((suffix, model)) if is_snapshot(suffix) => Some(*model),
+            Some((_, model)) => Some(rules_and_limits(*model)),
+            None => self.newest,
+        }
+    }
+}
+
+/// As the `-7` of `claude-sonnet-5-7`. Dates have more digits.
+fn is_later_version(suffix: &str) -> bool {
+    let word = suffix.split(['-', '@', ':']).nth(1).unwrap_or_default();
+    word.len() <= 2 && word.parse::<u8>().is_ok()
+}
+
+fn is_snapshot(suffix: &str) -> bool {
+    let is_of_date = |c: char| c.is_ascii_digit() || c == '-' || c == '@';
+    suffix == "-latest" || suffix.chars().all(is_of_date)
+}
+
+fn rules_and_limits(model: Model) -> Model {
+    Model {
+        prices: None,
+        retirement: None,
+        ..model
+    }
+}
