@@ -5,15 +5,15 @@ use xtask::{cargo, model, root};
 
 /// Each key variable, with a small model of its provider.
 const PROVIDERS: [(&str, &str); 9] = [
-    ("OPENAI_API_KEY", "gpt-5-mini"),
+    ("OPENAI_API_KEY", "gpt-6-luna"),
     ("ANTHROPIC_API_KEY", "claude-haiku-4-5"),
-    ("GOOGLE_API_KEY", "gemini-2.5-flash"),
-    ("GEMINI_API_KEY", "gemini-2.5-flash"),
+    ("GOOGLE_API_KEY", "gemini-3.5-flash-lite"),
+    ("GEMINI_API_KEY", "gemini-3.5-flash-lite"),
     ("GROQ_API_KEY", "groq/openai/gpt-oss-20b"),
-    ("DEEPSEEK_API_KEY", "deepseek-v4-flash"),
-    ("XAI_API_KEY", "grok-4"),
+    ("DEEPSEEK_API_KEY", "deepseek-flash"),
+    ("XAI_API_KEY", "grok-4.3"),
     ("MISTRAL_API_KEY", "mistral-small-latest"),
-    ("OPENROUTER_API_KEY", "openrouter/openai/gpt-5-mini"),
+    ("OPENROUTER_API_KEY", "openrouter/openai/gpt-6.2-sol"),
 ];
 
 pub(crate) fn run(message: Option<String>, web: bool) -> Result<ExitCode> {

@@ -6,10 +6,11 @@
 use std::fmt;
 
 use callspec_core::engine::{Completion, ExposeSecret, Request, SecretString, Target};
-use callspec_core::error::ProviderError;
+use callspec_core::error::{ProviderError, ProviderErrorKind};
 use callspec_core::{Error, Result};
 use callspec_http::Body;
 use callspec_http::{Client, Delivery};
+use callspec_models::Model;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
 use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
@@ -17,7 +18,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use crate::Endpoint;
 use crate::reply::{Clock, read_reply};
 use crate::retry::Retry;
-use crate::{Decoder, Downloads, failure};
+use crate::token::TokenSource;
+use crate::{Cloud, Decoder, Downloads, failure};
 
 /// Shorter values are placeholders, and would blot out ordinary words.
 const SHORTEST_SECRET: usize = 8;
@@ -42,6 +44,10 @@ pub struct Api {
     headers: HeaderMap,
     secrets: Vec<SecretString>,
     provider: String,
+    cloud: Option<Cloud>,
+    token: Option<TokenSource>,
+    /// Whether the base URL lacks the `/v1` that most servers of the dialect have.
+    lacks_version: bool,
 }
 
 impl Api {
@@ -57,6 +63,11 @@ impl Api {
         headers: &[(&str, &str)],
     ) -> Result<Self> {
         let (uri, host) = check_url(&endpoint.base_url)?;
+        let auth = match endpoint.cloud {
+            Some(Cloud::Azure) => Auth::Header("api-key"),
+            Some(Cloud::Bedrock) => Auth::Bearer,
+            _ => auth,
+        };
         let headers = request_headers(&endpoint, auth, headers)?;
         let secrets = secrets_of(&endpoint);
         let client = match endpoint.client {
@@ -73,7 +84,50 @@ impl Api {
             headers,
             secrets,
             provider: endpoint.provider.unwrap_or_else(|| provider.to_owned()),
+            cloud: endpoint.cloud,
+            token: endpoint.token,
+            lacks_version: false,
         })
+    }
+
+    /// For a dialect whose base URLs usually end in `/v1`. If this one does not, an error that may
+    /// be due to that says so.
+    #[must_use]
+    pub fn expecting_version(mut self) -> Self {
+        self.lacks_version = self.cloud.is_none() && !self.ends_with("/v1");
+        self
+    }
+
+    /// The same server, with `value` added to the comma-separated list in the header `name`.
+    ///
+    /// # Errors
+    /// [`Error::Config`] for a header that cannot be sent.
+    pub fn with_listed(mut self, name: &str, value: &str) -> Result<Self> {
+        let list = match self
+            .headers
+            .get(name)
+            .and_then(|listed| listed.to_str().ok())
+        {
+            Some(listed) => format!("{listed},{value}"),
+            None => value.to_owned(),
+        };
+        insert_sensitive(&mut self.headers, name, &list)?;
+        Ok(self)
+    }
+
+    /// What the table has for the model `name` at this provider.
+    pub fn model(&self, name: &str) -> Option<Model> {
+        callspec_models::find(&self.provider, name)
+    }
+
+    /// The cloud that the server belongs to.
+    pub fn cloud(&self) -> Option<Cloud> {
+        self.cloud
+    }
+
+    /// Whether the base URL's path has the segment `name`.
+    pub fn has_segment(&self, name: &str) -> bool {
+        self.base.split('/').skip(3).any(|segment| segment == name)
     }
 
     /// The provider's name.
@@ -137,41 +191,49 @@ impl Api {
         let timer = std::pin::pin!(None);
         let mut clock = Clock::start(timer, limits, request.stream());
         loop {
-            let mut post = match encode(&mut downloads) {
-                Ok(body) => http::Request::new(body),
+            let body = match encode(&mut downloads) {
+                Ok(body) => body,
                 Err(error) => {
                     let url = downloads.take_wanted().ok_or(error)?;
                     Box::pin(downloads.fetch(&self.client, url)).await?;
                     continue;
                 }
             };
-            *post.method_mut() = Method::POST;
-            *post.uri_mut() = uri.clone();
-            *post.headers_mut() = self.headers.clone();
-            let (error, was_unsent) = match clock
-                .watch(std::pin::pin!(self.client.send(post)))
-                .await
-            {
-                Ok(Ok(response)) => match read_reply::<D>(response, request, &mut clock).await {
+            let mut token = None;
+            let mut was_unsent = false;
+            let error = 'attempt: {
+                if let Some(source) = &self.token {
+                    match clock.watch(Box::pin(source.get())).await.flatten() {
+                        Ok(fresh) => token = Some(fresh),
+                        Err(error) => break 'attempt error,
+                    }
+                }
+                let post = self.post(uri, body, token.as_ref())?;
+                let response = match clock.watch(std::pin::pin!(self.client.send(post))).await {
+                    Ok(Ok(response)) => response,
+                    Ok(Err(error)) => {
+                        break 'attempt match error.downcast::<callspec_http::SendError>() {
+                            Ok(failed) => {
+                                was_unsent = failed.delivery == Delivery::Unsent;
+                                failure::unreachable(failed.cause)
+                            }
+                            Err(error) => failure::unreachable(error),
+                        };
+                    }
+                    Err(timed_out) => break 'attempt timed_out,
+                };
+                match read_reply::<D>(response, request, &mut clock).await {
                     Ok(mut completion) => {
                         target.sign(&mut completion.item);
                         return Ok(completion);
                     }
-                    Err(error) => (error, false),
-                },
-                Ok(Err(error)) => match error.downcast::<callspec_http::SendError>() {
-                    Ok(failed) => {
-                        let was_unsent = failed.delivery == Delivery::Unsent;
-                        (failure::unreachable(failed.cause), was_unsent)
-                    }
-                    Err(error) => (failure::unreachable(error), false),
-                },
-                Err(timed_out) => (timed_out, false),
+                    Err(error) => error,
+                }
             };
             let Error::Provider(mut error) = error else {
                 return Err(error);
             };
-            self.describe(&mut error);
+            self.describe(&mut error, token.as_ref());
             let delay = match retry.after(&error, was_unsent, limits) {
                 Some(delay) if clock.has_time_for(delay) && !request.deltas().shown() => delay,
                 _ => return Err(Error::Provider(error)),
@@ -184,12 +246,34 @@ impl Api {
                 "retrying"
             );
             Box::pin(tokio::time::sleep(delay)).await;
+            if !was_unsent {
+                Box::pin(clock.pause_for(request.wait_to_resend())).await;
+            }
         }
     }
 
-    fn describe(&self, error: &mut ProviderError) {
+    fn post(
+        &self,
+        uri: &Uri,
+        body: Body,
+        token: Option<&SecretString>,
+    ) -> Result<http::Request<Body>> {
+        let mut post = http::Request::new(body);
+        *post.method_mut() = Method::POST;
+        *post.uri_mut() = uri.clone();
+        *post.headers_mut() = self.headers.clone();
+        if let Some(token) = token {
+            let value = format!("Bearer {}", token.expose_secret());
+            insert_sensitive(post.headers_mut(), AUTHORIZATION.as_str(), &value)?;
+        }
+        Ok(post)
+    }
+
+    fn describe(&self, error: &mut ProviderError, token: Option<&SecretString>) {
         error.host = Some(self.host.clone());
-        for secret in &self.secrets {
+        let is_about_path = self.lacks_version && failure::is_about_path(error);
+        let token = token.filter(|token| token.expose_secret().len() >= SHORTEST_SECRET);
+        for secret in self.secrets.iter().chain(token) {
             let texts = [
                 Some(&mut error.message),
                 error.code.as_mut(),
@@ -201,6 +285,12 @@ impl Api {
         }
         // Only now, or a key could be cut in two and half of it survive.
         failure::shorten(&mut error.message);
+        if is_about_path {
+            error.kind = ProviderErrorKind::Rejected;
+            error
+                .message
+                .push_str(" (check the base URL: on most servers it ends in /v1)");
+        }
     }
 }
 
@@ -217,7 +307,9 @@ fn request_headers(
     for (name, value) in defaults {
         insert_sensitive(&mut headers, name, value)?;
     }
-    if let Some(key) = &endpoint.key {
+    if let Some(key) = &endpoint.key
+        && endpoint.token.is_none()
+    {
         let key = key.expose_secret();
         match auth {
             Auth::Bearer => insert_sensitive(

@@ -1,9 +1,13 @@
 use std::fmt;
 
 use callspec_core::engine::SecretString;
+use callspec_core::error::BoxError;
 use callspec_http::Client;
 
 use callspec_util::setting::{tidy, trim};
+
+use crate::Cloud;
+use crate::token::TokenSource;
 
 /// Where a provider is, and how to get in. The engine that is given it checks it.
 #[derive(Clone)]
@@ -14,6 +18,8 @@ pub struct Endpoint {
     pub(crate) headers: Vec<(String, SecretString)>,
     pub(crate) client: Option<Client>,
     pub(crate) provider: Option<String>,
+    pub(crate) cloud: Option<Cloud>,
+    pub(crate) token: Option<TokenSource>,
 }
 
 impl Endpoint {
@@ -26,6 +32,8 @@ impl Endpoint {
             headers: Vec::new(),
             client: None,
             provider: None,
+            cloud: None,
+            token: None,
         }
     }
 
@@ -35,6 +43,25 @@ impl Endpoint {
         let key = tidy(key);
         Self {
             key: (!key.is_empty()).then(|| SecretString::from(key)),
+            ..self
+        }
+    }
+
+    /// Credentials that expire. `fetch` is awaited before every request and retry, and its token is
+    /// sent as `Authorization: Bearer`, in place of any key. It should keep a token while that
+    /// lasts, as the clouds' own libraries do.
+    ///
+    /// ```
+    /// # use callspec_dialect::Endpoint;
+    /// let endpoint = Endpoint::vertex("my-project", "global")
+    ///     .token(|| async { Ok(std::env::var("ACCESS_TOKEN")?) });
+    /// ```
+    pub fn token<F>(self, fetch: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, BoxError>> + Send + 'static,
+    {
+        Self {
+            token: Some(TokenSource::new(fetch)),
             ..self
         }
     }
@@ -56,7 +83,7 @@ impl Endpoint {
         }
     }
 
-    /// The provider's name, for spans.
+    /// The provider's name, for spans and for looking up its models.
     pub fn provider(self, name: impl Into<String>) -> Self {
         Self {
             provider: Some(name.into()),

@@ -117,7 +117,11 @@ fn read(body: &str, status: Option<u64>) -> ProviderError {
 
     let words = [word, kind_word].map(Option::unwrap_or_default);
     let stated = stated.filter(|status| (400..600).contains(status));
-    let kind = classify(words, status.or(stated));
+    let kind = if is_lasting(error) {
+        Rejected
+    } else {
+        classify(words, status.or(stated))
+    };
     let mut details = error["details"].as_array().into_iter().flatten();
     let delay = details
         .find_map(|detail| retry::seconds(detail["retryDelay"].as_str()?.trim_end_matches('s')));
@@ -125,6 +129,34 @@ fn read(body: &str, status: Option<u64>) -> ProviderError {
     error.code = code;
     error.retry_after = delay;
     error
+}
+
+/// Whether a retry cannot help, whatever the status says.
+fn is_lasting(error: &Value) -> bool {
+    const CODES: [&str; 6] = [
+        "insufficient_quota",
+        "contract_spend_limit_reached",
+        "enforced_spend_limit_reached",
+        "bio_policy",
+        "misalignment_policy_violation",
+        "image_parse_error",
+    ];
+    let details = &error["details"];
+    let codes = [&error["code"], &error["type"], &details["error_code"]];
+    let has_code = codes
+        .into_iter()
+        .filter_map(Value::as_str)
+        .any(|code| CODES.contains(&code));
+    // Gemini names the quotas that were exceeded.
+    let violations = details
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|detail| detail["violations"].as_array());
+    let mut quotas = violations
+        .flatten()
+        .filter_map(|violation| violation["quotaId"].as_str());
+    has_code || quotas.any(|quota| quota.contains("PerDay"))
 }
 
 fn classify(words: [&str; 2], status: Option<u64>) -> ProviderErrorKind {
@@ -139,12 +171,25 @@ fn classify(words: [&str; 2], status: Option<u64>) -> ProviderErrorKind {
     ];
     let is_refusal = |word: &&str| REFUSALS.iter().any(|refusal| word.contains(refusal));
     match status {
-        _ if words.contains(&"insufficient_quota") => Rejected,
         _ if words.contains(&"tool_use_failed") => ModelMistake,
         Some(408 | 409 | 429 | 500..) => Unavailable,
         Some(_) => Rejected,
         None if words.iter().any(is_refusal) => Rejected,
         None => Unavailable,
+    }
+}
+
+/// Whether `error` looks like a server's answer to a path that it does not serve.
+pub(crate) fn is_about_path(error: &ProviderError) -> bool {
+    match error.status {
+        // An unknown model is a 404 too, but one with a code.
+        Some(404 | 405) => error.code.as_deref().is_none_or(|code| code == "404"),
+        // LM Studio says so with a success, and a web application sends its page.
+        Some(200) => {
+            error.message.starts_with("Unexpected endpoint")
+                || error.kind == Malformed && error.message.contains("in: <")
+        }
+        _ => false,
     }
 }
 

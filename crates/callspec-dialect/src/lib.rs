@@ -11,27 +11,36 @@
 //! ```
 
 mod api;
+mod cloud;
 mod download;
 mod endpoint;
 mod failure;
+mod fit;
 mod lenient;
 mod offer;
+mod portable;
 mod reply;
 mod retry;
 mod sse;
 mod strict;
+mod token;
+mod words;
 mod writer;
 
 pub use api::{Api, Auth};
 use callspec_core::Result;
 use callspec_core::engine::{Completion, Deltas};
+pub use callspec_models as models;
 pub use callspec_util::json::WriteJson;
+pub use cloud::Cloud;
 pub use download::Downloads;
 pub use endpoint::Endpoint;
 pub use failure::{broken_off, malformed, reported, unsupported};
+pub use fit::Fit;
 pub use lenient::{First, List, Loose, MAX_LIST, parse};
 pub use offer::{Offer, OfferedTool};
 pub use strict::Strict;
+pub use words::{count_hosted_calls, finish_of, replayable_name};
 pub use writer::BodyWriter;
 
 /// Reads one reply.

@@ -2,6 +2,8 @@ use callspec_core::engine::{Completion, Request};
 use callspec_core::{Error, Part, Result, ToolChoice};
 use serde_json::Value;
 
+use crate::portable::portable;
+
 const OUTPUT_TOOL: &str = "submit_final_answer";
 
 /// The tools and tool choice to send: the agent's own and, where the provider cannot enforce the
@@ -21,8 +23,8 @@ pub struct OfferedTool<'a> {
     pub name: &'a str,
     /// When to use it.
     pub description: &'a str,
-    /// The JSON Schema of its arguments.
-    pub parameters: &'a Value,
+    /// The JSON Schema of its arguments, in a form that every provider takes.
+    pub parameters: Value,
 }
 
 impl<'a> Offer<'a> {
@@ -31,7 +33,7 @@ impl<'a> Offer<'a> {
         let tools = request.tools().iter().map(|tool| OfferedTool {
             name: &tool.name,
             description: &tool.description,
-            parameters: tool.parameters.json(),
+            parameters: portable(tool.parameters.json()),
         });
         Self {
             tools: tools.collect(),
@@ -62,7 +64,7 @@ impl<'a> Offer<'a> {
         offer.tools.push(OfferedTool {
             name: OUTPUT_TOOL,
             description,
-            parameters: schema.json(),
+            parameters: portable(schema.json()),
         });
         if matches!(
             offer.choice,
@@ -71,6 +73,22 @@ impl<'a> Offer<'a> {
             offer.choice = may_force.then_some(ToolChoice::Required);
         }
         Ok(offer)
+    }
+
+    /// Turns a forced choice that the model would refuse into an offer of only the wanted tools.
+    /// Pass the reply to [`demand_call`](Offer::demand_call).
+    pub fn drop_force(&mut self) {
+        if let Some(ToolChoice::Tool(name)) = &self.choice {
+            self.tools.retain(|tool| tool.name == name);
+        }
+        self.choice = Some(ToolChoice::Auto);
+    }
+
+    /// Has the model asked again if it has called no tool.
+    pub fn demand_call(completion: &mut Completion) {
+        if completion.item.tool_calls().next().is_none() {
+            completion.flaw = Some("one of the tools must be called first".into());
+        }
     }
 
     /// The tools, each in the form that `wire` gives it, or `None` if there are none.
@@ -97,8 +115,18 @@ impl<'a> Offer<'a> {
         item.parts
             .retain(|part| !matches!(part, Part::ToolCall(call) if call.name == OUTPUT_TOOL));
         if item.tool_calls().next().is_none() {
-            item.parts
-                .retain(|part| matches!(part, Part::Reasoning { .. }));
+            item.parts.retain(|part| {
+                matches!(
+                    part,
+                    Part::Reasoning { .. } | Part::HostedCall { .. } | Part::Citation(_)
+                )
+            });
+            // The text that they belonged to is gone.
+            for part in &mut item.parts {
+                if let Part::Citation(citation) = part {
+                    citation.span = None;
+                }
+            }
             item.parts.push(Part::text(answer));
         }
         completion

@@ -49,6 +49,13 @@ impl<'a> Clock<'a> {
         }
     }
 
+    /// Waits for `work` without counting that time.
+    pub(crate) async fn pause_for(&mut self, work: impl Future<Output = ()>) {
+        let paused = Instant::now();
+        work.await;
+        self.started += paused.elapsed();
+    }
+
     pub(crate) fn has_time_for(&self, delay: Duration) -> bool {
         self.started.elapsed().saturating_add(delay) < self.limits.total_timeout
     }

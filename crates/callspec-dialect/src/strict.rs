@@ -44,6 +44,8 @@ pub struct Strict {
     pub recursion: bool,
     /// The constraints that it enforces. Others move into the description.
     pub constraints: &'static [&'static str],
+    /// Whether a list of types may stand beside `enum` or `const`.
+    pub types_beside_enum: bool,
 }
 
 impl Strict {
@@ -78,6 +80,10 @@ impl Strict {
         }
         if node.contains_key("properties") || has_type(&node, "object") {
             self.close(&mut node)?;
+        }
+        let has_choices = node.contains_key("enum") || node.contains_key("const");
+        if has_choices && !self.types_beside_enum && node.get("type").is_some_and(Value::is_array) {
+            node.remove("type");
         }
         self.describe_the_rest(&mut node);
         Some(node.into())

@@ -74,14 +74,30 @@ impl BodyWriter {
     /// # Errors
     /// The error of `encode`.
     pub fn finish_with(
+        self,
+        history: &History,
+        target: &Target,
+        encode: impl FnMut(&Item, &mut Vec<u8>) -> Result<()>,
+    ) -> Result<Body> {
+        self.finish_with_tail(history, &[], target, encode)
+    }
+
+    /// As [`finish_with`](BodyWriter::finish_with), with the encoded elements `tail` after the
+    /// history.
+    ///
+    /// # Errors
+    /// The error of `encode`.
+    pub fn finish_with_tail(
         mut self,
         history: &History,
+        tail: &[u8],
         target: &Target,
         encode: impl FnMut(&Item, &mut Vec<u8>) -> Result<()>,
     ) -> Result<Body> {
         history.encode(target, encode, |piece| {
             self.piece(piece);
         })?;
+        self.open.extend_from_slice(tail);
         self.open.close("]}");
         self.flush();
         Ok(Body::from_pieces(self.pieces))

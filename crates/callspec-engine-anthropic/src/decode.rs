@@ -3,15 +3,17 @@
 //! A reply is a list of content blocks. An event opens a block, and later deltas name it by index
 //! and add to it. A whole message is read as blocks that open with all their content.
 
-use std::collections::BTreeMap;
-
 use callspec_core::engine::{Completion, Deltas, Finish};
 use callspec_core::error::{ProviderError, ProviderErrorKind};
 use callspec_core::{Item, Opaque, Part, Result, Role, ToolCall, Usage};
-use callspec_dialect::{Decoder, List, Loose, MAX_LIST, broken_off, malformed, parse, reported};
+use callspec_dialect::{
+    Decoder, List, Loose, MAX_LIST, broken_off, count_hosted_calls, finish_of, malformed, parse,
+    reported,
+};
 use serde::Deserialize;
-use serde_json::json;
 use serde_json::value::RawValue;
+
+use crate::block::{Block, Kind, into_parts};
 
 /// An event, or a whole message.
 #[derive(Default, Deserialize)]
@@ -25,6 +27,7 @@ struct Event<'a> {
     content: Option<List<&'a RawValue>>,
     stop_reason: Loose<'a>,
     usage: Option<Box<WireUsage<'a>>>,
+    container: Option<&'a RawValue>,
     error: Option<&'a RawValue>,
 }
 
@@ -38,9 +41,12 @@ struct Delta<'a> {
     signature: Loose<'a>,
     partial_json: Loose<'a>,
     stop_reason: Loose<'a>,
+    container: Option<&'a RawValue>,
     id: Loose<'a>,
     name: Loose<'a>,
     input: Option<&'a RawValue>,
+    citation: Option<&'a RawValue>,
+    citations: Option<List<&'a RawValue>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -51,6 +57,13 @@ struct WireUsage<'a> {
     cache_creation_input_tokens: Loose<'a>,
     output_tokens: Loose<'a>,
     output_tokens_details: Option<OutputDetails<'a>>,
+    server_tool_use: Option<ServerToolUse<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound = "'de: 'a")]
+struct ServerToolUse<'a> {
+    web_search_requests: Loose<'a>,
 }
 
 #[derive(Default, Deserialize)]
@@ -59,31 +72,35 @@ struct OutputDetails<'a> {
     thinking_tokens: Loose<'a>,
 }
 
-struct Block {
-    kind: Kind,
-    index: Option<u64>,
-    /// What the deltas add up to: text, thinking or the JSON of an input.
-    text: String,
-}
-
-enum Kind {
-    Text,
-    Thinking {
-        signature: String,
-    },
-    Call(ToolCall),
-    /// Redacted thinking, or a kind that is not known here: it goes back as it came.
-    Other(Box<RawValue>),
-}
-
 #[derive(Default)]
 pub(crate) struct Reply {
     blocks: Vec<Block>,
     stop_reason: Option<String>,
     usage: Usage,
-    cache_writes: u64,
+    /// Searches that failed are not billed, so this may be fewer than the calls.
+    billed_searches: Option<u64>,
+    container: Option<Opaque>,
     has_thought: bool,
     is_complete: bool,
+}
+
+const PAUSED: &str = "pause_turn";
+
+/// What the provider needs back to go on with a reply.
+pub(crate) struct Pause {
+    /// The id of the sandbox in which code is running.
+    pub(crate) container: Option<Opaque>,
+}
+
+/// Takes that out of a paused reply, where it travels as the last part.
+pub(crate) fn take_pause(completion: &mut Completion) -> Option<Pause> {
+    if completion.finish_reason.as_deref() != Some(PAUSED) {
+        return None;
+    }
+    match completion.item.parts.pop()? {
+        Part::Reasoning { opaque, .. } => Some(Pause { container: opaque }),
+        _ => None,
+    }
 }
 
 impl Decoder for Reply {
@@ -122,7 +139,14 @@ impl Decoder for Reply {
                     None => &event.stop_reason,
                 };
                 self.update_stop_reason(stop_reason);
+                self.update_container(delta.as_ref().and_then(|delta| delta.container));
                 self.update_usage(event.usage.as_deref());
+            }
+            ("content_block_stop", _) => {
+                let block = self.blocks.iter().rfind(|block| block.index == index);
+                if let Some(call) = block.and_then(Block::hosted_call) {
+                    deltas.hosted_call(&call);
+                }
             }
             ("message_stop", _) => self.is_complete = true,
             _ => {}
@@ -143,19 +167,27 @@ impl Decoder for Reply {
                 error.code = self.stop_reason;
                 return Err(error.into());
             }
-            Some("max_tokens" | "model_context_window_exceeded" | "pause_turn") => {
-                Finish::Truncated
-            }
             Some("refusal") => Finish::Refused,
-            _ => Finish::Complete,
+            Some(reason) => finish_of(reason),
+            None => Finish::Complete,
         };
-        let parts = self.blocks.into_iter().map(Block::into_part).collect();
+        let mut parts = into_parts(self.blocks);
+        if self.stop_reason.as_deref() == Some(PAUSED) {
+            parts.push(Part::Reasoning {
+                text: String::new(),
+                opaque: self.container,
+            });
+        }
         let mut completion = Completion::new(Item::new(Role::Assistant, parts));
         let cached = self
             .usage
             .cached_input_tokens
-            .saturating_add(self.cache_writes);
+            .saturating_add(self.usage.cache_write_tokens);
         self.usage.input_tokens = self.usage.input_tokens.saturating_add(cached);
+        count_hosted_calls(&completion.item, &mut self.usage);
+        if let Some(billed) = self.billed_searches {
+            self.usage.web_searches = billed.try_into().unwrap_or(u32::MAX);
+        }
         completion.finish = finish;
         completion.finish_reason = self.stop_reason;
         completion.usage = self.usage;
@@ -166,6 +198,7 @@ impl Decoder for Reply {
 impl Reply {
     fn read_message(&mut self, message: &Event<'_>, deltas: Option<&Deltas>) -> Result<()> {
         self.update_stop_reason(&message.stop_reason);
+        self.update_container(message.container);
         self.update_usage(message.usage.as_deref());
         if let Some(List(blocks)) = &message.content {
             for (block, index) in blocks.iter().zip(0..) {
@@ -181,6 +214,16 @@ impl Reply {
         }
     }
 
+    fn update_container(&mut self, container: Option<&RawValue>) {
+        let container = container.and_then(|json| parse::<Delta<'_>>(json.get()).ok());
+        if let Some(id) = container
+            .as_ref()
+            .and_then(|container| container.id.non_empty())
+        {
+            self.container = Opaque::new(&id);
+        }
+    }
+
     fn update_usage(&mut self, wire: Option<&WireUsage<'_>>) {
         let Some(wire) = wire else { return };
         let usage = &mut self.usage;
@@ -188,7 +231,10 @@ impl Reply {
         wire.cache_read_input_tokens
             .update(&mut usage.cached_input_tokens);
         wire.cache_creation_input_tokens
-            .update(&mut self.cache_writes);
+            .update(&mut usage.cache_write_tokens);
+        if let Some(tools) = &wire.server_tool_use {
+            self.billed_searches = tools.web_search_requests.count();
+        }
         wire.output_tokens.update(&mut usage.output_tokens);
         if let Some(details) = &wire.output_tokens_details {
             details.thinking_tokens.update(&mut usage.reasoning_tokens);
@@ -203,7 +249,9 @@ impl Reply {
     ) -> Result<()> {
         let block: Delta<'_> = parse(json)?;
         let kind = match block.r#type.as_str() {
-            "text" => Kind::Text,
+            "text" => Kind::Text {
+                citations: Vec::new(),
+            },
             "thinking" => Kind::Thinking {
                 signature: String::new(),
             },
@@ -238,7 +286,7 @@ impl Reply {
         deltas: &Deltas,
     ) -> Result<()> {
         let suits = |kind: &Kind| match delta.r#type.as_str() {
-            "text_delta" => matches!(kind, Kind::Text),
+            "text_delta" | "citations_delta" => matches!(kind, Kind::Text { .. }),
             "thinking_delta" | "signature_delta" => matches!(kind, Kind::Thinking { .. }),
             _ => true,
         };
@@ -248,7 +296,12 @@ impl Reply {
             .rposition(|block| (index.is_none() || block.index == index) && suits(&block.kind));
         let at = match (known, delta.r#type.as_str()) {
             (Some(at), _) => at,
-            (None, "text_delta") => self.push(Kind::Text, index)?,
+            (None, "text_delta") => self.push(
+                Kind::Text {
+                    citations: Vec::new(),
+                },
+                index,
+            )?,
             (None, "thinking_delta") => {
                 let signature = String::new();
                 self.push(Kind::Thinking { signature }, index)?
@@ -267,7 +320,13 @@ impl Reply {
     fn append(&mut self, at: usize, delta: &Delta<'_>, deltas: Option<&Deltas>) {
         let Block { kind, text, .. } = &mut self.blocks[at];
         match kind {
-            Kind::Text => {
+            Kind::Text { citations } => {
+                let listed = delta.citations.iter().flat_map(|List(listed)| listed);
+                citations.extend(
+                    listed
+                        .chain(&delta.citation)
+                        .map(|citation| (*citation).to_owned()),
+                );
                 text.push_str(delta.text.as_str());
                 if let Some(deltas) = deltas {
                     deltas.text(delta.text.as_str());
@@ -288,43 +347,6 @@ impl Reply {
                 }
             }
             Kind::Call(_) | Kind::Other(_) => text.push_str(delta.partial_json.as_str()),
-        }
-    }
-}
-
-impl Block {
-    fn into_part(self) -> Part {
-        let Block { kind, text, .. } = self;
-        match kind {
-            Kind::Text => Part::text(text),
-            Kind::Thinking { signature } => {
-                // Unsigned thinking would be refused.
-                let opaque = if signature.is_empty() {
-                    None
-                } else {
-                    let block =
-                        json!({ "type": "thinking", "thinking": text, "signature": signature });
-                    Opaque::new(&block)
-                };
-                Part::Reasoning { text, opaque }
-            }
-            // The input that a streamed block starts with is a placeholder.
-            Kind::Call(call) if text.is_empty() => Part::ToolCall(call),
-            Kind::Call(mut call) => {
-                call.arguments = text;
-                Part::ToolCall(call)
-            }
-            Kind::Other(block) => {
-                let mut fields: BTreeMap<String, &RawValue> =
-                    serde_json::from_str(block.get()).unwrap_or_default();
-                if let Ok(input) = serde_json::from_str(&text) {
-                    fields.insert("input".to_owned(), input);
-                }
-                Part::Reasoning {
-                    text: String::new(),
-                    opaque: Opaque::new(&fields).filter(|_| fields.contains_key("type")),
-                }
-            }
         }
     }
 }

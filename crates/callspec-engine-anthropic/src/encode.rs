@@ -1,23 +1,31 @@
-use callspec_core::engine::Request;
-use callspec_core::{Error, Item, Media, MediaSource, Part, Result, Role};
+use callspec_core::engine::{Request, Target};
+use callspec_core::{Error, Item, Media, MediaSource, Opaque, Part, Result, Role};
 use callspec_dialect::unsupported;
-use callspec_dialect::{BodyWriter, WriteJson};
+use callspec_dialect::{BodyWriter, WriteJson, replayable_name};
 use callspec_http::Body;
 use callspec_util::media::PDF;
 
 use crate::AnthropicEngine;
-use crate::head::{has_thinking_budget, head};
+use crate::head::Plan;
 
 impl AnthropicEngine {
-    pub(crate) fn encode(&self, request: &Request<'_>) -> Result<Body> {
-        let may_think = !(has_thinking_budget(request) && self.continues_without_thinking(request));
-        let variant = if may_think {
-            &self.target
-        } else {
-            &self.unthinking
-        };
-        let head = request.head(variant, || head(request, self.caching, may_think))?;
+    /// `start` is what the model has said so far, in a reply that the provider paused.
+    pub(crate) fn encode(
+        &self,
+        request: &Request<'_>,
+        plan: &Plan<'_>,
+        start: Option<&Item>,
+        container: Option<&Opaque>,
+    ) -> Result<Body> {
+        let head = request.head_without(
+            self.target_if(plan.skips_thinking),
+            plan.fit.refused_fields(),
+            || plan.head(),
+        )?;
         let mut body = BodyWriter::new(&head);
+        if let Some(id) = container {
+            body.raw(r#""container":"#).raw(id.json()).raw(",");
+        }
         // A breakpoint here lets all sessions of an agent share the cache of its tools and
         // instructions.
         let after = if self.caching {
@@ -28,14 +36,32 @@ impl AnthropicEngine {
         let before = r#""system":[{"type":"text","text":"#;
         body.instructions(request, &self.target, before, after)?;
         body.raw(r#""messages":["#);
-        body.finish_with(request.history(), &self.target, |item, out| {
-            self.write_message(item, out)
-        })
+        let withholds_thinking = plan.withholds_thinking();
+        let write =
+            |item: &Item, out: &mut Vec<u8>| self.write_message(item, withholds_thinking, out);
+        let mut tail = Vec::new();
+        if let Some(start) = start {
+            write(start, &mut tail)?;
+        }
+        body.finish_with_tail(
+            request.history(),
+            &tail,
+            self.target_if(withholds_thinking),
+            write,
+        )
+    }
+
+    fn target_if(&self, is_unthinking: bool) -> &Target {
+        if is_unthinking {
+            &self.unthinking
+        } else {
+            &self.target
+        }
     }
 
     /// With a thinking budget, a tool loop under way must have begun with a signed thinking block.
     /// One that another provider began has none.
-    fn continues_without_thinking(&self, request: &Request<'_>) -> bool {
+    pub(crate) fn continues_without_thinking(&self, request: &Request<'_>) -> bool {
         let opening = request
             .history()
             .iter()
@@ -52,7 +78,13 @@ impl AnthropicEngine {
         !(self.target.owns(opening) && starts_signed)
     }
 
-    fn write_message(&self, item: &Item, out: &mut Vec<u8>) -> Result<()> {
+    fn write_message(
+        &self,
+        item: &Item,
+        withholds_thinking: bool,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        let is_own = self.target.owns(item);
         let is_legal = |id: &str| {
             id.bytes()
                 .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-')
@@ -65,11 +97,26 @@ impl AnthropicEngine {
         });
         for part in &item.parts {
             match part {
+                Part::Text {
+                    text,
+                    opaque: Some(citations),
+                } if is_own && !text.trim().is_empty() => {
+                    out.raw(r#"{"type":"text","text":"#).json(text);
+                    out.raw(r#","citations":"#).raw(citations.json()).raw("},");
+                }
                 Part::Text { text, .. } => write_text(text, out),
                 Part::Reasoning {
                     opaque: Some(block),
                     ..
-                } if self.target.owns(item) => {
+                } if withholds_thinking && is_thinking(block) => {}
+                Part::Reasoning {
+                    opaque: Some(block),
+                    ..
+                }
+                | Part::HostedCall {
+                    opaque: Some(block),
+                    ..
+                } if is_own => {
                     out.raw(block.json()).raw(",");
                 }
                 Part::Media(media) => write_media(media, out)?,
@@ -77,7 +124,7 @@ impl AnthropicEngine {
                     out.raw(r#"{"type":"tool_use","id":"#)
                         .json(&call_id(&call.id))
                         .raw(r#","name":"#)
-                        .json(&call.name);
+                        .json(&replayable_name(&call.name));
                     out.raw(r#","input":"#)
                         .raw(call.replayable_arguments())
                         .raw("},");
@@ -103,6 +150,17 @@ impl AnthropicEngine {
         out.close("]},");
         Ok(())
     }
+}
+
+/// The results of hosted tools are kept as reasoning too.
+fn is_thinking(block: &Opaque) -> bool {
+    #[derive(serde::Deserialize)]
+    struct Typed {
+        r#type: String,
+    }
+    block
+        .parse()
+        .is_some_and(|block: Typed| block.r#type.ends_with("thinking"))
 }
 
 /// A blank text block is refused.

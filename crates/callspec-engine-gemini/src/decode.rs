@@ -13,6 +13,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::LOCAL_ID_PREFIX;
+use crate::grounding::{Grounding, hosted_part, is_whole_part};
 
 /// A whole reply, or one event of a stream, which holds the new parts.
 #[derive(Default, Deserialize)]
@@ -30,6 +31,7 @@ struct Candidate<'a> {
     content: Option<Content<'a>>,
     finish_reason: Loose<'a>,
     finish_message: Loose<'a>,
+    grounding_metadata: Option<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]
@@ -46,6 +48,25 @@ struct WirePart<'a> {
     thought_signature: Loose<'a>,
     function_call: Option<Box<FunctionCall<'a>>>,
     inline_data: Option<Box<InlineData<'a>>>,
+    tool_call: Option<&'a RawValue>,
+    tool_response: Option<&'a RawValue>,
+    executable_code: Option<&'a RawValue>,
+    code_execution_result: Option<&'a RawValue>,
+}
+
+impl<'a> WirePart<'a> {
+    /// The name and content of the field that belongs to a hosted tool.
+    fn hosted(&self) -> Option<(&'static str, &'a RawValue)> {
+        let fields = [
+            ("toolCall", self.tool_call),
+            ("toolResponse", self.tool_response),
+            ("executableCode", self.executable_code),
+            ("codeExecutionResult", self.code_execution_result),
+        ];
+        fields
+            .into_iter()
+            .find_map(|(name, content)| Some((name, content?)))
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -77,6 +98,7 @@ struct WireUsage<'a> {
     cached_content_token_count: Loose<'a>,
     candidates_token_count: Loose<'a>,
     thoughts_token_count: Loose<'a>,
+    tool_use_prompt_token_count: Loose<'a>,
 }
 
 #[derive(Default)]
@@ -89,6 +111,9 @@ pub(crate) struct Reply {
     has_candidate: bool,
     is_whole: bool,
     usage: Usage,
+    /// What hosted tools gave the model, which is billed as input.
+    hosted_input_tokens: u64,
+    grounding: Grounding,
 }
 
 impl Decoder for Reply {
@@ -118,7 +143,7 @@ impl Decoder for Reply {
         let finish = match self.finish_reason.as_deref() {
             _ if self.is_blocked => Finish::Refused,
             None if !self.is_whole => return Err(broken_off()),
-            Some("MAX_TOKENS") => Finish::Truncated,
+            Some("STOP") | None => Finish::Complete,
             Some(reason) if is_refusal(reason) => Finish::Refused,
             Some(reason) if let Some(kind) = failure_kind(reason) => {
                 let message = self.explanation.unwrap_or_else(|| reason.to_owned());
@@ -126,9 +151,14 @@ impl Decoder for Reply {
                 error.code = self.finish_reason;
                 return Err(error.into());
             }
-            _ => Finish::Complete,
+            Some(_) => Finish::Truncated,
         };
         let mut completion = Completion::new(Item::new(Role::Assistant, self.parts));
+        self.grounding.add_to(&mut completion.item, &mut self.usage);
+        self.usage.input_tokens = self
+            .usage
+            .input_tokens
+            .saturating_add(self.hosted_input_tokens);
         self.usage.output_tokens = self
             .usage
             .output_tokens
@@ -159,6 +189,7 @@ fn is_refusal(reason: &str) -> bool {
             | "SPII"
             | "LANGUAGE"
             | "MODEL_ARMOR"
+            | "ESCALATION"
     )
 }
 
@@ -168,7 +199,7 @@ fn failure_kind(reason: &str) -> Option<ProviderErrorKind> {
         "MALFORMED_FUNCTION_CALL" | "UNEXPECTED_TOOL_CALL" | "TOO_MANY_TOOL_CALLS" => {
             Some(ProviderErrorKind::ModelMistake)
         }
-        "MISSING_THOUGHT_SIGNATURE" => Some(ProviderErrorKind::Rejected),
+        "MISSING_THOUGHT_SIGNATURE" | "PUP_LIMITED_DISABLED" => Some(ProviderErrorKind::Rejected),
         "MALFORMED_RESPONSE" | "OTHER" => Some(ProviderErrorKind::Unavailable),
         _ => None,
     }
@@ -195,6 +226,8 @@ impl Reply {
             wire.prompt_token_count.update(&mut usage.input_tokens);
             wire.cached_content_token_count
                 .update(&mut usage.cached_input_tokens);
+            wire.tool_use_prompt_token_count
+                .update(&mut self.hosted_input_tokens);
             wire.candidates_token_count.update(&mut usage.output_tokens);
             wire.thoughts_token_count
                 .update(&mut usage.reasoning_tokens);
@@ -211,6 +244,9 @@ impl Reply {
         self.has_candidate = true;
         if let Some(reason) = specified(&candidate.finish_reason) {
             self.set_finish_reason(reason, &candidate.finish_message);
+        }
+        if let Some(metadata) = candidate.grounding_metadata {
+            self.grounding.read(metadata)?;
         }
         if let Some(content) = &candidate.content {
             for part in &content.parts.0 {
@@ -233,6 +269,14 @@ impl Reply {
             .thought_signature
             .non_empty()
             .and_then(|signature| Opaque::new(&signature));
+        if let Some((field, content)) = part.hosted() {
+            let hosted = hosted_part(field, content, signature.as_ref());
+            if let (Part::HostedCall { call, .. }, Some(deltas)) = (&hosted, deltas) {
+                deltas.hosted_call(call);
+            }
+            self.parts.push(hosted);
+            return Ok(());
+        }
         let more = part.text.as_str();
         let is_thought = part.thought == Some(true);
         if let Some(call) = &part.function_call {
@@ -261,7 +305,9 @@ impl Reply {
             _ if more.is_empty() && signature.is_none() => {}
             (Some(Part::Text { text, opaque }), false)
             | (Some(Part::Reasoning { text, opaque }), true)
-                if opaque.is_none() || signature.is_none() =>
+                if opaque
+                    .as_ref()
+                    .is_none_or(|kept| signature.is_none() && !is_whole_part(kept)) =>
             {
                 text.push_str(more);
                 *opaque = signature.or(opaque.take());

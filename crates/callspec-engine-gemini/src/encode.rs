@@ -1,20 +1,23 @@
 use callspec_core::engine::{Request, Target};
 use callspec_core::{Item, Media, MediaSource, Opaque, Part, Result, Role};
-use callspec_dialect::{BodyWriter, Downloads, WriteJson};
+use callspec_dialect::{Api, BodyWriter, Downloads, WriteJson, replayable_name};
 use callspec_http::Body;
 
 use crate::LOCAL_ID_PREFIX;
+use crate::grounding::is_whole_part;
 use crate::head::head;
 
-/// What Gemini accepts as the signature of a call that it did not sign.
-const PLACEHOLDER_SIGNATURE: &str = r#""Y29udGV4dF9lbmdpbmVlcmluZ19pc190aGVfd2F5X3RvX2dv""#;
+/// What Gemini accepts as the signature of a call that it did not sign: the base64 of
+/// `skip_thought_signature_validator`.
+const PLACEHOLDER_SIGNATURE: &str = r#""c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I=""#;
 
 pub(crate) fn body(
     request: &Request<'_>,
+    api: &Api,
     target: &Target,
     downloads: &mut Downloads,
 ) -> Result<Body> {
-    let head = request.head(target, || head(request))?;
+    let head = request.head(target, || head(request, api))?;
     let mut body = BodyWriter::new(&head);
     let before = r#""systemInstruction":{"parts":[{"text":"#;
     body.instructions(request, target, before, "}]},")?;
@@ -49,6 +52,15 @@ fn write_content(
                 out.raw(r#"{"text":"#).json(text);
                 own(opaque)
             }
+            Part::Reasoning {
+                opaque: Some(kept), ..
+            }
+            | Part::HostedCall {
+                opaque: Some(kept), ..
+            } if is_own && is_whole_part(kept) => {
+                out.raw(kept.json()).raw(",");
+                continue;
+            }
             Part::Reasoning { text, opaque } if own(opaque).is_some() => {
                 out.raw(r#"{"thought":true,"text":"#).json(text);
                 own(opaque)
@@ -57,7 +69,7 @@ fn write_content(
                 out.raw(r#"{"functionCall":{"#);
                 write_id(&call.id, out);
                 out.raw(r#""name":"#)
-                    .json(&call.name)
+                    .json(&replayable_name(&call.name))
                     .raw(r#","args":"#)
                     .raw(call.replayable_arguments())
                     .raw("}");
@@ -67,7 +79,7 @@ fn write_content(
             Part::ToolResult(result) => {
                 out.raw(r#"{"functionResponse":{"#);
                 write_id(&result.call_id, out);
-                out.raw(r#""name":"#).json(&result.name);
+                out.raw(r#""name":"#).json(&replayable_name(&result.name));
                 out.raw(if result.is_error {
                     r#","response":{"error":"#
                 } else {

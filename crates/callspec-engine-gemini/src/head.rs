@@ -1,21 +1,30 @@
-//! The part of a request that depends on the model's generation and the agent's settings.
+//! The part of a request that depends on the model's rules and the agent's settings.
 
 use callspec_core::engine::Request;
-use callspec_core::{Effort, Result, ToolChoice};
-use callspec_dialect::Offer;
+use callspec_core::{HostedTool, Result, ToolChoice};
+use callspec_dialect::models::{JsonAnswers, Rules, Thinking};
+use callspec_dialect::{Api, Cloud, Fit, Offer, unsupported};
 use schemars::Schema;
 use schemars::transform::transform_subschemas;
 use serde_json::{Map, Value, json};
 
-pub(crate) fn head(request: &Request<'_>) -> Result<Value> {
+/// A model that the table does not know gets the oldest form of the protocol.
+const OLDEST: Rules = {
+    let mut rules = Rules::PERMISSIVE;
+    rules.thinking = Thinking::Budget;
+    rules.json_answers = JsonAnswers::WithoutTools;
+    rules
+};
+
+pub(crate) fn head(request: &Request<'_>, api: &Api) -> Result<Value> {
     let settings = request.settings();
-    let model = request.model();
-    let major = model
-        .split_once("gemini-")
-        .and_then(|(_, rest)| rest.split(['-', '.']).next()?.parse::<u32>().ok());
-    // A model of unknown age gets what works on all.
-    let is_modern = major.is_some_and(|major| major >= 3);
-    let by_tool = !is_modern && !request.tools().is_empty();
+    let fit = Fit::new(*request, api.model(request.model()), OLDEST);
+    fit.warn_of_changes();
+    let by_tool = match fit.rules.json_answers {
+        JsonAnswers::Always => false,
+        JsonAnswers::WithoutTools => !request.tools().is_empty(),
+        JsonAnswers::Never => true,
+    };
     let offer = if by_tool {
         Offer::with_output_tool(request, true)?
     } else {
@@ -24,47 +33,50 @@ pub(crate) fn head(request: &Request<'_>) -> Result<Value> {
     let output = request.output().filter(|_| !by_tool);
 
     let mut thinking = Map::new();
-    thinking.extend(
-        settings
-            .reasoning_summary
-            .map(|wanted| ("includeThoughts".into(), wanted.into())),
-    );
-    // Pro models cannot stop thinking.
-    let is_pro = model.contains("-pro");
-    thinking.extend(settings.effort.map(|effort| {
-        match effort {
-            Effort::None | Effort::Minimal if is_modern => (
-                "thinkingLevel".into(),
-                json!(if is_pro { "low" } else { "minimal" }),
-            ),
-            _ if is_modern => ("thinkingLevel".into(), effort.as_str().into()),
-            _ => (
-                "thinkingBudget".into(),
-                effort
-                    .token_budget()
-                    .max(if is_pro { 128 } else { 0 })
-                    .into(),
-            ),
-        }
-    }));
+    if let Some(wanted) = settings.reasoning_summary {
+        thinking.insert("includeThoughts".into(), wanted.into());
+    }
+    if let Some(effort) = fit.effort {
+        match fit.rules.thinking {
+            Thinking::Budget => {
+                thinking.insert("thinkingBudget".into(), effort.token_budget().into())
+            }
+            _ => thinking.insert("thinkingLevel".into(), effort.as_str().into()),
+        };
+    }
 
     let declarations = offer.tools_as(|tool| {
         json!({
             "name": tool.name,
             "description": tool.description,
-            "parametersJsonSchema": convert(tool.parameters),
+            "parametersJsonSchema": convert(&tool.parameters),
         })
     });
+    let mut tools = declarations.map(|all| vec![json!({ "functionDeclarations": all })]);
+    for tool in request.hosted_tools() {
+        tools.get_or_insert_default().push(hosted_tool_json(*tool)?);
+    }
+    // The Gemini API demands this for hosted tools beside functions. Vertex AI refuses it, and so
+    // do the models that cannot combine tools at all.
+    let extra_tools = settings.extra.get("tools").and_then(Value::as_array);
+    let is_hosted = |tool: &Value| tool.get("functionDeclarations").is_none();
+    let has_hosted = !request.hosted_tools().is_empty()
+        || extra_tools.is_some_and(|tools| tools.iter().any(is_hosted));
+    let can_combine = fit.rules.json_answers == JsonAnswers::Always;
+    let shows_hosted_calls =
+        has_hosted && !offer.tools.is_empty() && can_combine && api.cloud() != Some(Cloud::Vertex);
+
     Ok(json!({
         "generationConfig": {
-            "temperature": settings.temperature,
-            "maxOutputTokens": settings.max_output_tokens,
+            "temperature": fit.temperature(),
+            "maxOutputTokens": fit.max_output_tokens(),
             "thinkingConfig": (!thinking.is_empty()).then_some(thinking),
             "responseMimeType": output.map(|_| "application/json"),
             "responseJsonSchema": output.map(|schema| convert(schema.json())),
         },
-        "tools": declarations.map(|declarations| json!([{ "functionDeclarations": declarations }])),
+        "tools": tools,
         "toolConfig": {
+            "includeServerSideToolInvocations": shows_hosted_calls.then_some(true),
             "functionCallingConfig": offer.choice.map(|choice| match choice {
                 ToolChoice::Auto => json!({ "mode": "AUTO" }),
                 ToolChoice::None => json!({ "mode": "NONE" }),
@@ -73,6 +85,15 @@ pub(crate) fn head(request: &Request<'_>) -> Result<Value> {
             }),
         },
     }))
+}
+
+fn hosted_tool_json(tool: HostedTool) -> Result<Value> {
+    Ok(match tool {
+        HostedTool::WebSearch => json!({ "googleSearch": {} }),
+        HostedTool::WebFetch => json!({ "urlContext": {} }),
+        HostedTool::CodeExecution => json!({ "codeExecution": {} }),
+        _ => return Err(unsupported("hosted tool")),
+    })
 }
 
 fn convert(schema: &Value) -> Value {

@@ -8,19 +8,20 @@
 //! let endpoint = Endpoint::new("https://generativelanguage.googleapis.com").api_key("your key");
 //! let agent = AgentBuilder::new("Reader")
 //!     .engine(GeminiEngine::new(endpoint)?)
-//!     .model("gemini-2.5-flash")
+//!     .model("gemini-3.5-flash-lite")
 //!     .build()?;
 //! # Ok::<(), callspec_core::Error>(())
 //! ```
 
 mod decode;
 mod encode;
+mod grounding;
 mod head;
 
 use callspec_core::engine::{Completion, Engine, Request, Target};
-use callspec_core::{BoxFuture, Error, Result};
+use callspec_core::{BoxFuture, Error, Prices, Result};
 use callspec_dialect::Endpoint;
-use callspec_dialect::{Api, Auth, Offer};
+use callspec_dialect::{Api, Auth, Cloud, Offer};
 use callspec_http::http::Uri;
 
 /// Starts the id of a call that came without one, so that it is not sent back.
@@ -45,13 +46,14 @@ impl GeminiEngine {
         let has_version = ["/v1", "/v1beta", "/v1alpha", "/publishers/google"]
             .iter()
             .any(|end| api.ends_with(end));
+        let models = match api.cloud() {
+            _ if has_version => "/models",
+            Some(Cloud::Vertex) => "/publishers/google/models",
+            _ => "/v1beta/models",
+        };
         Ok(Self {
-            target: api.target("gemini", ()),
-            models: if has_version {
-                "/models"
-            } else {
-                "/v1beta/models"
-            },
+            target: api.target("gemini", api.cloud()),
+            models,
             api,
         })
     }
@@ -77,7 +79,8 @@ impl Engine for GeminiEngine {
     fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Completion>> {
         Box::pin(async move {
             let uri = self.uri(&request)?;
-            let encode = |downloads: &mut _| encode::body(&request, &self.target, downloads);
+            let encode =
+                |downloads: &mut _| encode::body(&request, &self.api, &self.target, downloads);
             let completion = self
                 .api
                 .exchange::<decode::Reply>(&uri, &self.target, request, encode)
@@ -92,5 +95,9 @@ impl Engine for GeminiEngine {
 
     fn host(&self) -> Option<&str> {
         Some(self.api.host())
+    }
+
+    fn prices(&self, model: &str) -> Option<Prices> {
+        self.api.model(model)?.prices
     }
 }

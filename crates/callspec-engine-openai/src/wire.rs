@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use callspec_core::{Media, MediaSource, Result, Schema, ToolResult, Usage};
 use callspec_dialect::unsupported;
-use callspec_dialect::{Loose, Strict, WriteJson, parse};
+use callspec_dialect::{Api, Auth, Endpoint, Loose, Strict, WriteJson, parse};
+use callspec_http::http::Uri;
 use callspec_util::media::PDF;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -22,7 +23,21 @@ const STRICT: Strict = Strict {
         "minItems",
         "maxItems",
     ],
+    types_beside_enum: true,
 };
+
+/// The server at `endpoint`, and the URL of its `path`.
+pub(crate) fn connect(endpoint: Endpoint, path: &str) -> Result<(Api, Uri)> {
+    let api = Api::new(endpoint, "openai", Auth::Bearer, &[])?.expecting_version();
+    // The clouds' consoles show addresses with none, or only a part, of this prefix.
+    let prefix = match api.cloud() {
+        Some(_) if api.ends_with("/openai") => "/v1",
+        Some(_) if !api.has_segment("openai") && !api.has_segment("v1") => "/openai/v1",
+        _ => "",
+    };
+    let uri = api.uri(&format!("{prefix}{path}"))?;
+    Ok((api, uri))
+}
 
 /// The answer's format. A schema that strict mode cannot express is sent as it is, and only guides
 /// the model.
@@ -80,6 +95,7 @@ pub(crate) fn result_text(result: &ToolResult) -> Cow<'_, str> {
 #[serde(default, bound = "'de: 'a")]
 pub(crate) struct TokenDetails<'a> {
     cached_tokens: Loose<'a>,
+    cache_write_tokens: Loose<'a>,
     reasoning_tokens: Loose<'a>,
 }
 
@@ -87,6 +103,9 @@ impl TokenDetails<'_> {
     pub(crate) fn update(input: &Option<Self>, output: &Option<Self>, usage: &mut Usage) {
         if let Some(details) = input {
             details.cached_tokens.update(&mut usage.cached_input_tokens);
+            details
+                .cache_write_tokens
+                .update(&mut usage.cache_write_tokens);
         }
         if let Some(details) = output {
             details.reasoning_tokens.update(&mut usage.reasoning_tokens);

@@ -10,7 +10,7 @@
 //! # let agent = |name| agent(name).engine(engine.clone());
 //!
 //! let researcher = agent("Researcher").instructions("Find the facts.").model("gpt-5.2").build()?;
-//! let writer = agent("Writer").instructions("Answer kindly.").model("claude-sonnet-4-5").build()?;
+//! let writer = agent("Writer").instructions("Answer kindly.").model("claude-sonnet-5-6").build()?;
 //!
 //! let runner = Runner::flow_with((researcher, writer), async |(researcher, writer), message| {
 //!     let notes = phase("Research", researcher.call(message)).await?;
@@ -37,6 +37,8 @@ mod resolve;
 #[cfg(feature = "chatkit")]
 pub use callspec_chatkit as chatkit;
 pub use callspec_core::*;
+#[cfg(any(feature = "openai", feature = "anthropic", feature = "gemini"))]
+pub use callspec_dialect::models;
 pub use callspec_handoffs::{Handoff, HandoffExt};
 pub use callspec_runner::*;
 
@@ -65,7 +67,7 @@ pub mod engine {
 /// How engines reach their providers.
 #[cfg(any(feature = "openai", feature = "anthropic", feature = "gemini"))]
 pub mod http {
-    pub use callspec_dialect::{self as dialect, Endpoint};
+    pub use callspec_dialect::{self as dialect, Cloud, Endpoint};
     pub use callspec_http::*;
     #[cfg(any(feature = "chatkit", feature = "mesh"))]
     pub use callspec_http_server as server;
@@ -104,15 +106,15 @@ pub mod prelude {
     pub use crate::tool::{AfterTools, AsTool, FunctionTool, ToolError, ToolOutput};
     pub use crate::{
         Agent, AgentBuilder, Budget, Decision, Effort, Error, Event, EventKind, Guardrail, Handoff,
-        HandoffExt, History, Hook, Item, Media, ModelSettings, Need, NewRunner, Outcome, Progress,
-        Reply, Result, RunConfig, Runner, Scope, ToolChoice, Verdict, agent, ask, json, phase,
-        step, try_join, try_join_all,
+        HandoffExt, History, Hook, HostedTool, Item, Media, ModelSettings, Need, NewRunner,
+        Outcome, Progress, Reply, Result, RunConfig, Runner, Scope, ToolChoice, Verdict, agent,
+        ask, json, phase, step, try_join, try_join_all,
     };
 }
 
 /// Starts an agent. Unless it is given an engine, `build()` finds one by its provider, base URL or
 /// model name, in that order, and a key in the environment. The default model is
-/// `gemini-2.5-flash`.
+/// `gemini-3.5-flash-lite`.
 pub fn agent(name: impl AsRef<str>) -> AgentBuilder {
     #[cfg(any(feature = "openai", feature = "anthropic", feature = "gemini"))]
     let resolve = resolve::resolve;

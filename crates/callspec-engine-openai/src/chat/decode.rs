@@ -9,7 +9,7 @@ use callspec_core::engine::{Completion, Deltas, Finish};
 use callspec_core::error::{ProviderError, ProviderErrorKind};
 use callspec_core::{Item, Opaque, Part, Result, Role, ToolCall, Usage};
 use callspec_dialect::{
-    Decoder, First, List, Loose, MAX_LIST, broken_off, malformed, parse, reported,
+    Decoder, First, List, Loose, MAX_LIST, broken_off, finish_of, malformed, parse, reported,
 };
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -19,6 +19,7 @@ use serde_json::{Map, Value};
 use super::Echo;
 use super::content::Content;
 use super::preamble::Preamble;
+use super::thought::LeadingThought;
 use crate::wire::{TokenDetails, arguments_text};
 
 /// A tree of JSON takes many times the size of its text.
@@ -83,6 +84,7 @@ struct Function<'a> {
 struct WireUsage<'a> {
     prompt_tokens: Loose<'a>,
     completion_tokens: Loose<'a>,
+    total_tokens: Loose<'a>,
     prompt_tokens_details: Option<TokenDetails<'a>>,
     completion_tokens_details: Option<TokenDetails<'a>>,
 }
@@ -100,6 +102,7 @@ pub(super) struct Reply {
     refusal: String,
     echo: Echo,
     preamble: Preamble,
+    thought: LeadingThought,
     calls: Vec<PartialCall>,
     finish_reason: Option<String>,
     usage: Usage,
@@ -129,7 +132,8 @@ impl Decoder for Reply {
         Ok(false)
     }
 
-    fn finish(self) -> Result<Completion> {
+    fn finish(mut self) -> Result<Completion> {
+        self.thought.finish(&mut self.reasoning, &mut self.text);
         let finish = match self.finish_reason.as_deref() {
             None if !self.is_complete => return Err(broken_off()),
             None if !self.has_choice => return Err(malformed("it has no choices")),
@@ -143,8 +147,8 @@ impl Decoder for Reply {
                 Finish::Refused
             }
             _ if !self.refusal.is_empty() => Finish::Refused,
-            Some("length" | "model_length" | "max_tokens") => Finish::Truncated,
-            _ => Finish::Complete,
+            Some(reason) => finish_of(reason),
+            None => Finish::Complete,
         };
         let Echo {
             reasoning_content,
@@ -201,6 +205,14 @@ impl Reply {
                 &usage.completion_tokens_details,
                 &mut self.usage,
             );
+            // Gemini's thinking shows only in the total.
+            let total = usage.total_tokens.count().unwrap_or_default();
+            if usage.completion_tokens_details.is_none()
+                && usage.completion_tokens.count().is_some()
+            {
+                self.usage.reasoning_tokens = total.saturating_sub(self.usage.total_tokens());
+                self.usage.output_tokens += self.usage.reasoning_tokens;
+            }
         }
         let Some(Choice {
             delta,
@@ -236,13 +248,16 @@ impl Reply {
         let reasoning = own_field
             .or(filled(&message.reasoning))
             .unwrap_or(message.content.thinking());
+        let reasoning_before = self.reasoning.len();
+        let text_before = self.text.len();
         self.reasoning.push_str(reasoning);
-        self.text.push_str(message.content.text());
+        self.thought
+            .split(message.content.text(), &mut self.reasoning, &mut self.text);
         self.refusal
             .push_str(filled(&message.refusal).unwrap_or_default());
         if let Some(deltas) = deltas {
-            deltas.reasoning(reasoning);
-            deltas.text(message.content.text());
+            deltas.reasoning(&self.reasoning[reasoning_before..]);
+            deltas.text(&self.text[text_before..]);
         }
         if let Some(extra) = message.extra_content.as_deref().copied() {
             self.echo.extra_content = Some(extra.to_owned());

@@ -1,20 +1,52 @@
 use std::borrow::Cow;
 
 use callspec_core::engine::Request;
-use callspec_core::{Effort, History, Item, Media, Part, Result, Role, ToolChoice};
+use callspec_core::{Effort, Error, History, Item, Media, Part, Result, Role, ToolChoice};
+use callspec_dialect::models::Rules;
 use callspec_dialect::unsupported;
-use callspec_dialect::{BodyWriter, Downloads, Offer, WriteJson};
+use callspec_dialect::{BodyWriter, Downloads, Fit, Offer, WriteJson, replayable_name};
 use callspec_http::Body;
 use serde_json::{Value, json};
 
-use super::{ChatEngine, Echo};
+use super::{ChatEngine, Echo, Quirks};
 use crate::wire::{file_name, json_schema_format, result_text, write_data_url, write_url};
 
 const MAX_CALL_ID: usize = 40;
 
 impl ChatEngine {
-    pub(super) fn encode(&self, request: &Request<'_>, downloads: &mut Downloads) -> Result<Body> {
-        let mut body = BodyWriter::new(&*request.head(&self.target, || self.head(request))?);
+    pub(super) fn fit<'a>(&self, request: Request<'a>) -> Result<Fit<'a>> {
+        if let Some(tool) = request.hosted_tools().first() {
+            return Err(Error::Config(format!(
+                "Chat Completions has no hosted tool {}: use the provider `openai`, `anthropic` or \
+                 `gemini`",
+                tool.name()
+            )));
+        }
+        let mut fit = Fit::new(request, self.api.model(request.model()), Rules::PERMISSIVE);
+        let is_limited = self.quirks.limits_tools_while_reasoning && !request.tools().is_empty();
+        if is_limited && !fit.rules.chat_tools.when(fit.is_thinking()) {
+            if !fit.rules.efforts.contains(&Effort::None) {
+                return Err(Error::Config(format!(
+                    "{} takes tools only through Responses: use the provider `openai`",
+                    request.model()
+                )));
+            }
+            fit.effort = Some(Effort::None);
+            fit.warn_of("effort");
+        }
+        Ok(fit)
+    }
+
+    pub(super) fn encode(
+        &self,
+        request: &Request<'_>,
+        fit: &Fit<'_>,
+        downloads: &mut Downloads,
+    ) -> Result<Body> {
+        let head = request.head_without(&self.target, fit.refused_fields(), || {
+            self.head(request, fit)
+        })?;
+        let mut body = BodyWriter::new(&head);
         body.raw(r#""messages":["#);
         body.piece(
             &*request.encoded_instructions(&self.target, |text| {
@@ -31,15 +63,18 @@ impl ChatEngine {
         })
     }
 
-    fn head(&self, request: &Request<'_>) -> Result<Value> {
-        let settings = request.settings();
+    fn head(&self, request: &Request<'_>, fit: &Fit<'_>) -> Result<Value> {
+        fit.warn_of_changes();
         let quirks = &self.quirks;
         let by_tool = !quirks.format_with_tools && !request.tools().is_empty();
         let mut offer = if by_tool {
-            Offer::with_output_tool(request, true)?
+            Offer::with_output_tool(request, fit.may_force())?
         } else {
             Offer::new(request)
         };
+        if fit.lacks_force() {
+            offer.drop_force();
+        }
         if let Some(ToolChoice::Tool(name)) = offer
             .choice
             .take_if(|c| !quirks.named_tool_choice && matches!(c, ToolChoice::Tool(_)))
@@ -52,8 +87,11 @@ impl ChatEngine {
         } else {
             "max_tokens"
         };
-        let effort = settings.effort.map(Effort::as_str);
-        let wants_usage = request.stream() && quirks.stream_usage;
+        let is_switched_off = quirks.thinking_switch && fit.effort == Some(Effort::None);
+        let effort = fit.effort.filter(|_| !is_switched_off).map(Effort::as_str);
+        let has_schema = request.output().is_some() && !by_tool;
+        let is_streamed = request.stream() && (quirks.streams_json_schema || !has_schema);
+        let wants_usage = is_streamed && quirks.stream_usage;
         let response_format = match request.output() {
             Some(_) if by_tool => None,
             Some(schema) if quirks.json_schema => {
@@ -78,12 +116,13 @@ impl ChatEngine {
         });
         Ok(json!({
             "model": request.model(),
-            "stream": request.stream().then_some(true),
+            "stream": is_streamed.then_some(true),
             "stream_options": { "include_usage": wants_usage.then_some(true) },
-            "temperature": settings.temperature,
-            limit: settings.max_output_tokens,
+            "temperature": fit.temperature(),
+            limit: fit.max_output_tokens(),
             "reasoning_effort": effort.filter(|_| !quirks.nested_reasoning),
             "reasoning": { "effort": effort.filter(|_| quirks.nested_reasoning) },
+            "thinking": { "type": is_switched_off.then_some("disabled") },
             "response_format": response_format,
             "tools": tools,
             "tool_choice": tool_choice,
@@ -107,7 +146,7 @@ impl ChatEngine {
 
     fn write_item(&self, item: &Item, out: &mut Vec<u8>, downloads: &mut Downloads) -> Result<()> {
         match item.role {
-            Role::User => write_user(&item.text(), item.media(), out, downloads)?,
+            Role::User => write_user(&item.text(), item.media(), &self.quirks, out, downloads)?,
             Role::Assistant => self.write_assistant(item, out),
             Role::Tool => {
                 for result in item.tool_results() {
@@ -120,7 +159,13 @@ impl ChatEngine {
                 // A tool message holds only text.
                 let media = item.tool_results().flat_map(|result| &result.media);
                 if media.clone().next().is_some() {
-                    write_user("The tools also returned this:", media, out, downloads)?;
+                    write_user(
+                        "The tools also returned this:",
+                        media,
+                        &self.quirks,
+                        out,
+                        downloads,
+                    )?;
                 }
             }
             _ => return Err(unsupported("role")),
@@ -148,7 +193,7 @@ impl ChatEngine {
             reasoning_details,
             extra_content,
         } = echo.unwrap_or_default();
-        if has_calls && (reasoning_content || self.quirks.requires_reasoning_content) {
+        if has_calls && reasoning_content || self.quirks.requires_reasoning_content {
             let reasoning = if reasoning_content {
                 item.reasoning()
             } else {
@@ -172,7 +217,7 @@ impl ChatEngine {
                     out.raw(r#","extra_content":"#).raw(extra.json());
                 }
                 out.raw(r#","type":"function","function":{"name":"#)
-                    .json(&call.name);
+                    .json(&replayable_name(&call.name));
                 out.raw(r#","arguments":"#)
                     .json(call.replayable_arguments())
                     .raw("}},");
@@ -194,6 +239,7 @@ impl ChatEngine {
 fn write_user<'a>(
     text: &str,
     media: impl Iterator<Item = &'a Media>,
+    quirks: &Quirks,
     out: &mut Vec<u8>,
     downloads: &mut Downloads,
 ) -> Result<()> {
@@ -208,6 +254,14 @@ fn write_user<'a>(
         out.raw(r#"{"type":"text","text":"#).json(text).raw("},");
     }
     for media in media {
+        if media.mime_type == "image/gif" && !quirks.gif_images {
+            return Err(Error::Input("this provider takes no GIF images".into()));
+        }
+        if !media.is_image() && quirks.document_urls {
+            write_url(out.raw(r#"{"type":"document_url","document_url":"#), media)?;
+            out.raw("},");
+            continue;
+        }
         if media.is_image() {
             write_url(out.raw(r#"{"type":"image_url","image_url":{"url":"#), media)?;
         } else {

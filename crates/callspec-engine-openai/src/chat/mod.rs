@@ -3,11 +3,12 @@ mod decode;
 mod encode;
 mod preamble;
 mod quirks;
+mod thought;
 
 use callspec_core::engine::{Completion, Engine, Request, Target};
-use callspec_core::{BoxFuture, Result};
+use callspec_core::{BoxFuture, Prices, Result};
 use callspec_dialect::Endpoint;
-use callspec_dialect::{Api, Auth, Offer};
+use callspec_dialect::{Api, Offer};
 use callspec_http::http::Uri;
 pub use quirks::Quirks;
 use serde::{Deserialize, Serialize};
@@ -42,9 +43,9 @@ impl ChatEngine {
     /// # Errors
     /// If the endpoint's URL, key or headers cannot be sent.
     pub fn new(endpoint: Endpoint, quirks: Quirks) -> Result<Self> {
-        let api = Api::new(endpoint, "openai", Auth::Bearer, &[])?;
+        let (api, uri) = crate::wire::connect(endpoint, "/chat/completions")?;
         Ok(Self {
-            uri: api.uri("/chat/completions")?,
+            uri,
             target: api.target("openai-chat", quirks),
             api,
             quirks,
@@ -55,7 +56,8 @@ impl ChatEngine {
 impl Engine for ChatEngine {
     fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Completion>> {
         Box::pin(async move {
-            let encode = |downloads: &mut _| self.encode(&request, downloads);
+            let fit = self.fit(request)?;
+            let encode = |downloads: &mut _| self.encode(&request, &fit, downloads);
             let mut completion = self
                 .api
                 .exchange::<decode::Reply>(&self.uri, &self.target, request, encode)
@@ -63,6 +65,9 @@ impl Engine for ChatEngine {
             if self.quirks.reasoning_billed_apart {
                 let usage = &mut completion.usage;
                 usage.output_tokens = usage.output_tokens.saturating_add(usage.reasoning_tokens);
+            }
+            if fit.lacks_force() {
+                Offer::demand_call(&mut completion);
             }
             Ok(Offer::adopt_answer(&request, completion))
         })
@@ -74,5 +79,9 @@ impl Engine for ChatEngine {
 
     fn host(&self) -> Option<&str> {
         Some(self.api.host())
+    }
+
+    fn prices(&self, model: &str) -> Option<Prices> {
+        self.api.model(model)?.prices
     }
 }

@@ -15,7 +15,7 @@ pub struct Quirks {
     pub format_with_tools: bool,
     /// It honours a tool choice that names a tool. If not, it is offered that tool alone.
     pub named_tool_choice: bool,
-    /// Every assistant message with tool calls needs `reasoning_content`.
+    /// Every assistant message needs `reasoning_content`.
     pub requires_reasoning_content: bool,
     /// Effort goes in `reasoning.effort`, not `reasoning_effort`.
     pub nested_reasoning: bool,
@@ -23,6 +23,16 @@ pub struct Quirks {
     pub reasoning_billed_apart: bool,
     /// Call ids must be nine letters and digits, and no user message may follow a tool result.
     pub mistral_messages: bool,
+    /// A file is a `document_url` part, not a `file` part.
+    pub document_urls: bool,
+    /// Reasoning is turned off by `thinking.type`, not by an effort.
+    pub thinking_switch: bool,
+    /// It can stream an answer that is held to a schema.
+    pub streams_json_schema: bool,
+    /// It takes GIF images.
+    pub gif_images: bool,
+    /// It refuses tools while some models reason, as their rules say.
+    pub limits_tools_while_reasoning: bool,
 }
 
 impl Quirks {
@@ -37,16 +47,23 @@ impl Quirks {
         nested_reasoning: false,
         reasoning_billed_apart: false,
         mistral_messages: false,
+        document_urls: false,
+        thinking_switch: false,
+        streams_json_schema: true,
+        gif_images: true,
+        limits_tools_while_reasoning: false,
     };
     /// OpenAI itself.
     pub const OPENAI: Self = Self {
         max_completion_tokens: true,
         format_with_tools: true,
+        limits_tools_while_reasoning: true,
         ..Self::COMPATIBLE
     };
     /// Groq.
     pub const GROQ: Self = Self {
         max_completion_tokens: true,
+        streams_json_schema: false,
         ..Self::COMPATIBLE
     };
     /// DeepSeek.
@@ -54,11 +71,13 @@ impl Quirks {
         json_schema: false,
         format_with_tools: true,
         requires_reasoning_content: true,
+        thinking_switch: true,
         ..Self::COMPATIBLE
     };
     /// xAI.
     pub const XAI: Self = Self {
         reasoning_billed_apart: true,
+        gif_images: false,
         ..Self::COMPATIBLE
     };
     /// OpenRouter.
@@ -70,6 +89,7 @@ impl Quirks {
     pub const MISTRAL: Self = Self {
         stream_usage: false,
         mistral_messages: true,
+        document_urls: true,
         ..Self::COMPATIBLE
     };
     /// Ollama.

@@ -5,12 +5,16 @@
 //! what the server takes back. The list only supplies the items that were never done.
 
 use callspec_core::engine::{Completion, Deltas, Finish};
-use callspec_core::{Item, Opaque, Part, Result, Role, ToolCall, Usage};
-use callspec_dialect::{Decoder, List, Loose, MAX_LIST, broken_off, malformed, parse, reported};
+use callspec_core::{Citation, HostedCall, Item, Opaque, Part, Result, Role, ToolCall, Usage};
+use callspec_dialect::{
+    Decoder, List, Loose, MAX_LIST, broken_off, count_hosted_calls, finish_of, malformed, parse,
+    reported,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::Replay;
+use super::hosted::{self, Annotation};
 use crate::wire::{TokenDetails, arguments_text};
 
 #[derive(Default, Deserialize)]
@@ -71,6 +75,7 @@ struct WireItem<'a> {
 struct Piece<'a> {
     text: Loose<'a>,
     refusal: Loose<'a>,
+    annotations: List<Annotation>,
 }
 
 /// A reasoning item as the server takes it back: without `status`.
@@ -106,6 +111,9 @@ struct Output {
     call_id: String,
     name: String,
     replay: Replay,
+    hosted_call: Option<HostedCall>,
+    /// Their spans count from the start of `text`.
+    citations: Vec<Citation>,
     is_done: bool,
 }
 
@@ -162,6 +170,9 @@ impl Decoder for Reply {
                 let mut output = read_item(event.item.map_or("{}", RawValue::get))?;
                 output.index = event.output_index.count();
                 output.is_done = name == "output_item.done";
+                if let Some(call) = output.hosted_call.as_ref().filter(|_| output.is_done) {
+                    deltas.hosted_call(call);
+                }
                 self.place(output)?;
             }
             "completed" | "incomplete" | "failed" | "done" => {
@@ -178,7 +189,8 @@ impl Decoder for Reply {
         Ok(false)
     }
 
-    fn finish(self) -> Result<Completion> {
+    fn finish(mut self) -> Result<Completion> {
+        let citations = self.take_citations();
         let (finish, reason) = self.end.ok_or_else(broken_off)?;
         let refusal: String = self
             .outputs
@@ -190,7 +202,9 @@ impl Decoder for Reply {
             .outputs
             .into_iter()
             .map(|output| output.into_part(count));
-        let mut completion = Completion::new(Item::new(Role::Assistant, parts.collect()));
+        let mut completion =
+            Completion::new(Item::new(Role::Assistant, parts.chain(citations).collect()));
+        count_hosted_calls(&completion.item, &mut self.usage);
         completion.finish = if refusal.is_empty() {
             finish
         } else {
@@ -204,6 +218,26 @@ impl Decoder for Reply {
 }
 
 impl Reply {
+    /// The citations of all the messages, with spans that count from the start of the first.
+    fn take_citations(&mut self) -> Vec<Part> {
+        let mut parts = Vec::new();
+        let mut offset = 0;
+        for message in self
+            .outputs
+            .iter_mut()
+            .filter(|output| output.kind == Kind::Message)
+        {
+            for mut citation in message.citations.drain(..) {
+                citation.span = citation
+                    .span
+                    .map(|span| span.start + offset..span.end + offset);
+                parts.push(Part::Citation(Box::new(citation)));
+            }
+            offset += message.text.len();
+        }
+        parts
+    }
+
     /// Servers leave out the index or the id, and gateways change ids between events.
     fn find(&self, kind: Kind, index: Option<u64>, id: Option<&str>) -> Option<usize> {
         let in_place = |output: &Output| {
@@ -311,8 +345,7 @@ impl Reply {
             .and_then(|details| details.reason.non_empty());
         let finish = match (status, reason) {
             (_, Some("content_filter")) => Finish::Refused,
-            ("incomplete", _) => Finish::Truncated,
-            _ => Finish::Complete,
+            _ => finish_of(status),
         };
         self.end = Some((finish, reason.unwrap_or(status).to_owned()));
         Ok(())
@@ -362,6 +395,7 @@ impl Output {
         let text = self.text;
         match self.kind {
             Kind::Message => Part::Text { text, opaque },
+            Kind::Other if let Some(call) = self.hosted_call => Part::HostedCall { call, opaque },
             Kind::Reasoning | Kind::Other => Part::Reasoning { text, opaque },
             Kind::Call => {
                 let call = ToolCall::new(self.call_id, self.name, text);
@@ -386,6 +420,11 @@ fn read_item(json: &str) -> Result<Output> {
     match item.r#type.as_str() {
         "message" => {
             for piece in pieces(item.content)? {
+                output.citations.extend(hosted::citations(
+                    &piece.annotations.0,
+                    piece.text.as_str(),
+                    output.text.len(),
+                ));
                 output.text.push_str(piece.text.as_str());
                 output.refusal.push_str(piece.refusal.as_str());
             }
@@ -417,8 +456,9 @@ fn read_item(json: &str) -> Result<Output> {
             let stands_alone = input.content.is_some() || input.encrypted_content.is_some();
             output.replay.item = to_raw_value(&input).ok().filter(|_| stands_alone);
         }
-        _ => {
+        kind => {
             output.kind = Kind::Other;
+            output.hosted_call = hosted::call(kind, json);
             output.replay.item = Some(parse(json)?);
         }
     }
@@ -429,7 +469,7 @@ fn pieces(list: Option<&RawValue>) -> Result<Vec<Piece<'_>>> {
     match list.map_or("[]", RawValue::get) {
         text if text.starts_with('"') => Ok(vec![Piece {
             text: parse(text)?,
-            refusal: Loose::Absent,
+            ..Piece::default()
         }]),
         list => parse(list).map(|List(pieces)| pieces),
     }

@@ -1,10 +1,12 @@
 mod decode;
 mod encode;
+mod hosted;
 
 use callspec_core::engine::{Completion, Engine, Request, Target};
-use callspec_core::{BoxFuture, Result};
+use callspec_core::{BoxFuture, Prices, Result};
 use callspec_dialect::Endpoint;
-use callspec_dialect::{Api, Auth};
+use callspec_dialect::models::Rules;
+use callspec_dialect::{Api, Fit, Offer};
 use callspec_http::http::Uri;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -38,9 +40,9 @@ impl ResponsesEngine {
     /// # Errors
     /// If the endpoint's URL, key or headers cannot be sent.
     pub fn new(endpoint: Endpoint) -> Result<Self> {
-        let api = Api::new(endpoint, "openai", Auth::Bearer, &[])?;
+        let (api, uri) = crate::wire::connect(endpoint, "/responses")?;
         Ok(Self {
-            uri: api.uri("/responses")?,
+            uri,
             target: api.target("openai-responses", ()),
             api,
         })
@@ -49,11 +51,18 @@ impl ResponsesEngine {
 
 impl Engine for ResponsesEngine {
     fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Completion>> {
-        let encode = move |_: &mut _| encode::body(&request, &self.target);
-        Box::pin(
-            self.api
-                .exchange::<decode::Reply>(&self.uri, &self.target, request, encode),
-        )
+        Box::pin(async move {
+            let fit = Fit::new(request, self.api.model(request.model()), Rules::PERMISSIVE);
+            let encode = |_: &mut _| encode::body(&request, &fit, &self.target);
+            let mut completion = self
+                .api
+                .exchange::<decode::Reply>(&self.uri, &self.target, request, encode)
+                .await?;
+            if fit.lacks_force() {
+                Offer::demand_call(&mut completion);
+            }
+            Ok(completion)
+        })
     }
 
     fn provider(&self) -> &str {
@@ -62,5 +71,9 @@ impl Engine for ResponsesEngine {
 
     fn host(&self) -> Option<&str> {
         Some(self.api.host())
+    }
+
+    fn prices(&self, model: &str) -> Option<Prices> {
+        self.api.model(model)?.prices
     }
 }

@@ -13,9 +13,9 @@ use callspec_core::{Error, Result};
 use callspec_dialect::Endpoint;
 use callspec_http::http::Uri;
 use callspec_util::setting::{tidy, variable};
-use presets::{COMPATIBLE, PRESETS, Preset};
+use presets::{AZURE_DEPLOYMENT, COMPATIBLE, PRESETS, Preset};
 
-const DEFAULT_MODEL: &str = "gemini-2.5-flash";
+const DEFAULT_MODEL: &str = "gemini-3.5-flash-lite";
 
 pub(crate) fn resolve(route: &Route) -> Result<(Arc<dyn Engine>, String)> {
     let provider = filled(route.provider.as_deref());
@@ -34,6 +34,20 @@ pub(crate) fn resolve(route: &Route) -> Result<(Arc<dyn Engine>, String)> {
         .map(str::to_owned)
         .or_else(|| variable(preset.url_variable));
     let provider = preset.name();
+    let names_deployment = url
+        .as_ref()
+        .is_some_and(|url| url.contains("/openai/deployments/"));
+    let preset = if provider == "azure" && names_deployment {
+        &AZURE_DEPLOYMENT
+    } else {
+        preset
+    };
+    if url.is_none() && preset.base_url.is_empty() && !preset.url_variable.is_empty() {
+        return Err(Error::Config(format!(
+            "{provider} needs an address: set {}, or use `.base_url(..)`",
+            preset.url_variable
+        )));
+    }
     let needs_model = url.is_none() && preset.is_hosted() && !provider.starts_with("gemini");
     if needs_model && model.is_none() {
         return Err(Error::Config(format!(
@@ -79,6 +93,7 @@ fn by_url(url: &str) -> &'static Preset {
         .max_by_key(|preset| preset.base_url.len());
     by_path
         .or_else(|| official().next())
+        .or_else(|| PRESETS.iter().find(|preset| preset.owns_host_of(url)))
         .or_else(configured)
         .unwrap_or(&COMPATIBLE)
 }
@@ -136,7 +151,19 @@ impl Preset {
             let parts = url.parse::<Uri>().ok()?.into_parts();
             parts.scheme.zip(parts.authority)
         };
-        origin(url).is_some_and(|asked| Some(asked) == origin(self.base_url))
+        let is_main = origin(url).is_some_and(|asked| Some(asked) == origin(self.base_url));
+        // Anyone can have a host at a cloud, so only a maker's own regional hosts count.
+        is_main || self.is_hosted() && self.owns_host_of(url)
+    }
+
+    fn owns_host_of(&self, url: &str) -> bool {
+        let uri = url.parse::<Uri>().unwrap_or_default();
+        let host = uri.host().unwrap_or_default().to_ascii_lowercase();
+        uri.scheme_str() == Some("https")
+            && self
+                .host_suffixes
+                .iter()
+                .any(|suffix| host.ends_with(suffix))
     }
 
     fn is_configured(&self, url: &str) -> bool {

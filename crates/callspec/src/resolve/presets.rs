@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use callspec_core::Result;
 use callspec_core::engine::Engine;
-use callspec_dialect::Endpoint;
+use callspec_dialect::{Cloud, Endpoint};
 
 pub(super) type Connect = fn(Endpoint) -> Result<Arc<dyn Engine>>;
 
@@ -11,6 +11,8 @@ pub(super) struct Preset {
     pub(super) names: &'static [&'static str],
     pub(super) connect: Connect,
     pub(super) base_url: &'static str,
+    /// What the names of its other hosts end in: regional ones, or those of its customers.
+    pub(super) host_suffixes: &'static [&'static str],
     pub(super) url_variable: &'static str,
     pub(super) key_variables: &'static [&'static str],
     /// Headers that go with a key from the environment, each with its variable.
@@ -45,6 +47,7 @@ pub(super) const COMPATIBLE: Preset = Preset {
     names: &["openai-compatible"],
     connect: connect!("openai", ChatEngine, COMPATIBLE),
     base_url: "",
+    host_suffixes: &[],
     url_variable: "",
     key_variables: &[],
     header_variables: &[],
@@ -52,10 +55,20 @@ pub(super) const COMPATIBLE: Preset = Preset {
     model_prefixes: &[],
 };
 
+/// Azure's older addresses name a deployment, and serve only Chat Completions.
+pub(super) const AZURE_DEPLOYMENT: Preset = Preset {
+    names: &["azure"],
+    connect: |endpoint| connect!("openai", ChatEngine, OPENAI)(endpoint.cloud(Cloud::Azure)),
+    url_variable: "AZURE_OPENAI_ENDPOINT",
+    key_variables: &["AZURE_OPENAI_API_KEY"],
+    ..COMPATIBLE
+};
+
 const OPENAI: Preset = Preset {
     names: &["openai", "openai-responses"],
     connect: connect!("openai", ResponsesEngine),
     base_url: "https://api.openai.com/v1",
+    host_suffixes: &[".api.openai.com"],
     url_variable: "OPENAI_BASE_URL",
     key_variables: &["OPENAI_API_KEY"],
     header_variables: &[
@@ -99,6 +112,14 @@ pub(super) const PRESETS: &[Preset] = &[
         connect: connect!("openai", ChatEngine, OPENAI),
         model_prefixes: &[],
         ..OPENAI
+    },
+    Preset {
+        names: &["azure"],
+        connect: |endpoint| (OPENAI.connect)(endpoint.cloud(Cloud::Azure)),
+        host_suffixes: &[".openai.azure.com", ".cognitiveservices.azure.com"],
+        url_variable: "AZURE_OPENAI_ENDPOINT",
+        key_variables: &["AZURE_OPENAI_API_KEY"],
+        ..COMPATIBLE
     },
     Preset {
         names: &["anthropic", "claude"],

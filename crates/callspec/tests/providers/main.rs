@@ -26,8 +26,8 @@ use serde_json::Value;
 const DIALECTS: [(&str, &str); 4] = [
     ("openai-chat", "gpt-5.2"),
     ("openai", "gpt-5.2"),
-    ("anthropic", "claude-sonnet-4-5"),
-    ("gemini", "gemini-2.5-flash"),
+    ("anthropic", "claude-haiku-4-5"),
+    ("gemini", "gemini-2.5-flash-lite"),
 ];
 
 /// Add two integers.

@@ -70,7 +70,7 @@ async fn effort_and_summaries_follow_the_models_generation() {
         ),
         (
             "anthropic",
-            "claude-sonnet-4-5",
+            "claude-haiku-4-5",
             "/thinking",
             json!({ "type": "enabled", "budget_tokens": 2048 }),
         ),
@@ -82,7 +82,7 @@ async fn effort_and_summaries_follow_the_models_generation() {
         ),
         (
             "gemini",
-            "gemini-2.5-flash",
+            "gemini-2.5-flash-lite",
             "/generationConfig/thinkingConfig/thinkingBudget",
             json!(2048),
         ),
@@ -110,7 +110,7 @@ async fn effort_and_summaries_follow_the_models_generation() {
 async fn anthropic_caches_by_default_and_its_input_count_includes_the_cache() -> Result<()> {
     let usage = json!({ "input_tokens": 3, "cache_read_input_tokens": 90, "cache_creation_input_tokens": 7 });
     let server = first_then_ok(MockResponse::json(
-        json!({ "content": [], "stop_reason": "end_turn", "usage": usage }),
+        json!({ "content": [{ "type": "text", "text": "Hi" }], "usage": usage }),
     ));
     let usage = on(&server, "anthropic")
         .build()?

@@ -15,7 +15,7 @@ fn a_models_name_finds_its_provider_and_a_missing_key_names_its_variable() {
         (" Claude-Sonnet-4-5\n", "ANTHROPIC_API_KEY"),
         (
             "",
-            "gemini-2.5-flash needs a key for gemini: set GOOGLE_API_KEY or GEMINI_API_KEY",
+            "gemini-3.5-flash-lite needs a key for gemini: set GOOGLE_API_KEY or GEMINI_API_KEY",
         ),
         ("grok-4", "XAI_API_KEY"),
         ("deepseek-chat", "DEEPSEEK_API_KEY"),
@@ -44,7 +44,7 @@ fn a_models_name_finds_its_provider_and_a_missing_key_names_its_variable() {
 fn anything_unknown_is_refused_with_the_choices() {
     refusal(
         agent("A").provider("antropic").build(),
-        "one of openai, openai-chat, anthropic",
+        "one of openai, openai-chat, azure, anthropic",
     );
     for model in ["llama-3.3-70b", "mistral:7b", "gpt-oss-20b"] {
         refusal(agent("A").model(model).build(), "does not tell who serves");

@@ -103,8 +103,8 @@ fn a_key_stays_with_the_host_that_it_was_given_for() -> Result<()> {
     let builder = agent("A").model("gpt-5.2").api_key("key-for-openai");
     let clerk = builder.clone().build()?;
     for derived in [
-        builder.model("claude-sonnet-4-5"),
-        clerk.to_builder().model("claude-sonnet-4-5"),
+        builder.model("claude-haiku-4-5"),
+        clerk.to_builder().model("claude-haiku-4-5"),
         clerk.to_builder().provider("anthropic"),
         clerk.to_builder().base_url("https://llm.example.com/v1"),
     ] {
@@ -129,7 +129,7 @@ fn a_key_stays_with_the_host_that_it_was_given_for() -> Result<()> {
     let call = guarded
         .build()?
         .call("Hi")
-        .run_config(RunConfig::new().model("claude-sonnet-4-5"));
+        .run_config(RunConfig::new().model("claude-haiku-4-5"));
     refusal(call.clone().blocking(), "RunConfig::api_key");
     refusal(
         call.run_config(RunConfig::new().api_key("another"))

@@ -1,0 +1,55 @@
+//! What replies have in common across dialects.
+
+use std::collections::HashSet;
+
+use callspec_core::engine::Finish;
+use callspec_core::tool::free_name;
+use callspec_core::{HostedTool, Item, Usage};
+
+/// What providers, gateways and local servers call a reply that the model ended itself.
+const NATURAL_ENDS: [&str; 13] = [
+    "stop",
+    "end_turn",
+    "stop_sequence",
+    "tool_calls",
+    "tool_call",
+    "tool_use",
+    "function_call",
+    "eos",
+    "eos_token",
+    "end",
+    "complete",
+    "completed",
+    "done",
+];
+
+/// The meaning of a finish reason that is no refusal and no failure. A word that is not known may
+/// mean that the reply is unfinished, so it counts as cut off.
+pub fn finish_of(reason: &str) -> Finish {
+    if NATURAL_ENDS
+        .iter()
+        .any(|end| end.eq_ignore_ascii_case(reason))
+    {
+        Finish::Complete
+    } else {
+        Finish::Truncated
+    }
+}
+
+/// The name of a tool call as providers take it back. A model may have invented any name.
+pub fn replayable_name(name: &str) -> String {
+    free_name(name, &mut HashSet::new())
+}
+
+/// Counts the hosted calls of `reply` in `usage`.
+pub fn count_hosted_calls(reply: &Item, usage: &mut Usage) {
+    for call in reply.hosted_calls() {
+        if call.name == HostedTool::WebSearch.name() {
+            usage.web_searches += 1;
+        } else if call.name == HostedTool::WebFetch.name() {
+            usage.web_fetches += 1;
+        } else {
+            usage.other_hosted_calls += 1;
+        }
+    }
+}
