@@ -21,6 +21,8 @@ use rmcp::transport::streamable_http_client::{
 use sse_stream::{Sse, SseStream};
 use tower::ServiceExt;
 
+use crate::refusal::Refusal;
+
 /// The same as rmcp's limit for a line on stdio.
 const MAX_RESPONSE_BYTES: usize = 16 << 20;
 const MAX_CONCURRENT_CALLS: usize = 1024;
@@ -31,7 +33,11 @@ type Sent<T> = Result<T, StreamableHttpError<io::Error>>;
 type Events = BoxStream<'static, Result<Sse, sse_stream::Error>>;
 
 #[derive(Clone)]
-pub(crate) struct Http(Client);
+pub(crate) struct Http {
+    client: Client,
+    /// What a server may quote, and an error must not.
+    secrets: Arc<[String]>,
+}
 
 pub(crate) fn transport(
     client: Client,
@@ -46,7 +52,10 @@ pub(crate) fn transport(
         config.custom_headers.insert(name.parse()?, value);
     }
     Ok(StreamableHttpClientTransport::with_client(
-        Http(client),
+        Http {
+            client,
+            secrets: secrets_in(url, headers),
+        },
         config,
     ))
 }
@@ -66,29 +75,55 @@ fn head(method: Method, uri: &str, session: Option<&str>, headers: Headers) -> r
 }
 
 impl Http {
+    /// The outer error is one on the way, and the inner one the server's.
     async fn send(
         &self,
         head: request::Builder,
         body: Body,
-    ) -> Sent<Response<Limited<ResponseBody>>> {
+    ) -> Sent<Result<Response<Limited<ResponseBody>>, Refusal>> {
         let request = head.body(body).map_err(io::Error::other)?;
         let has_session = request.headers().contains_key(SESSION);
         let response = self
-            .0
+            .client
             .clone()
             .oneshot(request)
             .await
             .map_err(io::Error::other)?;
-        match response.status() {
-            status if status.is_success() => {
-                Ok(response.map(|body| Limited::new(body, MAX_RESPONSE_BYTES)))
-            }
-            StatusCode::NOT_FOUND if has_session => Err(StreamableHttpError::SessionExpired),
-            status => Err(StreamableHttpError::UnexpectedServerResponse(
-                status.to_string().into(),
-            )),
+        let response = response.map(|body| Limited::new(body, MAX_RESPONSE_BYTES));
+        if response.status().is_success() {
+            return Ok(Ok(response));
         }
+        let status = response.status();
+
+        let body = response
+            .collect()
+            .await
+            .map(|body| body.to_bytes())
+            .unwrap_or_default();
+        let mut body = String::from_utf8_lossy(&body).into_owned();
+        for secret in self.secrets.iter() {
+            body = body.replace(secret, "[redacted]");
+        }
+        Ok(Err(Refusal {
+            status,
+            body,
+            has_session,
+        }))
     }
+}
+
+/// The last word of each header, and the longer words of the URL's path and query.
+fn secrets_in(url: &str, headers: &[(String, String)]) -> Arc<[String]> {
+    const SHORTEST_SECRET: usize = 8;
+    let of_url = url.split(['/', '?', '&', '=']).skip(3);
+    let of_headers = headers
+        .iter()
+        .filter_map(|(_, value)| value.rsplit(' ').next());
+    let words = of_url.chain(of_headers);
+    words
+        .filter(|word| word.len() >= SHORTEST_SECRET)
+        .map(str::to_owned)
+        .collect()
 }
 
 fn header_text(headers: &HeaderMap, name: &str) -> Option<String> {
@@ -113,9 +148,13 @@ impl StreamableHttpClient for Http {
     ) -> Sent<StreamableHttpPostResponse> {
         let head = head(Method::POST, &uri, session.as_deref(), headers)
             .header(CONTENT_TYPE, "application/json");
-        let response = self
+        let response = match self
             .send(head, serde_json::to_vec(&message)?.into())
-            .await?;
+            .await?
+        {
+            Ok(response) => response,
+            Err(refusal) => return refusal.into_reply(&message),
+        };
         let session = header_text(response.headers(), SESSION);
         let content_type = header_text(response.headers(), "content-type");
         if response.status() == StatusCode::ACCEPTED
@@ -139,7 +178,7 @@ impl StreamableHttpClient for Http {
         headers: Headers,
     ) -> Sent<()> {
         let head = head(Method::DELETE, &uri, Some(&session), headers);
-        self.send(head, Body::default()).await?;
+        self.send(head, Body::default()).await??;
         Ok(())
     }
 
@@ -156,6 +195,6 @@ impl StreamableHttpClient for Http {
         let last_event = last_event.ok_or(StreamableHttpError::ServerDoesNotSupportSse)?;
         let head = head(Method::GET, &uri, session.as_deref(), headers)
             .header("last-event-id", last_event);
-        self.send(head, Body::default()).await.map(events)
+        Ok(events(self.send(head, Body::default()).await??))
     }
 }

@@ -12,6 +12,7 @@
 //! ```
 
 mod http;
+mod refusal;
 mod stdio;
 mod tool;
 
@@ -24,8 +25,10 @@ use callspec_core::error::BoxError;
 use callspec_core::{Error, Result};
 use callspec_http::Client;
 use callspec_util::setting::tidy;
-use rmcp::ServiceExt;
-use rmcp::service::{RoleClient, RunningService};
+use rmcp::model::ProtocolVersion;
+use rmcp::service::{
+    ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RoleClient, RunningService,
+};
 pub use tool::McpTool;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -203,7 +206,28 @@ impl McpServer {
         Ok(tool::from_listing(listed, &link))
     }
 
+    /// Most servers start with `initialize`, and some end on any other first message, so that goes
+    /// first. A server that refuses it may speak only the newer revision, which has none.
     async fn open(&self) -> Result<Connection, BoxError> {
+        let refusal = match self.start(ClientLifecycleMode::Initialize).await {
+            Err(error)
+                if matches!(
+                    error.downcast_ref(),
+                    Some(ClientInitializeError::JsonRpcError(_))
+                ) =>
+            {
+                error
+            }
+            opened => return opened,
+        };
+        let preferred_versions = vec![ProtocolVersion::NO_INITIALIZE];
+        let discovered = self
+            .start(ClientLifecycleMode::Discover { preferred_versions })
+            .await;
+        discovered.map_err(|error| format!("{refusal}; and without `initialize`: {error}").into())
+    }
+
+    async fn start(&self, lifecycle: ClientLifecycleMode) -> Result<Connection, BoxError> {
         match &self.endpoint {
             Endpoint::Program(program, arguments) => {
                 let inherited = INHERITED
@@ -215,12 +239,15 @@ impl McpServer {
                     .env_clear()
                     .envs(inherited)
                     .envs(self.env.clone());
-                Ok(().serve(stdio::transport(&mut command)?).await?)
+                Ok(
+                    ().serve_with_lifecycle(stdio::transport(&mut command)?, lifecycle)
+                        .await?,
+                )
             }
             Endpoint::Url(url) => {
                 let client = self.client.clone().map_or_else(Client::shared, Ok)?;
                 let transport = http::transport(client, url, &self.headers)?;
-                Ok(().serve(transport).await?)
+                Ok(().serve_with_lifecycle(transport, lifecycle).await?)
             }
         }
     }

@@ -89,13 +89,21 @@ impl Tool for McpTool {
         _: &'a Scope,
     ) -> BoxFuture<'a, Result<ToolOutput, ToolError>> {
         Box::pin(async move {
-            let arguments =
+            let mut arguments =
                 serde_json::from_str(&call.arguments).map_err(ToolError::bad_arguments)?;
+            self.definition
+                .parameters
+                .drop_refused_nulls(&mut arguments);
+            let arguments = serde_json::from_value(arguments).map_err(ToolError::bad_arguments)?;
             let request =
                 CallToolRequestParams::new(self.remote_name.clone()).with_arguments(arguments);
             match self.link.connection().await?.call_tool(request).await {
                 Err(ServiceError::McpError(error)) if error.code == ErrorCode::INVALID_PARAMS => {
                     Err(ToolError::bad_arguments(error.message))
+                }
+                // A reply that cannot be read is no word of the server's.
+                Err(ServiceError::McpError(error)) if error.code != ErrorCode::PARSE_ERROR => {
+                    Err(ToolError::for_model(error.message))
                 }
                 result => output(result?),
             }
