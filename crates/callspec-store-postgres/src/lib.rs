@@ -17,7 +17,7 @@ mod store;
 
 use callspec_core::error::StoreError;
 use callspec_core::{Error, Result};
-use callspec_util::setting::tidy;
+use callspec_util::setting::postgres_url;
 pub use sqlx::PgPool;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{ConnectOptions, Connection};
@@ -47,7 +47,7 @@ impl PostgresStore {
                     .into(),
             )
         };
-        let url = tidy(url);
+        let url = postgres_url(url);
         if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
             return Err(malformed());
         }

@@ -22,3 +22,27 @@ pub fn variable(name: &str) -> Option<String> {
 pub fn trim(text: &str) -> &str {
     text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}' || c == '\u{200b}')
 }
+
+/// A Postgres URL in which libpq's `sslrootcert=system` is spelled as sqlx understands it. That
+/// means the system's roots, which sqlx trusts anyway, and checking the server's name by default.
+///
+/// ```
+/// let url = callspec_util::setting::postgres_url("postgres://db.example/app?sslrootcert=system");
+/// assert_eq!(url, "postgres://db.example/app?sslmode=verify-full");
+/// ```
+pub fn postgres_url(url: &str) -> String {
+    let url = tidy(url);
+    let Some((base, query)) = url.split_once('?') else {
+        return url.to_owned();
+    };
+    let mut options = Vec::from_iter(query.split('&'));
+    if let Some(at) = options
+        .iter()
+        .position(|option| *option == "sslrootcert=system")
+    {
+        options.remove(at);
+        // A mode that the URL states comes later, and wins.
+        options.insert(0, "sslmode=verify-full");
+    }
+    format!("{base}?{}", options.join("&"))
+}

@@ -46,7 +46,7 @@ impl Database {
         let unusable =
             |why: &dyn std::fmt::Display| ConfigError::new(format!("{name} cannot be used: {why}"));
         let url = match &postgres_url {
-            Some(url) => url.clone(),
+            Some(url) => callspec_util::setting::postgres_url(url),
             None => {
                 let path = std::path::absolute(location.trim_start_matches("sqlite://"))
                     .map_err(|why| unusable(&why))?;
