@@ -8,11 +8,33 @@ use super::{MockRequest, MockResponse};
 use crate::Step;
 
 /// Stands for the signature or encrypted form of any reasoning.
-const SIGNATURE: &str = "mock-signature";
+pub(super) const SIGNATURE: &str = "mock-signature";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Dialect {
+    Chat,
+    Responses,
+    Anthropic,
+    Gemini,
+}
+
+impl Dialect {
+    pub(super) fn of(request: &MockRequest) -> Self {
+        let path = request.path.split('?').next().unwrap_or_default();
+        match path.rsplit('/').next() {
+            Some("completions") => Self::Chat,
+            Some("responses") => Self::Responses,
+            Some("messages") => Self::Anthropic,
+            _ if path.contains("/publishers/anthropic/") => Self::Anthropic,
+            _ => Self::Gemini,
+        }
+    }
+}
 
 struct Script<'a> {
     text: &'a str,
     reasoning: &'a str,
+    signature: &'a str,
     calls: Vec<&'a ToolCall>,
     finish: Finish,
     input_tokens: u64,
@@ -34,28 +56,29 @@ struct Forms {
     end: Vec<Value>,
 }
 
-pub(super) fn render(step: &Step, request: &MockRequest) -> MockResponse {
+pub(super) fn render(step: &Step, request: &MockRequest, signature: &str) -> MockResponse {
     let item = &step.completion.item;
     let text = item.text();
     let reasoning = item.reasoning();
     let script = Script {
         text: &text,
         reasoning: &reasoning,
+        signature,
         calls: item.tool_calls().collect(),
         finish: step.completion.finish,
         input_tokens: step.completion.usage.input_tokens,
         output_tokens: step.completion.usage.output_tokens,
     };
-    let path = request.path.split('?').next().unwrap_or_default();
+
     let Forms {
         whole,
         mut content,
         end,
-    } = match path.rsplit('/').next() {
-        Some("completions") => script.chat(),
-        Some("responses") => script.responses(),
-        Some("messages") => script.anthropic(),
-        _ => script.gemini(),
+    } = match Dialect::of(request) {
+        Dialect::Chat => script.chat(),
+        Dialect::Responses => script.responses(),
+        Dialect::Anthropic => script.anthropic(),
+        Dialect::Gemini => script.gemini(),
     };
     let error = step.error.as_ref().map(|error| {
         let error = json!({ "type": "overloaded_error", "message": error.message });
@@ -190,7 +213,7 @@ impl Script<'_> {
             let item = json!({
                 "type": "reasoning",
                 "summary": [{ "type": "summary_text", "text": thought }],
-                "encrypted_content": SIGNATURE,
+                "encrypted_content": self.signature,
             });
             add(item, "reasoning_summary_text", vec![thought]);
         }
@@ -261,10 +284,11 @@ impl Script<'_> {
             blocks.push(block);
         };
         if let Some(thought) = self.thought() {
-            let block = json!({ "type": "thinking", "thinking": thought, "signature": SIGNATURE });
+            let block =
+                json!({ "type": "thinking", "thinking": thought, "signature": self.signature });
             let deltas = vec![
                 json!({ "type": "thinking_delta", "thinking": thought }),
-                json!({ "type": "signature_delta", "signature": SIGNATURE }),
+                json!({ "type": "signature_delta", "signature": self.signature }),
             ];
             add(block, deltas);
         }
@@ -321,7 +345,7 @@ impl Script<'_> {
             let is_signed = index == 0 && self.thought().is_some();
             parts.push(json!({
                 "functionCall": { "name": call.name, "args": arguments(call) },
-                "thoughtSignature": is_signed.then_some(SIGNATURE),
+                "thoughtSignature": is_signed.then_some(self.signature),
             }));
         }
         let reason = self.reason(FinishWords {

@@ -1,5 +1,6 @@
 mod dialects;
 mod response;
+mod strict;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
@@ -14,6 +15,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 pub use response::MockResponse;
 use serde_json::Value;
+use strict::Strictness;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::{JoinHandle, JoinSet};
 
@@ -21,15 +23,16 @@ use tokio::task::{JoinHandle, JoinSet};
 #[derive(Debug)]
 pub struct MockProvider {
     address: SocketAddr,
-    log: Arc<Log>,
+    shared: Arc<Shared>,
     server: JoinHandle<()>,
 }
 
 #[derive(Debug, Default)]
-struct Log {
+struct Shared {
     requests: Mutex<Vec<MockRequest>>,
     accepted: AtomicUsize,
     closed: AtomicUsize,
+    strictness: Mutex<Option<Strictness>>,
 }
 
 /// One request to a [`MockProvider`].
@@ -69,14 +72,45 @@ impl MockProvider {
         respond: impl Fn(&MockRequest) -> R + Send + Sync + 'static,
     ) -> Self {
         let (listener, address) = listen().expect("a free port on the loopback interface");
-        let log = Arc::<Log>::default();
+        let shared = Arc::<Shared>::default();
         let respond: Arc<Respond> = Arc::new(move |request| respond(request).into());
-        let server = tokio::spawn(serve(listener, respond, log.clone()));
+        let server = tokio::spawn(serve(listener, respond, shared.clone()));
         Self {
             address,
-            log,
+            shared,
             server,
         }
+    }
+
+    /// Refuses, in the provider's own form, a request that the real provider is known to refuse for
+    /// its model: a retired name, a setting, schema or history that the model does not take, or
+    /// more than its context holds. A refused request uses up no response.
+    ///
+    /// ```
+    /// # use callspec::prelude::*;
+    /// # use callspec::testkit::{MockProvider, Step};
+    /// # callspec::block_on(async {
+    /// let server = MockProvider::new([Step::text("Hello.")]).strict();
+    /// let on_server = agent("Clerk").provider("openai").base_url(server.url());
+    /// let outdated = on_server.model("gpt-3.5-turbo").build()?;
+    /// assert!(outdated.call("Hi").await.is_err());
+    /// # Ok(()) })?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[must_use]
+    pub fn strict(self) -> Self {
+        lock(&self.shared.strictness).get_or_insert_default();
+        self
+    }
+
+    /// As [`strict`](MockProvider::strict), with a context of this many tokens for every model.
+    /// Four bytes of a request count as a token.
+    #[must_use]
+    pub fn context_window(self, tokens: usize) -> Self {
+        *lock(&self.shared.strictness) = Some(Strictness {
+            context_window: Some(tokens),
+        });
+        self
     }
 
     /// The base URL, for any engine.
@@ -86,17 +120,17 @@ impl MockProvider {
 
     /// The requests so far.
     pub fn requests(&self) -> Vec<MockRequest> {
-        lock(&self.log.requests).clone()
+        lock(&self.shared.requests).clone()
     }
 
     /// How many connections it has accepted.
     pub fn connections(&self) -> usize {
-        self.log.accepted.load(SeqCst)
+        self.shared.accepted.load(SeqCst)
     }
 
     /// How many of those have been closed.
     pub fn closed_connections(&self) -> usize {
-        self.log.closed.load(SeqCst)
+        self.shared.closed.load(SeqCst)
     }
 }
 
@@ -113,19 +147,19 @@ fn listen() -> std::io::Result<(TcpListener, SocketAddr)> {
     Ok((socket.listen(4096)?, address))
 }
 
-async fn serve(listener: TcpListener, respond: Arc<Respond>, log: Arc<Log>) {
+async fn serve(listener: TcpListener, respond: Arc<Respond>, shared: Arc<Shared>) {
     let mut connections = JoinSet::new();
     while let Ok((tcp, _)) = listener.accept().await {
-        log.accepted.fetch_add(1, SeqCst);
+        shared.accepted.fetch_add(1, SeqCst);
         let _ = tcp.set_nodelay(true);
         let respond = respond.clone();
-        let log = log.clone();
+        let shared = shared.clone();
         connections.spawn(async move {
-            let service = service_fn(|request| answer(request, &*respond, &log));
+            let service = service_fn(|request| answer(request, &*respond, &shared));
             let _ = http1::Builder::new()
                 .serve_connection(TokioIo::new(tcp), service)
                 .await;
-            log.closed.fetch_add(1, SeqCst);
+            shared.closed.fetch_add(1, SeqCst);
         });
         while connections.try_join_next().is_some() {}
     }
@@ -134,7 +168,7 @@ async fn serve(listener: TcpListener, respond: Arc<Respond>, log: Arc<Log>) {
 async fn answer(
     request: hyper::Request<Incoming>,
     respond: &Respond,
-    log: &Log,
+    shared: &Shared,
 ) -> Result<response::Wire, callspec_core::error::BoxError> {
     let (head, body) = request.into_parts();
     let headers = head.headers.iter().map(|(name, value)| {
@@ -148,7 +182,14 @@ async fn answer(
         headers: headers.collect(),
         body,
     };
-    let response = respond(&request).rendered_for(&request);
-    lock(&log.requests).push(request);
+    let strictness = *lock(&shared.strictness);
+    let response = match strictness {
+        None => respond(&request).rendered_for(&request, dialects::SIGNATURE),
+        Some(strictness) => match strictness.refusal(&request) {
+            Some(refusal) => refusal,
+            None => respond(&request).rendered_for(&request, &strict::signature(&request)),
+        },
+    };
+    lock(&shared.requests).push(request);
     response.send().await
 }

@@ -101,11 +101,11 @@ impl MockResponse {
         }
     }
 
-    pub(super) fn rendered_for(mut self, request: &MockRequest) -> Self {
+    pub(super) fn rendered_for(mut self, request: &MockRequest, signature: &str) -> Self {
         let Some(step) = self.step.take() else {
             return self;
         };
-        let mut rendered = dialects::render(&step, request);
+        let mut rendered = dialects::render(&step, request, signature);
         rendered.headers.extend(self.headers.drain(1..));
         if self.status != 200 {
             rendered.status = self.status;
