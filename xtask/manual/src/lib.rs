@@ -29,6 +29,7 @@ pages! {
     engines: "docs/engines.md",
     layers: "docs/layers.md",
     mesh: "docs/mesh.md",
+    models: "docs/models.md",
     pausing: "docs/pausing.md",
     performance: "docs/performance.md",
     phases: "docs/phases.md",
