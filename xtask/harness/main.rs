@@ -5,6 +5,7 @@ mod crash;
 mod database;
 mod release;
 mod replay;
+mod samples;
 
 use std::process::ExitCode;
 
@@ -22,6 +23,10 @@ enum Command {
         workload: crash::Workload,
     },
     ReleaseCheck,
+    #[command(hide = true)]
+    SampleRequests {
+        file: std::path::PathBuf,
+    },
     Bench(bench::Options),
     #[command(hide = true)]
     BenchRole {
@@ -39,6 +44,7 @@ async fn main() -> ExitCode {
         Command::CrashWorker { database, workload } => {
             crash::work(&database, workload).await.map(Tally::report)
         }
+        Command::SampleRequests { file } => samples::write(&file).await.map(|()| ExitCode::SUCCESS),
         Command::ReleaseCheck => release::check().await.map(Tally::report),
         Command::Bench(options) => bench::run(options).await.map(|()| ExitCode::SUCCESS),
         Command::BenchRole { role, behind, port } => bench::play(role, behind, port)

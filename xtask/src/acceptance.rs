@@ -24,6 +24,10 @@ pub(crate) fn run() -> Result<()> {
         "build --locked --workspace --all-features --all-targets",
     ))?;
 
+    let samples = target().join("sample-requests.json");
+    step(crate::harness("dev", "sample-requests").arg(&samples))?;
+    python.check(&["checks/sdk_check.py", &samples.display().to_string()])?;
+
     let postgres = Postgres::start()?;
     for database in ["checks.db", &postgres.service.url] {
         let server = chat_server(&["--user-header", "x-user", "--db", database])?;

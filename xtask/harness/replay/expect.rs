@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Exchange, Played};
 
 pub(super) fn compare(exchange: &Exchange, played: &Played) -> Result<()> {
-    let expect = &exchange.expect;
+    let expect = &beyond_the_sdk(exchange);
     let completion = match (&played.result, expect.get("error")) {
         (Ok(completion), None) => completion,
         (Err(Error::Provider(error)), Some(expected)) => return compare_error(error, expected),
@@ -22,11 +22,10 @@ pub(super) fn compare(exchange: &Exchange, played: &Played) -> Result<()> {
         (Ok(_), Some(expected)) => bail!("no error, where {expected} is expected"),
     };
     let found = normalise(completion);
-    let fields = expect
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(field, _)| found.get(field).is_some());
+    let fields = expect.as_object().into_iter().flatten();
+    if let Some((field, _)) = fields.clone().find(|(field, _)| found.get(field).is_none()) {
+        bail!("the recording expects {field}, which is not known here");
+    }
     ensure!(
         fields.clone().next().is_some(),
         "the recording expects nothing"
@@ -40,13 +39,36 @@ pub(super) fn compare(exchange: &Exchange, played: &Played) -> Result<()> {
         )
     }));
     ensure!(wrong.is_empty(), "{}", wrong.join("; "));
-    // Text that came in no delta is shown by the run loop, which this does not reach.
     let streamed = &played.streamed_text;
     ensure!(
-        streamed.is_empty() || *streamed == completion.item.text(),
-        "the deltas add up to {streamed:.300}"
+        !exchange.is_stream() || *streamed == completion.item.text(),
+        "the deltas add up to {streamed:.300?}"
     );
     Ok(())
+}
+
+/// What the recording expects, with the reasoning that an SDK leaves in the text or in the total.
+fn beyond_the_sdk(exchange: &Exchange) -> Value {
+    let mut expect = exchange.expect.clone();
+    let text = exchange.expect["text"].as_str().unwrap_or_default();
+    if let Some(rest) = text.strip_prefix("<think>") {
+        let (reasoning, answer) = rest.split_once("</think>").unwrap_or((rest, ""));
+        expect["reasoning"] = reasoning.into();
+        expect["text"] = answer.trim_start().into();
+    }
+    let body: Value = serde_json::from_str(&exchange.body).unwrap_or_default();
+    let count = |name| body["usage"][name].as_u64();
+    if let (Some(total), Some(input), Some(output)) = (
+        count("total_tokens"),
+        count("prompt_tokens"),
+        count("completion_tokens"),
+    ) && total > input + output
+        && body["usage"]["completion_tokens_details"].is_null()
+    {
+        expect["usage"]["output"] = (total - input).into();
+        expect["usage"]["reasoning"] = (total - input - output).into();
+    }
+    expect
 }
 
 fn compare_error(error: &ProviderError, expected: &Value) -> Result<()> {
