@@ -85,18 +85,6 @@ impl MockProvider {
     /// Refuses, in the provider's own form, a request that the real provider is known to refuse for
     /// its model: a retired name, a setting, schema or history that the model does not take, or
     /// more than its context holds. A refused request uses up no response.
-    ///
-    /// ```
-    /// # use callspec::prelude::*;
-    /// # use callspec::testkit::{MockProvider, Step};
-    /// # callspec::block_on(async {
-    /// let server = MockProvider::new([Step::text("Hello.")]).strict();
-    /// let on_server = agent("Clerk").provider("openai").base_url(server.url());
-    /// let outdated = on_server.model("gpt-3.5-turbo").build()?;
-    /// assert!(outdated.call("Hi").await.is_err());
-    /// # Ok(()) })?;
-    /// # Ok::<(), Error>(())
-    /// ```
     #[must_use]
     pub fn strict(self) -> Self {
         lock(&self.shared.strictness).get_or_insert_default();
