@@ -15,6 +15,7 @@
 
 mod error;
 mod open;
+mod scrub;
 mod sql;
 mod worker;
 

@@ -2,8 +2,9 @@
 
 use std::any::Any;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use callspec_core::error::StoreError;
 use callspec_core::{BoxFuture, Error, Result};
@@ -12,6 +13,7 @@ use tokio::sync::oneshot;
 
 use crate::error::{Outcome, failure};
 use crate::open::open;
+use crate::scrub::Scrubber;
 use crate::sql::execute;
 
 const MAX_BATCH: usize = 256;
@@ -23,7 +25,7 @@ pub(crate) enum Access {
     /// A write that needs no fsync: a power cut ends the holder of a lease as well.
     Lease,
     Durable,
-    /// A durable write, after which the write-ahead log must not keep what it has removed.
+    /// A durable write, after which the file must not keep what it has removed.
     Erase,
 }
 
@@ -108,14 +110,22 @@ fn serve(db: &Connection, path: &Path, queue: &mpsc::Receiver<Job>) {
         db,
         path,
         is_durable: None,
+        scrubber: Scrubber::new(),
     };
-    while let Ok(first) = queue.recv() {
-        batches.run(
-            std::iter::once(first)
-                .chain(queue.try_iter())
-                .take(MAX_BATCH)
-                .collect(),
-        );
+    loop {
+        let patience = batches.scrubber.due_in().unwrap_or(Duration::MAX);
+        if patience.is_zero() {
+            batches.scrubber.scrub(db);
+            continue;
+        }
+        match queue.recv_timeout(patience) {
+            Ok(first) => {
+                let jobs = std::iter::once(first).chain(queue.try_iter());
+                batches.run(jobs.take(MAX_BATCH).collect());
+            }
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return batches.scrubber.scrub(db),
+        }
     }
 }
 
@@ -124,6 +134,7 @@ struct Batches<'a> {
     path: &'a Path,
     /// What `synchronous` was last set to.
     is_durable: Option<bool>,
+    scrubber: Scrubber,
 }
 
 /// Why a transaction was given up.
@@ -160,8 +171,7 @@ impl Batches<'_> {
             }
         };
         if jobs.iter().any(|job| job.access == Access::Erase) {
-            // If another process is in its way, later writes overwrite the log.
-            let _ = self.db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+            self.scrubber.after_deletion(self.db);
         }
         for (job, result) in jobs.into_iter().zip(results) {
             let _ = job.reply.send(result);

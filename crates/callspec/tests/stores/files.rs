@@ -96,7 +96,7 @@ fn occurrences(folder: &std::path::Path, word: &str) -> std::io::Result<usize> {
 }
 
 #[tokio::test]
-async fn a_deleted_session_is_overwritten_but_for_fragments() -> Result<()> {
+async fn a_deleted_session_leaves_no_trace_where_its_rows_have_moved() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let store = SqliteStore::open(folder.path().join("chat.db")).await?;
     let runner = Runner::agent(&echo().0).store(store.clone());
@@ -113,13 +113,43 @@ async fn a_deleted_session_is_overwritten_but_for_fragments() -> Result<()> {
         });
         try_join_all(turns).await?;
     }
-    let before = occurrences(folder.path(), "classified")?;
+    let kept = stored_in(&runner, "39").await;
+    assert!(occurrences(folder.path(), "classified")? > 0);
     for number in (0..40).step_by(2) {
         store.delete(&number.to_string()).await?;
     }
-    // SQLite leaves the old copy of a row that it moves in the unused part of a page.
-    let left = occurrences(folder.path(), "classified")?;
-    assert!(left < before / 50, "{left} of {before} are left");
+    eventually(|| occurrences(folder.path(), "classified").unwrap() == 0).await;
+    assert_eq!(stored_in(&runner, "39").await, kept);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_deletion_sets_off_the_applications_rules_only_for_its_own_session() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("app.db");
+    let store = SqliteStore::open(&path).await?;
+    let runner = Runner::agent(&echo().0).store(store.clone());
+    for session in ["kept", "first", "second"] {
+        runner.run(session, "Hi").await?;
+    }
+    let url = format!("sqlite://{}", path.display());
+    let app = sqlx::SqlitePool::connect(&url).await.unwrap();
+    let rules = "CREATE TABLE stars (session REFERENCES callspec_sessions ON DELETE CASCADE);
+                 INSERT INTO stars VALUES ('first'), ('second'), ('kept');
+                 CREATE TABLE gone (session);
+                 CREATE TRIGGER note AFTER DELETE ON callspec_sessions
+                 BEGIN INSERT INTO gone VALUES (old.id); END";
+    sqlx::raw_sql(rules).execute(&app).await.unwrap();
+
+    store.delete("first").await?;
+    store.delete("second").await?;
+    let rows = async |query: &'static str| -> Vec<(i64, String)> {
+        sqlx::query_as(query).fetch_all(&app).await.unwrap()
+    };
+    let stars = rows("SELECT rowid, session FROM stars").await;
+    assert_eq!(stars, [(3, "kept".into())]);
+    let gone = rows("SELECT rowid, session FROM gone").await;
+    assert_eq!(gone, [(1, "first".into()), (2, "second".into())]);
     Ok(())
 }
 
