@@ -15,6 +15,7 @@
 
 mod action;
 mod attachments;
+mod catch_up;
 mod pending_input;
 mod request;
 mod service;

@@ -28,6 +28,9 @@ const WHOLE: &str = "answer";
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct PendingInput {
     pub(crate) pending: Pending,
+    /// The id of the turn that waits. Empty if that is not known.
+    #[serde(default)]
+    pub(crate) turn: String,
     pub(crate) item: Value,
     /// The messages that the turn has shown, which are in no history until it commits.
     pub(crate) provisional: Vec<String>,
@@ -235,9 +238,14 @@ impl PendingInput {
 
     /// Its form, closed and saying why. `None` for a call to the browser.
     pub(crate) fn lapsed_item(&self) -> Option<Value> {
+        self.closed_item(LAPSED)
+    }
+
+    /// Its form, closed and with `remark` below the question. `None` for a call to the browser.
+    pub(crate) fn closed_item(&self, remark: &str) -> Option<Value> {
         let mut item = self.item.clone();
         let question = item.pointer_mut("/inputs/0/question")?;
-        *question = format!("{}\n{LAPSED}", question.as_str()?).into();
+        *question = format!("{}\n{remark}", question.as_str()?).into();
         item["status"] = "skipped".into();
         Some(item)
     }

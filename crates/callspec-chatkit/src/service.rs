@@ -129,10 +129,10 @@ impl<T: Answer> Visit<T> {
             }
             Request::Action(params) => return self.act(params, true).await,
             Request::SyncAction(params) => return self.act(params, false).await,
-            Request::Get { thread_id } => threads.get(&thread_id).await?,
+            Request::Get { thread_id } => threads.get(&self.open_thread(&thread_id).await?).await?,
             Request::ListThreads(paging) => threads.list(paging).await?,
             Request::ListItems { thread_id, paging } => {
-                let session = threads.open(&thread_id).await?;
+                let session = self.open_thread(&thread_id).await?;
                 threads.items(&session, paging).await?
             }
             Request::Rename { thread_id, title } => threads.rename(&thread_id, &title).await?,

@@ -44,6 +44,16 @@ pub(crate) struct StoredItem {
     pub(crate) after_turn: Option<u32>,
 }
 
+impl StoredItem {
+    /// For a message that was sent during a pause, once the paused turn is in the history.
+    pub(crate) fn put_one_turn_later(self) -> Change {
+        put_item(
+            self.item,
+            self.after_turn.map(|turns| turns.saturating_add(1)),
+        )
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
     format: u32,
@@ -221,10 +231,9 @@ impl Threads {
             .collect()
     }
 
-    pub(crate) async fn get(&self, thread: &str) -> Result<Value> {
-        let session = self.open(thread).await?;
-        let mut thread = describe(&session);
-        thread["items"] = self.items(&session, Paging::oldest_first()).await?;
+    pub(crate) async fn get(&self, session: &Session) -> Result<Value> {
+        let mut thread = describe(session);
+        thread["items"] = self.items(session, Paging::oldest_first()).await?;
         Ok(thread)
     }
 

@@ -39,7 +39,7 @@ impl<T: Answer> Visit<T> {
         lead: Vec<Value>,
     ) -> Result<Reply> {
         if let Some(thread) = &thread {
-            self.threads.open(thread).await?;
+            self.open_thread(thread).await?;
         }
         check_depth(&input)?;
         let files = self.uploads(&input.attachments).await?;
@@ -69,7 +69,7 @@ impl<T: Answer> Visit<T> {
     }
 
     pub(crate) async fn retry(self, thread: String, item_id: String) -> Result<Reply> {
-        let session = self.threads.open(&thread).await?.id;
+        let session = self.open_thread(&thread).await?.id;
         let mut item = self.threads.item(&session, &item_id).await?.1.item;
         if item["type"] != "user_message" {
             return refuse(Refusal::bad_request(
@@ -101,7 +101,7 @@ impl<T: Answer> Visit<T> {
         thread: String,
         decide: impl FnOnce(&mut PendingInput) -> Result<Decision>,
     ) -> Result<Reply> {
-        let session = self.threads.open(&thread).await?.id;
+        let session = self.open_thread(&thread).await?.id;
         let Some(input) = PendingInput::load(&self.threads, &session).await? else {
             return not_waiting();
         };

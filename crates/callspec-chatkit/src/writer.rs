@@ -7,7 +7,7 @@
 use std::sync::{Arc, Mutex};
 
 use callspec_core::store::{Change, HISTORY, Select, Session, SessionStore};
-use callspec_core::{BoxFuture, Error, Metadata, Pause, Pending, Result};
+use callspec_core::{BoxFuture, Error, Metadata, Pause, Result};
 use callspec_runner::{Companion, discard_unfinished_turn};
 use callspec_util::lock;
 use serde_json::{Value, json};
@@ -60,7 +60,7 @@ struct State {
     /// The notice that there is no answer.
     notice: Option<Value>,
     /// What a resumed turn was answered.
-    answered: Option<Pending>,
+    answered: Option<PendingInput>,
     /// To be written when the turn ends.
     changes_at_end: Vec<Change>,
     /// The input that lapses if this turn ends an earlier one's pause.
@@ -190,7 +190,7 @@ impl ThreadWriter {
             return Ok(vec![PendingInput::remove()]);
         }
         if read_pause.await?.is_none() {
-            // Its turn has died, expired, or been decided elsewhere.
+            // Its turn has died, expired, or failed after a decision elsewhere.
             let mut changes = vec![PendingInput::remove()];
             changes.push(match input.answered_item.clone() {
                 Some(answered) => self.replace(answered),
@@ -288,7 +288,7 @@ impl ThreadWriter {
         });
 
         let mut state = lock(&self.state);
-        state.answered = Some(input.pending.clone());
+        state.answered = Some(input.clone());
         state.changes_at_end = at_end;
         if !is_new {
             return Ok(Vec::new());
@@ -330,16 +330,15 @@ impl<T: Answer> Companion<T> for ThreadWriter {
     fn end(&self, result: Result<&T, &Error>) -> Vec<Change> {
         let mut state = lock(&self.state);
         let ending = match (result, state.answered.take()) {
-            (Ok(answer), _) => {
-                Ending::Answer(serde_json::to_string_pretty(answer).unwrap_or_default())
-            }
+            (Ok(answer), _) => Ending::answer(answer),
             (Err(Error::Stopped), _) => Ending::Stopped,
-            (Err(Error::Paused(pause)), _) if let Some(first) = pause.waiting.first() => {
-                Ending::Paused(first.clone())
-            }
-            (Err(Error::BadDecision(mistake)), Some(pending)) => {
+            (Err(Error::Paused(pause)), _) => Ending::pause(pause),
+            (Err(Error::BadDecision(mistake)), Some(input)) => {
                 self.send(&json!({ "type": "notice", "level": "warning", "message": mistake }));
-                Ending::Paused(pending)
+                Ending::Paused {
+                    turn: input.turn,
+                    pending: input.pending,
+                }
             }
             (Err(_), _) => Ending::Failed,
         };
@@ -370,12 +369,8 @@ impl<T: Answer> Companion<T> for ThreadWriter {
             changes.push(PendingInput::remove());
             changes.push(self.close(&input));
         }
-        for message in state.messages_since_pause.drain(..) {
-            changes.push(put_item(
-                message.item,
-                message.after_turn.map(|turns| turns.saturating_add(1)),
-            ));
-        }
+        let messages = state.messages_since_pause.drain(..);
+        changes.extend(messages.map(StoredItem::put_one_turn_later));
         changes
     }
 }

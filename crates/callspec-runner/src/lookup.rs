@@ -8,14 +8,17 @@ use callspec_core::store::{
     Entry, HISTORY, List, Select, SessionStore, SessionStoreExt, TurnRecord,
 };
 use callspec_core::{BoxFuture, DecisionRecord, Effect, Error, History, Pause, Result};
+use serde::de::DeserializeOwned;
 
 use crate::effects::EffectRecord;
-use crate::journal::StoredJournal;
+use crate::journal::{Fate, Receipt, StoredJournal};
 use crate::lease::check_access;
 use crate::wait::with_store_timeout;
 use crate::{Runner, decision};
 
-type Read<T> = for<'a> fn(&'a dyn SessionStore, &'a str) -> BoxFuture<'a, Result<T>>;
+type Read<T> = Box<
+    dyn for<'a> FnOnce(&'a dyn SessionStore, &'a str) -> BoxFuture<'a, Result<T>> + Send + Sync,
+>;
 
 /// A read of one session that has not run. As a turn does, it fails with [`Error::NotOwner`] unless
 /// it names the session's owner.
@@ -65,6 +68,17 @@ impl<T> Runner<T> {
     pub fn paused(&self, session: impl Into<String>) -> Lookup<Option<Pause>> {
         self.lookup(session.into(), |store, session| {
             Box::pin(current_pause(store, session))
+        })
+    }
+
+    /// The output of the turn that has this [id](crate::Turn::id), once it is committed.
+    pub fn output(&self, session: impl Into<String>, turn: impl Into<String>) -> Lookup<Option<T>>
+    where
+        T: DeserializeOwned,
+    {
+        let turn = turn.into();
+        self.lookup(session.into(), |store, session| {
+            Box::pin(async move { committed_output(store, session, &turn).await })
         })
     }
 
@@ -138,12 +152,19 @@ impl<T> Runner<T> {
         }
     }
 
-    fn lookup<U>(&self, session: String, read: Read<U>) -> Lookup<U> {
+    pub(crate) fn lookup<U>(
+        &self,
+        session: String,
+        read: impl for<'a> FnOnce(&'a dyn SessionStore, &'a str) -> BoxFuture<'a, Result<U>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Lookup<U> {
         Lookup {
             store: self.session_store().cloned(),
             session,
             owner: None,
-            read,
+            read: Box::new(read),
         }
     }
 }
@@ -206,6 +227,18 @@ pub(crate) async fn current_pause(
     // A rewind leaves the journal behind.
     let newest = newest_turn(store, session).await?;
     Ok((newest.map(|turn| turn.key) == journal.header.after).then_some(pause))
+}
+
+async fn committed_output<T: DeserializeOwned>(
+    store: &dyn SessionStore,
+    session: &str,
+    turn: &str,
+) -> Result<Option<T>> {
+    let receipt = Receipt::load(store, session, turn).await?;
+    match receipt.map(|receipt| receipt.fate) {
+        Some(Fate::Committed { output, .. }) => Ok(Some(serde_json::from_str(output.get())?)),
+        _ => Ok(None),
+    }
 }
 
 async fn all_effects(store: &dyn SessionStore, session: &str) -> Result<Vec<Effect>> {

@@ -1,6 +1,7 @@
 //! The last events of a turn: before its commit, and after.
 
-use callspec_core::{Error, Pending};
+use callspec_core::{Error, Pause, Pending};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::View;
@@ -10,8 +11,28 @@ pub(crate) enum Ending {
     /// The flow's answer, as JSON text.
     Answer(String),
     Stopped,
-    Paused(Pending),
+    Paused {
+        turn: String,
+        pending: Pending,
+    },
     Failed,
+}
+
+impl Ending {
+    pub(crate) fn answer(answer: &impl Serialize) -> Self {
+        Self::Answer(serde_json::to_string_pretty(answer).unwrap_or_default())
+    }
+
+    /// The thread asks for the first of what `pause` waits for.
+    pub(crate) fn pause(pause: &Pause) -> Self {
+        match pause.waiting.first() {
+            Some(first) => Self::Paused {
+                turn: pause.turn.clone(),
+                pending: first.clone(),
+            },
+            None => Self::Failed,
+        }
+    }
 }
 
 impl View {
@@ -24,7 +45,7 @@ impl View {
         match ending {
             Ending::Answer(answer) => self.answer(&answer),
             Ending::Stopped => self.retract_blank_messages(),
-            Ending::Paused(pending) => pending_input = Some(self.pause(pending)),
+            Ending::Paused { turn, pending } => pending_input = Some(self.pause(turn, pending)),
             Ending::Failed => self.retract(|_| true),
         }
         let remaining = self.items.indices();
@@ -46,7 +67,7 @@ impl View {
     }
 
     /// Adds the item that asks for what the turn waits for.
-    fn pause(&mut self, pending: Pending) -> PendingInput {
+    fn pause(&mut self, turn: String, pending: Pending) -> PendingInput {
         self.is_paused = true;
         let index = self
             .items
@@ -58,6 +79,7 @@ impl View {
             .collect();
         PendingInput {
             pending,
+            turn,
             item: self.items.item(index),
             provisional,
             answered_item: None,

@@ -181,6 +181,14 @@ impl Journal {
             .is_some_and(|takeover| takeover.end_pause.is_some())
     }
 
+    /// The id that the turn has, or gets if it pauses.
+    pub(crate) async fn turn_id(&self) -> String {
+        match self.writer.lock().await.header() {
+            Some(header) => header.id.clone(),
+            None => self.info.id.to_string(),
+        }
+    }
+
     /// Stores the journal with what the turn waits for, and `changes`. A turn with no id gets one.
     pub(crate) async fn save_pause(
         &self,
@@ -190,7 +198,7 @@ impl Journal {
     ) -> Result<()> {
         let mut writer = self.writer.lock().await;
         let header = writer.edit_header(self);
-        pause.turn.clone_from(&header.id);
+
         pause.message = header.message.clone();
         pause.items = work.items.clone();
         pause.usage = work.usage;

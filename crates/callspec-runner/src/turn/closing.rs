@@ -32,6 +32,9 @@ impl RunningTurn {
         if result.is_ok() && unseen > 0 {
             self.scope.report_unseen_attachments(unseen);
         }
+        if let (Err(Error::Paused(pause)), Some(journal)) = (&mut result, &self.state.journal) {
+            pause.turn = journal.turn_id().await;
+        }
         let changes = companions.end(result.as_ref());
         let saved = self
             .save(result.as_mut().err(), stored_output, changes)

@@ -228,3 +228,49 @@ async fn a_retry_of_an_earlier_message_takes_a_later_pause_along() -> Result<()>
     assert_eq!(desk.runner.paused(page.session()).owner("ana").await?, None);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_thread_shows_what_a_supervisor_has_decided_through_the_runner() -> Result<()> {
+    for reloads in [true, false] {
+        let desk = Desk::new();
+        let mut page = desk.page().await;
+        page.say("20").await;
+        page.say("fail").await;
+        let waiting = desk
+            .runner
+            .waiting(callspec::store::List::first(1))
+            .await?
+            .remove(0);
+        let decision = Decision::approve(&waiting.pause.waiting[0].id).by("sam");
+        let resumed = desk.runner.resume(&waiting.id, [decision]);
+        resumed.owner(waiting.owner.unwrap()).await?;
+
+        if reloads {
+            let lines = page.reload().await.lines();
+            assert_eq!(lines.last().unwrap(), "assistant: Refunded.");
+            let (status, _) = page
+                .call("threads.add_structured_input", choose(&page, "Approve"))
+                .await;
+            assert_eq!(status, 409);
+        }
+        page.say("Thanks").await;
+        let expected = [
+            "user: 20",
+            "structured_input skipped",
+            "user: fail",
+            "task",
+            "assistant: Refunded.",
+            "user: Thanks",
+            "assistant: Fine.",
+        ];
+        assert_eq!(page.reload().await.lines(), expected);
+        assert!(page.items[1].to_string().contains("approved elsewhere"));
+        assert_eq!(desk.ledger.all(), ["debit", "credit"]);
+
+        // Going back to the message that failed keeps the refund, which the history has before it.
+        page.retry(2).await;
+        let remembered = page.remembered(&desk.runner).await;
+        assert_eq!(remembered.last().unwrap(), "assistant: Refunded.");
+    }
+    Ok(())
+}
