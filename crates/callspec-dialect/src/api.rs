@@ -168,6 +168,21 @@ impl Api {
             .map_err(|_| Error::Config(format!("{path:?} cannot be part of a URL")))
     }
 
+    /// As [`uri`](Api::uri), for the path `{collection}/{model}:{method}`.
+    ///
+    /// # Errors
+    /// [`Error::Config`] for a name that would be more than one segment of the path.
+    pub fn model_uri(&self, collection: &str, model: &str, method: &str) -> Result<Uri> {
+        let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"-._@".contains(&byte);
+        if !model.bytes().all(is_legal) {
+            return Err(Error::Config(format!(
+                "{model:?} cannot be the name of a model at {}",
+                self.provider
+            )));
+        }
+        self.uri(&format!("{collection}/{model}:{method}"))
+    }
+
     /// Posts the body that `encode` makes and reads the reply with a `D`, within the client's
     /// timeouts, retrying for as long as nothing was shown. The reply is signed with `target`.
     ///

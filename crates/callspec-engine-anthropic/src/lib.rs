@@ -21,7 +21,7 @@ mod head;
 use std::borrow::Cow;
 
 use callspec_core::engine::{Completion, Engine, Request, Target};
-use callspec_core::{BoxFuture, Error, Part, Prices, Result};
+use callspec_core::{BoxFuture, Part, Prices, Result};
 use callspec_dialect::{Api, Auth, Cloud, Endpoint, Offer};
 use callspec_http::http::Uri;
 use head::Plan;
@@ -83,19 +83,13 @@ impl AnthropicEngine {
     }
 
     fn vertex_uri(&self, model: &str, is_streamed: bool) -> Result<Uri> {
-        let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"-._@".contains(&byte);
-        if !model.bytes().all(is_legal) {
-            return Err(Error::Config(format!(
-                "{model:?} cannot be the name of a model on Vertex AI"
-            )));
-        }
         let method = if is_streamed {
             "streamRawPredict"
         } else {
             "rawPredict"
         };
         self.api
-            .uri(&format!("/publishers/anthropic/models/{model}:{method}"))
+            .model_uri("/publishers/anthropic/models", model, method)
     }
 }
 

@@ -19,7 +19,7 @@ mod grounding;
 mod head;
 
 use callspec_core::engine::{Completion, Engine, Request, Target};
-use callspec_core::{BoxFuture, Error, Prices, Result};
+use callspec_core::{BoxFuture, Prices, Result};
 use callspec_dialect::Endpoint;
 use callspec_dialect::{Api, Auth, Cloud, Offer};
 use callspec_http::http::Uri;
@@ -60,18 +60,12 @@ impl GeminiEngine {
 
     fn uri(&self, request: &Request<'_>) -> Result<Uri> {
         let model = request.model().trim_start_matches("models/");
-        let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"-._@".contains(&byte);
-        if !model.bytes().all(is_legal) {
-            return Err(Error::Config(format!(
-                "{model:?} cannot be the name of a Gemini model"
-            )));
-        }
         let method = if request.stream() {
             "streamGenerateContent?alt=sse"
         } else {
             "generateContent"
         };
-        self.api.uri(&format!("{}/{model}:{method}", self.models))
+        self.api.model_uri(self.models, model, method)
     }
 }
 

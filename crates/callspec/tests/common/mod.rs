@@ -1,6 +1,8 @@
 //! What the test suites share.
 #![allow(dead_code, reason = "each suite uses a part")]
 
+pub(crate) mod mock;
+
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 

@@ -180,3 +180,29 @@ async fn a_throttle_limits_tokens() {
     }
     assert_eq!(minutes, [0, 0, 1, 2, 3]);
 }
+
+#[tokio::test]
+async fn a_retry_that_waits_for_its_throttle_keeps_its_time_for_the_provider() {
+    use callspec::engine::{ChatEngine, Quirks};
+    use callspec::http::{Client, Endpoint};
+
+    let busy = MockResponse::json("{}")
+        .status(429)
+        .header("retry-after", "0");
+    let server = MockProvider::new([busy, Step::text("Hello.").after(millis(20)).into()]);
+    let client = Client::builder()
+        .total_timeout(millis(1000))
+        .build()
+        .unwrap();
+    let chat = ChatEngine::new(
+        Endpoint::new(server.url()).client(client),
+        Quirks::COMPATIBLE,
+    );
+    let engine = Throttle::new(chat.unwrap()).rate(1, millis(1500));
+    let clerk = agent("Clerk")
+        .engine(engine)
+        .model("house")
+        .build()
+        .unwrap();
+    assert_eq!(clerk.call("Hi").await.unwrap(), "Hello.");
+}

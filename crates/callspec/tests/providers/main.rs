@@ -20,7 +20,7 @@ use callspec::engine::{ChatEngine, Quirks};
 use callspec::http::{ClientBuilder, Endpoint};
 use callspec::prelude::*;
 use callspec::testkit::{MockProvider, MockResponse, Step};
-use serde_json::Value;
+use common::mock::{add, adding, last_body};
 
 /// A provider of each protocol, with a model of its own.
 const DIALECTS: [(&str, &str); 4] = [
@@ -29,16 +29,6 @@ const DIALECTS: [(&str, &str); 4] = [
     ("anthropic", "claude-haiku-4-5"),
     ("gemini", "gemini-2.5-flash-lite"),
 ];
-
-/// Add two integers.
-#[tool]
-async fn add(a: i64, b: i64) -> i64 {
-    a + b
-}
-
-fn adding() -> Step {
-    Step::call("add", r#"{"a":1,"b":2}"#)
-}
 
 /// An agent on `server` as if that were `provider`.
 fn on(server: &MockProvider, provider: &str) -> AgentBuilder {
@@ -63,10 +53,6 @@ fn through(client: ClientBuilder, url: &str) -> Agent {
         .engine(ChatEngine::new(endpoint, Quirks::COMPATIBLE).unwrap())
         .build()
         .unwrap()
-}
-
-fn last_body(server: &MockProvider) -> Value {
-    server.requests().pop().unwrap().body
 }
 
 /// A server that sends `first`, and then answers `ok` in any protocol.

@@ -100,7 +100,7 @@ async fn a_union_at_the_root_of_a_tool_schema_is_not_sent_where_it_is_refused() 
                     .iter()
                     .any(|p| schema["properties"][p].is_null())
             {
-                faults.push(format!("{}: {schema}", dialect.0));
+                faults.push(format!("{}: {schema}", dialect));
             }
         }
     }
@@ -289,4 +289,24 @@ async fn a_schema_of_an_older_draft_is_sent_in_the_current_one() {
         sent["properties"]["page"],
         json!({ "type": "integer", "exclusiveMinimum": 0 })
     );
+}
+
+#[tokio::test]
+async fn a_complaint_about_an_argument_named_session_is_not_a_lost_session() {
+    let mcp = MockProvider::from_fn(|request| {
+        if request.body["method"] != "tools/call" {
+            return mcp_reply(&request.body).header("mcp-session-id", "one");
+        }
+        let error = json!({ "code": -32602, "message": "session must be a number" });
+        let reply = json!({ "jsonrpc": "2.0", "id": request.body["id"], "error": error });
+        MockResponse::json(reply).status(400)
+    });
+    let tools = McpServer::http(mcp.url()).connect().await.unwrap();
+    let text = told(&tools, "ping", json!({})).await.unwrap();
+    assert!(text.contains("session must be a number"), "{text}");
+    let requests = mcp.requests();
+    let calls = requests
+        .iter()
+        .filter(|it| it.body["method"] == "tools/call");
+    assert_eq!(calls.count(), 1);
 }

@@ -7,19 +7,13 @@ use callspec::prelude::*;
 use callspec::testkit::{MockProvider, MockResponse, Step};
 use serde_json::Value;
 
-const CHAT: (&str, &str) = ("openai-chat", "gpt-5.2");
-const RESPONSES: (&str, &str) = ("openai", "gpt-5.2");
-const ANTHROPIC: (&str, &str) = ("anthropic", "claude-sonnet-5-6");
-const GEMINI: (&str, &str) = ("gemini", "gemini-3.5-flash-lite");
-const LOCAL: (&str, &str) = ("vllm", "qwen3");
+use crate::on;
 
-fn on(server: &MockProvider, (provider, model): (&str, &str)) -> AgentBuilder {
-    agent("Clerk")
-        .provider(provider)
-        .base_url(server.url())
-        .api_key("test-key")
-        .model(model)
-}
+const CHAT: &str = "openai-chat/gpt-5.2";
+const RESPONSES: &str = "openai/gpt-5.2";
+const ANTHROPIC: &str = "anthropic/claude-sonnet-5-6";
+const GEMINI: &str = "gemini/gemini-3.5-flash-lite";
+const LOCAL: &str = "vllm/qwen3";
 
 /// Fails with every variant of a case that went wrong, not only the first.
 #[track_caller]
@@ -215,12 +209,12 @@ async fn an_invented_tool_name_is_replayed_in_a_form_that_providers_accept() {
             faults.extend(
                 names
                     .filter(|name| !is_legal(name))
-                    .map(|name| format!("{}: replays {name:?}", dialect.0)),
+                    .map(|name| format!("{}: replays {name:?}", dialect)),
             );
             faults.extend(
                 ended
                     .err()
-                    .map(|error| format!("{}, {invented:?}: {error}", dialect.0)),
+                    .map(|error| format!("{}, {invented:?}: {error}", dialect)),
             );
         }
     }
