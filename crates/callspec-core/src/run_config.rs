@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::connection::{Connection, RunKey};
+use crate::connection::{Connection, host_of};
 use crate::engine::Engine;
 use crate::hook::{HookFn, Hooks};
 use crate::layer::{Layer, Layered, SharedLayer};
@@ -92,21 +92,25 @@ impl RunConfig {
         self
     }
 
-    /// The key for every request, in place of the agents' own and the environment's.
+    /// The key for the requests that go to `host`, which may also be given as a URL. Add one for
+    /// each host that the run uses.
     ///
-    /// A key goes to one provider or address only. A call that would send it to a second fails with
+    /// A run that has keys uses no others. A call to any other host fails with
     /// [`Error::Config`](crate::Error::Config), and so does a call to an agent that was given its
     /// engine.
     ///
     /// ```
     /// # use callspec::prelude::*;
     /// async fn for_tenant(runner: &Runner, key: &str, message: &str) -> Result<Reply> {
-    ///     runner.run("chat-7", message).run_config(RunConfig::new().api_key(key)).await
+    ///     let config = RunConfig::new().api_key("api.openai.com", key);
+    ///     runner.run("chat-7", message).run_config(config).await
     /// }
     /// ```
-    pub fn api_key(mut self, key: impl Into<String>) -> Self {
+    pub fn api_key(mut self, host: impl AsRef<str>, key: impl Into<String>) -> Self {
         self.connection.engine = None;
-        self.connection.key = Some(RunKey::new(key.into().into()));
+        self.connection
+            .keys
+            .insert(host_of(host.as_ref()), key.into().into());
         self
     }
 

@@ -134,8 +134,7 @@ impl Blueprint {
     /// What the agent's requests share under `config`.
     pub(crate) fn binding(&self, config: Option<&RunConfig>) -> Result<Arc<Binding>> {
         let routing = &self.draft.routing;
-        let connection = config.map(|config| &config.connection);
-        let has_key = connection.is_some_and(|it| it.key.is_some() || it.engine.is_some());
+        let has_key = config.is_some_and(|config| config.connection.has_credentials());
         if routing.needs_key_from_run && !has_key {
             return Err(Error::Config(format!(
                 "{:?} takes its key from the run: set `RunConfig::api_key`",

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::connection::Connection;
+use crate::connection::{Connection, host_of};
 use crate::engine::{Engine, Resolver, Route, SecretString};
 use crate::{Error, Result};
 
-/// Stands in for the key at `build()`, for an agent that gets one from each run.
+/// Stands in for a run's key, in an engine that only shows where requests would go.
 const KEY_TO_COME: &str = "none";
 
 /// What an agent's builder was told about where its model lives.
@@ -130,14 +130,21 @@ impl Routing {
                  key: use `RunConfig::engine`"
             )));
         }
-        let route = self.route_for(own, connection, model);
-        let resolved = self.resolve(agent, route.clone())?;
-        let destination = resolved.destination(&route);
-        match &connection.key {
-            Some(key) => key.check_destination(destination)?,
-            None => self.check_own_key(agent, own, destination)?,
+        let mut route = self.route_for(own, connection, model);
+        if connection.keys.is_empty() {
+            let resolved = self.resolve(agent, route.clone())?;
+            self.check_own_key(agent, own, resolved.destination(&route))?;
+            return Ok(resolved);
         }
-        Ok(resolved)
+        route.api_key = Some(KEY_TO_COME.into());
+        let host = host_of(self.resolve(agent, route.clone())?.destination(&route));
+        let Some(key) = connection.keys.get(&host) else {
+            return Err(Error::Config(format!(
+                "the run has no key for {agent:?}: add `RunConfig::api_key({host:?}, ..)`"
+            )));
+        };
+        route.api_key = Some(key.clone());
+        self.resolve(agent, route)
     }
 
     fn route_for(&self, own: &Resolved, connection: &Connection, model: Option<&str>) -> Route {
@@ -157,9 +164,7 @@ impl Routing {
         if let Some(url) = &connection.base_url {
             route.base_url = Some(url.clone());
         }
-        if let Some(key) = &connection.key {
-            route.api_key = Some(key.secret().clone());
-        }
+
         route
     }
 

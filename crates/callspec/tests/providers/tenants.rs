@@ -25,7 +25,7 @@ async fn one_runner_serves_tenants_with_their_own_keys_and_addresses() -> Result
 
         runner
             .run("a", "Hi")
-            .run_config(RunConfig::new().api_key("key-of-a"))
+            .run_config(RunConfig::new().api_key(home.url(), "key-of-a"))
             .await?;
         assert!(
             was_sent(&home, "key-of-a") && !was_sent(&home, "secret-key"),
@@ -39,7 +39,7 @@ async fn one_runner_serves_tenants_with_their_own_keys_and_addresses() -> Result
         );
         runner
             .run("b", "Hi")
-            .run_config(elsewhere().api_key("key-of-b"))
+            .run_config(elsewhere().api_key(abroad.url(), "key-of-b"))
             .await?;
         assert!(was_sent(&abroad, "key-of-b") && !was_sent(&abroad, "secret-key"));
 
@@ -50,21 +50,27 @@ async fn one_runner_serves_tenants_with_their_own_keys_and_addresses() -> Result
 }
 
 #[tokio::test]
-async fn a_runs_key_does_not_go_to_a_second_provider() -> Result<()> {
+async fn each_key_of_a_run_goes_only_to_its_own_host() -> Result<()> {
     let [first, second] = [server(), server()];
     let team = (
-        on(&first, "openai").build()?,
-        on(&second, "anthropic").build()?,
+        on(&first, "anthropic").build()?,
+        on(&second, "openai").build()?,
     );
     let runner = flow(&team, async |(first, second), message| {
         first.call(&message).await?;
         second.call(message).await
     });
-    let turn = runner
-        .run("s", "Hi")
-        .run_config(RunConfig::new().api_key("key-of-a"));
-    refusal(turn.await, "second provider");
-    assert!(second.requests().is_empty());
+    let one_key = RunConfig::new().api_key(second.url(), "key-of-second");
+    refusal(
+        runner.run("s", "Hi").run_config(one_key.clone()).await,
+        "the run has no key",
+    );
+    assert!(first.requests().is_empty());
+
+    let both = one_key.api_key(format!(" {} ", first.url().to_uppercase()), "key-of-first");
+    runner.run("s", "Hi").run_config(both).await?;
+    assert!(was_sent(&first, "key-of-first") && !was_sent(&first, "key-of-second"));
+    assert!(was_sent(&second, "key-of-second") && !was_sent(&second, "key-of-first"));
     Ok(())
 }
 
@@ -89,7 +95,7 @@ async fn an_agent_that_takes_its_key_from_the_run_has_no_other() -> Result<()> {
     );
     clerk
         .call("Hi")
-        .run_config(RunConfig::new().api_key("key-of-a"))
+        .run_config(RunConfig::new().api_key(home.url(), "key-of-a"))
         .await?;
     assert!(was_sent(&home, "key-of-a"));
     Ok(())
@@ -132,7 +138,7 @@ fn a_key_stays_with_the_host_that_it_was_given_for() -> Result<()> {
         .run_config(RunConfig::new().model("claude-haiku-4-5"));
     refusal(call.clone().blocking(), "RunConfig::api_key");
     refusal(
-        call.run_config(RunConfig::new().api_key("another"))
+        call.run_config(RunConfig::new().api_key("api.anthropic.com", "another"))
             .blocking(),
         "it got through",
     );
