@@ -1,7 +1,7 @@
 //! What is known of hosted models: their limits, what they refuse, and their prices.
 //!
 //! The table is part of the program, and nothing is fetched at run time. [`register`] adds an entry
-//! or replaces one.
+//! or changes one.
 //!
 //! ```
 //! use callspec_core::Prices;

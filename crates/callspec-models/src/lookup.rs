@@ -14,8 +14,8 @@ const LOCAL_PROVIDERS: [&str; 3] = ["ollama", "vllm", "llama.cpp"];
 
 static REGISTERED: RwLock<BTreeMap<String, Model>> = RwLock::new(BTreeMap::new());
 
-/// Adds a model to the table of this process, in place of any entry of that name. With
-/// `provider/name` it holds for one provider only.
+/// Adds a model to the table of this process. Whatever it leaves `None` comes from the built-in
+/// entry for that name, if there is one. With `provider/name` it holds for one provider only.
 ///
 /// Register a model before its first request, since an agent keeps the settings that it has sent.
 pub fn register(name: &str, model: Model) {
@@ -34,9 +34,21 @@ pub fn find(provider: &str, name: &str) -> Option<Model> {
     } else {
         Cow::Borrowed(name)
     };
-    if let Some(model) = find_registered(provider, &name) {
-        return Some(model);
-    }
+    let built_in = find_built_in(provider, &name);
+    let Some(registered) = find_registered(provider, &name) else {
+        return built_in;
+    };
+    let built_in = built_in.unwrap_or_default();
+    Some(Model {
+        context_window: registered.context_window.or(built_in.context_window),
+        max_output_tokens: registered.max_output_tokens.or(built_in.max_output_tokens),
+        rules: registered.rules.or(built_in.rules),
+        prices: registered.prices.or(built_in.prices),
+        ..registered
+    })
+}
+
+fn find_built_in(provider: &str, name: &str) -> Option<Model> {
     if LOCAL_PROVIDERS.contains(&provider) {
         return None;
     }

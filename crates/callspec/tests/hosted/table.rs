@@ -62,6 +62,20 @@ async fn a_registered_model_has_its_own_rules_and_prices() {
     }
 }
 
+#[test]
+fn a_registered_price_leaves_the_rules_and_limits() {
+    let prices = Prices::new(1.0, 2.0);
+    models::register(
+        "reseller/claude-sonnet-5-6",
+        Model::default().with_prices(prices),
+    );
+    let ours = find("reseller", "claude-sonnet-5-6").unwrap();
+    let makers = find("anthropic", "claude-sonnet-5-6").unwrap();
+    assert_eq!(ours.prices, Some(prices));
+    assert_eq!(ours.rules, makers.rules);
+    assert_eq!(ours.context_window, makers.context_window);
+}
+
 /// The names in `text` that the table has as retired, or as about to be.
 fn retiring_names(text: &str) -> Vec<&str> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '.');
