@@ -98,6 +98,16 @@ impl Api {
         self
     }
 
+    /// Drops the end of the base URL's path from the segment `name` on, for an address that was
+    /// pasted with more than its base.
+    #[must_use]
+    pub fn cut_at_segment(mut self, name: &str) -> Self {
+        let segments = self.base.split('/').enumerate();
+        let kept = segments.take_while(|(index, segment)| *index < 3 || *segment != name);
+        self.base = Vec::from_iter(kept.map(|(_, segment)| segment)).join("/");
+        self
+    }
+
     /// The same server, with `value` added to the comma-separated list in the header `name`.
     ///
     /// # Errors

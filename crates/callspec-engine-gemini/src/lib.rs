@@ -42,7 +42,10 @@ impl GeminiEngine {
     /// # Errors
     /// If the endpoint's URL, key or headers cannot be sent.
     pub fn new(endpoint: Endpoint) -> Result<Self> {
-        let api = Api::new(endpoint, "gemini", Auth::Header("x-goog-api-key"), &[])?;
+        let mut api = Api::new(endpoint, "gemini", Auth::Header("x-goog-api-key"), &[])?;
+        if api.has_segment("v1beta") || api.has_segment("v1") {
+            api = api.cut_at_segment("models");
+        }
         let has_version = ["/v1", "/v1beta", "/v1alpha", "/publishers/google"]
             .iter()
             .any(|end| api.ends_with(end));

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use callspec_core::{Media, MediaSource, Result, Schema, ToolResult, Usage};
+use callspec_core::{Error, Media, MediaSource, Result, Schema, ToolResult, Usage};
 use callspec_dialect::unsupported;
 use callspec_dialect::{Api, Auth, Endpoint, Loose, Strict, WriteJson, parse};
 use callspec_http::http::Uri;
@@ -10,6 +10,12 @@ use callspec_util::media::PDF;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+
+/// The path, name and provider of each protocol.
+const DIALECTS: [(&str, &str, &str); 2] = [
+    ("/chat/completions", "Chat Completions", "openai-chat"),
+    ("/responses", "Responses", "openai"),
+];
 
 const STRICT: Strict = Strict {
     all_required: true,
@@ -29,6 +35,13 @@ const STRICT: Strict = Strict {
 /// The server at `endpoint`, and the URL of its `path`.
 pub(crate) fn connect(endpoint: Endpoint, path: &str) -> Result<(Api, Uri)> {
     let api = Api::new(endpoint, "openai", Auth::Bearer, &[])?.expecting_version();
+    for (other_path, dialect, provider) in DIALECTS {
+        if other_path != path && api.ends_with(other_path) {
+            return Err(Error::Config(format!(
+                "the base URL is that of {dialect}: use its engine, or the provider `{provider}`"
+            )));
+        }
+    }
     // The clouds' consoles show addresses with none, or only a part, of this prefix.
     let prefix = match api.cloud() {
         Some(_) if api.ends_with("/openai") => "/v1",

@@ -117,3 +117,23 @@ async fn an_azure_address_works_in_every_form_that_its_console_shows() {
         );
     }
 }
+
+#[tokio::test]
+async fn an_address_that_was_pasted_whole_works_or_names_the_fix() {
+    let server = MockProvider::from_fn(|_| Step::text("Hello."));
+    let at = |model, end| on(&server, model).base_url(server.url() + end).build();
+    for end in ["beta/models", "beta/models/gemini-x:generateContent"] {
+        let clerk = at("gemini/house-1", end).unwrap();
+        clerk.call("Hi").await.unwrap();
+        let path = server.requests().pop().unwrap().path;
+        assert_eq!(path, "/v1beta/models/house-1:generateContent");
+    }
+    refusal(
+        at("openai/house-1", "/chat/completions?api-version=1"),
+        "the provider `openai-chat`",
+    );
+    refusal(
+        at("openai-chat/house-1", "/responses"),
+        "the provider `openai`",
+    );
+}
