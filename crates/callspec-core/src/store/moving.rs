@@ -27,7 +27,13 @@ pub(super) async fn move_session<S: SessionStore + ?Sized>(
     });
     from.acquire(&here).await?;
     let moved = async {
-        to.acquire(&there).await?;
+        if let Err(refusal) = to.acquire(&there).await {
+            // Only the store that gave a lease can renew it.
+            return Err(match to.renew(&here).await {
+                Ok(()) => Error::Config("a session cannot move to the store that it is in".into()),
+                Err(_) => refusal,
+            });
+        }
         copy_and_mark(from, &here, to, &there).await
     };
     let moved = moved.await;

@@ -54,7 +54,6 @@ async fn a_move_can_be_repeated_or_reversed_and_overwrites_nothing() -> Result<(
     let [from, to] = [MemoryStore::new(), MemoryStore::new()];
     let old = Runner::agent(&echo().0).store(from.clone());
     old.run("s", "Hi").await?;
-    refusal(from.move_to("s", &from).await, "busy");
 
     // An earlier attempt has got as far as the copy.
     to.import(&from.export("s").await?.unwrap()).await?;
@@ -67,4 +66,16 @@ async fn a_move_can_be_repeated_or_reversed_and_overwrites_nothing() -> Result<(
     assert!(matches!(from.move_to("t", &to).await, Err(Error::Conflict)));
     assert_eq!(stored_in(&old, "t").await[0], "user: Mine");
     Ok(())
+}
+
+#[tokio::test]
+async fn a_move_to_the_same_store_is_refused_for_good() -> Result<()> {
+    let store = MemoryStore::new();
+    let runner = Runner::agent(&echo().0).store(store.clone());
+    runner.run("s", "Hi").await?;
+    refusal(
+        store.move_to("s", &store.clone()).await,
+        "the store that it is in",
+    );
+    runner.run("s", "Hi").await.map(drop)
 }
