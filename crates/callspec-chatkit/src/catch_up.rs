@@ -2,6 +2,7 @@
 
 use callspec_core::store::{Change, Expect, Session, Write};
 use callspec_core::{DecisionKind, DecisionRecord, Error, Result};
+use serde_json::{Value, json};
 
 use crate::Answer;
 use crate::pending_input::PendingInput;
@@ -9,26 +10,55 @@ use crate::service::Visit;
 use crate::threads::{id_of, put_item, remove_item};
 use crate::view::{Ending, View};
 
+/// What is new in a thread: as writes, and as events for a page that is open.
+#[derive(Default)]
+struct News {
+    changes: Vec<Change>,
+    events: Vec<Value>,
+}
+
+impl News {
+    fn put(&mut self, event: &str, item: Value) {
+        self.events.push(json!({ "type": event, "item": item }));
+        self.changes.push(put_item(item, None));
+    }
+
+    fn remove(&mut self, id: &str) {
+        self.events
+            .push(json!({ "type": "thread.item.removed", "item_id": id }));
+        self.changes.push(remove_item(id));
+    }
+}
+
 impl<T: Answer> Visit<T> {
     /// The session of a thread of this user's, with what its turn has come to since it paused.
     pub(crate) async fn open_thread(&self, thread: &str) -> Result<Session> {
+        Ok(self.open_thread_with_news(thread).await?.0)
+    }
+
+    /// Also returns the events that show what this has added to the thread.
+    pub(crate) async fn open_thread_with_news(
+        &self,
+        thread: &str,
+    ) -> Result<(Session, Vec<Value>)> {
         let session = self.threads.open(thread).await?;
         let input = PendingInput::load(&self.threads, &session.id).await?;
         // With an answer from this thread, the run that got it writes the thread.
         if let Some(input) = input.filter(|input| input.answered_item.is_none())
-            && let Some(changes) = self.catch_up(thread, &session.id, &input).await?
+            && let Some(news) = self.catch_up(thread, &session.id, &input).await?
         {
             let write = Write {
                 expect: Expect::Version(session.version),
-                ..Write::new(&session.id, changes)
+                ..Write::new(&session.id, news.changes)
             };
             match self.threads.store.write(&write).await {
+                Ok(_) => return Ok((session, news.events)),
                 // Another request has come first, or the next one does it.
-                Ok(_) | Err(Error::Conflict) => {}
+                Err(Error::Conflict) => {}
                 Err(error) => return Err(error),
             }
         }
-        Ok(session)
+        Ok((session, Vec::new()))
     }
 
     /// `None` unless `input` is decided, and its turn has committed or paused again.
@@ -37,7 +67,7 @@ impl<T: Answer> Visit<T> {
         thread: &str,
         session: &str,
         input: &PendingInput,
-    ) -> Result<Option<Vec<Change>>> {
+    ) -> Result<Option<News>> {
         let runner = &self.chat.runner;
         let user = &self.threads.user;
         let decisions = runner.decisions(session).owner(user).await?;
@@ -49,17 +79,21 @@ impl<T: Answer> Visit<T> {
         };
 
         let form = id_of(&input.item);
-        let mut changes = vec![PendingInput::remove()];
-        changes.push(match input.closed_item(remark_on(decision)) {
-            Some(closed) => put_item(closed, None),
-            None => remove_item(form),
-        });
+        let mut news = News::default();
+        news.changes.push(PendingInput::remove());
+        match input.closed_item(remark_on(decision)) {
+            Some(closed) => news.put("thread.item.replaced", closed),
+            None => news.remove(form),
+        }
+
         let ending = if let Some(answer) = runner.output(session, &input.turn).owner(user).await? {
-            changes.extend(input.provisional.iter().map(|id| remove_item(id)));
+            for id in &input.provisional {
+                news.remove(id);
+            }
             let position = self.threads.entry(session, form).await?.position;
             for (_, later) in self.threads.items_after(session, position).await? {
                 if later.after_turn.is_some() {
-                    changes.push(later.put_one_turn_later());
+                    news.changes.push(later.put_one_turn_later());
                 }
             }
             Ending::answer(&answer)
@@ -71,12 +105,14 @@ impl<T: Answer> Visit<T> {
         };
 
         let (items, next_input) = View::new(thread.to_owned()).end(ending);
-        changes.extend(items.into_iter().map(|item| put_item(item, None)));
+        for item in items {
+            news.put("thread.item.done", item);
+        }
         if let Some(mut next_input) = next_input {
             next_input.provisional.clone_from(&input.provisional);
-            changes.push(next_input.put());
+            news.changes.push(next_input.put());
         }
-        Ok(Some(changes))
+        Ok(Some(news))
     }
 }
 

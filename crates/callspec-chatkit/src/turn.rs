@@ -36,10 +36,11 @@ impl<T: Answer> Visit<T> {
         self,
         thread: Option<String>,
         input: Input,
-        lead: Vec<Value>,
+        mut lead: Vec<Value>,
     ) -> Result<Reply> {
         if let Some(thread) = &thread {
-            self.open_thread(thread).await?;
+            let (_, news) = self.open_thread_with_news(thread).await?;
+            lead.splice(..0, news);
         }
         check_depth(&input)?;
         let files = self.uploads(&input.attachments).await?;
