@@ -28,6 +28,7 @@ use super::{BoxError, ConfigError, Error};
 /// assert!(reserve(0).unwrap_err().downcast_ref::<SoldOut>().is_some());
 /// ```
 #[diagnostic::on_unimplemented(
+    label = "implement `ApplicationError` for this error, or add `.map_err(Error::other)`",
     note = "implement it for a type of your own, or use `.map_err(Error::other)`"
 )]
 pub trait ApplicationError: std::error::Error + Send + Sync + 'static {}
