@@ -71,7 +71,9 @@ impl<T: DeserializeOwned + JsonSchema + 'static> IntoFuture for Question<T> {
             };
             match operation.ask(question, check_fit::<T>).await {
                 Clearance::Answered(given) => read_answer(&given),
-                Clearance::Rejected(reason) => Err(Error::Declined(reason)),
+                Clearance::Rejected(reason) | Clearance::LeftInDoubt(reason) => {
+                    Err(Error::Declined(reason))
+                }
                 Clearance::Granted | Clearance::GrantedWith { .. } => read_answer(&true.into()),
             }
         })

@@ -119,7 +119,9 @@ impl<'a, T: Serialize + DeserializeOwned + Send + 'a> IntoFuture for FlowStep<'a
                 Clearance::Granted | Clearance::GrantedWith { .. } => {
                     run_once(frame, &*operation, self.body).await
                 }
-                Clearance::Rejected(reason) => Err(Error::Declined(reason)),
+                Clearance::Rejected(reason) | Clearance::LeftInDoubt(reason) => {
+                    Err(Error::Declined(reason))
+                }
                 Clearance::Answered(given) => read_answer(&given),
             }
         })

@@ -52,6 +52,22 @@ pub trait Tool: Send + Sync + 'static {
         false
     }
 
+    /// Checks the arguments that a person approves in place of the model's. By default they must
+    /// have the fields that the schema requires.
+    ///
+    /// # Errors
+    /// What is wrong with them. The decision is then refused, and the turn stays paused.
+    fn check_arguments(&self, json: &str) -> Result<(), String> {
+        let arguments: serde_json::Value = serde_json::from_str(json).unwrap_or_default();
+        let schema = self.definition().parameters;
+        let required = schema.json()["required"].as_array().into_iter().flatten();
+        let mut names = required.filter_map(|name| name.as_str());
+        match names.find(|name| arguments.get(name).is_none()) {
+            Some(name) => Err(format!("missing field `{name}`")),
+            None => Ok(()),
+        }
+    }
+
     /// For a tool that transfers: how to rewrite what the next agent sees.
     fn history_filter(&self) -> Option<HistoryFilter> {
         None

@@ -35,6 +35,7 @@ type Start = dyn Fn(&Schema, &str) -> Result<Running, serde_json::Error> + Send 
 pub struct FunctionTool {
     definition: ToolDefinition,
     start: Arc<Start>,
+    check: fn(&Schema, &str) -> serde_json::Result<()>,
     approval: Option<Arc<Approval>>,
 }
 
@@ -57,6 +58,7 @@ impl FunctionTool {
         Self {
             definition: ToolDefinition::new(name, description, Schema::of::<A>()),
             start: Arc::new(start),
+            check: |schema, arguments| schema.parse::<A>(arguments).map(drop),
             approval: None,
         }
     }
@@ -196,6 +198,10 @@ impl Tool for FunctionTool {
         (self.start)(&self.definition.parameters, &call.arguments).unwrap_or_else(|mistake| {
             Box::pin(std::future::ready(Err(ToolError::bad_arguments(mistake))))
         })
+    }
+
+    fn check_arguments(&self, json: &str) -> Result<(), String> {
+        (self.check)(&self.definition.parameters, json).map_err(|mistake| mistake.to_string())
     }
 
     fn needs_approval(&self, call: &ToolCall) -> bool {

@@ -23,7 +23,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `openai`, `anthropic`, `gemini` (default) | the engines; `openai` also covers the compatible servers |
-//! | `anyhow` (default) | `?` on an `anyhow::Error`, and flows that return one |
+//! | `anyhow` (default) | `?` on an `anyhow::Error`, and flows that return one, through `Runner::try_flow` |
 //! | `sqlite`, `postgres` | the stores |
 //! | `chatkit` | a runner as a ChatKit backend |
 //! | `mcp` | the tools of MCP servers |

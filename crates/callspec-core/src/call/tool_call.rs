@@ -16,6 +16,9 @@ use crate::layer::{Layer, Next, ToolRequest, ToolResponse};
 use crate::turn_context::{Clearance, Operation, OperationKind, ToolWork, Work};
 use crate::{BoxFuture, Error, Result, ToolCall};
 
+const LEFT_IN_DOUBT: &str = "This call was interrupted, and may or may not have taken effect. The \
+                             person chose not to run it again.";
+
 impl Run {
     /// `call` is what the model wrote, which the guardrails have passed.
     pub(super) async fn call_tool(
@@ -105,6 +108,10 @@ impl Gate<'_> {
                 let refusal = format!("The person did not allow this. {reason}");
                 Ok(request.refuse(refusal.trim_end()))
             }
+            Clearance::LeftInDoubt(reason) => {
+                self.announce(run.scope.is_replaying());
+                Ok(request.refuse(format!("{LEFT_IN_DOUBT} {reason}").trim_end()))
+            }
         }
     }
 
@@ -124,6 +131,7 @@ impl Gate<'_> {
                 call: self.call,
                 is_result_checked: self.run.has_layers() || self.run.holds_back_results(),
                 is_blocking: definition.blocking,
+                check_arguments: &|json| request.tool.check_arguments(json),
             }),
         };
         match operation {

@@ -89,7 +89,7 @@ pub struct Work<'a> {
 }
 
 /// What is particular to the [`Work`] of a tool.
-#[derive(Debug, Clone, Copy)]
+#[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct ToolWork<'a> {
     /// The call as the model wrote it.
@@ -98,6 +98,14 @@ pub struct ToolWork<'a> {
     pub is_result_checked: bool,
     /// Whether it goes on when its future is dropped.
     pub is_blocking: bool,
+    /// Checks arguments that the person gives in place of the model's.
+    pub check_arguments: &'a (dyn Fn(&str) -> Result<(), String> + Sync),
+}
+
+impl std::fmt::Debug for ToolWork<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("ToolWork").field(&self.call.name).finish()
+    }
 }
 
 /// The person's word on an [`Operation`].
@@ -114,6 +122,8 @@ pub enum Clearance {
     },
     /// It was rejected, for this reason.
     Rejected(String),
+    /// An earlier run was interrupted, and is not to be repeated, for this reason.
+    LeftInDoubt(String),
     /// The person gave its result.
     Answered(Value),
 }

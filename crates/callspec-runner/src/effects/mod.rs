@@ -172,8 +172,8 @@ impl EffectLog {
         }
     }
 
-    /// Lets a record stand in once more, since the call that had its result is lost. A flow that
-    /// falls back on another agent would otherwise have it done twice.
+    /// Lets a record stand in once more, and keeps it open until it has. That is for one whose call
+    /// is lost, or whose outcome a person has left in doubt.
     pub(crate) fn offer_again(&mut self, key: &str) {
         let Some(record) = self.records.get(key) else {
             return;

@@ -65,12 +65,7 @@ impl JournalOperation {
         let mut new_arguments = None;
 
         if let Some(approval) = self.begin_question("approval", work.needs_approval && would_run) {
-            let check = |choice: &Choice| match choice {
-                Choice::ApproveWith(_) if work.tool.is_none() => Err(Error::BadDecision(
-                    "the input of a step cannot be changed".into(),
-                )),
-                _ => Ok(()),
-            };
+            let check = |choice: &Choice| check_new_arguments(choice, work);
             match approval.wait(Need::approval(name, work.input), check).await {
                 Choice::Reject(reason) => return Clearance::Rejected(reason),
                 Choice::ApproveWith(arguments) => new_arguments = Some(arguments),
@@ -114,10 +109,19 @@ impl JournalOperation {
             }
             choice = ask_about_run("interruption", would_run && !work.is_repeatable).await;
         }
-        if let (Choice::Answer(answer), Some(effect)) = (&choice, &cleared.effect) {
-            self.note_answer(effect, answer);
+        match (choice, &cleared.effect) {
+            (Choice::Reject(reason), effect) => {
+                if let Some(effect) = effect {
+                    lock(&self.journal.effects).offer_again(&effect.record.key);
+                }
+                Clearance::LeftInDoubt(reason)
+            }
+            (Choice::Answer(answer), Some(effect)) => {
+                self.note_answer(effect, &answer);
+                Clearance::Answered(answer)
+            }
+            (choice, _) => choice.into(),
         }
-        choice.into()
     }
 
     /// The next question of this kind on the operation, if it is needed or has been answered.
@@ -223,6 +227,20 @@ fn apply_edits(shown: &str, approved: &str, models_own: &str) -> String {
     let mut own = parse(models_own);
     apply(&parse(shown), &parse(approved), &mut own);
     own.to_string()
+}
+
+fn check_new_arguments(choice: &Choice, work: &Work<'_>) -> Result<()> {
+    let Choice::ApproveWith(arguments) = choice else {
+        return Ok(());
+    };
+    let Some(tool) = work.tool else {
+        return Err(Error::BadDecision(
+            "the input of a step cannot be changed".into(),
+        ));
+    };
+    (tool.check_arguments)(arguments).map_err(|mistake| {
+        Error::BadDecision(format!("the arguments do not fit the tool: {mistake}"))
+    })
 }
 
 fn answers_fit(fits: FitCheck) -> impl Fn(&Choice) -> Result<()> {

@@ -245,3 +245,36 @@ async fn a_rewind_takes_a_pause_along() -> Result<()> {
     assert_eq!(stored(&runner).await.len(), 2);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_interrupted_tool_that_is_rejected_stays_in_doubt() -> Result<()> {
+    let shop = Shop::new();
+    let runner = shop.runner().effect_grace(millis(0));
+    runner
+        .run("s", "500")
+        .timeout(millis(10))
+        .await
+        .unwrap_err();
+    let id = pause(runner.resume("s", []).await).waiting.remove(0).id;
+    runner.resume("s", [Decision::reject(id, "")]).await?;
+    assert_eq!(runner.uncommitted_effects("s").await?.len(), 1);
+
+    let reply = runner.run("s", "500").await?;
+    assert!(reply.output.contains("outcome is unknown"), "{reply:?}");
+    assert_eq!(shop.debits(), 1);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn changed_arguments_that_the_tool_cannot_take_leave_the_pause_standing() -> Result<()> {
+    let shop = Shop::new();
+    let runner = Runner::agent(&desk(&shop).build()?);
+    let id = pause(runner.run("s", "20").await).waiting.remove(0).id;
+    let approve = |arguments| runner.resume("s", [Decision::approve_with(&id, arguments)]);
+    for misfit in [json!({ "euro": 15 }), json!({ "euros": -15 })] {
+        let error = refusal(approve(misfit).await, "do not fit the tool");
+        assert!(matches!(error, Error::BadDecision(_)));
+    }
+    assert_eq!(approve(json!({ "euros": 15 })).await?.output, "paid 15");
+    Ok(())
+}

@@ -15,7 +15,8 @@ async fn a_tool_that_never_finished_runs_again_only_on_a_persons_word() -> Resul
         ),
         (
             |id| Decision::reject(id, "Too late."),
-            "paid 1, The person did not allow this. Too late.",
+            "paid 1, This call was interrupted, and may or may not have taken effect. The person \
+             chose not to run it again. Too late.",
             &[1, 500],
         ),
     ];
