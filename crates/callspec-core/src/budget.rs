@@ -125,6 +125,8 @@ struct Counts {
     replayed: Usage,
     /// Of `spent`. Kept only for a call or turn.
     breakdown: UsageBreakdown,
+    /// Requests that were let past a spent budget for calls that had done no work yet.
+    late_requests: u32,
 }
 
 impl Meter {
@@ -177,6 +179,31 @@ impl Meter {
         }
         counts.spent = after;
         Ok(())
+    }
+
+    /// Counts work whatever the budgets say.
+    pub(crate) fn overdraw(&self, work: Usage) {
+        for meter in self.with_parents() {
+            lock(&meter.counts).spent += work;
+        }
+    }
+
+    /// Whether one more request may start though a budget is spent. There are only a few of these
+    /// in all, or a flow with a loop would never end.
+    pub(crate) fn allow_late_request(&self) -> bool {
+        const MAX_LATE_REQUESTS: u32 = 4;
+        let outermost = self.with_parents().last().unwrap_or(self);
+        let mut counts = lock(&outermost.counts);
+        counts.late_requests += 1;
+        counts.late_requests <= MAX_LATE_REQUESTS
+    }
+
+    /// Whether `count` more tool calls are within every limit on tool calls.
+    pub(crate) fn has_room_for_tool_calls(&self, count: u64) -> bool {
+        self.with_parents().all(|meter| {
+            let after = lock(&meter.counts).spent.tool_calls + count;
+            meter.budget.tool_calls.is_none_or(|limit| after <= limit)
+        })
     }
 
     /// Counts a model's reply, whose request was reserved before.

@@ -189,6 +189,21 @@ pub enum EventKind {
         /// How many.
         count: usize,
     },
+    /// The model is sent a summary in place of the start of its conversation from here on.
+    #[non_exhaustive]
+    Summarised {
+        /// The summary. Empty in a silent call.
+        text: String,
+    },
+    /// The model is not sent part of its conversation, and is told so.
+    #[non_exhaustive]
+    LeftOut {
+        /// Which part.
+        what: Omission,
+    },
+    /// The call has reached a limit, and asks its model for a last answer. See
+    /// [`RunConfig::wrap_up`](crate::RunConfig::wrap_up).
+    WrappingUp,
     /// The turn has paused, and that is stored. Its end follows.
     #[non_exhaustive]
     Paused {
@@ -201,6 +216,19 @@ pub enum EventKind {
         /// What was decided, and by whom.
         decision: Box<DecisionRecord>,
     },
+}
+
+/// What an [`EventKind::LeftOut`] is about. The session keeps all of it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Omission {
+    /// The oldest items, or part of their summary.
+    OldestItems,
+    /// Earlier images and files.
+    Attachments,
+    /// Part of a tool's result.
+    PartOfResult,
 }
 
 /// How a turn, phase or call ended.

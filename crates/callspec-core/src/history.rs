@@ -1,6 +1,8 @@
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::Arc;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -30,12 +32,12 @@ pub struct History {
     contents: Contents,
 }
 
-/// What needs care before a request is sent, so that a history with none of it need not be
-/// searched.
+/// What has to be known before each request, so that the items need not be searched.
 #[derive(Clone, Copy, Default)]
 struct Contents {
-    has_media: bool,
-    has_note: bool,
+    tokens: u64,
+    media_bytes: u64,
+    notes: u32,
 }
 
 const BLOCKS_PER_RUN: usize = 32;
@@ -48,6 +50,8 @@ pub(crate) struct Block {
     contents: Contents,
     pub(crate) memory_size: usize,
     pub(crate) encodings: Encodings,
+    /// Of each item, once a checkpoint has needed them.
+    digests: OnceLock<Box<[u64]>>,
 }
 
 /// The roles of the first and the last item of a block that are sent.
@@ -127,17 +131,66 @@ impl History {
         for block in blocks.iter_mut() {
             if block.items.len() > count {
                 if count > 0 {
+                    self.contents.subtract(block.contents);
                     *block = Block::new(block.items[count..].to_vec());
+                    self.contents.add(block.contents);
                 }
                 break;
             }
+            self.contents.subtract(block.contents);
             count -= block.items.len();
             whole_blocks += 1;
         }
         blocks.drain(..whole_blocks);
-        if self.contents.has_media || self.contents.has_note {
-            self.contents = Contents::of(blocks);
+    }
+
+    /// The items in `range`, as far as there are any. They keep their encodings.
+    #[must_use]
+    pub fn slice(&self, range: Range<usize>) -> History {
+        let mut kept = Vec::new();
+        let mut start = 0;
+        for block in self.blocks() {
+            let length = block.items.len();
+            let from = range.start.saturating_sub(start);
+            let to = range.end.saturating_sub(start).min(length);
+            if from == 0 && to == length {
+                kept.push(block.clone());
+            } else if from < to {
+                kept.push(Block::new(block.items[from..to].to_vec()));
+            }
+            start += length;
         }
+        Self::from_blocks(kept)
+    }
+
+    /// The sum of its items' [estimates](Item::estimated_tokens). It takes no time.
+    pub fn estimated_tokens(&self) -> u64 {
+        self.contents.tokens
+    }
+
+    /// The sum of its items' [attachment bytes](Item::attachment_bytes). It takes no time.
+    pub fn attachment_bytes(&self) -> u64 {
+        self.contents.media_bytes
+    }
+
+    /// A digest of the first none, one, two and so on of its items.
+    pub(crate) fn prefix_digests(&self) -> impl Iterator<Item = u64> {
+        let of_items = self.blocks().flat_map(|block| block.digests());
+        let of_prefixes = of_items.scan(DefaultHasher::new(), |hasher, digest| {
+            digest.hash(hasher);
+            Some(hasher.finish())
+        });
+        std::iter::once(0).chain(of_prefixes)
+    }
+
+    fn from_blocks(blocks: Vec<Arc<Block>>) -> Self {
+        let mut history = History {
+            contents: Contents::of(&blocks),
+            tail: blocks,
+            ..History::new()
+        };
+        history.share_long_tail();
+        history
     }
 
     /// Keeps only the items that `keep` accepts.
@@ -170,12 +223,7 @@ impl History {
                 tail.push(Block::new(items.into_iter().map(Cow::into_owned).collect()));
             }
         }
-        *self = History {
-            contents: Contents::of(&tail),
-            tail,
-            ..History::new()
-        };
-        self.share_long_tail();
+        *self = Self::from_blocks(tail);
     }
 
     /// Drops every tool call that is not directly followed by its result, every result without its
@@ -206,31 +254,34 @@ impl History {
 
     /// Turns each note into text for an agent that has these tools.
     pub(crate) fn render_notes(&mut self, has_tool: impl Fn(&str) -> bool) {
-        if !self.contents.has_note {
+        if self.contents.notes == 0 {
             return;
         }
         let render = |part: &Part| match part {
             Part::Effects(note) => Part::text(note.render(&has_tool)),
+            Part::Summary(summary) => Part::text(summary.render()),
             other => other.clone(),
         };
-        self.update(|item| {
-            let is_note = item.role == Role::Note;
-            is_note.then(|| Item::new(Role::User, item.parts.iter().map(render).collect()))
+        let render_item = |item: &Item| match item.role {
+            Role::Note => Item::new(Role::User, item.parts.iter().map(render).collect()),
+            _ => item.clone(),
+        };
+        let blocks = self.blocks().map(|block| match block.contents.notes {
+            0 => block.clone(),
+            _ => Block::new(block.items.iter().map(render_item).collect()),
         });
+        *self = Self::from_blocks(blocks.collect());
     }
 
     /// What was added to the shared start: for a session's history, what this turn has added.
     pub(crate) fn unsettled(&self) -> History {
+        // Only its items are read, so the counts are not worth a walk over the start.
         History {
             base: None,
             runs: self.runs.clone(),
             tail: self.tail.clone(),
             contents: self.contents,
         }
-    }
-
-    pub(crate) fn has_media(&self) -> bool {
-        self.contents.has_media
     }
 
     pub(crate) fn blocks(&self) -> impl DoubleEndedIterator<Item = &Arc<Block>> + Clone {
@@ -260,12 +311,30 @@ impl Contents {
     }
 
     fn add(&mut self, other: Self) {
-        self.has_media |= other.has_media;
-        self.has_note |= other.has_note;
+        self.tokens += other.tokens;
+        self.media_bytes += other.media_bytes;
+        self.notes += other.notes;
+    }
+
+    fn subtract(&mut self, other: Self) {
+        self.tokens -= other.tokens;
+        self.media_bytes -= other.media_bytes;
+        self.notes -= other.notes;
     }
 }
 
 impl Block {
+    fn digests(&self) -> &[u64] {
+        let digest = |item| {
+            let mut hasher = DefaultHasher::new();
+            // Every item has a JSON form, which is the same in every process.
+            hasher.write(&serde_json::to_vec(item).unwrap_or_default());
+            hasher.finish()
+        };
+        self.digests
+            .get_or_init(|| self.items.iter().map(digest).collect())
+    }
+
     fn new(items: Vec<Item>) -> Arc<Self> {
         let mut roles = items
             .iter()
@@ -278,11 +347,13 @@ impl Block {
         Arc::new(Self {
             edges,
             contents: Contents {
-                has_media: items.iter().any(|item| item.all_media().next().is_some()),
-                has_note: items.iter().any(|item| item.role == Role::Note),
+                tokens: items.iter().map(Item::estimated_tokens).sum(),
+                media_bytes: items.iter().map(Item::attachment_bytes).sum(),
+                notes: items.iter().filter(|item| item.role == Role::Note).count() as u32,
             },
             memory_size: size_of::<Self>() + items.iter().map(Item::memory_size).sum::<usize>(),
             encodings: Encodings::default(),
+            digests: OnceLock::new(),
             items,
         })
     }

@@ -4,11 +4,10 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use base64::Engine as _;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{Citation, EffectNote, HostedCall};
+use crate::{Citation, EffectNote, HostedCall, Media, Summary};
 
 /// One message of a conversation.
 ///
@@ -85,6 +84,8 @@ pub enum Part {
     },
     /// A source of the item's text.
     Citation(Box<Citation>),
+    /// What stands for the start of the conversation.
+    Summary(Summary),
 }
 
 /// The model's request to run a tool.
@@ -118,30 +119,6 @@ pub struct ToolResult {
     /// Whether the text describes a mistake.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_error: bool,
-}
-
-/// An image or a file, such as a PDF.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Media {
-    /// Its media type, in lower case.
-    pub mime_type: String,
-    /// Where its bytes are.
-    pub source: MediaSource,
-    /// A file name to show the model.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
-}
-
-/// Where the bytes of a [`Media`] are.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum MediaSource {
-    /// At this address.
-    Url(String),
-    /// Here, in standard base64.
-    Base64(Arc<str>),
 }
 
 /// Which reply an item came from.
@@ -220,6 +197,35 @@ impl Item {
         self.media().chain(of_results)
     }
 
+    /// The bytes that its images and files add to a request, those of its tool results included.
+    pub fn attachment_bytes(&self) -> u64 {
+        self.all_media()
+            .map(|media| media.memory_size() as u64)
+            .sum()
+    }
+
+    /// The same item with a note in place of each attachment that `goes` picks. `None` if it picks
+    /// none.
+    pub fn without_attachments(&self, goes: impl Fn(&Media) -> bool) -> Option<Item> {
+        const NOTE: &str = "\n[An attachment was here, which can no longer be shown.]";
+        if !self.all_media().any(&goes) {
+            return None;
+        }
+        let mut item = self.clone();
+        for part in &mut item.parts {
+            match part {
+                Part::Media(media) if goes(media) => *part = Part::text(NOTE),
+                Part::ToolResult(result) => {
+                    for _ in result.media.extract_if(.., |media| goes(media)) {
+                        result.text.push_str(NOTE);
+                    }
+                }
+                _ => {}
+            }
+        }
+        Some(item)
+    }
+
     /// Its tool calls.
     pub fn tool_calls(&self) -> impl Iterator<Item = &ToolCall> + Clone {
         self.parts.iter().filter_map(|part| {
@@ -286,6 +292,7 @@ impl Item {
                 call.name.len() + call.arguments.len() + opaque(data)
             }
             Part::Citation(citation) => citation.memory_size(),
+            Part::Summary(summary) => summary.text.len(),
         });
         size_of::<Self>() + self.parts.capacity() * size_of::<Part>() + parts.sum::<usize>()
     }
@@ -294,6 +301,12 @@ impl Item {
 impl From<EffectNote> for Item {
     fn from(note: EffectNote) -> Self {
         Item::new(Role::Note, vec![Part::Effects(note)])
+    }
+}
+
+impl From<Summary> for Item {
+    fn from(summary: Summary) -> Self {
+        Item::new(Role::Note, vec![Part::Summary(summary)])
     }
 }
 
@@ -382,66 +395,20 @@ impl ToolResult {
         }
     }
 
+    /// Cuts a text that is longer than `max_bytes`, and says so at its end.
+    pub fn cut(&mut self, max_bytes: usize) {
+        let length = self.text.len();
+        if length > max_bytes {
+            let kept = &self.text[..self.text.floor_char_boundary(max_bytes)];
+            self.text = format!(
+                "{kept}\n[The result was cut: this is the first {} of its {length} bytes.]",
+                kept.len()
+            );
+        }
+    }
+
     pub(crate) fn memory_size(&self) -> usize {
         self.text.len() + self.media.iter().map(Media::memory_size).sum::<usize>()
-    }
-}
-
-impl Media {
-    /// Media from its type, such as `image/png` or `application/pdf`, and its source.
-    pub fn new(mime_type: &str, source: MediaSource) -> Self {
-        let essence = mime_type.split(';').next().unwrap_or_default();
-        Self {
-            mime_type: essence.trim().to_ascii_lowercase(),
-            source,
-            name: None,
-        }
-    }
-
-    /// Media that is sent along with the request.
-    pub fn bytes(mime_type: &str, bytes: impl AsRef<[u8]>) -> Self {
-        Self::new(
-            mime_type,
-            MediaSource::Base64(
-                base64::engine::general_purpose::STANDARD
-                    .encode(bytes)
-                    .into(),
-            ),
-        )
-    }
-
-    /// Media that is fetched from an address, or held in a base64 `data:` URL.
-    pub fn url(mime_type: &str, url: &str) -> Self {
-        let url = url.trim();
-        let inline = url
-            .strip_prefix("data:")
-            .and_then(|rest| rest.split_once(";base64,"));
-        Self::new(
-            mime_type,
-            inline.map_or_else(
-                || MediaSource::Url(url.into()),
-                |(_, data)| MediaSource::Base64(data.into()),
-            ),
-        )
-    }
-
-    /// Sets the file name.
-    #[must_use]
-    pub fn named(mut self, name: impl Into<String>) -> Self {
-        self.name = Some(name.into());
-        self
-    }
-
-    /// Whether it is an image.
-    pub fn is_image(&self) -> bool {
-        self.mime_type.starts_with("image/")
-    }
-
-    fn memory_size(&self) -> usize {
-        match &self.source {
-            MediaSource::Url(url) => url.len(),
-            MediaSource::Base64(data) => data.len(),
-        }
     }
 }
 

@@ -24,6 +24,7 @@
 
 // The contracts. They import nothing from the groups below.
 mod budget;
+mod checkpoint;
 mod effect;
 mod encodings;
 pub mod engine;
@@ -32,6 +33,7 @@ mod event;
 mod history;
 mod hosted;
 mod item;
+mod media;
 mod note;
 mod pause;
 mod prefix_cache;
@@ -39,7 +41,9 @@ mod prices;
 mod reply;
 mod schema;
 mod settings;
+mod size;
 pub mod store;
+mod summary;
 mod tool_definition;
 mod turn_context;
 mod usage;
@@ -72,14 +76,15 @@ pub use budget::Budget;
 pub use call::Call;
 pub use effect::{Effect, EffectKind, EffectOutcome};
 pub use error::{Error, Result};
-pub use event::{Event, EventKind, Id, Outcome};
+pub use event::{Event, EventKind, Id, Omission, Outcome};
 pub use futures_util::future::BoxFuture;
 pub use guardrail::{Guardrail, Verdict};
 pub use history::History;
 pub use hook::Hook;
 pub use hosted::{Citation, HostedCall, HostedTool};
-pub use item::{Item, Media, MediaSource, Opaque, Origin, Part, Role, ToolCall, ToolResult};
+pub use item::{Item, Opaque, Origin, Part, Role, ToolCall, ToolResult};
 pub use join::try_join_all;
+pub use media::{Media, MediaSource};
 pub use note::EffectNote;
 pub use observe::Events;
 pub use pause::{DecisionKind, DecisionRecord, Need, Pause, Pending};
@@ -93,6 +98,7 @@ pub use scope::Scope;
 pub use settings::{Effort, ModelSettings, ToolChoice};
 pub use spawn::{Task, spawn, standalone};
 pub use step::{FlowStep, step};
+pub use summary::Summary;
 pub use usage::{Usage, UsageBreakdown};
 
 /// How calls reach the turn around them. Only a runner needs this module.
@@ -100,8 +106,10 @@ pub use usage::{Usage, UsageBreakdown};
 /// A runner implements [`TurnContext`](turn::TurnContext), gives it to
 /// [`TurnSetup::start`](turn::TurnSetup::start), and runs the flow in the scope that this returns.
 pub mod turn {
+    pub use crate::checkpoint::Checkpoints;
     pub use crate::error::id::ErrorId;
     pub use crate::prefix_cache::PrefixCache;
+    pub use crate::size::Measurement;
     pub use crate::turn_context::{
         Clearance, Ending, FitCheck, Operation, OperationKind, Output, Start, ToolWork, Work,
     };

@@ -193,6 +193,7 @@ impl OpenPhase {
         let parent = frame.phase.replace(state.clone()).map(|outer| outer.id);
         frame.conversation = Conversation::Phase(state.clone());
         frame.enter(Section::Phase(&state.label));
+        frame.provide_checkpoints();
         frame.report(|| EventKind::PhaseStarted {
             label: state.label.clone(),
             parent,

@@ -37,6 +37,9 @@ pub struct Reply<T = String> {
     /// How many attachments of a turn's message reached no call, so that no model has seen them.
     /// See [`Call::attachments`](crate::Call::attachments).
     pub unseen_attachments: usize,
+    /// Whether the call, or one in the turn, reached a limit and
+    /// [wrapped up](crate::RunConfig::wrap_up), so that its work may be unfinished.
+    pub is_wrapped_up: bool,
 }
 
 /// One handoff.
@@ -60,6 +63,7 @@ impl<T> Reply<T> {
             breakdown: UsageBreakdown::default(),
             items: History::new(),
             unseen_attachments: 0,
+            is_wrapped_up: false,
         }
     }
 
@@ -78,6 +82,7 @@ impl<T> Reply<T> {
             breakdown: self.breakdown,
             items: self.items,
             unseen_attachments: self.unseen_attachments,
+            is_wrapped_up: self.is_wrapped_up,
         }
     }
 }

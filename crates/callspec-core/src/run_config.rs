@@ -38,6 +38,8 @@ pub struct RunConfig {
     pub(crate) guardrails: Vec<Guardrail>,
     pub(crate) hooks: Hooks,
     pub(crate) layers: Vec<SharedLayer>,
+    pub(crate) compaction: Option<SharedLayer>,
+    pub(crate) wraps_up: bool,
 }
 
 /// What goes into `tracing` spans.
@@ -138,6 +140,23 @@ impl RunConfig {
         }
     }
 
+    /// Has a call that reaches its `max_turns` or a [`Budget`](crate::Budget) ask its model once
+    /// more, with no tools, and take that for its answer. By default it fails, and its turn rolls
+    /// back. [`Reply::is_wrapped_up`](crate::Reply::is_wrapped_up) tells.
+    ///
+    /// ```
+    /// # use callspec::prelude::*;
+    /// fn for_hours(coder: &Agent) -> Runner {
+    ///     Runner::agent(coder).max_turns(500).run_config(RunConfig::new().wrap_up())
+    /// }
+    /// ```
+    pub fn wrap_up(self) -> Self {
+        Self {
+            wraps_up: true,
+            ..self
+        }
+    }
+
     /// Adds a guardrail to every call, those made by tools included.
     pub fn guardrail(mut self, guardrail: Guardrail) -> Self {
         self.guardrails.push(guardrail);
@@ -177,6 +196,8 @@ impl RunConfig {
                 .collect(),
             hooks: base.hooks.iter().cloned().chain(self.hooks).collect(),
             layers: base.layers.iter().cloned().chain(self.layers).collect(),
+            compaction: self.compaction.or_else(|| base.compaction.clone()),
+            wraps_up: self.wraps_up || base.wraps_up,
         }
     }
 
@@ -194,6 +215,11 @@ impl RunConfig {
 impl Layered for RunConfig {
     fn layer(mut self, layer: impl Layer + 'static) -> Self {
         self.layers.push(Arc::new(layer));
+        self
+    }
+
+    fn compaction(mut self, layer: impl Layer + 'static) -> Self {
+        self.compaction = Some(Arc::new(layer));
         self
     }
 }

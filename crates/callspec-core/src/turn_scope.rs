@@ -10,6 +10,7 @@ use tracing::{Instrument, Span};
 use uuid::Uuid;
 
 use crate::budget::Meter;
+use crate::layer::Layer;
 use crate::observe::Audience;
 use crate::scope::{CallOptions, Conversation, Frame};
 use crate::turn_context::TurnContext;
@@ -58,6 +59,11 @@ impl TurnSetup {
     /// Merges `config` over the configuration so far.
     pub fn add_config(&mut self, config: RunConfig) {
         self.options.add_config(config);
+    }
+
+    /// Sets the [compaction](crate::layer::Layered::compaction) for agents that have none.
+    pub fn set_default_compaction(&mut self, layer: impl Layer + 'static) {
+        self.options.default_compaction = Some(Arc::new(layer));
     }
 
     /// Adds a handler for the turn's events.
@@ -114,6 +120,7 @@ impl TurnSetup {
             audience,
             meter: Some(meter.clone()),
             options: self.options,
+            checkpoints: None,
         });
         scope.0.report_as(false, || EventKind::TurnStarted {
             session: session.to_string(),
@@ -210,6 +217,11 @@ impl UsageMeter {
     /// What this run of the turn has used so far.
     pub fn usage(&self) -> Usage {
         self.0.usage()
+    }
+
+    /// That, and what earlier runs spent on the results that this one has replayed.
+    pub fn usage_with_replays(&self) -> Usage {
+        self.0.usage_with_replays()
     }
 
     /// That usage by model and by phase. Take it once, when the turn has ended.

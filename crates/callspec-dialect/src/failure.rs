@@ -6,7 +6,7 @@ use callspec_core::{Error, Result};
 use callspec_http::{ConfigError, ForbiddenAddress};
 use serde_json::Value;
 
-use crate::retry;
+use crate::{overflow, retry};
 
 const MAX_MESSAGE_BYTES: usize = 2000;
 const MAX_PARSED_BYTES: usize = 256 << 10;
@@ -128,6 +128,7 @@ fn read(body: &str, status: Option<u64>) -> ProviderError {
     let mut error = ProviderError::new(kind, message);
     error.code = code;
     error.retry_after = delay;
+    overflow::recognise(&mut error, status.or(stated));
     error
 }
 

@@ -18,6 +18,7 @@ mod failure;
 mod fit;
 mod lenient;
 mod offer;
+mod overflow;
 mod portable;
 mod reply;
 mod retry;

@@ -164,6 +164,10 @@ impl Engine for AnthropicEngine {
         Some(self.api.host())
     }
 
+    fn context_window(&self, model: &str) -> Option<u32> {
+        self.api.model(model)?.context_window
+    }
+
     fn prices(&self, model: &str) -> Option<Prices> {
         self.api.model(model)?.prices
     }

@@ -17,6 +17,7 @@
 
 // What users call.
 mod companion;
+mod conversation;
 mod decision;
 mod lookup;
 mod runner;
@@ -40,6 +41,7 @@ mod session;
 mod wait;
 
 pub use companion::{Companion, discard_unfinished_turn};
+pub use conversation::{Edit, Page, StoredTurn};
 pub use decision::{Decision, Progress};
 pub use lookup::{Lookup, WaitingSession};
 pub use runner::Runner;

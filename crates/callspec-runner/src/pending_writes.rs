@@ -12,6 +12,7 @@ pub(crate) struct PendingWrites {
     /// The agent that answered last.
     pub(crate) agent: Option<Arc<str>>,
     pub(crate) transfers: Vec<Transfer>,
+    pub(crate) is_wrapped_up: bool,
     /// Whether `items` hold the turn's message.
     has_message: bool,
     input_checks: InputChecks,
@@ -59,14 +60,19 @@ impl PendingWrites {
         self.partial_answers.push(answer);
     }
 
+    /// Whether a turn that is cut short now keeps its message. Stopping must not be a way to get one
+    /// into the history that the guardrails or the model would have refused.
+    pub(crate) fn admits_message(&self, may_be_too_large: bool) -> bool {
+        let has_answer = self
+            .partial_answers
+            .iter()
+            .any(|answer| !answer.items.is_empty());
+        has_answer || self.input_checks != InputChecks::Due && !may_be_too_large
+    }
+
     /// Adds what a stopped turn keeps: the message, and the answers as far as they had got.
     pub(crate) fn keep_partial_answers(&mut self, message: &Item) {
         let mut answers = std::mem::take(&mut self.partial_answers);
-        // Stopping must not be a way to get a message past the guardrails and into the history.
-        let has_no_answer = answers.iter().all(|answer| answer.items.is_empty());
-        if self.input_checks == InputChecks::Due && has_no_answer {
-            return;
-        }
         self.add_message_once(message);
         answers.sort_by_key(|answer| !answer.is_whole);
         for answer in &answers {

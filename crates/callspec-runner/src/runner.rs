@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use callspec_context::Compaction;
 use callspec_core::store::{IntoStore, SessionStore};
 use callspec_core::{Agent, BoxFuture, Budget, Event, Item, Result, RunConfig};
 
@@ -41,11 +42,23 @@ pub struct Runner<T = String> {
     shared: Arc<Shared>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct Shared {
     sessions: Option<Arc<Sessions>>,
     session_options: SessionOptions,
     defaults: TurnOptions,
+}
+
+impl Default for Shared {
+    fn default() -> Self {
+        let mut defaults = TurnOptions::default();
+        defaults.setup.set_default_compaction(Compaction::new());
+        Self {
+            sessions: None,
+            session_options: SessionOptions::default(),
+            defaults,
+        }
+    }
 }
 
 impl<T> Runner<T> {
@@ -79,10 +92,12 @@ impl<T> Runner<T> {
         self
     }
 
-    /// The most earlier turns that the model is sent; the default is 40. The window moves a quarter
-    /// of its size at a time, and the store keeps everything.
+    /// Sends the model at most this many earlier turns, and never pays for a summary. By default
+    /// it is sent the whole conversation, or a summary of the older part.
+    ///
+    /// The window moves a quarter of its size at a time, and the store keeps everything.
     pub fn history_window(self, turns: u32) -> Self {
-        self.with_session_options(|options| options.window = turns)
+        self.with_session_options(|options| options.window = Some(turns))
     }
 
     /// How long a session stays locked after its holder has died; the default is 15 s, and the
@@ -214,6 +229,10 @@ impl<T> Runner<T> {
             .sessions
             .as_ref()
             .map(|sessions| &sessions.store)
+    }
+
+    pub(crate) fn sessions(&self) -> Option<&Arc<Sessions>> {
+        self.shared.sessions.as_ref()
     }
 
     fn defaults(&mut self) -> &mut TurnOptions {

@@ -158,6 +158,7 @@ pub fn transcript(history: &History) -> Vec<String> {
         Part::Media(media) => Some(format!("media: {}", media.mime_type)),
         Part::ToolCall(call) => Some(format!("call: {}({})", call.name, call.arguments)),
         Part::ToolResult(result) => Some(format!("result: {}", result.text)),
+        Part::Summary(summary) => Some(format!("note: {}", summary.render())),
         Part::Effects(note) => Some(format!("note: {}", note.render(|_| true))),
         _ => None,
     };

@@ -36,6 +36,7 @@ mod resolve;
 
 #[cfg(feature = "chatkit")]
 pub use callspec_chatkit as chatkit;
+pub use callspec_context::Compaction;
 pub use callspec_core::*;
 #[cfg(any(feature = "openai", feature = "anthropic", feature = "gemini"))]
 pub use callspec_dialect::models;
@@ -105,16 +106,16 @@ pub mod prelude {
     pub use crate::tool::McpServer;
     pub use crate::tool::{AfterTools, AsTool, FunctionTool, ToolError, ToolOutput};
     pub use crate::{
-        Agent, AgentBuilder, Budget, Decision, Effort, Error, Event, EventKind, Guardrail, Handoff,
-        HandoffExt, History, Hook, HostedTool, Item, Media, ModelSettings, Need, NewRunner,
-        Outcome, Progress, Reply, Result, RunConfig, Runner, Scope, ToolChoice, Verdict, agent,
-        ask, json, phase, step, try_join, try_join_all,
+        Agent, AgentBuilder, Budget, Compaction, Decision, Effort, Error, Event, EventKind,
+        Guardrail, Handoff, HandoffExt, History, Hook, HostedTool, Item, Media, ModelSettings,
+        Need, NewRunner, Outcome, Progress, Reply, Result, RunConfig, Runner, Scope, ToolChoice,
+        Verdict, agent, ask, json, phase, step, try_join, try_join_all,
     };
 }
 
 /// Starts an agent. Unless it is given an engine, `build()` finds one by its provider, base URL or
 /// model name, in that order, and a key in the environment. The default model is
-/// `gemini-3.5-flash-lite`.
+/// `gemini-3.5-flash-lite`. It has the default [`Compaction`].
 pub fn agent(name: impl AsRef<str>) -> AgentBuilder {
     #[cfg(any(feature = "openai", feature = "anthropic", feature = "gemini"))]
     let resolve = resolve::resolve;
@@ -124,5 +125,6 @@ pub fn agent(name: impl AsRef<str>) -> AgentBuilder {
             "enable callspec's `openai`, `anthropic` or `gemini` feature".into(),
         ))
     };
-    AgentBuilder::new(name).resolver(std::sync::Arc::new(resolve))
+    let builder = AgentBuilder::new(name).resolver(std::sync::Arc::new(resolve));
+    layer::Layered::compaction(builder, Compaction::new())
 }

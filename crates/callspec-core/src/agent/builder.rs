@@ -54,6 +54,7 @@ pub(super) struct Draft {
     pub(super) guardrails: Vec<Guardrail>,
     pub(super) hooks: Hooks,
     pub(super) layers: Vec<SharedLayer>,
+    pub(super) compaction: Option<SharedLayer>,
     pub(super) after_tools: AfterTools,
 }
 
@@ -77,6 +78,7 @@ impl AgentBuilder {
             guardrails: Vec::new(),
             hooks: Vec::new(),
             layers: Vec::new(),
+            compaction: None,
             after_tools: AfterTools::default(),
         })
     }
@@ -396,6 +398,11 @@ impl Draft {
 impl<T> Layered for AgentBuilder<T> {
     fn layer(mut self, layer: impl Layer + 'static) -> Self {
         self.draft.layers.push(Arc::new(layer));
+        self
+    }
+
+    fn compaction(mut self, layer: impl Layer + 'static) -> Self {
+        self.draft.compaction = Some(Arc::new(layer));
         self
     }
 }

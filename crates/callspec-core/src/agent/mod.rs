@@ -213,6 +213,10 @@ impl Blueprint {
         &self.draft.layers
     }
 
+    pub(crate) fn compaction(&self) -> Option<&SharedLayer> {
+        self.draft.compaction.as_ref()
+    }
+
     /// Reads an answer as the output type. `None` for plain text.
     pub(crate) fn parse(&self, text: &str) -> Result<Option<Typed>, serde_json::Error> {
         self.draft

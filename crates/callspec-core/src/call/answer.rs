@@ -6,7 +6,7 @@ use crate::agent::Typed;
 use crate::engine::Completion;
 use crate::error::ProviderErrorKind;
 use crate::layer::ModelRequest;
-use crate::{Error, EventKind, Item, Result, Verdict, step};
+use crate::{Error, EventKind, Item, Part, Result, Role, Verdict, step};
 
 /// What the model is told before it is asked again.
 pub(super) struct Correction {
@@ -83,7 +83,8 @@ impl Run {
         if let Some(reply) = correction.reply {
             request.history.push(reply);
         }
-        request.history.push(Item::user(correction.complaint));
+        let complaint = vec![Part::text(correction.complaint)];
+        request.history.push(Item::new(Role::Note, complaint));
     }
 
     fn may_correct(&self) -> bool {

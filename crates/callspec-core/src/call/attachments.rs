@@ -1,22 +1,41 @@
-//! Going on without the attachments of earlier turns.
+//! Going on without earlier attachments that a provider refuses.
 //!
-//! A link expires, a file does not suit the next provider, or they add up to more than a request
-//! may hold. A failed turn does not move the window, so such a session would otherwise never answer
-//! again.
+//! A link expires, or a file does not suit the next provider. Such a session would otherwise never
+//! answer again. Only this call does without them, since another agent may take them.
+
+use callspec_util::lock;
 
 use super::run::Run;
 use crate::error::ProviderErrorKind;
 use crate::layer::{Layer, ModelRequest, ModelResponse, Next};
-use crate::{BoxFuture, Error, History, Item, Media, MediaSource, Part, Result, Usage};
+use crate::{
+    BoxFuture, Error, EventKind, History, Item, Media, MediaSource, Omission, Result, Usage,
+};
 
-const PLACEHOLDER: &str = "\n[An attachment was here, which can no longer be shown.]";
+/// One of these is in a refusal that may be due to an attachment. The last is all that Gemini says.
+const WORDS_OF_REFUSAL: [&str; 14] = [
+    "attachment",
+    "base64",
+    "document",
+    "download",
+    "fetch",
+    "file",
+    "image",
+    "media",
+    "mime",
+    "multimodal",
+    "pdf",
+    "url",
+    "vision",
+    "contains an invalid argument",
+];
 
-/// Sends a refused request again without earlier turns' links, and then without their files.
-pub(super) struct ShedAttachments<'a> {
+/// Sends such a request again without earlier turns' links, and then without their files.
+pub(super) struct SkipRefusedAttachments<'a> {
     pub(super) run: &'a Run,
 }
 
-impl Layer for ShedAttachments<'_> {
+impl Layer for SkipRefusedAttachments<'_> {
     fn model<'a>(
         &'a self,
         mut request: ModelRequest,
@@ -26,13 +45,14 @@ impl Layer for ShedAttachments<'_> {
         let Some(message) = run.scope.message() else {
             return next.run(request);
         };
-        if !run.sees_session || !request.history().has_media() {
+        if !run.sees_session || request.history().attachment_bytes() == 0 {
             return next.run(request);
         }
         Box::pin(async move {
             loop {
+                skip(&mut request.history, &lock(&run.refused_attachments));
                 let error = match next.run(request.clone()).await {
-                    Err(error) if may_be_due_to_attachments(&error) && !run.deltas.shown() => error,
+                    Err(error) if is_about_attachments(&error) && !run.deltas.shown() => error,
                     result => return result,
                 };
                 let own = run.items.iter().chain([message]);
@@ -43,24 +63,30 @@ impl Layer for ShedAttachments<'_> {
                 tracing::warn!(
                     "a request was refused, and is sent again without earlier turns' attachments"
                 );
+                let what = Omission::Attachments;
+                run.frame().report(|| EventKind::LeftOut { what });
                 run.meter.reserve(Usage::one_request())?;
-                request.change_for_call(move |request| {
-                    request.history.update(|item| without(item, &doomed));
-                    Ok(())
-                })?;
+                lock(&run.refused_attachments).extend(doomed);
             }
         })
     }
 }
 
-fn may_be_due_to_attachments(error: &Error) -> bool {
-    match error {
-        Error::Provider(error) => {
-            error.kind == ProviderErrorKind::Rejected
-                && matches!(error.status, Some(400 | 413 | 415 | 422))
-        }
-        error => matches!(error, Error::Input(_)),
+fn skip(history: &mut History, refused: &[Media]) {
+    if !refused.is_empty() {
+        history.update(|item| item.without_attachments(|media| refused.contains(media)));
     }
+}
+
+fn is_about_attachments(error: &Error) -> bool {
+    let Error::Provider(error) = error else {
+        // The engine could not download or encode one.
+        return matches!(error, Error::Input(_));
+    };
+    let text = error.message.to_lowercase() + error.code.as_deref().unwrap_or_default();
+    let names_them = WORDS_OF_REFUSAL.iter().any(|word| text.contains(word));
+    error.kind == ProviderErrorKind::Rejected
+        && (error.status == Some(415) || names_them && matches!(error.status, Some(400 | 422)))
 }
 
 /// The links in `history` that are not the turn's `own`. If there are none, the files.
@@ -71,24 +97,4 @@ fn next_to_go<'a>(history: &History, own: impl Iterator<Item = &'a Item>) -> Vec
     let (links, files): (Vec<_>, Vec<_>) =
         earlier.partition(|media| matches!(media.source, MediaSource::Url(_)));
     if links.is_empty() { files } else { links }
-}
-
-/// `item` with a note in place of each of `doomed`. `None` if it has none of them.
-fn without(item: &Item, doomed: &[Media]) -> Option<Item> {
-    if !item.all_media().any(|media| doomed.contains(media)) {
-        return None;
-    }
-    let mut item = item.clone();
-    for part in &mut item.parts {
-        match part {
-            Part::Media(media) if doomed.contains(media) => *part = Part::text(PLACEHOLDER),
-            Part::ToolResult(result) => {
-                for _ in result.media.extract_if(.., |media| doomed.contains(media)) {
-                    result.text.push_str(PLACEHOLDER);
-                }
-            }
-            _ => {}
-        }
-    }
-    Some(item)
 }

@@ -4,6 +4,7 @@ use super::answer::Correction;
 use super::run::Run;
 use super::tools::Handover;
 use crate::agent::Typed;
+use crate::checkpoint::Checkpoints;
 use crate::engine::Finish;
 
 use crate::layer::{ModelRequest, ModelResponse};
@@ -27,7 +28,10 @@ impl Run {
         // What each request starts from. Its history grows as the call goes.
         let mut request = self.start_agent(history).await?;
 
-        for _ in 0..self.max_turns {
+        let mut requests = 0;
+        while self.may_ask_again(requests) {
+            request.is_last = self.is_wrapping_up || requests >= self.max_turns;
+            requests += 1;
             let next = match self.ask_model(&mut request).await {
                 Ok(response) if has_tool_calls(&response) => {
                     Box::pin(self.use_tools(response, &mut request)).await?
@@ -59,7 +63,21 @@ impl Run {
         .await?;
         let binding = self.agent.binding(self.frame().config())?;
         let instructions = self.agent.instructions(&self.scope).await?;
-        Ok(ModelRequest::from_parts(binding, instructions, history))
+        let mut request = ModelRequest::from_parts(binding, instructions, history);
+        request.measurement = self
+            .session_checkpoints()
+            .and_then(Checkpoints::measurement);
+        Ok(request)
+    }
+
+    /// Where the size of the session's last request is kept, if that says anything of this call's.
+    fn session_checkpoints(&self) -> Option<&Checkpoints> {
+        let turn = self
+            .frame()
+            .turn
+            .as_ref()
+            .filter(|_| self.continues_session)?;
+        Some(&turn.info().checkpoints)
     }
 
     /// Sends a copy of `request` through the layers, and fails for a reply that is not whole.
@@ -72,6 +90,10 @@ impl Run {
         }
         let response = self.send(request).await?;
         request.keep_changes(&response)?;
+        if let Some(checkpoints) = self.session_checkpoints() {
+            checkpoints.set_measurement(request.measurement);
+        }
+        self.is_wrapping_up |= response.completion.is_last;
         let failure = match response.completion.finish {
             Finish::Complete => return Ok(response),
             Finish::Truncated => Error::Truncated,

@@ -1,11 +1,13 @@
 //! Running a call's hooks. With none, nothing here allocates.
 
+use std::sync::Arc;
+
 use super::run::Run;
 use crate::agent::Blueprint;
 use crate::hook::HookFn;
 use crate::layer::{Layer, ModelRequest, ModelResponse, Next, ToolRequest, ToolResponse};
-use crate::turn_context::Operation;
-use crate::{BoxFuture, Hook, Result};
+use crate::turn_context::{Operation, Section};
+use crate::{BoxFuture, Hook, Result, Scope};
 
 impl Run {
     fn hooks(&self) -> impl Iterator<Item = &HookFn> + Send {
@@ -25,7 +27,8 @@ impl Run {
         if !self.has_hooks() {
             return Ok(());
         }
-        Box::pin(self.call_each(self.hooks(), None, point())).await
+        let scope = self.checking_scope(None, false);
+        Box::pin(call_each(self.hooks(), scope, point())).await
     }
 
     /// A handoff concerns the hooks of both agents.
@@ -34,35 +37,32 @@ impl Run {
             from: self.agent.name.clone(),
             to: target.name.clone(),
         };
-        self.call_each(self.hooks().chain(target.hooks()), None, point)
-            .await
+        let scope = self.checking_scope(None, false);
+        call_each(self.hooks().chain(target.hooks()), scope, point).await
     }
+}
 
-    async fn call_each(
-        &self,
-        hooks: impl Iterator<Item = &HookFn>,
-        operation: Option<&dyn Operation>,
-        point: Hook,
-    ) -> Result<()> {
-        let scope = self.checking_scope(operation, false);
-        for HookFn(hook) in hooks {
-            scope.enter(async { hook(point.clone()).await }).await?;
-        }
-        Ok(())
+async fn call_each(hooks: impl Iterator<Item = &HookFn>, scope: Scope, point: Hook) -> Result<()> {
+    for HookFn(hook) in hooks {
+        scope.enter(async { hook(point.clone()).await }).await?;
     }
+    Ok(())
 }
 
 /// Runs the hooks at the start and the end of a model request or a tool call.
 pub(super) struct RunHooks<'a> {
     pub(super) run: &'a Run,
     pub(super) operation: Option<&'a dyn Operation>,
+    pub(super) is_aside: bool,
 }
 
 impl RunHooks<'_> {
     async fn at(&self, point: Hook) -> Result<()> {
-        self.run
-            .call_each(self.run.hooks(), self.operation, point)
-            .await
+        let mut scope = self.run.checking_scope(self.operation, false);
+        if self.is_aside {
+            Arc::make_mut(&mut scope.0).enter(Section::Aside);
+        }
+        call_each(self.run.hooks(), scope, point).await
     }
 }
 

@@ -91,14 +91,19 @@ async fn run(request: &ToolRequest, scope: &Scope, span: &Span) -> Invoked {
     match returned.map_err(|error| error.0) {
         Ok(output) => {
             trace::record_content(scope, span, "gen_ai.tool.call.result", &output.text);
-            let mut result = ToolResult::new(call, cut(output.text, max_bytes));
+            let mut result = ToolResult::new(call, output.text);
+            result.cut(max_bytes);
             result.media = output.media;
             Ok(ToolResponse {
                 result,
                 transfer_to: output.transfer,
             })
         }
-        Err(ToolErrorKind::ForModel(mistake)) => Ok(request.refuse(cut(mistake, max_bytes))),
+        Err(ToolErrorKind::ForModel(mistake)) => {
+            let mut response = request.refuse(mistake);
+            response.result.cut(max_bytes);
+            Ok(response)
+        }
         Err(ToolErrorKind::Fatal(cause)) => Err(Failure::new(call, FailureKind::Returned, cause)),
     }
 }
@@ -183,16 +188,4 @@ impl Drop for EffectGuard<'_> {
         self.operation
             .finish_in_background(Box::pin(self.scope.run(rest)));
     }
-}
-
-fn cut(text: String, limit: usize) -> String {
-    if text.len() <= limit {
-        return text;
-    }
-    let kept = &text[..text.floor_char_boundary(limit)];
-    format!(
-        "{kept}\n[The result was cut: this is the first {} of its {} bytes.]",
-        kept.len(),
-        text.len()
-    )
 }

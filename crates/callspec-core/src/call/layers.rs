@@ -7,7 +7,7 @@ use super::run::Run;
 use crate::layer::{
     Layer, ModelRequest, ModelResponse, Next, SharedLayer, ToolRequest, ToolResponse,
 };
-use crate::turn_context::Operation;
+use crate::turn_context::{Operation, Section};
 use crate::{BoxFuture, Result, Scope};
 
 impl Run {
@@ -28,9 +28,16 @@ impl Run {
     }
 
     /// The user's layers, each with the scope in which it runs around `operation`.
-    pub(super) fn scoped_layers(&self, operation: Option<&dyn Operation>) -> Vec<ScopedLayer<'_>> {
+    pub(super) fn scoped_layers(
+        &self,
+        operation: Option<&dyn Operation>,
+        is_aside: bool,
+    ) -> Vec<ScopedLayer<'_>> {
         let scoped = self.layers().map(|layer| {
             let mut frame = self.frame().around(operation);
+            if is_aside {
+                frame.enter(Section::Aside);
+            }
             frame.options.running_layers.push(layer.clone());
             ScopedLayer {
                 layer: &**layer,

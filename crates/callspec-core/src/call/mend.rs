@@ -9,6 +9,12 @@ use crate::{Item, Part};
 
 pub(super) fn mend(completion: &mut Completion, request: &ModelRequest) {
     let reply = &mut completion.item;
+    if request.is_last {
+        completion.is_last = true;
+        reply
+            .parts
+            .retain(|part| !matches!(part, Part::ToolCall(_)));
+    }
     if completion.finish != Finish::Complete {
         return;
     }

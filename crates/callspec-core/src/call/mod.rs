@@ -2,6 +2,7 @@
 
 mod answer;
 mod attachments;
+mod compaction;
 mod converse;
 mod guardrails;
 mod hooks;
@@ -15,6 +16,7 @@ mod run;
 mod run_tool;
 mod tool_call;
 mod tools;
+mod wrap_up;
 
 use std::any::Any;
 use std::fmt;
@@ -167,7 +169,7 @@ impl<T> Call<T> {
         self
     }
 
-    /// Sees this history, whole, in place of the one that its position would give it.
+    /// Sees this history in place of the one that its position would give it.
     ///
     /// ```
     /// # use callspec::prelude::*;

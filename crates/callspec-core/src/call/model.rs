@@ -1,12 +1,17 @@
 //! The way of one request to the model: through the user's layers, and then through callspec's own.
 
+use std::sync::Mutex;
+
+use callspec_util::lock;
 use tracing::Instrument;
 
-use super::attachments::ShedAttachments;
+use super::attachments::SkipRefusedAttachments;
+use super::compaction::Compacted;
 use super::hooks::RunHooks;
 use super::layers::{Attempts, chain};
 use super::mend::mend;
 use super::run::Run;
+use super::wrap_up::SpendBudget;
 use crate::engine::{
     Completion, Deltas, Engine, hosted_call_event, respond_with_cost, short_id, stable_hash,
 };
@@ -19,32 +24,20 @@ use crate::{BoxFuture, Error, EventKind, Item, Part, Result, Usage, trace};
 const MAX_CALLS_PER_REPLY: usize = 1024;
 
 impl Run {
-    pub(super) async fn send(&self, request: &ModelRequest) -> Result<ModelResponse> {
+    pub(super) async fn send(&self, request: &mut ModelRequest) -> Result<ModelResponse> {
         let operation = self.begin_operation(OperationKind::Model, &self.agent.name);
+        request.is_replayed = operation.as_deref().is_some_and(Operation::is_recorded);
         let sender = Sender {
             run: self,
             call_engine: request.engine().map(|engine| &**engine),
             attempts: Attempts::new(operation),
+            is_aside: false,
+            spent_aside: Mutex::default(),
         };
-        if !self.has_layers() {
-            return sender.send(request.clone()).await;
+        match self.compaction() {
+            Some(layer) => Compacted::new(&sender).send(&**layer, request).await,
+            None => Box::pin(sender.through_layers(request.clone())).await,
         }
-        let layers = self.scoped_layers(sender.attempts.first());
-        let chain = chain(&layers, &sender);
-        let mut response = Next::<ModelRequest>::new(&chain)
-            .run(request.clone())
-            .await?;
-
-        // A layer may have written the reply, and does so again if the turn is resumed. Its calls
-        // must then get the same ids.
-        let reply = &mut response.completion.item;
-        let seed = (
-            request.history().len(),
-            request.history().last().map(Item::text),
-        );
-        complete_tool_calls(reply, |index| stable_hash((&seed, index)))?;
-        self.deltas.correct_to(&reply.text());
-        Ok(response)
     }
 
     fn count_reply(&self, request: &ModelRequest, completion: &Completion) {
@@ -70,25 +63,77 @@ impl Run {
     }
 }
 
-/// Takes the requests that come out of the user's layers.
-struct Sender<'a> {
+/// Passes requests to the user's layers, and takes those that come out of them.
+pub(super) struct Sender<'a> {
     run: &'a Run,
     /// For a request that has no engine of its own.
     call_engine: Option<&'a dyn Engine>,
-    attempts: Attempts,
+    pub(super) attempts: Attempts,
+    is_aside: bool,
+    /// What summaries have used since the last reply, which a replay of the next one counts again.
+    pub(super) spent_aside: Mutex<Usage>,
 }
 
 impl Sender<'_> {
+    /// A sender for a request that is not journalled.
+    pub(super) fn for_aside(&self) -> Self {
+        Self {
+            attempts: Attempts::new(None),
+            is_aside: true,
+            spent_aside: Mutex::default(),
+            ..*self
+        }
+    }
+
+    pub(super) async fn through_layers(&self, request: ModelRequest) -> Result<ModelResponse> {
+        let estimate = request.estimate();
+        let mut response = if self.run.has_layers() {
+            Box::pin(self.run_layers(request)).await?
+        } else {
+            self.send(request).await?
+        };
+        response.measurement = response.completion.measure(estimate);
+        Ok(response)
+    }
+
+    async fn run_layers(&self, request: ModelRequest) -> Result<ModelResponse> {
+        let history = request.history().clone();
+        let layers = self.run.scoped_layers(self.attempts.first(), self.is_aside);
+        let chain = chain(&layers, self);
+        let mut response = Next::<ModelRequest>::new(&chain).run(request).await?;
+        if self.is_aside {
+            return Ok(response);
+        }
+        // A layer may have written the reply, and does so again if the turn is resumed. Its calls
+        // must then get the same ids.
+        let reply = &mut response.completion.item;
+        let seed = (history.len(), history.last().map(Item::text));
+        complete_tool_calls(reply, |index| stable_hash((&seed, index)))?;
+        self.run.deltas.correct_to(&reply.text());
+        Ok(response)
+    }
+
     async fn send(&self, mut request: ModelRequest) -> Result<ModelResponse> {
         let run = self.run;
         let retry = self.attempts.begin_retry();
         let operation = retry.as_deref().or(self.attempts.first());
-        request.prepare_history();
+        if self.is_aside {
+            request.set_aside();
+            request.drop_constraints();
+        }
         let own_layers: [&dyn Layer; 5] = [
             &SpendBudget { run, operation },
-            &RunHooks { run, operation },
-            &Journal { run, operation },
-            &ShedAttachments { run },
+            &RunHooks {
+                run,
+                operation,
+                is_aside: self.is_aside,
+            },
+            &Journal {
+                run,
+                operation,
+                spent_aside: &self.spent_aside,
+            },
+            &SkipRefusedAttachments { run },
             &AskEngine {
                 run,
                 call_engine: self.call_engine,
@@ -112,31 +157,11 @@ impl Layer for Sender<'_> {
     }
 }
 
-/// Counts the request against every budget around the call. A replay costs nothing.
-struct SpendBudget<'a> {
-    run: &'a Run,
-    operation: Option<&'a dyn Operation>,
-}
-
-impl Layer for SpendBudget<'_> {
-    fn model<'a>(
-        &'a self,
-        request: ModelRequest,
-        next: Next<'a, ModelRequest>,
-    ) -> BoxFuture<'a, Result<ModelResponse>> {
-        if !self.operation.is_some_and(Operation::is_recorded)
-            && let Err(spent) = self.run.meter.reserve(Usage::one_request())
-        {
-            return Box::pin(std::future::ready(Err(spent)));
-        }
-        next.run(request)
-    }
-}
-
 /// Answers from an earlier run of the turn, or else notes the reply for a later one.
 struct Journal<'a> {
     run: &'a Run,
     operation: Option<&'a dyn Operation>,
+    spent_aside: &'a Mutex<Usage>,
 }
 
 impl Layer for Journal<'_> {
@@ -149,7 +174,8 @@ impl Layer for Journal<'_> {
             return next.run(request);
         };
         Box::pin(async move {
-            if let Start::Replay { result, .. } = operation.start().await {
+            if let Start::Replay { result, usage } = operation.start().await {
+                self.run.meter.record_replayed(usage);
                 self.run.meter.record_replayed(Usage::one_request());
                 let Output::Model(completion) = (*result)? else {
                     match operation.diverge("was no model step before").await {}
@@ -161,7 +187,8 @@ impl Layer for Journal<'_> {
                 Ok(response) => Ending::Output(Output::Model(response.completion.clone())),
                 Err(error) => Ending::Failed(error),
             };
-            operation.finish(ending, Usage::default()).await;
+            let spent_aside = std::mem::take(&mut *lock(self.spent_aside));
+            operation.finish(ending, spent_aside).await;
             result
         })
     }

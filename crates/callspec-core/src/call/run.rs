@@ -2,7 +2,7 @@
 
 use std::future::{pending, poll_fn};
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
 use tokio::time::Instant;
@@ -21,7 +21,8 @@ use crate::turn_context::{
     FinishedCall, Notice, Operation, OperationKind, PartialAnswer, Section, Update,
 };
 use crate::{
-    Error, EventKind, History, Id, Item, Outcome, Reply, Result, Role, Scope, Transfer, trace,
+    Error, EventKind, History, Id, Item, Media, Outcome, Reply, Result, Role, Scope, Transfer,
+    trace,
 };
 
 const DEFAULT_MAX_TURNS: u32 = 10;
@@ -78,6 +79,12 @@ pub(super) struct Run {
     pub(super) max_turns: u32,
     /// False if the call was given its history.
     pub(super) sees_session: bool,
+    /// Whether its history starts with the session's.
+    pub(super) continues_session: bool,
+    /// Earlier attachments that its provider has refused.
+    pub(super) refused_attachments: Mutex<Vec<Media>>,
+    /// Whether it has reached a limit, and has its last reply or is about to ask for it.
+    pub(super) is_wrapping_up: bool,
     /// Where the call writes.
     destination: Conversation,
     /// Set only if someone is watching.
@@ -144,6 +151,7 @@ impl Run {
         let parent = frame.call.replace(Id::next());
         frame.meter = Some(meter.clone());
         frame.depth += 1;
+        frame.provide_checkpoints();
         let max_turns = spec.max_turns.or(frame.options.max_turns.take());
         frame.options.context.extend(spec.context);
         if let Some(config) = spec.config {
@@ -173,6 +181,9 @@ impl Run {
             corrections: 0,
             max_turns: max_turns.unwrap_or(DEFAULT_MAX_TURNS),
             sees_session,
+            continues_session: sees_session && sees_message,
+            refused_attachments: Mutex::default(),
+            is_wrapping_up: false,
             destination,
             outcome: None,
         };
@@ -260,7 +271,13 @@ impl Run {
             breakdown: self.meter.take_breakdown(),
             items: std::mem::take(&mut self.items),
             unseen_attachments: 0,
+            is_wrapped_up: self.is_wrapping_up,
         };
+        if self.is_wrapping_up
+            && let Some(turn) = &self.frame().turn
+        {
+            turn.notify(Notice::WrappedUp);
+        }
         let finished = || FinishedCall {
             items: reply.items.clone(),
             agent: self.agent.name.clone(),

@@ -38,7 +38,7 @@ impl Run {
         if !self.has_layers() {
             return gate.pass(request).await;
         }
-        let layers = self.scoped_layers(gate.attempts.first());
+        let layers = self.scoped_layers(gate.attempts.first(), false);
         let chain = chain(&layers, &gate);
         let mut response = Next::<ToolRequest>::new(&chain).run(request).await?;
         // A layer may have answered by itself, even with the result of another call.
@@ -69,7 +69,11 @@ impl Gate<'_> {
         let run = self.run;
         let retry = self.attempts.begin_retry();
         let operation = retry.as_deref().or(self.attempts.first());
-        let hooks = RunHooks { run, operation };
+        let hooks = RunHooks {
+            run,
+            operation,
+            is_aside: false,
+        };
 
         if operation.is_some_and(Operation::was_started) {
             lock(self.progress).has_started = true;

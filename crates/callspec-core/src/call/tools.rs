@@ -7,9 +7,10 @@ use callspec_util::lock;
 use super::converse::NextStep;
 use super::round::{Progress, Round};
 use super::run::Run;
+use super::wrap_up;
 use crate::layer::{Binding, ModelRequest, ModelResponse, ToolRequest};
 use crate::tool::HistoryFilter;
-use crate::{EventKind, Result, ToolCall, ToolResult, Usage, try_join_all};
+use crate::{EventKind, Result, ToolCall, ToolResult, try_join_all};
 
 const ALREADY_TRANSFERRED: &str =
     "Not transferred: an earlier call in this reply has already handed off.";
@@ -58,6 +59,8 @@ impl Run {
         if let Some(round) = &self.round {
             let after_tools = self.agent.after_tools();
             let holds_back_results = self.holds_back_results();
+            let may_run = self.reserve_tool_calls(round.calls().count() as u64)?;
+            self.is_wrapping_up |= !may_run;
             match self
                 .run_round(round, &response.binding, !holds_back_results)
                 .await?
@@ -100,9 +103,6 @@ impl Run {
         offered: &Arc<Binding>,
         shows_results: bool,
     ) -> Result<Option<Handover>> {
-        let tool_calls = round.calls().count() as u64;
-        self.meter.reserve(Usage::counts(0, tool_calls))?;
-
         let mut planned = Vec::new();
         for (call, progress) in round.calls() {
             let plan = self.plan(call, offered).await?;
@@ -138,6 +138,9 @@ impl Run {
     }
 
     async fn plan(&self, call: &ToolCall, offered: &Arc<Binding>) -> Result<Plan> {
+        if self.is_wrapping_up {
+            return Ok(Plan::Refuse(wrap_up::NOT_RUN.into()));
+        }
         let Some(request) = ToolRequest::new(offered, call) else {
             return Ok(Plan::Refuse(format!(
                 "There is no tool named {:?}.",

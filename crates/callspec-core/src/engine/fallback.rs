@@ -71,6 +71,13 @@ impl Engine for Fallback {
         self.first.provider()
     }
 
+    /// The smallest that is known, so that any of the models can take over.
+    fn context_window(&self, model: &str) -> Option<u32> {
+        let later = self.rest.iter();
+        let later = later.filter_map(|(engine, model)| engine.context_window(model));
+        later.chain(self.first.context_window(model)).min()
+    }
+
     /// Those of the first engine, if every model that may answer has prices.
     fn prices(&self, model: &str) -> Option<Prices> {
         let mut prices = self.first.prices(model)?;

@@ -52,6 +52,13 @@ pub trait Engine: Send + Sync + 'static {
         let _ = model;
         None
     }
+
+    /// The most tokens of input that `model` takes here, if that is known. An engine that wraps
+    /// another should pass this on.
+    fn context_window(&self, model: &str) -> Option<u32> {
+        let _ = model;
+        None
+    }
 }
 
 impl<E: Engine + ?Sized> Engine for Arc<E> {
@@ -69,6 +76,10 @@ impl<E: Engine + ?Sized> Engine for Arc<E> {
 
     fn prices(&self, model: &str) -> Option<Prices> {
         (**self).prices(model)
+    }
+
+    fn context_window(&self, model: &str) -> Option<u32> {
+        (**self).context_window(model)
     }
 }
 
@@ -107,6 +118,9 @@ pub struct Completion {
     /// Why a reply that calls no tool is no answer either. The model is told so, and asked again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub flaw: Option<String>,
+    /// Whether it answers the request with which its call wrapped up.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_last: bool,
 }
 
 impl Completion {
@@ -120,6 +134,7 @@ impl Completion {
             usage: Usage::default(),
             model: None,
             flaw: None,
+            is_last: false,
         }
     }
 }

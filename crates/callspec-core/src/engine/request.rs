@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use serde_json::{Map, Value};
@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use super::rate::Rates;
 use super::{Deltas, Target, stable_hash};
 use crate::encodings::Encodings;
+use crate::size::tokens_in;
 use crate::tool_definition::ToolDefinition;
 use crate::{Error, History, HostedTool, ModelSettings, Result, Schema, ToolChoice, settings};
 
@@ -20,6 +21,7 @@ pub(crate) struct Setup {
     pub(crate) tools: Vec<ToolDefinition>,
     pub(crate) output: Option<Schema>,
     encodings: Encodings,
+    tokens: OnceLock<u64>,
 }
 
 impl Setup {
@@ -33,13 +35,25 @@ impl Setup {
             tools,
             output,
             encodings: Encodings::default(),
+            tokens: OnceLock::new(),
         }
+    }
+
+    pub(crate) fn estimated_tokens(&self) -> u64 {
+        *self.tokens.get_or_init(|| {
+            let schema_bytes = |schema: &Schema| schema.json().to_string().len();
+            let tools = self.tools.iter().map(|tool| {
+                tool.name.len() + tool.description.len() + schema_bytes(&tool.parameters)
+            });
+            tokens_in(tools.chain(self.output.as_ref().map(schema_bytes)).sum())
+        })
     }
 
     /// The set-up to change. Others who share it keep the old one, and its encodings.
     pub(crate) fn edit(shared: &mut Arc<Self>) -> &mut Self {
         let setup = Arc::make_mut(shared);
         setup.encodings = Encodings::default();
+        setup.tokens = OnceLock::new();
         setup
     }
 }

@@ -6,7 +6,8 @@ use tokio::sync::Semaphore;
 
 use super::rate::{Rate, Rates};
 use super::{Completion, Engine, Request};
-use crate::{BoxFuture, Error, Part, Prices, Result};
+use crate::size::tokens_in;
+use crate::{BoxFuture, Error, Prices, Result};
 
 /// An engine that makes requests wait, in order, for a concurrency or rate limit. Clones share the
 /// limits.
@@ -102,22 +103,21 @@ impl Engine for Throttle {
         self.engine.provider()
     }
 
+    fn host(&self) -> Option<&str> {
+        self.engine.host()
+    }
+
+    fn context_window(&self, model: &str) -> Option<u32> {
+        self.engine.context_window(model)
+    }
+
     fn prices(&self, model: &str) -> Option<Prices> {
         self.engine.prices(model)
     }
 }
 
 fn estimate_tokens(request: &Request<'_>) -> u64 {
-    const BYTES_PER_TOKEN: usize = 4;
-    let parts = request.history().iter().flat_map(|item| &item.parts);
-    let sizes = parts.map(|part| match part {
-        Part::Text { text, .. } => text.len(),
-        Part::ToolCall(call) => call.arguments.len(),
-        Part::ToolResult(result) => result.text.len(),
-        _ => 0,
-    });
-    let bytes = request.instructions().len() + sizes.sum::<usize>();
-    bytes.div_ceil(BYTES_PER_TOKEN) as u64
+    tokens_in(request.instructions().len()) + request.history().estimated_tokens()
 }
 
 impl fmt::Debug for Throttle {

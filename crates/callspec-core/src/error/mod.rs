@@ -87,7 +87,8 @@ pub enum Error {
     /// The turn ran longer than this.
     Timeout(Duration),
     /// The turn was stopped. The message and the answer so far were saved, unless it was still
-    /// waiting in line or for its input guardrails.
+    /// waiting in line or for its input guardrails, or its message is long and no model had begun
+    /// to reply.
     Stopped,
     /// The turn waits for a person, and its caller did not expect that: see `Turn::or_pause`.
     /// A flow never sees this of its own turn.
@@ -170,6 +171,7 @@ impl Error {
             Provider(error) => match error.kind {
                 ProviderErrorKind::Rejected => Fault::Application,
                 ProviderErrorKind::ModelMistake => Fault::Model,
+                ProviderErrorKind::ContextOverflow => Fault::Limit,
                 _ => Fault::Provider,
             },
             LeaseLost | Store(_) | CommitUnknown(_) => Fault::Store,

@@ -25,6 +25,13 @@ pub struct ProviderError {
     pub request_id: Option<String>,
     /// How long the provider asked to be left alone.
     pub retry_after: Option<Duration>,
+    /// For a [`ContextOverflow`](ProviderErrorKind::ContextOverflow): the most tokens that the
+    /// model takes, if the provider said so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context_window: Option<u32>,
+    /// Whether a resumed turn has it from its journal.
+    #[serde(skip)]
+    pub is_replayed: bool,
     #[serde(skip, default = "ErrorId::next")]
     pub(super) id: ErrorId,
 }
@@ -43,6 +50,8 @@ pub enum ProviderErrorKind {
     /// The provider refused its own model's tool call. The run loop shows the model the message and
     /// asks again.
     ModelMistake,
+    /// The request is larger than the model or its server takes.
+    ContextOverflow,
 }
 
 impl ProviderError {
@@ -57,6 +66,8 @@ impl ProviderError {
             code: None,
             request_id: None,
             retry_after: None,
+            context_window: None,
+            is_replayed: false,
             id: ErrorId::next(),
         }
     }

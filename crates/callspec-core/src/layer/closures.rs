@@ -13,6 +13,11 @@ pub trait Layered: Sized {
     #[must_use]
     fn layer(self, layer: impl Layer + 'static) -> Self;
 
+    /// Sets the one layer that keeps requests within the model's context, such as the facade's
+    /// `Compaction`. It comes before all others, and a run's replaces an agent's.
+    #[must_use]
+    fn compaction(self, layer: impl Layer + 'static) -> Self;
+
     /// Lets `edit` change each request before the model gets it.
     #[must_use]
     fn before_model(

@@ -26,25 +26,29 @@
 //!
 //! A request passes the layers of the runner's [`RunConfig`](crate::RunConfig), then the turn's,
 //! the call's and the agent's, each in the order in which they were added. The response comes back
-//! the other way.
+//! the other way. The layer for [compaction](Layered::compaction) comes before them all.
 //!
 //! Budgets, tool guardrails, approval and hooks come after all layers, so they see what is really
 //! sent or run. Output guardrails see the answer as the layers left it.
 
+mod abridger;
 mod closures;
 mod model;
 mod serialize;
+mod size;
 mod tool;
 
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+pub use abridger::Abridger;
 pub use closures::{EditFn, Layered, SendEditFn};
 pub(crate) use model::Binding;
 pub use model::{ModelRequest, ModelResponse};
 pub use tool::{ToolRequest, ToolResponse};
 
+pub use crate::checkpoint::Checkpoint;
 use crate::{BoxFuture, Error, Result};
 
 /// Wraps model requests, tool calls or both.

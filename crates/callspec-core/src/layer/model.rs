@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::engine::{Completion, Deltas, Engine, Instructions, Request, Setup, respond_with_cost};
+use crate::size::Measurement;
 use crate::tool::{IntoTool, Tool, ToolDefinition};
-use crate::{History, ModelSettings, Result, Schema};
+use crate::{History, ModelSettings, Result, Schema, ToolChoice};
 
 /// One request to a model. Cheap to clone.
 ///
@@ -42,6 +43,12 @@ pub struct ModelRequest {
     /// A layer may have parted a tool call from its result.
     pub(crate) is_history_edited: bool,
     pub(crate) is_text_held_back: bool,
+    /// Of the conversation's last request.
+    pub(crate) measurement: Option<Measurement>,
+    pub(crate) is_aside: bool,
+    pub(crate) is_replayed: bool,
+    /// The call has reached a limit, and wraps up with this request.
+    pub(crate) is_last: bool,
     lasting_changes: Vec<LastingChange>,
 }
 
@@ -108,6 +115,10 @@ impl ModelRequest {
             has_used_tools: false,
             is_history_edited: false,
             is_text_held_back: false,
+            measurement: None,
+            is_aside: false,
+            is_replayed: false,
+            is_last: false,
             lasting_changes: Vec::new(),
         }
     }
@@ -164,6 +175,12 @@ impl ModelRequest {
     pub fn history_mut(&mut self) -> &mut History {
         self.is_history_edited = true;
         &mut self.history
+    }
+
+    /// Replaces the conversation with one in which every tool call has its result. Unlike
+    /// [`history_mut`](ModelRequest::history_mut), this costs no search for those that lack one.
+    pub fn set_paired_history(&mut self, history: History) {
+        self.history = history;
     }
 
     /// What the model is told about its tools.
@@ -231,6 +248,46 @@ impl ModelRequest {
         self.is_text_held_back = true;
     }
 
+    /// For a [compaction](super::Layered::compaction) layer: makes this a request for a summary.
+    ///
+    /// It passes the other layers, and counts towards usage and budgets. It is shown to nobody and
+    /// not journalled, and is sent with no output schema and no forced tool.
+    pub fn set_aside(&mut self) {
+        self.is_aside = true;
+        self.is_last = false;
+        self.hold_back_text();
+    }
+
+    /// Whether it asks for a summary, and not for the agent's next step. A layer cannot
+    /// [ask](crate::ask) the person about such a request.
+    pub fn is_aside(&self) -> bool {
+        self.is_aside
+    }
+
+    /// Whether a resumed turn has the outcome of the first attempt at it, so that no model is asked.
+    pub fn is_replayed(&self) -> bool {
+        self.is_replayed
+    }
+
+    /// Takes away all tools, those of the provider included.
+    pub fn remove_tools(&mut self) {
+        self.retain_tools(|_| false);
+        let mut settings = self.settings().clone();
+        settings.tool_choice = None;
+        settings.hosted_tools.clear();
+        settings.extra.remove("tools");
+        self.set_settings(settings);
+    }
+
+    /// Lets the model answer in plain text.
+    pub(crate) fn drop_constraints(&mut self) {
+        self.set_output(None);
+        let choice = &self.settings().tool_choice;
+        if matches!(choice, Some(ToolChoice::Required | ToolChoice::Tool(_))) {
+            self.has_used_tools = true;
+        }
+    }
+
     /// Makes a change to this request and, once its response has come back, to the call itself, so
     /// that later requests start from it.
     ///
@@ -253,6 +310,7 @@ impl ModelRequest {
         ModelResponse {
             completion,
             binding: self.binding,
+            measurement: None,
             lasting_changes: self.lasting_changes,
         }
     }
@@ -285,6 +343,7 @@ impl ModelRequest {
             change(self)?;
         }
         self.lasting_changes.clear();
+        self.measurement = response.measurement.or(self.measurement);
         self.drop_unpaired_tool_items();
         Ok(())
     }
@@ -330,6 +389,7 @@ pub struct ModelResponse {
     /// it.
     pub completion: Completion,
     pub(crate) binding: Arc<Binding>,
+    pub(crate) measurement: Option<Measurement>,
     lasting_changes: Vec<LastingChange>,
 }
 

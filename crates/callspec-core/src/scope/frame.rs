@@ -5,6 +5,7 @@ use std::task::{Context, Poll};
 
 use super::{PhaseState, Scope, Values};
 use crate::budget::Meter;
+use crate::checkpoint::Checkpoints;
 use crate::engine::DeltaSink;
 use crate::layer::SharedLayer;
 use crate::observe::Audience;
@@ -26,6 +27,8 @@ pub(crate) struct Frame {
     pub(crate) audience: Audience,
     pub(crate) meter: Option<Arc<Meter>>,
     pub(crate) options: CallOptions,
+    /// Those of the outermost phase or call, if there is no turn to keep them.
+    pub(crate) checkpoints: Option<Arc<Checkpoints>>,
 }
 
 /// Where a plain call reads and writes.
@@ -49,6 +52,8 @@ pub(crate) struct CallOptions {
     pub(crate) max_turns: Option<u32>,
     /// The layers whose own code runs here. Calls skip them, or a layer would call itself for ever.
     pub(crate) running_layers: Vec<SharedLayer>,
+    /// For agents that have none of their own.
+    pub(crate) default_compaction: Option<SharedLayer>,
 }
 
 impl Conversation {
@@ -89,6 +94,13 @@ impl Frame {
     /// Moves on to a part of the flow that starts here.
     pub(crate) fn enter(&mut self, section: Section<'_>) {
         self.turn = self.turn.take().map(|turn| turn.enter(section));
+    }
+
+    /// Sees to it that the calls in this frame have somewhere to keep their summaries.
+    pub(crate) fn provide_checkpoints(&mut self) {
+        if self.turn.is_none() {
+            self.checkpoints.get_or_insert_default();
+        }
     }
 
     /// A copy for the layers and hooks around `operation`.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 pub use export::SessionStoreExt;
-pub use record::{TurnRecord, parse_metadata};
+pub use record::{ContextStart, TurnDetails, TurnRecord, parse_metadata};
 pub use uuid::Uuid;
 
 use crate::{BoxFuture, Error, Result};

@@ -2,13 +2,15 @@
 //! a reader and a fixture for the old one.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use callspec_util::json::read_versioned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, History, Metadata, Result};
+use crate::size::Measurement;
+use crate::{Error, History, Metadata, Result, Usage};
 
-/// Format 2 added notes. Format 1 reads as it is.
+/// Format 2 added notes, `details` and `context`.
 const FORMAT: u32 = 2;
 
 /// One turn, as an entry of the [`HISTORY`](super::HISTORY) log holds it.
@@ -20,6 +22,61 @@ pub struct TurnRecord {
     pub agent: Option<Arc<str>>,
     /// What the turn added to the conversation.
     pub items: History,
+    /// What else is known of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub details: Option<TurnDetails>,
+    /// Where the next turn's conversation starts. `None` if that is as it was for this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<ContextStart>,
+    /// The size of its last request that saw the session.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub size: Option<Measurement>,
+}
+
+/// What a runner notes of a turn that it commits.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TurnDetails {
+    /// When it ended.
+    pub time: SystemTime,
+    /// The id that it was given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub given_id: Option<String>,
+    /// The agent that answered last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answered_by: Option<Arc<str>>,
+    /// What its work used, in all its runs.
+    pub usage: Usage,
+}
+
+/// The part of a session that a model is sent.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ContextStart {
+    /// The turns past this position are sent whole.
+    pub after: u32,
+    /// The key of the stored checkpoint that stands for the others. `None` if they are left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<String>,
+}
+
+impl TurnDetails {
+    /// For a turn that ends now.
+    pub fn new(usage: Usage) -> Self {
+        Self {
+            time: SystemTime::now(),
+            given_id: None,
+            answered_by: None,
+            usage,
+        }
+    }
+}
+
+impl ContextStart {
+    /// The turns past the position `after`, behind any `checkpoint`.
+    pub fn new(after: u32, checkpoint: Option<String>) -> Self {
+        Self { after, checkpoint }
+    }
 }
 
 impl TurnRecord {
@@ -29,7 +86,15 @@ impl TurnRecord {
             format: FORMAT,
             agent,
             items,
+            details: None,
+            context: None,
+            size: None,
         }
+    }
+
+    /// Whether it is from format 1, whose runner sent a window of the last 40 turns.
+    pub fn is_of_first_format(&self) -> bool {
+        self.format == 1
     }
 
     /// The data of its entry.

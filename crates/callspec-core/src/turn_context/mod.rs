@@ -14,6 +14,7 @@ use serde_json::Value;
 use tokio::task::AbortHandle;
 use uuid::Uuid;
 
+use crate::checkpoint::Checkpoints;
 use crate::error::id::ErrorId;
 use crate::{BoxFuture, Effect, History, Id, Item, Metadata, Outcome, Part, Result, Transfer};
 
@@ -60,6 +61,9 @@ pub trait TurnContext: Any + Send + Sync {
     /// Fails if the turn can no longer commit, so that nothing more is spent on it.
     fn check_alive(&self) -> BoxFuture<'_, Result<()>>;
 
+    /// Writes the turn's new [checkpoints](TurnInfo::checkpoints), if it writes its journal.
+    fn save_checkpoints(&self) -> BoxFuture<'_, Result<()>>;
+
     /// The context for a part of the flow that starts here.
     fn enter(self: Arc<Self>, section: Section<'_>) -> Arc<dyn TurnContext>;
 
@@ -83,6 +87,8 @@ pub struct TurnInfo {
     pub owner: Option<Arc<str>>,
     /// The message that started the turn.
     pub message: Item,
+    /// What its calls have made of conversations that were too long.
+    pub checkpoints: Checkpoints,
     handoffs: AtomicUsize,
 }
 
@@ -94,6 +100,7 @@ impl TurnInfo {
             session,
             owner,
             message,
+            checkpoints: Checkpoints::default(),
             handoffs: AtomicUsize::new(0),
         }
     }
@@ -136,6 +143,9 @@ pub enum Section<'a> {
     },
     /// A spawned task.
     Task,
+    /// What runs around a request for a summary. A resumed turn may not come here again, so none of
+    /// it is journalled.
+    Aside,
 }
 
 /// A change to what a turn will commit.
@@ -168,6 +178,8 @@ pub enum Notice {
     ReplyRefused(ErrorId),
     /// The call has ended without an answer, so no conversation gets its tools' results.
     CallLost,
+    /// A call has reached a limit, and has wrapped up.
+    WrappedUp,
     /// A call or phase has to be polled again if the turn starts to wind down.
     WakeAtEnd(Waker),
     /// One of the turn's tasks is being polled, or is about to be for the first time.

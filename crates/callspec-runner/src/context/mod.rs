@@ -188,6 +188,7 @@ impl TurnContext for FlowContext {
             (Notice::CallLost, Some(journal)) if let Some(call) = &self.position => {
                 journal.note_lost_call(call)
             }
+            (Notice::WrappedUp, _) => session().writes.is_wrapped_up = true,
             (Notice::CutShort(answer), _) => session().writes.offer_partial_answer(answer),
             _ => {}
         }
@@ -197,11 +198,27 @@ impl TurnContext for FlowContext {
         Box::pin(self.require_alive())
     }
 
+    fn save_checkpoints(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            match &self.turn.journal {
+                Some(journal) if journal.writes_each_entry() => journal.flush().await,
+                _ => Ok(()),
+            }
+        })
+    }
+
     fn enter(self: Arc<Self>, section: Section<'_>) -> Arc<dyn TurnContext> {
         let (kind, name) = match section {
             Section::Phase(label) => (position::PHASE, label),
             Section::Call { agent, .. } => (position::CALL, agent),
             Section::Task => (position::TASK, ""),
+            Section::Aside => {
+                return Arc::new(Self {
+                    turn: self.turn.clone(),
+                    position: None,
+                    around: None,
+                });
+            }
         };
         let Some(position) = self.next_position(kind, name) else {
             return self;

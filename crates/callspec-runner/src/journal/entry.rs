@@ -145,7 +145,11 @@ impl Failure {
 
     fn to_error(&self) -> Error {
         match (&self.provider, &self.tool) {
-            (Some(error), _) => error.clone().into(),
+            (Some(error), _) => {
+                let mut error = error.clone();
+                error.is_replayed = true;
+                error.into()
+            }
             (_, Some(tool)) => ToolFailure::new(&tool.name, tool.cause.clone()).into(),
             _ => ErrorId::attach(Error::other(self.message.clone())),
         }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use callspec_core::error::StoreError;
-use callspec_core::store::{Change, SessionStore, SessionStoreExt};
+use callspec_core::layer::Checkpoint;
+use callspec_core::store::{Change, SessionStore, SessionStoreExt, TurnDetails};
 use callspec_core::{
     Error, History, Item, Metadata, Pause, Pending, Result, Transfer, Usage, UsageBreakdown,
 };
@@ -26,6 +27,8 @@ const JOURNAL_FORMAT: u32 = 2;
 const RECEIPT_FORMAT: u32 = 2;
 /// The key of the header in the journal's log.
 const HEADER: &str = "turn";
+/// Starts the keys of the turn's checkpoints there.
+const CHECKPOINT: &str = "checkpoint ";
 /// The log of receipts, by the ids of their turns.
 const RECEIPTS: &str = "receipts";
 /// The field of the metadata that is set while there is a journal. It spares other turns a read.
@@ -75,6 +78,9 @@ pub(crate) struct PausedWork {
     pub(crate) agent: Option<Arc<str>>,
     pub(crate) metadata: Metadata,
     pub(crate) usage: Usage,
+    /// What the history notes of it.
+    #[serde(default)]
+    pub(crate) details: Option<TurnDetails>,
 }
 
 /// What became of a turn that had an id. It outlives the journal, so that the id never runs afresh.
@@ -102,6 +108,8 @@ pub(crate) enum Fate {
         breakdown: UsageBreakdown,
         #[serde(default)]
         unseen_attachments: usize,
+        #[serde(default)]
+        is_wrapped_up: bool,
         /// Its key in the history.
         turn: String,
     },
@@ -114,6 +122,7 @@ pub(crate) struct StoredJournal {
     pub(crate) entries: Vec<(String, JournalEntry)>,
     /// The decisions on what the header lists as waiting, by id.
     pub(crate) decided: HashMap<String, Choice>,
+    pub(crate) checkpoints: Vec<Checkpoint>,
 }
 
 impl JournalHeader {
@@ -151,6 +160,10 @@ impl JournalHeader {
             header.format = JOURNAL_FORMAT;
         }
         Ok(header)
+    }
+
+    pub(crate) fn known_id(&self) -> Option<String> {
+        (!self.is_anonymous).then(|| self.id.clone())
     }
 
     pub(crate) fn has_expired(&self) -> bool {
@@ -195,6 +208,14 @@ impl JournalHeader {
     }
 }
 
+pub(super) fn put_checkpoint(number: usize, checkpoint: &Checkpoint) -> Result<Change> {
+    Ok(Change::put(
+        JOURNAL,
+        format!("{CHECKPOINT}{number}"),
+        encode(checkpoint)?,
+    ))
+}
+
 /// Adds the writes that remove a session's journal.
 pub(crate) fn discard(changes: &mut Vec<Change>, metadata: &mut Metadata) {
     changes.push(Change::Cut {
@@ -230,7 +251,12 @@ impl StoredJournal {
         let header = JournalHeader::decode(&stored.remove(index).data)?;
         let mut entries = Vec::with_capacity(stored.len());
         let mut decided = HashMap::new();
+        let mut checkpoints = Vec::new();
         for stored in stored {
+            if stored.key.starts_with(CHECKPOINT) {
+                checkpoints.push(decode(&stored.data, JOURNAL_FORMAT, |_| header.format)?);
+                continue;
+            }
             let entry: JournalEntry = decode(&stored.data, JOURNAL_FORMAT, |_| header.format)?;
             if let StoredOutput::Decided(choice) = &entry.output {
                 decided.insert(
@@ -245,6 +271,7 @@ impl StoredJournal {
             header,
             entries,
             decided,
+            checkpoints,
         }))
     }
 
@@ -267,6 +294,7 @@ impl StoredJournal {
             agent: None,
             metadata: self.header.metadata.clone(),
             usage: Usage::default(),
+            details: None,
         };
         Some(self.header.paused_work.clone().unwrap_or_else(only_message))
     }

@@ -171,7 +171,8 @@ impl Journal {
             is_stored: matches!(setup.start, Start::Resumed(_)),
             ..State::default()
         };
-        let writer = Writer::new(setup.start, setup.ttl);
+        let mut writer = Writer::new(setup.start, setup.ttl);
+        writer.written_checkpoints = setup.info.checkpoints.after(0).len();
         let header = writer.header();
         Arc::new(Self {
             nonce: header.map_or(setup.lease.terms.token, |header| header.nonce),

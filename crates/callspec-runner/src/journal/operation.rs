@@ -190,7 +190,7 @@ impl JournalOperation {
         self.journal.note(&self.position, output, usage);
         // After the turn's end, the write that gives up its session has this too.
         let has_ended = self.journal.signals.ended().is_some();
-        let writes_each_entry = self.journal.is_resumable && self.journal.is_stored();
+        let writes_each_entry = self.journal.writes_each_entry();
         if !has_ended && (writes_each_entry || self.effect_key().is_some()) {
             self.write_or_halt().await;
         } else {

@@ -8,6 +8,7 @@ use callspec_core::{Error, History, Metadata, Pause, Result};
 use callspec_util::lock;
 use tokio::sync::MutexGuard;
 
+use super::header::put_checkpoint;
 use super::{Fate, Journal, JournalHeader, PausedWork, discard, remove_entry};
 
 /// How a run's journal comes about.
@@ -47,6 +48,8 @@ pub(crate) struct Writer {
     metadata: Metadata,
     /// The turn is committed, and only effects are written from here on.
     is_closed: bool,
+    /// How many of the turn's checkpoints are in the journal.
+    pub(super) written_checkpoints: usize,
 }
 
 /// What the journal adds to a commit. Nothing else is written while it lives.
@@ -138,6 +141,11 @@ impl Writer {
             self.changes.push(note.into_change()?);
         }
         self.changes.append(&mut other_changes);
+        for checkpoint in journal.info.checkpoints.after(self.written_checkpoints) {
+            self.written_checkpoints += 1;
+            self.changes
+                .push(put_checkpoint(self.written_checkpoints, &checkpoint)?);
+        }
         Ok(())
     }
 
@@ -172,6 +180,10 @@ impl Journal {
         state.is_stored || state.has_acted
     }
 
+    pub(crate) fn writes_each_entry(&self) -> bool {
+        self.is_resumable && self.is_stored()
+    }
+
     /// Whether a commit would end an earlier turn's pause.
     pub(crate) async fn would_end_pause(&self) -> bool {
         let writer = self.writer.lock().await;
@@ -187,6 +199,11 @@ impl Journal {
             Some(header) => header.id.clone(),
             None => self.info.id.to_string(),
         }
+    }
+
+    /// The id by which someone knows the turn.
+    pub(crate) async fn known_id(&self) -> Option<String> {
+        self.writer.lock().await.header()?.known_id()
     }
 
     /// Stores the journal with what the turn waits for, and `changes`. A turn with no id gets one.

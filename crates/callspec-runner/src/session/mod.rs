@@ -1,6 +1,7 @@
 //! Opening a session for a turn: wait for it, lease it, load it.
 
 mod cache;
+mod checkpoint;
 mod window;
 
 use std::pin::pin;
@@ -8,13 +9,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cache::WindowCache;
-use callspec_core::store::{Change, HISTORY, Lease, Session, SessionStore, TurnRecord};
+use callspec_core::store::{Change, Lease, Session, SessionStore, TurnRecord};
+use callspec_core::turn::Checkpoints;
 use callspec_core::{Error, Metadata, Result};
 use callspec_util::lock;
+pub(crate) use checkpoint::StoredCheckpoint;
 use futures_util::future::{Either, select};
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
-use window::Window;
+pub(crate) use window::{NewTurn, ReadTurn};
+use window::{Source, Window};
 
 use crate::effects::NEWEST_EFFECT;
 use crate::lease::{LeaseGuard, Renewals, SessionLease};
@@ -35,8 +39,8 @@ pub(crate) struct SessionOptions {
     pub(crate) lease_ttl: Duration,
     pub(crate) journal_ttl: Duration,
     pub(crate) effect_grace: Duration,
-    /// The most earlier turns that a model is sent.
-    pub(crate) window: u32,
+    /// The most earlier turns that a model is sent, if there is such a limit.
+    pub(crate) window: Option<u32>,
     pub(crate) cache_bytes: usize,
 }
 
@@ -46,7 +50,7 @@ impl Default for SessionOptions {
             lease_ttl: Duration::from_secs(15),
             journal_ttl: Duration::from_hours(30 * 24),
             effect_grace: Duration::from_secs(10),
-            window: 40,
+            window: None,
             cache_bytes: 64 << 20,
         }
     }
@@ -90,6 +94,11 @@ impl Sessions {
             renewals: Arc::default(),
             cache: WindowCache::default(),
         })
+    }
+
+    /// Frees what this process holds of a session that was deleted.
+    pub(crate) fn forget(&self, session: &str) {
+        self.cache.take(session);
     }
 
     pub(crate) async fn open(self: &Arc<Self>, request: LeaseRequest) -> Result<OpenSession> {
@@ -232,10 +241,21 @@ impl OpenSession {
         &self.sessions.options
     }
 
-    /// Lets the turn see `record` in the history, before it is written there.
-    pub(crate) fn preview(&mut self, key: String, record: &TurnRecord) {
+    /// The turn with this key, as the next of the history.
+    pub(crate) fn new_turn(
+        &self,
+        key: Uuid,
+        record: TurnRecord,
+        checkpoints: &Checkpoints,
+    ) -> NewTurn {
+        self.window
+            .prepare(key.to_string(), record, checkpoints, self.options().window)
+    }
+
+    /// Lets the running turn see `turn` in the history, before it is written there.
+    pub(crate) fn preview(&mut self, turn: NewTurn) {
         self.may_cache_window = false;
-        self.window.push(key, record, self.sessions.options.window);
+        self.window.push(turn);
     }
 
     /// Brings the cached window up to the session as the turn now knows it.
@@ -243,29 +263,32 @@ impl OpenSession {
         let lease = &self.guard.0;
         let mut known = lease.known.lock().await;
         let cached = std::mem::take(&mut self.window);
-        let size = self.sessions.options.window;
-        let refreshed = cached.refresh(&*lease.store, &lease.terms.session, known.version(), size);
+        let source = Source {
+            store: &*lease.store,
+            session: &lease.terms.session,
+            max_turns: self.sessions.options.window,
+        };
+        let refreshed = cached.refresh(source, known.version());
         self.window = with_store_timeout(refreshed).await?;
         known.may_have_foreign_writes = false;
         Ok(())
     }
 
-    /// Adds `record` to the history, together with `changes` to other logs, and gives up the
+    /// Adds `turn` to the history, together with `changes` to other logs, and gives up the
     /// session.
     pub(crate) async fn commit(
         mut self,
-        record: TurnRecord,
+        turn: NewTurn,
         mut changes: Vec<Change>,
         metadata: &Metadata,
     ) -> Result<()> {
         // A turn that changed nothing takes no place in the window.
-        if record.items.is_empty() && metadata.is_empty() && changes.is_empty() {
+        if turn.is_empty() && metadata.is_empty() && changes.is_empty() {
             self.release().await;
             return Ok(());
         }
         let lease = &self.guard.0;
-        let key = lease.terms.token.to_string();
-        changes.push(Change::put(HISTORY, &key, record.encode()?));
+        changes.extend(turn.changes()?);
         let permit = lease.take_release_permit().ok_or(Error::LeaseLost)?;
         let version = match lease.commit(changes, metadata, true).await {
             Ok(version) => version,
@@ -277,7 +300,7 @@ impl OpenSession {
         // If anyone else wrote meanwhile, the window stays as it is and the next turn catches up.
         if version.is_some() {
             self.window.version = version;
-            self.window.push(key, &record, self.sessions.options.window);
+            self.window.push(turn);
         }
         self.cache_window();
         Ok(())
@@ -286,16 +309,12 @@ impl OpenSession {
     /// As [`commit`](OpenSession::commit), but keeps the session.
     pub(crate) async fn commit_and_hold(
         &self,
-        record: TurnRecord,
+        turn: NewTurn,
         mut changes: Vec<Change>,
         metadata: &Metadata,
     ) -> Result<()> {
         let lease = &self.guard.0;
-        changes.push(Change::put(
-            HISTORY,
-            lease.terms.token.to_string(),
-            record.encode()?,
-        ));
+        changes.extend(turn.changes()?);
         lease.commit(changes, metadata, false).await.map(drop)
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use callspec_core::store::{Change, TurnRecord};
+use callspec_core::store::{Change, TurnDetails, TurnRecord};
 use callspec_core::{Error, Metadata, Reply, Result};
 use callspec_util::lock;
 use serde_json::value::RawValue;
@@ -12,7 +12,10 @@ use super::drive::RunningTurn;
 use crate::companion::Companions;
 use crate::grace::release_after_effects;
 use crate::journal::{Commit, Fate, Journal, PausedWork};
-use crate::session::OpenSession;
+use crate::session::{NewTurn, OpenSession};
+
+/// A message with more is kept on a stop only once a model has begun to reply.
+const TOKENS_THAT_ALWAYS_FIT: u64 = 4000;
 
 impl RunningTurn {
     pub(super) async fn end<T: 'static>(
@@ -35,7 +38,14 @@ impl RunningTurn {
         if let (Err(Error::Paused(pause)), Some(journal)) = (&mut result, &self.state.journal) {
             pause.turn = journal.turn_id().await;
         }
-        let changes = companions.end(result.as_ref());
+        let has_lost_message = self.keep_partial_answers(result.as_ref().err());
+        let changes = if has_lost_message {
+            companions.end(Err(&Error::Input(
+                "the turn was stopped before its message was let in".into(),
+            )))
+        } else {
+            companions.end(result.as_ref())
+        };
         let saved = self
             .save(result.as_mut().err(), stored_output, changes)
             .await;
@@ -50,6 +60,33 @@ impl RunningTurn {
         };
         self.scope.set_result(&result);
         result
+    }
+
+    /// Adds what a turn keeps that was stopped or has paused. Returns whether it is a stopped one
+    /// that keeps nothing at all.
+    fn keep_partial_answers(&self, error: Option<&Error>) -> bool {
+        let is_stopped = matches!(error, Some(Error::Stopped));
+        if !is_stopped && !matches!(error, Some(Error::Paused(_))) {
+            return false;
+        }
+        let message = &self.state.info.message;
+        let has_reply = self.scope.meter().usage_with_replays().total_tokens() > 0;
+        let may_be_too_large =
+            is_stopped && !has_reply && message.estimated_tokens() > TOKENS_THAT_ALWAYS_FIT;
+        let writes = &mut lock(&self.state.session).writes;
+        if writes.admits_message(may_be_too_large) {
+            writes.keep_partial_answers(message);
+        }
+        is_stopped && writes.items.is_empty()
+    }
+
+    async fn details(&self, reply: &Reply<()>, journal: &Journal) -> TurnDetails {
+        let mut details = TurnDetails::new(self.scope.meter().usage_with_replays());
+        details.answered_by.clone_from(&reply.agent);
+        if journal.is_resumable {
+            details.given_id = journal.known_id().await;
+        }
+        details
     }
 
     fn unseen_attachments(&self) -> usize {
@@ -68,13 +105,11 @@ impl RunningTurn {
         reply.unseen_attachments = self.unseen_attachments();
         // This also lets go of the stored history: the window grows in place only if it is not
         // shared.
-        let (mut writes, note) = {
+        let (writes, note) = {
             let view = std::mem::take(&mut *lock(&self.state.session));
             (view.writes, view.note)
         };
-        if matches!(error, Some(Error::Stopped | Error::Paused(_))) {
-            writes.keep_partial_answers(&self.state.info.message);
-        }
+
         // A turn that was cut short leaves the effects open, and the next one tells of them again.
         if let Some(note) = note.filter(|_| error.is_none()) {
             reply.items.push(note);
@@ -84,6 +119,7 @@ impl RunningTurn {
         }
         reply.agent = writes.agent;
         reply.transfers = writes.transfers;
+        reply.is_wrapped_up = writes.is_wrapped_up;
         reply.usage = self.scope.meter().usage();
         reply.breakdown = self.scope.meter().take_breakdown();
 
@@ -97,6 +133,7 @@ impl RunningTurn {
         let is_stopped = matches!(error, Some(Error::Stopped));
         // A message that was never let in must not end a pause.
         let is_void = is_stopped && reply.items.is_empty() && journal.would_end_pause().await;
+        let details = self.details(&reply, journal).await;
         let saved = match error {
             Some(Error::Paused(pause)) => {
                 let work = PausedWork {
@@ -104,6 +141,7 @@ impl RunningTurn {
                     agent,
                     metadata: writes.metadata,
                     usage: reply.usage,
+                    details: Some(details),
                 };
                 let saved = Box::pin(journal.save_pause(pause, work, changes)).await;
                 saved.inspect(|()| self.scope.report_pause(pause))
@@ -114,8 +152,11 @@ impl RunningTurn {
             _ => {
                 let kept = is_stopped.then_some(&reply.items);
                 let commit = journal.close(kept, || self.fate(&reply, output)).await?;
-                let record = TurnRecord::new(agent, reply.items.clone());
-                write_commit(session, journal, commit, record, changes, writes.metadata).await?;
+                let mut record = TurnRecord::new(agent, reply.items.clone());
+                record.details = Some(details);
+                let info = &self.state.info;
+                let turn = session.new_turn(info.id, record, &info.checkpoints);
+                write_commit(session, journal, commit, turn, changes, writes.metadata).await?;
                 return Ok(reply);
             }
         };
@@ -139,6 +180,7 @@ impl RunningTurn {
             usage: Box::new(reply.usage),
             breakdown: reply.breakdown.clone(),
             unseen_attachments: reply.unseen_attachments,
+            is_wrapped_up: reply.is_wrapped_up,
             turn: self.state.info.id.to_string(),
         }
     }
@@ -149,7 +191,7 @@ async fn write_commit(
     session: OpenSession,
     journal: &Arc<Journal>,
     mut commit: Commit<'_>,
-    record: TurnRecord,
+    turn: NewTurn,
     changes: Vec<Change>,
     metadata: Metadata,
 ) -> Result<()> {
@@ -157,9 +199,9 @@ async fn write_commit(
     all_changes.extend(changes);
     commit.metadata.extend(metadata);
     if !journal.running.need_session() {
-        return session.commit(record, all_changes, &commit.metadata).await;
+        return session.commit(turn, all_changes, &commit.metadata).await;
     }
-    let committed = Box::pin(session.commit_and_hold(record, all_changes, &commit.metadata)).await;
+    let committed = Box::pin(session.commit_and_hold(turn, all_changes, &commit.metadata)).await;
     release_after_effects(session, journal.clone());
     committed
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use callspec_core::store::{Change, HISTORY, TurnRecord};
-use callspec_core::turn::TurnInfo;
+use callspec_core::store::TurnRecord;
+use callspec_core::turn::{Checkpoints, TurnInfo};
 use callspec_core::{Metadata, Reply, Result};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -74,6 +74,7 @@ pub(super) async fn load<T: 'static>(
 
     let mut entries = Vec::new();
     let mut decisions = Vec::new();
+    let mut checkpoints = Vec::new();
     let writes_now;
     let start = match standing {
         Standing::Committed(reply) => return Ok(Loaded::Committed(reply)),
@@ -84,6 +85,7 @@ pub(super) async fn load<T: 'static>(
             spec.metadata = header.metadata.clone();
             header.is_stuck = false;
             entries = journal.entries;
+            checkpoints = journal.checkpoints;
             decisions = new_decisions;
             writes_now = true;
             Start::Resumed(Box::new(header))
@@ -123,6 +125,11 @@ pub(super) async fn load<T: 'static>(
         view.stored_history.drop_oldest(0);
     }
     let info = spec.take_info(lease.terms.token);
+    info.checkpoints.extend(checkpoints);
+    info.checkpoints.set_measurement(session.window.measurement);
+    if session.options().window.is_some() {
+        info.checkpoints.prefer_forgetting();
+    }
     let journal = Journal::new(JournalSetup {
         lease,
         signals: spec.signals.clone(),
@@ -203,15 +210,16 @@ fn take_over<T: 'static>(
     effects.correct_waiting_calls(earlier.header.nonce, &mut work.items);
     metadata::apply(&mut view.stored_metadata, &work.metadata);
 
-    let key = earlier.header.nonce.to_string();
-    let record = TurnRecord::new(
-        work.agent.or_else(|| session.window.agent.clone()),
-        work.items,
-    );
-    let change = Change::put(HISTORY, &key, record.encode()?);
-    session.preview(key, &record);
+    let agent = work.agent.or_else(|| session.window.agent.clone());
+    let mut record = TurnRecord::new(agent, work.items);
+    record.details = work.details;
+    let checkpoints = Checkpoints::default();
+    checkpoints.extend(earlier.checkpoints.iter().cloned());
+    let turn = session.new_turn(earlier.header.nonce, record, &checkpoints);
+    let changes = turn.changes()?;
+    session.preview(turn);
     Ok(Box::new(Takeover {
-        changes: vec![change],
+        changes,
         metadata: work.metadata,
         end_pause: Some(companions.on_pause_ended()),
     }))

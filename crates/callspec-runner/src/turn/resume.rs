@@ -118,6 +118,7 @@ async fn find_named(
                 usage,
                 breakdown,
                 unseen_attachments,
+                is_wrapped_up,
                 turn,
             },
             _,
@@ -128,6 +129,7 @@ async fn find_named(
             reply.usage = *usage;
             reply.breakdown = breakdown;
             reply.unseen_attachments = unseen_attachments;
+            reply.is_wrapped_up = is_wrapped_up;
             reply.items = committed_items(session, &turn).await?;
             Ok(Standing::Committed(Box::new(reply)))
         }

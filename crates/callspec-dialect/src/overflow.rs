@@ -1,0 +1,77 @@
+//! Telling that a request was refused for its size, which every provider words differently.
+
+use callspec_core::error::{ProviderError, ProviderErrorKind};
+
+const CODES: [&str; 4] = [
+    "context_length_exceeded",
+    "exceed_context_size_error",
+    "request_too_large",
+    "string_above_max_length",
+];
+
+/// In lower case.
+const PHRASES: [&str; 17] = [
+    "context length",
+    "context limit",
+    "context size",
+    "context window",
+    "exceed the configured limit",
+    "exceeded model token limit",
+    "input is too long",
+    "input length exceeds",
+    "input token count",
+    "maximum model length",
+    "maximum prompt length",
+    "payload size exceeds",
+    "prompt is too long",
+    "prompt token count",
+    "prompt too long",
+    "range of input length",
+    "reduce the length of the messages",
+];
+
+/// The model's limit follows one of these directly.
+const BEFORE_LIMIT: [&str; 13] = [
+    "maximum context length is ",
+    "maximum context length (",
+    "maximum context length of ",
+    "context length of only ",
+    "context size (",
+    "maximum prompt length is ",
+    "maximum model length of ",
+    "tokens allowed (",
+    "tokens allowed ",
+    "model token limit: ",
+    "configured limit of ",
+    "exceeds the limit of ",
+    " > ",
+];
+
+const PAYLOAD_TOO_LARGE: u64 = 413;
+
+/// Gives `error` its kind and the limit that it states, if it is about the request's size.
+pub(crate) fn recognise(error: &mut ProviderError, status: Option<u64>) {
+    // A rate limit speaks of tokens too, and passes.
+    if matches!(status, Some(401..=404 | 429)) {
+        return;
+    }
+    let message = error.message.to_lowercase();
+    let has_code = error
+        .code
+        .as_deref()
+        .is_some_and(|code| CODES.contains(&code));
+    let has_phrase = PHRASES.iter().any(|phrase| message.contains(phrase));
+    if has_code || has_phrase || status == Some(PAYLOAD_TOO_LARGE) {
+        error.kind = ProviderErrorKind::ContextOverflow;
+        error.context_window = BEFORE_LIMIT
+            .iter()
+            .find_map(|words| leading_number(message.split_once(words)?.1));
+    }
+}
+
+fn leading_number(text: &str) -> Option<u32> {
+    let digits = text.chars().take_while(|c| c.is_ascii_digit() || *c == ',');
+    String::from_iter(digits.filter(char::is_ascii_digit))
+        .parse()
+        .ok()
+}

@@ -1,0 +1,200 @@
+//! Changing a session outside a turn.
+
+use std::fmt;
+use std::sync::Arc;
+
+use callspec_core::store::{Change, HISTORY, List, Uuid, check_id};
+use callspec_core::{BoxFuture, Error, Item, Metadata, Result};
+use tokio::time::Instant;
+
+use super::{find_turn, import};
+use crate::Runner;
+use crate::companion::discard_unfinished_turn;
+use crate::lease::SessionLease;
+use crate::session::{LeaseRequest, Sessions, StoredCheckpoint};
+use crate::signals::Signals;
+use crate::wait::{uninterruptible, with_store_timeout};
+
+const SESSIONS_PER_PAGE: u32 = 100;
+
+/// A change to one session that has not been made. It is made whole or not at all. As a turn does,
+/// it fails with [`Error::NotOwner`] unless it names the session's owner, and with
+/// [`Error::SessionBusy`] while a turn runs.
+#[must_use = "an edit does nothing until it is awaited"]
+pub struct Edit {
+    sessions: Option<Arc<Sessions>>,
+    session: Arc<str>,
+    owner: Option<Arc<str>>,
+    kind: EditKind,
+}
+
+enum EditKind {
+    Rewind { turn: String, keeps_it: bool },
+    Import(Vec<Item>),
+}
+
+impl<T> Runner<T> {
+    /// Removes every turn after the one with this [id](crate::StoredTurn::id), and any that is
+    /// paused. The next turn's model is told of their [effects](callspec_core::Effect). The
+    /// session's metadata stays as it is.
+    ///
+    /// ```
+    /// # use callspec::prelude::*;
+    /// use callspec::Page;
+    ///
+    /// async fn keep_only_first_turn(runner: &Runner, user: &str) -> Result<()> {
+    ///     let first = runner.turns("chat-7", Page::oldest(1)).owner(user).await?;
+    ///     runner.rewind("chat-7", &first[0].id).owner(user).await
+    /// }
+    /// ```
+    pub fn rewind(&self, session: impl AsRef<str>, turn: impl AsRef<str>) -> Edit {
+        let turn = turn.as_ref().trim().to_owned();
+        self.edit(
+            session.as_ref(),
+            EditKind::Rewind {
+                turn,
+                keeps_it: true,
+            },
+        )
+    }
+
+    /// As [`rewind`](Runner::rewind), but removes that turn too: to run it again, or with another
+    /// message.
+    pub fn rewind_before(&self, session: impl AsRef<str>, turn: impl AsRef<str>) -> Edit {
+        let turn = turn.as_ref().trim().to_owned();
+        self.edit(
+            session.as_ref(),
+            EditKind::Rewind {
+                turn,
+                keeps_it: false,
+            },
+        )
+    }
+
+    /// Creates a session from a conversation that was held elsewhere. Each message of the person
+    /// starts a turn.
+    ///
+    /// It fails with [`Error::Conflict`] if the session exists, and with [`Error::Input`] if a tool
+    /// call lacks its result or a result its call.
+    ///
+    /// ```
+    /// # use callspec::prelude::*;
+    /// async fn bring_over(runner: &Runner) -> Result<()> {
+    ///     let items = [Item::user("I am Ana."), Item::assistant("Hello, Ana.")];
+    ///     runner.import("chat-7", items).owner("ana").await
+    /// }
+    /// ```
+    pub fn import(&self, session: impl AsRef<str>, items: impl IntoIterator<Item = Item>) -> Edit {
+        self.edit(session.as_ref(), EditKind::Import(Vec::from_iter(items)))
+    }
+
+    /// Deletes every session of `owner` in the runner's store, and counts them. That includes
+    /// ChatKit's threads, and the attachments that were sent or only uploaded.
+    ///
+    /// A turn that is running on one of them cannot commit. A session whose first turn is still
+    /// running does not exist yet, so stop taking the owner's messages first.
+    ///
+    /// # Errors
+    /// If the store fails. Call it again to delete the rest.
+    pub async fn delete_owner(&self, owner: impl AsRef<str>) -> Result<u64> {
+        check_id("owner", owner.as_ref())?;
+        let sessions = self.sessions().ok_or_else(needs_store)?;
+        let mut query = List::first(SESSIONS_PER_PAGE);
+        query.owner = Some(owner.as_ref().to_owned());
+        let mut deleted = 0;
+        loop {
+            let page = with_store_timeout(sessions.store.list(&query)).await?;
+            if page.is_empty() {
+                return Ok(deleted);
+            }
+            for session in page {
+                deleted += u64::from(with_store_timeout(sessions.store.delete(&session.id)).await?);
+                sessions.forget(&session.id);
+            }
+        }
+    }
+
+    fn edit(&self, session: &str, kind: EditKind) -> Edit {
+        Edit {
+            sessions: self.sessions().cloned(),
+            session: session.into(),
+            owner: None,
+            kind,
+        }
+    }
+}
+
+impl Edit {
+    /// Who is asking. An imported session becomes theirs.
+    pub fn owner(mut self, owner: impl AsRef<str>) -> Self {
+        self.owner = Some(owner.as_ref().into());
+        self
+    }
+
+    async fn make(self) -> Result<()> {
+        check_id("session id", &self.session)?;
+        if let Some(owner) = &self.owner {
+            check_id("owner", owner)?;
+        }
+        let signals = Arc::<Signals>::default();
+        let request = LeaseRequest {
+            session: self.session,
+            owner: self.owner,
+            token: Uuid::new_v4(),
+            wait: None,
+            asked_at: Instant::now(),
+            signals: signals.clone(),
+        };
+        let session = self.sessions.ok_or_else(needs_store)?.open(request).await?;
+        let lease = session.lease();
+        let written = async {
+            let (changes, metadata) = with_store_timeout(self.kind.changes(lease)).await?;
+            lease.write(changes, &metadata).await
+        };
+        let written = written.await;
+        signals.caller_left();
+        session.release().await;
+        written
+    }
+}
+
+impl EditKind {
+    async fn changes(self, lease: &SessionLease) -> Result<(Vec<Change>, Metadata)> {
+        let store = &*lease.store;
+        let session = &lease.terms.session;
+        match self {
+            Self::Rewind { turn, keeps_it } => {
+                let position = find_turn(store, session, &turn).await?.position;
+                let after = if keeps_it { position } else { position - 1 };
+                let (mut changes, metadata) = discard_unfinished_turn();
+                changes.push(Change::Cut {
+                    log: HISTORY.into(),
+                    after,
+                });
+                changes.extend(StoredCheckpoint::remove_after(store, session, after).await?);
+                Ok((changes, metadata))
+            }
+            Self::Import(_) if lease.known.lock().await.stored.is_some() => Err(Error::Conflict),
+            Self::Import(items) => Ok((import::as_turns(items)?, Metadata::new())),
+        }
+    }
+}
+
+impl IntoFuture for Edit {
+    type Output = Result<()>;
+    type IntoFuture = BoxFuture<'static, Result<()>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(uninterruptible(self.make()))
+    }
+}
+
+impl fmt::Debug for Edit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Edit").field(&self.session).finish()
+    }
+}
+
+fn needs_store() -> Error {
+    Error::Config("this needs a runner with a store: give it one with `.store(..)`".into())
+}
