@@ -1,4 +1,6 @@
 const $ = (id) => document.getElementById(id);
+const composer = /** @type {HTMLFormElement} */ ($("composer"));
+const messageBox = composer.querySelector("textarea");
 const clientTools = { get_time_zone: () => Intl.DateTimeFormat().resolvedOptions().timeZone };
 const items = new Map();
 let threadId = null;
@@ -152,16 +154,16 @@ async function open() {
   }
 }
 
-$("composer").onsubmit = (event) => {
+composer.onsubmit = (event) => {
   event.preventDefault();
-  const input = { content: [{ type: "input_text", text: $("message").value }], attachments: [], inference_options: {} };
+  const input = { content: [{ type: "input_text", text: messageBox.value }], attachments: [], inference_options: {} };
   if (!input.content[0].text.trim()) return;
-  run(threadId ? "threads.add_user_message" : "threads.create", { thread_id: threadId, input }, () => ($("message").value = ""));
+  run(threadId ? "threads.add_user_message" : "threads.create", { thread_id: threadId, input }, () => (messageBox.value = ""));
 };
-$("message").onkeydown = (event) => {
+messageBox.onkeydown = (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
-  $("composer").requestSubmit();
+  composer.requestSubmit();
 };
 $("stop").onclick = () => running?.abort();
 $("new").onclick = () => (location.hash = "");

@@ -1,5 +1,6 @@
 //! Programs from the machine, or else from Debian or conda-forge.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -63,10 +64,10 @@ pub const PYTHON: Program = Program {
     debian: Some("python3-venv"),
     conda: Some("python"),
 };
-/// npm.
-pub const NPM: Program = Program {
+/// npm. Debian's comes with a Node.js that is too old.
+const NPM: Program = Program {
     name: "npm",
-    debian: Some("npm"),
+    debian: None,
     conda: Some("nodejs"),
 };
 /// curl.
@@ -173,4 +174,45 @@ pub fn checks_python() -> Result<PathBuf> {
         std::fs::rename(wanted, installed)?;
     }
     Ok(interpreter)
+}
+
+/// The programs from npm that the checks need.
+#[derive(Debug)]
+pub struct NodeTools {
+    home: PathBuf,
+    /// A `PATH` on which they find their Node.js.
+    pub path: OsString,
+}
+
+impl NodeTools {
+    /// Installs them if need be.
+    pub fn ensure() -> Result<Self> {
+        let npm = NPM.ensure()?;
+        let inherited = std::env::var_os("PATH").unwrap_or_default();
+        let folders = std::env::split_paths(&inherited).chain(npm.parent().map(PathBuf::from));
+        let tools = Self {
+            home: cache()?.join("node-checks"),
+            path: std::env::join_paths(folders)?,
+        };
+        let manifest = include_str!("../checks/package.json");
+        let installed = tools.home.join("installed.json");
+        if std::fs::read_to_string(&installed).ok().as_deref() != Some(manifest) {
+            eprintln!("Installing npm packages into {}…", tools.home.display());
+            std::fs::create_dir_all(&tools.home)?;
+            std::fs::write(tools.home.join("package.json"), manifest)?;
+            output(
+                Command::new(npm)
+                    .args(["install", "--engine-strict", "--ignore-scripts"])
+                    .current_dir(&tools.home)
+                    .env("PATH", &tools.path),
+            )?;
+            std::fs::write(installed, manifest)?;
+        }
+        Ok(tools)
+    }
+
+    /// The path of the one with this name.
+    pub fn program(&self, name: &str) -> PathBuf {
+        self.home.join("node_modules/.bin").join(name)
+    }
 }

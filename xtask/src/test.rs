@@ -1,11 +1,9 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use xtask::programs::{DENY, NPM, checks_python};
+use xtask::programs::{DENY, NodeTools, checks_python};
 use xtask::services::{Postgres, redis};
-use xtask::{cache, cargo, model, output, root};
-
-const MCP_SERVER: (&str, &str) = ("@modelcontextprotocol/server-everything", "2026.8.31");
+use xtask::{cargo, model, output, root};
 
 pub(crate) fn run(arguments: &[String]) -> Result<()> {
     if !arguments.is_empty() {
@@ -27,6 +25,7 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
         "licenses",
         "sources",
     ]))?;
+    check_page_scripts()?;
     check_small_build()?;
     with_services(&mut cargo(
         "test --locked --workspace --all-features --no-fail-fast",
@@ -48,6 +47,19 @@ pub(crate) fn step(command: &mut Command) -> Result<()> {
         .join(" ")
     );
     xtask::run(command)
+}
+
+fn check_page_scripts() -> Result<()> {
+    let node = NodeTools::ensure()?;
+    for (program, arguments) in [
+        ("oxlint", "--deny-warnings crates examples"),
+        ("tsc", "--project xtask/checks"),
+    ] {
+        let mut check = Command::new(node.program(program));
+        check.args(arguments.split(' ')).env("PATH", &node.path);
+        step(check.current_dir(root()))?;
+    }
+    Ok(())
 }
 
 fn check_crashes() -> Result<()> {
@@ -121,29 +133,10 @@ fn with_services(test: &mut Command) -> Result<()> {
     test.env("CALLSPEC_TEST_PGBOUNCER", &pooler.url)
         .env("CALLSPEC_TEST_REDIS", &redis.url);
     test.env("CALLSPEC_TEST_PYTHON", checks_python()?);
-    step(
-        test.env("CALLSPEC_TEST_MODEL", &model.url)
-            .env("CALLSPEC_TEST_MCP_SERVER", mcp_server()?),
-    )
-}
-
-/// The path of the protocol's reference server.
-fn mcp_server() -> Result<std::path::PathBuf> {
-    let (package, version) = MCP_SERVER;
-    let prefix = cache()?.join(format!("mcp-server-{version}"));
-    let server = prefix.join("node_modules/.bin/mcp-server-everything");
-    if !server.exists() {
-        eprintln!("Installing {package} with npm…");
-        output(
-            Command::new(NPM.ensure()?)
-                .args([
-                    "install",
-                    "--ignore-scripts",
-                    &format!("{package}@{version}"),
-                    "--prefix",
-                ])
-                .arg(prefix),
-        )?;
-    }
-    Ok(server)
+    let node = NodeTools::ensure()?;
+    test.env("PATH", &node.path).env(
+        "CALLSPEC_TEST_MCP_SERVER",
+        node.program("mcp-server-everything"),
+    );
+    step(test.env("CALLSPEC_TEST_MODEL", &model.url))
 }

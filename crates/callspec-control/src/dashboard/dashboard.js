@@ -19,7 +19,7 @@ function draw(id, data, render) {
 }
 
 async function get(path) {
-  const reply = await fetch(`api/${path}`, { headers: { "x-api-key": sessionStorage.key ?? "" } });
+  const reply = await fetch(`api/${path}`, { headers: { "x-api-key": sessionStorage.getItem("api-key") ?? "" } });
   $("login").hidden = reply.status !== 401;
   const body = await reply.json();
   if (!reply.ok) throw new Error(reply.status === 401 ? "Enter the API key." : body.error);
@@ -103,7 +103,7 @@ async function refresh() {
 
 $("login").onsubmit = (event) => {
   event.preventDefault();
-  sessionStorage.key = $("key").value.trim();
+  sessionStorage.setItem("api-key", document.querySelector("input").value.trim());
   refresh();
 };
 onhashchange = refresh;
