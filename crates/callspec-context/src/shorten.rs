@@ -213,7 +213,7 @@ impl<'a> Shortener<'a> {
         }
         if text.is_none() {
             text = summariser
-                .from_transcript(&self.view.request, &items)
+                .in_transcript_pieces(&self.view.request, &items)
                 .await?;
         }
         match text {

@@ -70,7 +70,7 @@ impl Summariser<'_> {
 
     /// Shows `items` as plain text and with no tools, a piece at a time. `None` if a reply is no
     /// summary.
-    pub(crate) async fn from_transcript(
+    pub(crate) async fn in_transcript_pieces(
         &self,
         agents: &ModelRequest,
         items: &History,

@@ -182,7 +182,7 @@ fn new_id(prefix: &str) -> String {
 }
 
 fn digest(text: &str) -> String {
-    format!("{:.32x}", <sha2::Sha256 as sha2::Digest>::digest(text))
+    callspec_util::hex(&<sha2::Sha256 as sha2::Digest>::digest(text)[..16])
 }
 
 /// Microseconds since 1970.

@@ -33,7 +33,7 @@ fn slug(name: &str) -> String {
         .filter(|word| !word.is_empty())
         .collect();
     if words.is_empty() {
-        format!("u{:.12x}", Sha256::digest(name))
+        format!("u{}", callspec_util::hex(&Sha256::digest(name)[..6]))
     } else {
         words.join("_")
     }

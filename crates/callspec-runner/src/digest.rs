@@ -7,9 +7,7 @@ use sha2::{Digest, Sha256};
 
 /// 128 bits of the SHA-256 of a value's JSON.
 pub(crate) fn digest(value: &impl Serialize) -> String {
-    let mut hasher = Sha256::new();
-    let _ = serde_json::to_writer(&mut hasher, value);
-    finish(hasher)
+    finish(Sha256::new_with_prefix(to_json(value)))
 }
 
 /// Hashes what the calls of one turn are asked. Each usually sees all that the one before saw, and
@@ -25,7 +23,7 @@ impl HistoryDigests {
             let mut hasher = state
                 .take()
                 .map_or_else(open, |hasher| hasher.chain_update(","));
-            let _ = serde_json::to_writer(&mut hasher, item);
+            hasher.update(to_json(item));
             *state = Some(hasher);
         };
         let hasher = self.0.fold(history, add).unwrap_or_else(open);
@@ -33,6 +31,11 @@ impl HistoryDigests {
     }
 }
 
+/// Everything that is hashed has a JSON form.
+fn to_json(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).unwrap_or_default()
+}
+
 fn finish(hasher: Sha256) -> String {
-    format!("{:.32x}", hasher.finalize())
+    callspec_util::hex(&hasher.finalize()[..16])
 }
