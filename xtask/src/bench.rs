@@ -18,10 +18,21 @@ pub(crate) fn run(arguments: &[String]) -> Result<ExitCode> {
     )?;
     match arguments {
         [part, options @ ..] if part == "peers" => return crate::status(peers()?.args(options)),
-        [] => xtask::run(&mut peers()?)?,
+        [part] if part == "long" => return long().map(|()| ExitCode::SUCCESS),
+        [] => {
+            xtask::run(&mut peers()?)?;
+            long()?;
+        }
         _ => {}
     }
     crate::status(crate::harness("release", "bench").args(arguments))
+}
+
+fn long() -> Result<()> {
+    xtask::run(&mut cargo(
+        "build --quiet --release --package callspec-examples --example long_driver",
+    ))?;
+    crate::long::run("release")
 }
 
 fn peers() -> Result<Command> {

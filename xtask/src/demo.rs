@@ -26,7 +26,7 @@ pub(crate) fn run(message: Option<String>, web: bool) -> Result<ExitCode> {
     match PROVIDERS
         .iter()
         .find(|(variable, _)| has_key(variable))
-        .ok_or_else(model::start)
+        .ok_or_else(|| model::start(8192))
     {
         Ok((variable, model)) => {
             println!("Using {model}, since {variable} is set.");

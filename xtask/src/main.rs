@@ -3,6 +3,7 @@
 mod acceptance;
 mod bench;
 mod demo;
+mod long;
 mod test;
 
 use std::process::{Command, ExitCode};

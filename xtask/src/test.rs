@@ -31,6 +31,7 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
         "test --locked --workspace --all-features --no-fail-fast",
     ))?;
     crate::acceptance::run()?;
+    crate::long::run("debug")?;
     check_crashes()?;
     eprintln!("\nAll checks and tests passed.");
     Ok(())
@@ -122,7 +123,9 @@ fn check_small_build() -> Result<()> {
 fn with_services(test: &mut Command) -> Result<()> {
     let postgres = Postgres::start()?;
     let redis = redis()?;
-    let model = model::start()?;
+    let model = model::start(8192)?;
+    let small_model = model::start(2048)?;
+    test.env("CALLSPEC_TEST_SMALL_MODEL", &small_model.url);
     let pooler = postgres.pooler()?;
     test.env(
         "DATABASE_URL",

@@ -176,7 +176,7 @@ impl<T: Answer> Visit<T> {
         Ok(files)
     }
 
-    /// Each turn may load all of a thread's attachments, so it holds no more than one message may.
+    /// A thread holds no more attachments than one message may.
     pub(crate) async fn check_room(&self, session: &str, new: &[File]) -> Result<()> {
         let mut total: usize = new.iter().map(File::bytes).sum();
         if !new.is_empty() {

@@ -127,6 +127,8 @@ struct Counts {
     breakdown: UsageBreakdown,
     /// Requests that were let past a spent budget for calls that had done no work yet.
     late_requests: u32,
+    /// The same for calls inside others, which must not use up those of the flow.
+    late_nested_requests: u32,
 }
 
 impl Meter {
@@ -190,12 +192,17 @@ impl Meter {
 
     /// Whether one more request may start though a budget is spent. There are only a few of these
     /// in all, or a flow with a loop would never end.
-    pub(crate) fn allow_late_request(&self) -> bool {
+    pub(crate) fn allow_late_request(&self, is_nested: bool) -> bool {
         const MAX_LATE_REQUESTS: u32 = 4;
         let outermost = self.with_parents().last().unwrap_or(self);
         let mut counts = lock(&outermost.counts);
-        counts.late_requests += 1;
-        counts.late_requests <= MAX_LATE_REQUESTS
+        let made = if is_nested {
+            &mut counts.late_nested_requests
+        } else {
+            &mut counts.late_requests
+        };
+        *made += 1;
+        *made <= MAX_LATE_REQUESTS
     }
 
     /// Whether `count` more tool calls are within every limit on tool calls.

@@ -19,7 +19,7 @@ use xtask::services::{Service, free_port, listener};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// With none, all of them. `peers` is the yardstick, and has options of its own
+    /// With none, all of them. `peers` and `long` are the yardsticks, and run by themselves
     parts: Vec<Part>,
 }
 

@@ -25,6 +25,7 @@ pages! {
     calls: "docs/calls.md",
     chatkit: "docs/chatkit.md",
     coming_from: "docs/coming-from.md",
+    context: "docs/context.md",
     effects: "docs/effects.md",
     engines: "docs/engines.md",
     layers: "docs/layers.md",

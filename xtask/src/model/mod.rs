@@ -16,15 +16,17 @@ use crate::{cache, output, run};
 const REPOSITORY: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
 
 /// Sets the model up if need be (about 1.3 GB in the cache), and serves it under the name `local`.
-pub fn start() -> Result<Service> {
+pub fn start(context_tokens: u32) -> Result<Service> {
     let server = LLAMA.ensure()?;
     let curl = CURL.ensure()?;
     let weights = weights(&curl)?;
     let mut command = Command::new(server);
     let port = free_port()?.to_string();
     command.args(
-        "--alias local --host 127.0.0.1 --ctx-size 8192 --parallel 1 --temp 0 --n-predict 256 --no-webui".split(' '),
+        "--alias local --host 127.0.0.1 --parallel 1 --temp 0 --n-predict 256 --no-webui"
+            .split(' '),
     );
+    command.args(["--ctx-size", &context_tokens.to_string()]);
     // The model's own template ignores tools.
     command
         .args([

@@ -12,7 +12,7 @@ use crate::budget::Meter;
 use crate::effect::describe_time;
 use crate::layer::{Layer, Next, ToolRequest, ToolResponse};
 use crate::turn_context::{Ending, Operation, Output, Start, TurnContext};
-use crate::{BoxFuture, Budget, Result, Scope};
+use crate::{BoxFuture, Budget, Error, Result, Scope};
 
 /// Ends the chain with the tool itself, or with its result from an earlier run of the turn.
 pub(super) struct RunTool<'a> {
@@ -41,7 +41,7 @@ impl Layer for RunTool<'_> {
             lock(self.progress).has_started = true;
             invoke(&request, &scope, None)
                 .await
-                .or_else(|failure| recover(&request, failure))
+                .or_else(|failure| self.recover(&request, failure))
         })
     }
 }
@@ -98,7 +98,7 @@ impl RunTool<'_> {
 
         let failure_kind = invoked.as_ref().err().map(|failure| failure.kind);
         let was_interrupted = failure_kind != Some(FailureKind::Returned);
-        let result = invoked.or_else(|failure| recover(request, failure));
+        let result = invoked.or_else(|failure| self.recover(request, failure));
         let ending = match &result {
             Ok(response) if failure_kind.is_none() => {
                 Ending::Output(response.clone().into_output())
@@ -128,19 +128,20 @@ impl RunTool<'_> {
         frame.options.max_turns = definition.max_turns;
         (frame.into(), meter)
     }
-}
 
-/// Tells the model of the failure, if the tool allows that.
-fn recover(request: &ToolRequest, failure: Failure) -> Result<ToolResponse> {
-    match failure.for_model() {
-        Some(notice) if request.definition().recoverable => {
-            // Nobody else will hear why.
-            let tool = &request.call().name;
-            let error = &failure.error;
-            tracing::warn!(tool, %error, "a tool failed, and its call goes on");
-            Ok(request.refuse(notice))
+    /// Tells the model of the failure, if the tool allows that or the call is to wrap up.
+    fn recover(&self, request: &ToolRequest, failure: Failure) -> Result<ToolResponse> {
+        let is_at_limit = self.run.wraps_up() && matches!(failure.error, Error::Budget(_));
+        match failure.for_model() {
+            Some(notice) if request.definition().recoverable || is_at_limit => {
+                // Nobody else will hear why.
+                let tool = &request.call().name;
+                let error = &failure.error;
+                tracing::warn!(tool, %error, "a tool failed, and its call goes on");
+                Ok(request.refuse(notice))
+            }
+            _ => Err(failure.error),
         }
-        _ => Err(failure.error),
     }
 }
 

@@ -67,7 +67,7 @@ impl SpendBudget<'_> {
         let run = self.run;
         let has_work = run.items.len() > 1 || run.corrections > 0;
         let is_due = has_work && !request.is_aside;
-        run.wraps_up() && (is_due || run.meter.allow_late_request())
+        run.wraps_up() && (is_due || run.meter.allow_late_request(run.frame().depth > 1))
     }
 }
 

@@ -104,7 +104,7 @@ impl JournalOperation {
         while choice == Choice::Approve {
             let mark = self.position.annotation(START);
             if !self.journal.has_entry(&mark) {
-                cleared.start_mark = Some(mark).filter(|_| !work.is_repeatable);
+                cleared.start_mark = (!work.is_repeatable).then_some(mark);
                 return granted;
             }
             choice = ask_about_run("interruption", would_run && !work.is_repeatable).await;

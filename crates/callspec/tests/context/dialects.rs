@@ -1,0 +1,158 @@
+//! Overflow and summaries in each provider's own protocol.
+
+use callspec::error::ProviderErrorKind::{ContextOverflow, Rejected, Unavailable};
+use callspec::testkit::{MockProvider, MockResponse};
+
+use super::common::mock::on;
+use super::*;
+
+#[tokio::test]
+async fn a_job_finishes_in_every_dialect_with_its_thinking_and_tool_pairs_valid() -> Result<()> {
+    for model in [
+        "openai-chat/gpt-5.2",
+        "mistral/mistral-small-latest",
+        "openai/gpt-5.2",
+        "anthropic/claude-sonnet-5-6",
+        "anthropic/claude-haiku-4-5",
+        "gemini/gemini-3.8-flash",
+    ] {
+        let server = MockProvider::from_fn(|request| {
+            let body = &request.body;
+            let messages = ["messages", "input", "contents"]
+                .iter()
+                .find_map(|key| body[key].as_array());
+            let newest = messages.unwrap().last().unwrap().to_string();
+            reply_to(&body.to_string(), &newest).reasoning("Hm.")
+        });
+        let server = server.context_window(6000);
+        let reader = on(&server, model).tool(read().read_only());
+        let reader = reader.settings(ModelSettings::new().effort(Effort::Low));
+        let runner = Runner::agent(&reader.build()?).max_turns(40);
+        let reply = runner.run("s", "next 30 600 ").stream().await?;
+        assert_eq!(facts_in(&reply.output).len(), 30, "{model}");
+        chat(&runner, 0..20).await?;
+        assert_eq!(recalled(&runner).await?, 50, "{model}");
+        // A summary that the provider refused would be asked for again without tools.
+        assert!(
+            server
+                .requests()
+                .iter()
+                .all(|request| request.body["tools"].is_array()),
+            "{model}"
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn every_providers_wording_is_one_kind_of_error() {
+    let overflows = [
+        (
+            400,
+            "prompt is too long: 210266 tokens > 200000 maximum",
+            Some(200_000),
+        ),
+        (
+            400,
+            "This model's maximum context length is 128,000 tokens. You sent 130000.",
+            Some(128_000),
+        ),
+        (
+            400,
+            "Your input exceeds the context window of this model.",
+            None,
+        ),
+        (
+            400,
+            "Input tokens exceed the configured limit of 272000 tokens.",
+            Some(272_000),
+        ),
+        (
+            400,
+            "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576).",
+            Some(1_048_576),
+        ),
+        (
+            400,
+            "This model's maximum prompt length is 131072 but the request has 140000.",
+            Some(131_072),
+        ),
+        (
+            400,
+            "Please reduce the length of the messages or completion.",
+            None,
+        ),
+        (400, "Input is too long for requested model.", None),
+        (
+            400,
+            "request (3000 tokens) exceeds the available context size (2048 tokens)",
+            Some(2048),
+        ),
+        (413, "Request Entity Too Large", None),
+    ];
+    let others = [
+        (
+            429,
+            "Too many tokens for your context window tier, please wait.",
+            Unavailable,
+        ),
+        (400, "Invalid value for temperature.", Rejected),
+    ];
+    let overflows =
+        overflows.map(|(status, message, window)| (status, message, ContextOverflow, window));
+    let others = others.map(|(status, message, kind)| (status, message, kind, None));
+    for (status, message, kind, window) in overflows.into_iter().chain(others) {
+        for model in ["openai-chat/a", "openai/a", "anthropic/a", "gemini/a"] {
+            let server = MockProvider::from_fn(move |_| {
+                let response = MockResponse::json(json!({ "error": { "message": message } }));
+                response.status(status).header("retry-after", "0")
+            });
+            let clerk = on(&server, model)
+                .compaction(Compaction::off())
+                .build()
+                .unwrap();
+            let Err(Error::Provider(error)) = clerk.call("Hi").await else {
+                panic!("{message}");
+            };
+            assert_eq!(
+                (error.kind, error.context_window),
+                (kind, window),
+                "{message}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_server_with_a_tiny_context_and_no_true_counts_is_always_answered() -> Result<()> {
+    let server = MockProvider::from_fn(|request| {
+        if request.body.to_string().len() > 10_000 {
+            let error = json!({ "code": "context_length_exceeded", "message": "Too many tokens." });
+            return MockResponse::json(json!({ "error": error })).status(400);
+        }
+        Step::text("word ".repeat(800)).into()
+    });
+    let runner = Runner::agent(&on(&server, "openai-chat/tiny").build()?);
+    for _ in 0..12 {
+        runner.run("s", "Tell me more.").await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn what_one_agent_learns_of_a_host_and_model_serves_the_next() -> Result<()> {
+    let server = MockProvider::from_fn(|_| Step::text("Noted.")).context_window(3000);
+    for _ in 0..3 {
+        chat(
+            &Runner::agent(&on(&server, "openai-chat/shared").build()?),
+            0..15,
+        )
+        .await?;
+    }
+    let requests = server.requests();
+    let refused = requests
+        .iter()
+        .filter(|request| request.body.to_string().len() / 4 > 3000);
+    assert_eq!(refused.count(), 1);
+    Ok(())
+}
