@@ -27,13 +27,17 @@ mod writer;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use action::{Action, Feedback, Reaction};
 use callspec_core::error::BoxError;
 use callspec_core::{BoxFuture, Error, Result};
 use callspec_http_server as server;
+pub use callspec_http_server::termination;
 use callspec_runner::Runner;
 use callspec_runner::Turn;
+use futures_util::FutureExt;
+use futures_util::future::Shared;
 pub use http::request::Parts;
 pub use pending_input::{ClientTool, client_tool};
 use serde::Serialize;
@@ -42,6 +46,10 @@ pub use signals::{effect, progress, widget};
 use tokio::net::{TcpListener, ToSocketAddrs};
 
 const DEFAULT_MAX_ATTACHMENT_BYTES: usize = 10 << 20;
+/// With the time for effects, this is within the 30 s after which Kubernetes kills a process.
+const DEFAULT_SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
+/// For clients to read the ends of their streams.
+const TIME_TO_FLUSH: Duration = Duration::from_secs(3);
 
 /// What a runner may answer with. Text is shown as it is, and anything else as JSON.
 pub trait Answer: Serialize + DeserializeOwned + Send + Sync + 'static {}
@@ -69,6 +77,8 @@ struct Options {
     max_attachment_bytes: usize,
     on_action: Option<Handler<Action, Reaction>>,
     on_feedback: Option<Handler<Feedback, ()>>,
+    shutdown_signal: Shared<BoxFuture<'static, ()>>,
+    shutdown_grace: Duration,
 }
 
 impl<T: Answer> ChatKit<T> {
@@ -87,6 +97,8 @@ impl<T: Answer> ChatKit<T> {
             max_attachment_bytes: DEFAULT_MAX_ATTACHMENT_BYTES,
             on_action: None,
             on_feedback: None,
+            shutdown_signal: std::future::pending().boxed().shared(),
+            shutdown_grace: DEFAULT_SHUTDOWN_GRACE,
         };
         Self {
             runner,
@@ -157,7 +169,21 @@ impl<T: Answer> ChatKit<T> {
         self
     }
 
-    /// Serves the backend by itself, at every path of `address`, until the future is dropped.
+    /// Has [`serve`](ChatKit::serve) stop listening when `signal` comes, such as [`termination`]. It
+    /// then [shuts the runner down](Runner::shutdown), and returns.
+    pub fn shutdown_on(mut self, signal: impl Future<Output = ()> + Send + 'static) -> Self {
+        Arc::make_mut(&mut self.options).shutdown_signal = signal.boxed().shared();
+        self
+    }
+
+    /// How long running turns then get to finish; the default is 10 s.
+    pub fn shutdown_grace(mut self, grace: Duration) -> Self {
+        Arc::make_mut(&mut self.options).shutdown_grace = grace;
+        self
+    }
+
+    /// Serves the backend by itself, at every path of `address`, until it is
+    /// [shut down](ChatKit::shutdown_on) or the future is dropped.
     ///
     /// # Errors
     /// If the address cannot be listened on, or is not loopback for a
@@ -182,8 +208,17 @@ impl<T: Answer> ChatKit<T> {
                 return Err(Error::Config(why.into()));
             }
         }
+        let signal = self.options.shutdown_signal.clone();
+        let grace = self.options.shutdown_grace;
+        let runner = self.runner.clone();
         let answer = move |request| self.clone().answer(request);
-        server::serve(listener, answer, std::future::pending()).await;
+        let mut serving = std::pin::pin!(server::serve(listener, answer, signal.clone()));
+        let mut shutting_down = std::pin::pin!(signal.then(|()| runner.shutdown(grace)));
+        tokio::select! {
+            // The turns of clients that have gone may still be finishing.
+            () = &mut serving => shutting_down.await,
+            () = &mut shutting_down => drop(tokio::time::timeout(TIME_TO_FLUSH, serving).await),
+        }
         Ok(())
     }
 }
@@ -206,7 +241,7 @@ where
 
     fn call(&mut self, request: http::Request<B>) -> Self::Future {
         let reply = self.clone().answer(request);
-        Box::pin(futures_util::FutureExt::map(reply, Ok))
+        Box::pin(reply.map(Ok))
     }
 }
 

@@ -210,6 +210,9 @@ fn explain(error: &Error) -> Refusal {
         | Error::BadDecision(_)
         | Error::SessionPaused
         | Error::SessionMoved => Refusal::new(StatusCode::CONFLICT, error.to_string()),
+        Error::ShuttingDown => {
+            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server is restarting")
+        }
         Error::Input(message) => Refusal::bad_request(message),
         _ => {
             let cause =

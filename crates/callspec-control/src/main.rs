@@ -24,20 +24,7 @@ async fn main() -> ExitCode {
         }
     };
     println!("The control plane and its dashboard are at {}", plane.url());
-    tokio::select! {
-        _ = tokio::signal::ctrl_c() => {}
-        Some(()) = terminated() => {}
-    }
+    callspec_http_server::termination().await;
     plane.shutdown().await;
     ExitCode::SUCCESS
-}
-
-async fn terminated() -> Option<()> {
-    #[cfg(unix)]
-    return tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())
-        .ok()?
-        .recv()
-        .await;
-    #[cfg(not(unix))]
-    None
 }

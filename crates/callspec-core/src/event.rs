@@ -29,6 +29,19 @@ pub struct Event {
     pub kind: EventKind,
 }
 
+impl Event {
+    /// For runners: a delta like this one, with another text. Any other event is just copied.
+    #[must_use]
+    pub fn with_delta(&self, text: &str) -> Self {
+        let kind = match &self.kind {
+            EventKind::TextDelta { .. } => EventKind::TextDelta { text: text.into() },
+            EventKind::ReasoningDelta { .. } => EventKind::ReasoningDelta { text: text.into() },
+            other => other.clone(),
+        };
+        Self { kind, ..*self }
+    }
+}
+
 /// Names a phase or a call, uniquely within the process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Id(NonZeroU64);
@@ -204,6 +217,24 @@ pub enum EventKind {
     /// The call has reached a limit, and asks its model for a last answer. See
     /// [`RunConfig::wrap_up`](crate::RunConfig::wrap_up).
     WrappingUp,
+    /// A steering message is in the model's next request.
+    #[non_exhaustive]
+    Steered {
+        /// What `Runner::steer` returned.
+        id: String,
+        /// The message's text.
+        text: String,
+    },
+    /// A steering message has reached no model, and is not stored.
+    #[non_exhaustive]
+    SteeringMissed {
+        /// What `Runner::steer` returned.
+        id: String,
+        /// The message's text.
+        text: String,
+        /// The reason of the guardrail that rejected it. `None` if the turn ended or paused first.
+        rejection: Option<String>,
+    },
     /// The turn has paused, and that is stored. Its end follows.
     #[non_exhaustive]
     Paused {

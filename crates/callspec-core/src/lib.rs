@@ -114,8 +114,8 @@ pub mod turn {
         Clearance, Ending, FitCheck, Operation, OperationKind, Output, Start, ToolWork, Work,
     };
     pub use crate::turn_context::{
-        FinishedCall, NOT_FINISHED, NOT_RUN, Notice, PartialAnswer, Section, Status, TurnContext,
-        TurnInfo, Update,
+        FinishedCall, NOT_FINISHED, NOT_RUN, Notice, PartialAnswer, Section, Status, Steering,
+        TurnContext, TurnInfo, Update,
     };
     pub use crate::turn_scope::{TurnScope, TurnSetup, UsageMeter, current, report_decision};
 }

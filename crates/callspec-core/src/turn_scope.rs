@@ -13,10 +13,10 @@ use crate::budget::Meter;
 use crate::layer::Layer;
 use crate::observe::Audience;
 use crate::scope::{CallOptions, Conversation, Frame};
-use crate::turn_context::TurnContext;
+use crate::turn_context::{Steering, TurnContext};
 use crate::{
-    BoxFuture, Budget, DecisionRecord, Event, EventKind, Events, Guardrail, Outcome, Pause, Reply,
-    Result, RunConfig, Scope, Usage, UsageBreakdown, trace,
+    BoxFuture, Budget, DecisionRecord, Error, Event, EventKind, Events, Guardrail, Outcome, Pause,
+    Reply, Result, RunConfig, Scope, Usage, UsageBreakdown, trace,
 };
 
 /// The turn that this code runs in, if any.
@@ -190,6 +190,35 @@ impl TurnScope {
         });
     }
 
+    /// What reports a steering message that has come too late.
+    pub fn missed_steering_reporter(&self) -> impl Fn(&Steering) + Send + Sync + use<> {
+        let scope = self.scope.clone();
+        move |steering| scope.0.report_as(false, || steering.missed(None))
+    }
+
+    /// The events that are still to come if `result` is saved, for storing them with it.
+    pub fn last_events<T>(&self, result: &Result<T>) -> Vec<Event> {
+        let mut kinds = Vec::new();
+        if let Err(Error::Paused(pause)) = result {
+            kinds.push(EventKind::Paused {
+                waiting: pause.waiting.clone(),
+            });
+        }
+        kinds.push(self.ended(Outcome::of(result)));
+        kinds
+            .into_iter()
+            .map(|kind| self.scope.0.event(false, kind))
+            .collect()
+    }
+
+    fn ended(&self, outcome: Outcome) -> EventKind {
+        EventKind::TurnEnded {
+            outcome,
+            usage: self.meter.usage(),
+            elapsed: self.started.elapsed(),
+        }
+    }
+
     /// Notes how the turn ended. Without this it counts as cancelled.
     pub fn set_result<T>(&mut self, result: &Result<T>) {
         trace::record_result(&self.span, result);
@@ -199,13 +228,10 @@ impl TurnScope {
 
 impl Drop for TurnScope {
     fn drop(&mut self) {
-        let usage = self.meter.usage();
-        trace::record_usage(&self.span, &usage);
-        self.scope.0.report_as(false, || EventKind::TurnEnded {
-            outcome: self.outcome.clone(),
-            usage,
-            elapsed: self.started.elapsed(),
-        });
+        trace::record_usage(&self.span, &self.meter.usage());
+        self.scope
+            .0
+            .report_as(false, || self.ended(self.outcome.clone()));
     }
 }
 

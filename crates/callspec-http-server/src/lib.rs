@@ -88,3 +88,20 @@ pub async fn serve<F>(
     drop(closing);
     while connections.join_next().await.is_some() {}
 }
+
+/// Waits for Ctrl-C or, on Unix, SIGTERM.
+pub async fn termination() {
+    #[cfg(unix)]
+    if let Ok(mut terminate) =
+        tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())
+    {
+        tokio::select! {
+            Ok(()) = tokio::signal::ctrl_c() => {}
+            _ = terminate.recv() => {}
+        }
+        return;
+    }
+    if tokio::signal::ctrl_c().await.is_err() {
+        std::future::pending::<()>().await;
+    }
+}

@@ -19,6 +19,7 @@
 mod companion;
 mod conversation;
 mod decision;
+mod detached;
 mod lookup;
 mod runner;
 mod turn;
@@ -43,7 +44,8 @@ mod wait;
 pub use companion::{Companion, discard_unfinished_turn};
 pub use conversation::{Edit, Page, StoredTurn};
 pub use decision::{Decision, Progress};
+pub use detached::{Control, Watch, Watched};
 pub use lookup::{Lookup, WaitingSession};
 pub use runner::Runner;
 pub use signals::TurnHandle;
-pub use turn::Turn;
+pub use turn::{Detached, Turn};

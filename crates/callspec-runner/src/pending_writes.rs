@@ -16,6 +16,8 @@ pub(crate) struct PendingWrites {
     /// Whether `items` hold the turn's message.
     has_message: bool,
     input_checks: InputChecks,
+    /// The steering messages that calls in no phase have taken, and may yet lose by failing.
+    steering_in_calls: Vec<Item>,
     /// What was under way when the turn was stopped.
     partial_answers: Vec<PartialAnswer>,
 }
@@ -50,6 +52,24 @@ impl PendingWrites {
         }
         self.items.push(call.answer());
         self.credit(call);
+    }
+
+    pub(crate) fn add_steering(&mut self, message: &Item, is_in_call: bool, turn: &TurnInfo) {
+        if is_in_call {
+            self.steering_in_calls.push(message.clone());
+        } else {
+            self.add_message_once(&turn.message);
+            self.items.push(message.clone());
+        }
+    }
+
+    /// Adds the steering messages whose calls have left nothing.
+    pub(crate) fn keep_steering(&mut self) {
+        for message in std::mem::take(&mut self.steering_in_calls) {
+            if !self.items.iter().any(|item| *item == message) {
+                self.items.push(message);
+            }
+        }
     }
 
     pub(crate) fn note_input_checks(&mut self, reached: InputChecks) {

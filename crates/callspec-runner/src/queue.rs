@@ -1,7 +1,7 @@
 //! One runner's turns on one session, in order of arrival.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 
 use callspec_core::{Error, Result};
@@ -10,7 +10,16 @@ use tokio::sync::Semaphore;
 
 /// The queues of the sessions that have a turn.
 #[derive(Debug, Default)]
-pub(crate) struct Queues(Mutex<HashMap<Arc<str>, Weak<Queue>>>);
+pub(crate) struct Queues {
+    by_session: Mutex<HashMap<Arc<str>, Weak<Queue>>>,
+    /// The runner is shutting down.
+    is_closed: AtomicBool,
+}
+
+/// A turn at the head of its queue.
+pub(crate) trait Stoppable: Send + Sync {
+    fn stop(&self);
+}
 
 #[derive(Debug)]
 pub(crate) struct Queue {
@@ -19,6 +28,7 @@ pub(crate) struct Queue {
     /// released, but does not count here, so that the next turn waits for it and is not refused.
     callers: AtomicUsize,
     permits: Semaphore,
+    head: Mutex<Option<Weak<dyn Stoppable>>>,
     queues: Arc<Queues>,
 }
 
@@ -36,7 +46,8 @@ impl Queues {
         session: &Arc<str>,
         will_wait: bool,
     ) -> Result<(Arc<Queue>, CallerGuard)> {
-        let mut queues = lock(&self.0);
+        self.check_open()?;
+        let mut queues = lock(&self.by_session);
         let queue = queues
             .get(session)
             .and_then(Weak::upgrade)
@@ -45,6 +56,7 @@ impl Queues {
                     session: session.clone(),
                     callers: AtomicUsize::new(0),
                     permits: Semaphore::new(1),
+                    head: Mutex::default(),
                     queues: self.clone(),
                 });
                 queues.insert(session.clone(), Arc::downgrade(&queue));
@@ -62,10 +74,44 @@ impl Queues {
         Ok((queue.clone(), CallerGuard(queue)))
     }
 
+    pub(crate) fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+    }
+
+    /// Waits for every turn.
+    pub(crate) async fn drain(&self) {
+        for queue in self.all() {
+            drop(queue.acquire().await);
+        }
+    }
+
+    pub(crate) fn stop_all(&self) {
+        for queue in self.all() {
+            let head = lock(&queue.head).as_ref().and_then(Weak::upgrade);
+            if let Some(turn) = head {
+                turn.stop();
+            }
+        }
+    }
+
+    fn check_open(&self) -> Result<()> {
+        if self.is_closed.load(SeqCst) {
+            Err(Error::ShuttingDown)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn all(&self) -> Vec<Arc<Queue>> {
+        lock(&self.by_session)
+            .values()
+            .filter_map(Weak::upgrade)
+            .collect()
+    }
+
     /// Waits for what is left of the turns that nobody waits for.
     pub(crate) async fn drain_abandoned(&self) {
-        let queues: Vec<_> = lock(&self.0).values().filter_map(Weak::upgrade).collect();
-        for queue in queues {
+        for queue in self.all() {
             if queue.callers.load(SeqCst) == 0 {
                 drop(queue.acquire().await);
             }
@@ -85,9 +131,17 @@ impl Queue {
     }
 }
 
+impl QueuePermit {
+    /// Lets `turn` start, unless the runner has begun to shut down while it waited.
+    pub(crate) fn admit(&self, turn: Weak<dyn Stoppable>) -> Result<()> {
+        *lock(&self.0.head) = Some(turn);
+        self.0.queues.check_open()
+    }
+}
+
 impl Drop for Queue {
     fn drop(&mut self) {
-        let mut queues = lock(&self.queues.0);
+        let mut queues = lock(&self.queues.by_session);
         // A newer queue may have taken its place.
         let listed = queues.get(&self.session);
         if listed.is_some_and(|queue| queue.strong_count() == 0) {

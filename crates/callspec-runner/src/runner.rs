@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use callspec_context::Compaction;
 use callspec_core::store::{IntoStore, SessionStore};
-use callspec_core::{Agent, BoxFuture, Budget, Event, Item, Result, RunConfig};
+use callspec_core::{Agent, BoxFuture, Budget, Error, Event, Item, Result, RunConfig};
 
 use crate::decision::Decision;
 use crate::session::{SessionOptions, Sessions};
@@ -126,6 +126,13 @@ impl<T> Runner<T> {
         self
     }
 
+    /// Stops a [detached](Turn::detach) turn that nobody has watched for this long; the default is
+    /// an hour.
+    pub fn unwatched_timeout(mut self, limit: Duration) -> Self {
+        self.defaults().unwatched_timeout = Some(limit);
+        self
+    }
+
     /// How much memory recent sessions may take; the default is 64 MiB.
     pub fn cache_bytes(self, bytes: usize) -> Self {
         self.with_session_options(|options| options.cache_bytes = bytes)
@@ -223,6 +230,18 @@ impl<T> Runner<T> {
         }
     }
 
+    /// Takes no more turns, gives those that are running `grace` to finish,
+    /// [stops](crate::TurnHandle::stop) the rest, and waits until their sessions are free. That
+    /// takes at most the [`effect_grace`](Runner::effect_grace) and five seconds more.
+    ///
+    /// It applies to every clone of this runner. Their turns then fail with
+    /// [`Error::ShuttingDown`].
+    pub async fn shutdown(&self, grace: Duration) {
+        if let Some(sessions) = &self.shared.sessions {
+            sessions.shut_down(grace).await;
+        }
+    }
+
     /// The store, to list, delete, prune or export sessions.
     pub fn session_store(&self) -> Option<&Arc<dyn SessionStore>> {
         self.shared
@@ -246,6 +265,10 @@ impl<T> Runner<T> {
             None => self,
         }
     }
+}
+
+pub(crate) fn needs_store() -> Error {
+    Error::Config("this needs a runner with a store: give it one with `.store(..)`".into())
 }
 
 impl<T> Clone for Runner<T> {

@@ -9,8 +9,9 @@ use callspec_core::{Error, Outcome, Result, Usage};
 use callspec_util::lock;
 use futures_util::task::AtomicWaker;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
-use crate::queue::CallerGuard;
+use crate::queue::{CallerGuard, Stoppable};
 use crate::tasks::Tasks;
 
 /// Stops a turn from elsewhere, and reads its usage. Get it from
@@ -43,9 +44,7 @@ impl TurnHandle {
     /// be awaited or read, ends with [`Error::Stopped`]. Once the commit has begun this does
     /// nothing.
     pub fn stop(&self) {
-        self.0.is_stopped.store(true, SeqCst);
-        self.0.waker.wake();
-        self.0.no_longer_wanted.notify_one();
+        self.0.stop();
     }
 
     /// What the turn has used so far. After a failure, what it had used.
@@ -74,7 +73,25 @@ pub(crate) struct Signals {
     /// Ends a wait in line.
     pub(crate) no_longer_wanted: Notify,
     pub(crate) caller: Mutex<Option<CallerGuard>>,
+    line: Mutex<Line>,
     pub(crate) meter: OnceLock<UsageMeter>,
+}
+
+/// Whether a turn waits for a busy session.
+#[derive(Debug, Default, Clone, Copy)]
+enum Line {
+    #[default]
+    NotJoined,
+    Waiting,
+    LeftAt(Instant),
+}
+
+impl Stoppable for Signals {
+    fn stop(&self) {
+        self.is_stopped.store(true, SeqCst);
+        self.waker.wake();
+        self.no_longer_wanted.notify_one();
+    }
 }
 
 impl Signals {
@@ -96,6 +113,23 @@ impl Signals {
     pub(crate) fn answer_pings(&self, cx: &Context<'_>) {
         self.waker.register(cx.waker());
         self.unanswered_pings.store(0, SeqCst);
+    }
+
+    pub(crate) fn set_in_line(&self, is_waiting: bool) {
+        *lock(&self.line) = if is_waiting {
+            Line::Waiting
+        } else {
+            Line::LeftAt(Instant::now())
+        };
+    }
+
+    /// The last moment at which the turn was waiting for a busy session.
+    pub(crate) fn last_in_line(&self) -> Option<Instant> {
+        match *lock(&self.line) {
+            Line::NotJoined => None,
+            Line::Waiting => Some(Instant::now()),
+            Line::LeftAt(moment) => Some(moment),
+        }
     }
 
     pub(crate) fn wake(&self) {

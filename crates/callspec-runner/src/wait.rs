@@ -27,10 +27,11 @@ pub(crate) async fn uninterruptible<T: Send + 'static>(
     if let Some(result) = work.as_mut().now_or_never() {
         return result;
     }
-    match tokio::spawn(work).await {
-        Ok(result) => result,
-        Err(error) => Err(error
-            .try_into_panic()
-            .map_or_else(Error::other, Error::from_panic)),
-    }
+    tokio::spawn(work).await.map_err(task_failure)?
+}
+
+pub(crate) fn task_failure(error: tokio::task::JoinError) -> Error {
+    error
+        .try_into_panic()
+        .map_or_else(Error::other, Error::from_panic)
 }

@@ -117,6 +117,15 @@ impl SessionStore for MemoryStore {
         self.with(|state| Ok(state.session(id).cloned()))
     }
 
+    fn versions<'a>(&'a self, ids: &'a [String]) -> BoxFuture<'a, Result<Vec<Option<Version>>>> {
+        self.with(|state| {
+            Ok(ids
+                .iter()
+                .map(|id| Some(state.session(id)?.version))
+                .collect())
+        })
+    }
+
     fn read<'a>(
         &'a self,
         id: &'a str,

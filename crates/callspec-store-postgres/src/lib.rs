@@ -13,18 +13,23 @@
 //! ```
 
 mod migrate;
+mod reserve;
 mod store;
+
+use std::sync::Arc;
 
 use callspec_core::error::StoreError;
 use callspec_core::{Error, Result};
 use callspec_util::setting::postgres_url;
+use reserve::Reserve;
 pub use sqlx::PgPool;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{ConnectOptions, Connection};
 
 const TRUSTED_IDLE: std::time::Duration = std::time::Duration::from_millis(50);
 
-/// Sessions in Postgres. Clones share the pool.
+/// Sessions in Postgres. Clones share the pool, and one more connection that renews leases however
+/// busy the pool is.
 ///
 /// Its tables and functions all start with `callspec_`, so the database may be the application's
 /// own. Each operation is one short transaction with no named statement or session state, so it
@@ -32,6 +37,7 @@ const TRUSTED_IDLE: std::time::Duration = std::time::Duration::from_millis(50);
 #[derive(Clone)]
 pub struct PostgresStore {
     pool: PgPool,
+    reserve: Arc<Reserve>,
 }
 
 impl PostgresStore {
@@ -77,7 +83,8 @@ impl PostgresStore {
     /// If the server cannot be reached or refuses, or its tables are those of a newer callspec.
     pub async fn from_pool(pool: PgPool) -> Result<Self> {
         migrate::migrate(&pool).await.map_err(failure)??;
-        Ok(Self { pool })
+        let reserve = Arc::new(Reserve::take_from(&pool).await.map_err(failure)?);
+        Ok(Self { pool, reserve })
     }
 }
 

@@ -10,7 +10,7 @@ use callspec_core::store::{
 use callspec_core::{BoxFuture, Error, Result};
 use sqlx::postgres::{PgArguments, PgRow};
 use sqlx::query::Query;
-use sqlx::{Postgres, Row, query};
+use sqlx::{Connection, PgConnection, Postgres, Row, query};
 
 use crate::{PostgresStore, failure};
 
@@ -100,22 +100,14 @@ impl<'a> ChangeColumns<'a> {
 }
 
 impl PostgresStore {
-    /// Runs one statement. sqlx prepares and runs it in separate round trips, and only a
-    /// transaction makes a pooler send both to one server connection.
     async fn rows<T>(
         &self,
         begin: &'static str,
         statement: Statement<'_>,
         read: fn(&PgRow) -> sqlx::Result<T>,
     ) -> Result<Vec<T>> {
-        let run = async {
-            let mut db = self.pool.begin_with(begin).await?;
-            let rows = statement.persistent(false).fetch_all(&mut *db).await?;
-            let values = rows.iter().map(read).collect::<sqlx::Result<_>>()?;
-            db.commit().await?;
-            Ok(values)
-        };
-        run.await.map_err(failure)
+        let mut db = self.pool.acquire().await.map_err(failure)?;
+        rows_on(&mut db, begin, statement, read).await
     }
 
     async fn page(&self, sql: &'static str, list: &List) -> Result<Vec<Session>> {
@@ -134,12 +126,36 @@ impl PostgresStore {
         lease: &Lease,
         read: fn(&PgRow) -> sqlx::Result<T>,
     ) -> Result<Option<T>> {
-        let statement = query(sql)
-            .bind(lease.session.as_bytes())
-            .bind(&lease.token.as_bytes()[..])
-            .bind(seconds(lease.ttl));
-        Ok(self.rows(BEGIN_FOR_LEASE, statement, read).await?.pop())
+        Ok(self
+            .rows(BEGIN_FOR_LEASE, about_lease(sql, lease), read)
+            .await?
+            .pop())
     }
+}
+
+/// Runs one statement. sqlx prepares and runs it in separate round trips, and only a transaction
+/// makes a pooler send both to one server connection.
+async fn rows_on<T>(
+    db: &mut PgConnection,
+    begin: &'static str,
+    statement: Statement<'_>,
+    read: fn(&PgRow) -> sqlx::Result<T>,
+) -> Result<Vec<T>> {
+    let run = async {
+        let mut db = db.begin_with(begin).await?;
+        let rows = statement.persistent(false).fetch_all(&mut *db).await?;
+        let values = rows.iter().map(read).collect::<sqlx::Result<_>>()?;
+        db.commit().await?;
+        Ok(values)
+    };
+    run.await.map_err(failure)
+}
+
+fn about_lease<'a>(sql: &'static str, lease: &Lease) -> Statement<'a> {
+    query(sql)
+        .bind(lease.session.as_bytes())
+        .bind(&lease.token.as_bytes()[..])
+        .bind(seconds(lease.ttl))
 }
 
 impl SessionStore for PostgresStore {
@@ -157,10 +173,14 @@ impl SessionStore for PostgresStore {
         let sql =
             "UPDATE callspec_leases SET expires_at = clock_timestamp() + make_interval(secs => $3)
                    WHERE session = $1 AND token = $2 RETURNING 1";
-        Box::pin(async {
-            self.on_lease(sql, lease, |_| Ok(()))
-                .await?
-                .ok_or(Error::LeaseLost)
+        Box::pin(async move {
+            let mut db = self.reserve.connection(&self.pool).await.map_err(failure)?;
+            let renewed = rows_on(db.get(), BEGIN_FOR_LEASE, about_lease(sql, lease), |_| {
+                Ok(())
+            })
+            .await?;
+            db.keep();
+            renewed.into_iter().next().ok_or(Error::LeaseLost)
         })
     }
 
@@ -212,6 +232,19 @@ impl SessionStore for PostgresStore {
         let statement =
             query(sessions_from!("callspec_sessions WHERE id = $1")).bind(id.as_bytes());
         Box::pin(async { Ok(self.rows(BEGIN, statement, session).await?.pop()) })
+    }
+
+    fn versions<'a>(&'a self, ids: &'a [String]) -> BoxFuture<'a, Result<Vec<Option<Version>>>> {
+        let sql = "SELECT incarnation, writes FROM unnest($1) WITH ORDINALITY AS wanted (id, place)
+                   LEFT JOIN callspec_sessions USING (id) ORDER BY place";
+        let statement = query(sql).bind(Vec::from_iter(ids.iter().map(String::as_bytes)));
+        Box::pin(self.rows(BEGIN, statement, |row| {
+            let version = Option::zip(row.try_get(0)?, row.try_get(1)?);
+            Ok(version.map(|(incarnation, writes)| Version {
+                incarnation,
+                writes,
+            }))
+        }))
     }
 
     fn read<'a>(

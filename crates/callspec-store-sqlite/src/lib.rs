@@ -85,6 +85,11 @@ impl SessionStore for SqliteStore {
         self.0.run(Access::Read, move |db| sql::session(db, &id))
     }
 
+    fn versions<'a>(&'a self, ids: &'a [String]) -> BoxFuture<'a, Result<Vec<Option<Version>>>> {
+        let ids = ids.to_vec();
+        self.0.run(Access::Read, move |db| sql::versions(db, &ids))
+    }
+
     fn read<'a>(
         &'a self,
         id: &'a str,

@@ -186,6 +186,18 @@ pub(crate) fn session(db: &Connection, id: &str) -> Outcome<Option<Session>> {
     ))
 }
 
+pub(crate) fn versions(db: &Connection, ids: &[String]) -> Outcome<Vec<Option<Version>>> {
+    let sql = "SELECT incarnation, writes FROM callspec_sessions WHERE id = ?";
+    let read = |row: &Row<'_>| {
+        Ok(Version {
+            incarnation: row.get(0)?,
+            writes: row.get(1)?,
+        })
+    };
+    let versions = ids.iter().map(|id| Ok(rows(db, sql, [id], read)?.pop()));
+    versions.collect::<Result<_>>().map(Ok)
+}
+
 pub(crate) fn read(db: &Connection, id: &str, log: &str, select: &Select) -> Outcome<Vec<Entry>> {
     let page = |sql, position, limit| rows(db, sql, (id, log, position, limit), to_entry);
     let entries = match select {

@@ -32,6 +32,7 @@ impl Run {
         while self.may_ask_again(requests) {
             request.is_last = self.is_wrapping_up || requests >= self.max_turns;
             requests += 1;
+            self.take_steering(&mut request, None).await?;
             let next = match self.ask_model(&mut request).await {
                 Ok(response) if has_tool_calls(&response) => {
                     Box::pin(self.use_tools(response, &mut request)).await?
@@ -46,8 +47,11 @@ impl Run {
                     request = Box::pin(self.hand_off(handover, request.history)).await?;
                 }
                 NextStep::Finish(answer, output) => {
-                    self.finish(answer).await?;
-                    return Ok(output);
+                    self.pass_answer(&answer).await?;
+                    let may_go_on = requests < self.max_turns && !self.is_wrapping_up;
+                    if !(may_go_on && self.take_steering(&mut request, Some(&answer)).await?) {
+                        return self.finish(answer).await.map(|()| output);
+                    }
                 }
             }
         }
@@ -146,13 +150,17 @@ impl Run {
         Ok(())
     }
 
-    async fn finish(&mut self, answer: Item) -> Result<()> {
-        self.check_output(&answer).await?;
+    async fn pass_answer(&mut self, answer: &Item) -> Result<()> {
+        self.check_output(answer).await?;
         if self.deltas.is_streamed && !self.deltas.has_shown_text() {
             // It was held back for the guardrails, or came from a tool.
             self.open_deltas();
             self.deltas.text(&answer.text());
         }
+        Ok(())
+    }
+
+    async fn finish(&mut self, answer: Item) -> Result<()> {
         self.run_hooks(|| Hook::AgentEnd {
             agent: self.agent.name.clone(),
             text: answer.text().into_owned(),

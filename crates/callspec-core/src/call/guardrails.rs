@@ -7,7 +7,7 @@ use crate::error::Rejection;
 use crate::error::id::ErrorId;
 use crate::guardrail::{Check, PendingVerdict};
 use crate::turn_context::{Notice, Operation};
-use crate::{Error, Guardrail, Item, Result, Scope, ToolCall, Verdict, try_join_all};
+use crate::{Error, Guardrail, Item, Result, Role, Scope, ToolCall, Verdict, try_join_all};
 
 const INPUT: &str = "input";
 pub(super) const OUTPUT: &str = "output";
@@ -28,15 +28,6 @@ impl Run {
     }
 
     pub(super) async fn check_run_and_agent_input(&self) -> Result<()> {
-        self.check_input(self.guardrails()).await
-    }
-
-    /// After a handoff, only the new agent's own guardrails have yet to see the prompt.
-    pub(super) async fn check_agent_input(&self) -> Result<()> {
-        self.check_input(self.agent.guardrails().iter()).await
-    }
-
-    async fn check_input(&self, guardrails: impl Iterator<Item = &Guardrail>) -> Result<()> {
         if !self.guardrails().any(Guardrail::is_on_input) {
             return Ok(());
         }
@@ -45,14 +36,40 @@ impl Run {
                 turn.notify(notice);
             }
         };
-        let start = |check: &Check| match check {
-            Check::Input(check) => Some(check(self.items.iter().next()?.clone())),
-            _ => None,
-        };
         notify(Notice::InputChecksStarted);
-        self.enforce(guardrails, None, INPUT, start).await?;
+        if let Some(prompt) = self.items.iter().next() {
+            self.check_input(self.guardrails(), prompt).await?;
+        }
         notify(Notice::InputChecksPassed);
         Ok(())
+    }
+
+    /// After a handoff, only the new agent's own guardrails have yet to see the prompt and any
+    /// steering messages.
+    pub(super) async fn check_agent_input(&self) -> Result<()> {
+        for (index, item) in self.items.clone().iter().enumerate() {
+            if index == 0 || item.role == Role::User {
+                self.check_input(self.agent.guardrails().iter(), item)
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn check_steering(&self, message: &Item) -> Result<()> {
+        self.check_input(self.guardrails(), message).await
+    }
+
+    async fn check_input(
+        &self,
+        guardrails: impl Iterator<Item = &Guardrail>,
+        input: &Item,
+    ) -> Result<()> {
+        let start = |check: &Check| match check {
+            Check::Input(check) => Some(check(input.clone())),
+            _ => None,
+        };
+        self.enforce(guardrails, None, INPUT, start).await
     }
 
     pub(super) async fn check_output(&self, answer: &Item) -> Result<()> {

@@ -14,6 +14,7 @@ mod prompt;
 mod round;
 mod run;
 mod run_tool;
+mod steering;
 mod tool_call;
 mod tools;
 mod wrap_up;

@@ -85,8 +85,10 @@ pub(super) struct Run {
     pub(super) refused_attachments: Mutex<Vec<Media>>,
     /// Whether it has reached a limit, and has its last reply or is about to ask for it.
     pub(super) is_wrapping_up: bool,
+    /// How often it has looked for steering messages.
+    pub(super) steering_checks: u32,
     /// Where the call writes.
-    destination: Conversation,
+    pub(super) destination: Conversation,
     /// Set only if someone is watching.
     started: Option<Instant>,
     outcome: Option<Outcome>,
@@ -184,6 +186,7 @@ impl Run {
             continues_session: sees_session && sees_message,
             refused_attachments: Mutex::default(),
             is_wrapping_up: false,
+            steering_checks: 0,
             destination,
             outcome: None,
         };

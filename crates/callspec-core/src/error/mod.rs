@@ -71,6 +71,10 @@ pub enum Error {
     SessionPaused,
     /// The session was [moved](crate::store::SessionStoreExt::move_to) to another store.
     SessionMoved,
+    /// The session has no detached turn that is running, so a steering message is too late.
+    NotRunning,
+    /// The runner is shutting down, and takes no more turns.
+    ShuttingDown,
     /// A turn tried to start a turn on its own session.
     ReentrantTurn,
     /// The session belongs to someone else.
@@ -165,8 +169,8 @@ impl Error {
             Config(_) | Tool(_) | ReentrantTurn | Diverged(_) | Panicked(_) | Other(_) => {
                 Fault::Application
             }
-            Input(_) | NotOwner | SessionBusy | SessionPaused | SessionMoved | Conflict
-            | Stopped | BadDecision(_) | Declined(_) | NotResumable(_) => Fault::Caller,
+            Input(_) | NotOwner | SessionBusy | SessionPaused | SessionMoved | NotRunning
+            | Conflict | Stopped | BadDecision(_) | Declined(_) | NotResumable(_) => Fault::Caller,
             Truncated(_) | Refused(_) | InvalidOutput(_) => Fault::Model,
             Provider(error) => match error.kind {
                 ProviderErrorKind::Rejected => Fault::Application,
@@ -175,9 +179,8 @@ impl Error {
                 _ => Fault::Provider,
             },
             LeaseLost | Store(_) | CommitUnknown(_) => Fault::Store,
-            MaxTurns(_) | Guardrail(_) | Budget(_) | HandoffLimit(_) | Timeout(_) | Paused(_) => {
-                Fault::Limit
-            }
+            MaxTurns(_) | Guardrail(_) | Budget(_) | HandoffLimit(_) | Timeout(_) | Paused(_)
+            | ShuttingDown => Fault::Limit,
         }
     }
 
@@ -192,6 +195,7 @@ impl Error {
             }
             Error::Store(error) => error.transient,
             Error::SessionBusy
+            | Error::ShuttingDown
             | Error::LeaseLost
             | Error::Conflict
             | Error::Timeout(_)
@@ -217,6 +221,8 @@ impl Error {
             Error::SessionBusy => "session_busy",
             Error::SessionPaused => "session_paused",
             Error::SessionMoved => "session_moved",
+            Error::NotRunning => "not_running",
+            Error::ShuttingDown => "shutting_down",
             Error::ReentrantTurn => "reentrant_turn",
             Error::NotOwner => "not_owner",
             Error::LeaseLost => "lease_lost",
@@ -300,6 +306,10 @@ impl fmt::Display for Error {
             Error::ReentrantTurn => {
                 f.write_str("a turn cannot start another turn on its own session")
             }
+            Error::NotRunning => {
+                f.write_str("it is too late: the session has no detached turn that is running")
+            }
+            Error::ShuttingDown => f.write_str("the runner is shutting down"),
             Error::NotOwner => f.write_str("the session belongs to another owner"),
             Error::LeaseLost => {
                 f.write_str("the turn no longer holds its session, so nothing was saved")

@@ -143,13 +143,17 @@ impl Frame {
 
     /// As [`report`](Frame::report), where the caller knows whether the event is part of a replay.
     pub(crate) fn report_as(&self, replayed: bool, kind: impl FnOnce() -> EventKind) {
-        self.audience.send(|| Event {
+        self.audience.send(|| self.event(replayed, kind()));
+    }
+
+    pub(crate) fn event(&self, replayed: bool, kind: EventKind) -> Event {
+        Event {
             turn: self.turn.as_ref().map(|turn| turn.info().id),
             phase: self.phase.as_ref().map(|phase| phase.id),
             call: self.call,
             replayed,
-            kind: kind(),
-        });
+            kind,
+        }
     }
 
     /// Reports an event that a silent call keeps to itself.

@@ -55,6 +55,20 @@ pub trait SessionStore: Send + Sync + 'static {
     /// The session, if it exists.
     fn session<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Option<Session>>>;
 
+    /// The version of each of these sessions, in order. A runner asks often, for all the sessions
+    /// that have a detached turn or a watcher.
+    ///
+    /// By default it reads them one by one. A store that can should use one query.
+    fn versions<'a>(&'a self, ids: &'a [String]) -> BoxFuture<'a, Result<Vec<Option<Version>>>> {
+        Box::pin(async move {
+            let mut versions = Vec::with_capacity(ids.len());
+            for id in ids {
+                versions.push(self.session(id).await?.map(|session| session.version));
+            }
+            Ok(versions)
+        })
+    }
+
     /// Entries of one log. A log or session that does not exist has none.
     fn read<'a>(
         &'a self,

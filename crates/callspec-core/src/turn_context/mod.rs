@@ -10,13 +10,16 @@ use std::task::Waker;
 pub use operation::{
     Clearance, Ending, FitCheck, Operation, OperationKind, Output, Start, ToolWork, Work,
 };
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::task::AbortHandle;
 use uuid::Uuid;
 
 use crate::checkpoint::Checkpoints;
 use crate::error::id::ErrorId;
-use crate::{BoxFuture, Effect, History, Id, Item, Metadata, Outcome, Part, Result, Transfer};
+use crate::{
+    BoxFuture, Effect, EventKind, History, Id, Item, Metadata, Outcome, Part, Result, Transfer,
+};
 
 /// In a [`PartialAnswer`], the result of a tool call that never started.
 pub const NOT_RUN: &str = "Not run: the turn ended first.";
@@ -63,6 +66,10 @@ pub trait TurnContext: Any + Send + Sync {
 
     /// Writes the turn's new [checkpoints](TurnInfo::checkpoints), if it writes its journal.
     fn save_checkpoints(&self) -> BoxFuture<'_, Result<()>>;
+
+    /// The steering messages for the call here, which numbers the occasions on which it asks.
+    /// `None` if there can be none.
+    fn take_steering(&self, occasion: u32) -> Option<BoxFuture<'_, Result<Vec<Steering>>>>;
 
     /// The context for a part of the flow that starts here.
     fn enter(self: Arc<Self>, section: Section<'_>) -> Arc<dyn TurnContext>;
@@ -157,6 +164,13 @@ pub enum Update<'a> {
     AddAnswer(&'a FinishedCall),
     /// Keep the prompt and the answer of a persisted phase's last call.
     AddPromptAndAnswer(&'a FinishedCall),
+    /// Keep a steering message that a call has taken.
+    AddSteering {
+        /// The message.
+        message: &'a Item,
+        /// Whether it is among the items of a call that is in no phase.
+        is_in_call: bool,
+    },
     /// Set a field of the session's metadata. `null` removes it.
     SetMetadata(String, Value),
 }
@@ -186,6 +200,25 @@ pub enum Notice {
     PollStarted,
     /// That poll has returned.
     PollEnded,
+}
+
+/// A message that the person sends to a running turn.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Steering {
+    /// Names it in events.
+    pub id: String,
+    /// What it says.
+    pub message: Item,
+}
+
+impl Steering {
+    pub(crate) fn missed(&self, rejection: Option<String>) -> EventKind {
+        EventKind::SteeringMissed {
+            id: self.id.clone(),
+            text: self.message.text().into_owned(),
+            rejection,
+        }
+    }
 }
 
 /// A call that has its answer.

@@ -8,7 +8,8 @@ use std::future::pending;
 use std::sync::Arc;
 
 use callspec_core::turn::{
-    self, Notice, Operation, OperationKind, Section, Status, TurnContext, TurnInfo, Update,
+    self, Notice, Operation, OperationKind, Section, Status, Steering, TurnContext, TurnInfo,
+    Update,
 };
 use callspec_core::{BoxFuture, Effect, Error, History, Metadata, Result};
 use callspec_util::lock;
@@ -156,6 +157,10 @@ impl TurnContext for FlowContext {
             Update::AddCall(call) => writes.add_call(call, info),
             Update::AddAnswer(call) => writes.add_answer(call, info),
             Update::AddPromptAndAnswer(call) => writes.add_prompt_and_answer(call, info),
+            Update::AddSteering {
+                message,
+                is_in_call,
+            } => writes.add_steering(message, is_in_call, info),
             Update::SetMetadata(key, value) => {
                 if let Some(position) = &self.position {
                     position.note_metadata(&key, &value);
@@ -205,6 +210,22 @@ impl TurnContext for FlowContext {
                 _ => Ok(()),
             }
         })
+    }
+
+    fn take_steering(&self, occasion: u32) -> Option<BoxFuture<'_, Result<Vec<Steering>>>> {
+        let journal = self.turn.journal.as_ref()?;
+        let publisher = self.turn.publisher.as_ref();
+        let call = self
+            .position
+            .as_ref()
+            .filter(|_| publisher.is_some() || journal.has_entries())?;
+        let live = async move {
+            match publisher {
+                Some(publisher) => publisher.take_steering().await,
+                None => Ok(Vec::new()),
+            }
+        };
+        Some(Box::pin(journal.steering(call, occasion, live)))
     }
 
     fn enter(self: Arc<Self>, section: Section<'_>) -> Arc<dyn TurnContext> {

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use callspec_core::turn::TurnInfo;
 use callspec_core::{History, Item, Metadata, Result};
 
+use crate::detached::Publisher;
 use crate::journal::Journal;
 use crate::lease::SessionLease;
 use crate::pending_writes::PendingWrites;
@@ -17,6 +18,8 @@ pub(crate) struct TurnState {
     /// `None` in a runner that has no store.
     pub(crate) journal: Option<Arc<Journal>>,
     pub(crate) session: Mutex<SessionView>,
+    /// Set if others can watch and steer it.
+    pub(crate) publisher: Option<Arc<Publisher>>,
     /// The turn that this one was started from.
     pub(crate) outer: Option<Arc<TurnState>>,
 }

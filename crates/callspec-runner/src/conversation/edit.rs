@@ -10,7 +10,9 @@ use tokio::time::Instant;
 use super::{find_turn, import};
 use crate::Runner;
 use crate::companion::discard_unfinished_turn;
+use crate::detached::remove_events;
 use crate::lease::SessionLease;
+use crate::runner::needs_store;
 use crate::session::{LeaseRequest, Sessions, StoredCheckpoint};
 use crate::signals::Signals;
 use crate::wait::{uninterruptible, with_store_timeout};
@@ -171,6 +173,7 @@ impl EditKind {
                     log: HISTORY.into(),
                     after,
                 });
+                changes.push(remove_events());
                 changes.extend(StoredCheckpoint::remove_after(store, session, after).await?);
                 Ok((changes, metadata))
             }
@@ -193,8 +196,4 @@ impl fmt::Debug for Edit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Edit").field(&self.session).finish()
     }
-}
-
-fn needs_store() -> Error {
-    Error::Config("this needs a runner with a store: give it one with `.store(..)`".into())
 }

@@ -51,6 +51,7 @@ mod question;
 mod replay;
 mod running;
 mod stall;
+mod steering;
 mod writer;
 
 use std::collections::{BTreeSet, HashMap};
@@ -90,7 +91,7 @@ const JOURNAL: &str = "journal";
 
 pub(crate) struct Journal {
     /// The same in every run of one turn, and in no other turn.
-    nonce: Uuid,
+    pub(crate) nonce: Uuid,
     /// Whether the turn has an id or was resumed. Each entry is then written before the flow goes
     /// on.
     pub(crate) is_resumable: bool,
@@ -215,6 +216,12 @@ impl Journal {
         }
         let within = position.enclosing_work().map_or("", |work| work.key());
         lock(&self.state).replay.has_entries_within(within)
+    }
+
+    /// As [`is_replaying`](Journal::is_replaying), but for the result that was just handed out.
+    fn has_more_to_replay(&self, position: &Arc<Position>) -> bool {
+        let within = position.enclosing_work().map_or("", |work| work.key());
+        lock(&self.state).replay.has_undelivered_within(within)
     }
 
     /// The key of a running tool or step.

@@ -21,6 +21,7 @@ pub(crate) const TOOL: &str = "tool";
 pub(crate) const STEP: &str = "step";
 pub(crate) const QUESTION: &str = "question";
 const RETRY: &str = "retry";
+const STEERING: &str = "steering";
 
 /// A kind, such as "tool", and a name.
 type Label = (&'static str, Arc<str>);
@@ -108,6 +109,11 @@ impl Position {
     /// A place for the journal's own notes on this one, which not every run needs.
     pub(super) fn annotation(self: &Arc<Self>, kind: &'static str) -> Arc<Self> {
         Arc::new(self.below((kind, Arc::default())))
+    }
+
+    /// A place for the steering messages that this call takes. Not every run looks for any.
+    pub(super) fn steering(self: &Arc<Self>, occasion: u32) -> Arc<Self> {
+        Arc::new(self.below((STEERING, occasion.to_string().into())))
     }
 
     /// A further attempt at this operation. It is named after this one, but is not in its body.

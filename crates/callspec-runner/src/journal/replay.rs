@@ -69,6 +69,17 @@ impl Replay {
         self.queues.contains_key(key)
     }
 
+    pub(super) fn has_undelivered_within(&self, key: &str) -> bool {
+        let delivered = self
+            .delivered
+            .iter()
+            .filter(|within| *within == key)
+            .count();
+        self.queues
+            .get(key)
+            .is_some_and(|queue| queue.entries.len() > delivered)
+    }
+
     pub(super) fn is_skipped(&self, key: &str) -> bool {
         self.skipped.contains(key)
     }

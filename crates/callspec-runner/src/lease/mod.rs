@@ -24,6 +24,7 @@
 mod renewer;
 mod write;
 
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -35,7 +36,7 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 use write::KnownSession;
-pub(crate) use write::check_access;
+pub(crate) use write::{Addendum, check_access};
 
 use crate::queue::QueuePermit;
 use crate::signals::Signals;
@@ -58,6 +59,9 @@ pub(crate) struct SessionLease {
     confirmed_at: Mutex<Instant>,
     /// Taken by whoever ends the lease.
     queue_permit: Mutex<Option<QueuePermit>>,
+    /// How often a write has had to read the session again.
+    foreign_writes: AtomicU64,
+    addendum: Mutex<Option<Arc<dyn Addendum>>>,
 }
 
 /// Releases the lease when dropped, unless it was ended otherwise.
@@ -86,6 +90,8 @@ impl LeaseGuard {
             runtime: Handle::current(),
             confirmed_at: Mutex::new(Instant::now()),
             queue_permit: Mutex::new(Some(queue_permit)),
+            foreign_writes: AtomicU64::new(0),
+            addendum: Mutex::default(),
         }))
     }
 

@@ -1,11 +1,14 @@
 //! A turn's writes under its lease, and finding out what became of them.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, SystemTime};
 
 use callspec_core::store::{
     Change, HISTORY, Session, SessionStore, SessionStoreExt, Version, Write,
 };
-use callspec_core::{Error, Metadata, Result};
+use callspec_core::{BoxFuture, Error, Metadata, Result};
+use callspec_util::lock;
 use tokio::time::{Instant, sleep};
 
 use super::SessionLease;
@@ -29,6 +32,15 @@ pub(crate) struct KnownSession {
     pub(crate) may_have_foreign_writes: bool,
 }
 
+/// Changes for a turn's next write that depend on what others have written.
+pub(crate) trait Addendum: Send + Sync {
+    /// It is asked for each attempt, once the version that this expects has been read.
+    fn changes(&self) -> BoxFuture<'_, Result<Vec<Change>>>;
+
+    /// Whether that write is the turn's last, and gives up the lease.
+    fn releases(&self) -> bool;
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum WriteKind {
     Plain,
@@ -38,7 +50,7 @@ enum WriteKind {
 impl SessionLease {
     /// Writes, and keeps the lease. Applying `changes` twice must equal applying them once.
     pub(crate) async fn write(&self, changes: Vec<Change>, metadata: &Metadata) -> Result<()> {
-        if !changes.is_empty() || !metadata.is_empty() {
+        if !changes.is_empty() || !metadata.is_empty() || self.has_addendum() {
             self.write_until_known(changes, metadata, WriteKind::Plain)
                 .await?;
         }
@@ -59,6 +71,25 @@ impl SessionLease {
             .await
     }
 
+    pub(crate) fn set_addendum(&self, addendum: Option<Arc<dyn Addendum>>) {
+        *lock(&self.addendum) = addendum;
+    }
+
+    pub(crate) fn has_addendum(&self) -> bool {
+        lock(&self.addendum).is_some()
+    }
+
+    /// A count that grows whenever someone else may have written before one of the turn's writes.
+    pub(crate) fn foreign_writes(&self) -> u64 {
+        self.foreign_writes.load(SeqCst)
+    }
+
+    /// Whether someone else has written since the turn did, if the session is at `version`.
+    pub(crate) async fn is_behind(&self, version: Option<Version>) -> bool {
+        let known = self.known.lock().await.version();
+        version.map(|it| it.writes) > known.map(|it| it.writes)
+    }
+
     /// A repeat cannot double a commit, since its entry has the same key.
     async fn write_until_known(
         &self,
@@ -67,10 +98,13 @@ impl SessionLease {
         kind: WriteKind,
     ) -> Result<Option<Version>> {
         let mut known = self.known.lock().await;
+        let addendum = lock(&self.addendum).take();
+        let own_changes = changes.len();
         let mut write = Write {
             owner: known.owner.clone(),
             lease: Some(self.terms.token),
-            release: kind == WriteKind::Commit { releases: true },
+            release: kind == WriteKind::Commit { releases: true }
+                || addendum.as_ref().is_some_and(|it| it.releases()),
             ..Write::new(&self.terms.session, changes)
         };
         let patience = self.terms.ttl.saturating_mul(PATIENCE_IN_TTLS);
@@ -78,7 +112,17 @@ impl SessionLease {
         let mut may_have_committed = false;
         let mut pause = FIRST_PAUSE;
         loop {
-            let attempt = known.attempt(&*self.store, &mut write, metadata);
+            let attempt = async {
+                if known.is_outdated {
+                    known.read_again(&*self.store, &write.session).await?;
+                    self.foreign_writes.fetch_add(1, SeqCst);
+                }
+                if let Some(addendum) = &addendum {
+                    write.changes.truncate(own_changes);
+                    write.changes.extend(addendum.changes().await?);
+                }
+                known.attempt(&*self.store, &mut write, metadata).await
+            };
             let error = match with_store_timeout(attempt).await {
                 Ok(_) if known.may_have_foreign_writes => return Ok(None),
                 Ok(version) => return Ok(Some(version)),
@@ -128,17 +172,18 @@ impl KnownSession {
         Ok(())
     }
 
+    async fn read_again(&mut self, store: &dyn SessionStore, session: &str) -> Result<()> {
+        self.may_have_foreign_writes = true;
+        self.stored = store.session(session).await?;
+        check_access(self.stored.as_ref(), self.owner.as_deref())
+    }
+
     async fn attempt(
         &mut self,
         store: &dyn SessionStore,
         write: &mut Write,
         changes: &Metadata,
     ) -> Result<Version> {
-        if self.is_outdated {
-            self.may_have_foreign_writes = true;
-            self.stored = store.session(&write.session).await?;
-            check_access(self.stored.as_ref(), self.owner.as_deref())?;
-        }
         // It stays so if this fails or is dropped.
         self.is_outdated = true;
         write.expect = self.version().into();

@@ -20,6 +20,7 @@ use uuid::Uuid;
 pub(crate) use window::{NewTurn, ReadTurn};
 use window::{Source, Window};
 
+use crate::detached::Hub;
 use crate::effects::NEWEST_EFFECT;
 use crate::lease::{LeaseGuard, Renewals, SessionLease};
 use crate::metadata::{self, GRACE_MILLIS};
@@ -60,6 +61,7 @@ impl Default for SessionOptions {
 pub(crate) struct Sessions {
     pub(crate) store: Arc<dyn SessionStore>,
     pub(crate) queues: Arc<Queues>,
+    pub(crate) hub: Arc<Hub>,
     options: SessionOptions,
     renewals: Arc<Renewals>,
     cache: WindowCache,
@@ -88,12 +90,26 @@ pub(crate) struct OpenSession {
 impl Sessions {
     pub(crate) fn new(store: Arc<dyn SessionStore>, options: SessionOptions) -> Arc<Self> {
         Arc::new(Self {
+            hub: Hub::new(store.clone()),
             store,
             queues: Arc::default(),
             options,
             renewals: Arc::default(),
             cache: WindowCache::default(),
         })
+    }
+
+    pub(crate) async fn shut_down(&self, grace: Duration) {
+        self.queues.close();
+        if timeout(grace, self.queues.drain()).await.is_err() {
+            self.queues.stop_all();
+            // A turn that nobody polls, or a tool that blocks, may never end.
+            let _ = timeout(
+                self.options.effect_grace + TIME_TO_CLOSE,
+                self.queues.drain(),
+            )
+            .await;
+        }
     }
 
     /// Frees what this process holds of a session that was deleted.
@@ -119,6 +135,7 @@ impl Sessions {
                         .await??
                 }
             };
+            permit.admit(Arc::downgrade(&request.signals) as _)?;
             let terms = Lease {
                 session: request.session.to_string(),
                 token: request.token,
@@ -225,7 +242,11 @@ impl LeaseRequest {
     async fn wait_for<T>(&self, wait: Duration, event: impl Future<Output = T>) -> Result<T> {
         let time_left = wait.saturating_sub(self.asked_at.elapsed());
         let event = Box::pin(timeout(time_left, event));
-        match select(event, pin!(self.signals.no_longer_wanted.notified())).await {
+        self.signals.set_in_line(true);
+        let no_longer_wanted = pin!(self.signals.no_longer_wanted.notified());
+        let first = select(event, no_longer_wanted).await;
+        self.signals.set_in_line(false);
+        match first {
             Either::Left((outcome, _)) => outcome.map_err(|_| Error::SessionBusy),
             Either::Right(_) => Err(Error::Stopped),
         }
@@ -283,7 +304,11 @@ impl OpenSession {
         metadata: &Metadata,
     ) -> Result<()> {
         // A turn that changed nothing takes no place in the window.
-        if turn.is_empty() && metadata.is_empty() && changes.is_empty() {
+        if turn.is_empty()
+            && metadata.is_empty()
+            && changes.is_empty()
+            && !self.lease().has_addendum()
+        {
             self.release().await;
             return Ok(());
         }

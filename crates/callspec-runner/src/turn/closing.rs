@@ -46,6 +46,10 @@ impl RunningTurn {
         } else {
             companions.end(result.as_ref())
         };
+        if let (Some(publication), Some(journal)) = (&mut self.publication, &self.state.journal) {
+            let releases = !journal.running.need_session();
+            Box::pin(publication.close(&self.scope, &result, releases)).await;
+        }
         let saved = self
             .save(result.as_mut().err(), stored_output, changes)
             .await;
@@ -105,11 +109,12 @@ impl RunningTurn {
         reply.unseen_attachments = self.unseen_attachments();
         // This also lets go of the stored history: the window grows in place only if it is not
         // shared.
-        let (writes, note) = {
+        let (mut writes, note) = {
             let view = std::mem::take(&mut *lock(&self.state.session));
             (view.writes, view.note)
         };
 
+        writes.keep_steering();
         // A turn that was cut short leaves the effects open, and the next one tells of them again.
         if let Some(note) = note.filter(|_| error.is_none()) {
             reply.items.push(note);

@@ -9,11 +9,14 @@ use std::time::Duration;
 use callspec_core::turn::{ErrorId, TurnScope};
 use callspec_core::{BoxFuture, Error, Outcome, Reply, Result};
 use futures_util::FutureExt;
+use tokio::time::Instant;
 use uuid::Uuid;
 
+use super::deadline::{close_within, open_within};
 use super::opening::{Opened, Opening, open};
 use super::{Entrypoint, Turn, TurnSpec};
 use crate::context::{FlowContext, TurnState};
+use crate::detached::Publication;
 use crate::grace::release_after_effects;
 use crate::journal::StallWatch;
 use crate::pending_writes::InputChecks;
@@ -33,7 +36,14 @@ impl<T: Send + 'static> Turn<T> {
         let id = Uuid::new_v4();
         let outer = FlowContext::current_turn();
 
-        let opening = match Box::pin(open(&mut spec, id, outer.as_deref(), &companions)).await {
+        let timeout = spec.options.timeout;
+        let signals = spec.signals.clone();
+        let opening = Box::pin(open(&mut spec, id, outer.as_deref(), &companions));
+        let opened = match timeout {
+            Some(limit) => Box::pin(open_within(limit, &signals, opening)).await,
+            None => opening.await,
+        };
+        let opening = match opened {
             Ok(Opened::Committed(stored)) => {
                 let output = codec
                     .ok_or(Error::Conflict)
@@ -45,15 +55,18 @@ impl<T: Send + 'static> Turn<T> {
         };
 
         let is_streamed = spec.is_streamed;
-
-        let timeout = spec.options.timeout;
         let mut running = Box::new(RunningTurn::start(spec, outer, *opening));
         running.keeps_active_agent = matches!(entrypoint, Entrypoint::Agent(_));
         let flow = entrypoint.start(&running, is_streamed);
+        let started = Instant::now();
         let result = running.supervise(flow, timeout).await;
-        uninterruptible(running.end(result, companions, codec))
-            .await
-            .map_err(ErrorId::detach)
+        let claims_to_save = matches!(result, Ok(_) | Err(Error::Stopped | Error::Paused(_)));
+        let closing = uninterruptible(running.end(result, companions, codec));
+        let closed = match timeout {
+            Some(limit) => Box::pin(close_within(limit, started, claims_to_save, closing)).await,
+            None => closing.await,
+        };
+        closed.map_err(ErrorId::detach)
     }
 }
 
@@ -108,19 +121,27 @@ pub(super) struct RunningTurn {
     pub(super) state: Arc<TurnState>,
     pub(super) scope: TurnScope,
     pub(super) session: Option<OpenSession>,
+    pub(super) publication: Option<Publication>,
     context: Arc<FlowContext>,
     /// Whether the agent that answers also answers the next turn.
     pub(super) keeps_active_agent: bool,
 }
 
 impl RunningTurn {
-    fn start(spec: TurnSpec, outer: Option<Arc<TurnState>>, opening: Opening) -> Self {
+    fn start(mut spec: TurnSpec, outer: Option<Arc<TurnState>>, opening: Opening) -> Self {
         let mut view = opening.view;
         view.writes.metadata = spec.metadata;
         if spec.options.setup.has_input_guardrails() {
             view.writes.note_input_checks(InputChecks::Due);
         }
+        let publisher = opening.publication.as_ref().map(|it| it.publisher.clone());
+        if let Some(publisher) = publisher.clone() {
+            spec.options
+                .setup
+                .add_handler(move |event| publisher.record(event));
+        }
         let state = Arc::new(TurnState {
+            publisher,
             info: opening.info,
             signals: spec.signals,
             journal: opening.journal,
@@ -130,10 +151,14 @@ impl RunningTurn {
         let context = FlowContext::root(state.clone());
         let scope = spec.options.setup.start(context.clone());
         state.signals.meter.get_or_init(|| scope.meter().clone());
+        if let Some(started) = spec.publishing.and_then(|it| it.started) {
+            let _ = started.send(());
+        }
         Self {
             state,
             scope,
             session: opening.session,
+            publication: opening.publication,
             context,
             keeps_active_agent: false,
         }

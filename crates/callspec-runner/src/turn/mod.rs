@@ -1,6 +1,8 @@
 //! A turn: its description here, and how it runs in the modules below.
 
 mod closing;
+mod deadline;
+mod detach;
 mod drive;
 mod loading;
 mod opening;
@@ -15,6 +17,8 @@ use callspec_core::turn::TurnSetup;
 use callspec_core::{
     Agent, BoxFuture, Budget, Error, Event, Events, Item, Metadata, Reply, Result, RunConfig,
 };
+pub use detach::Detached;
+use detach::Publishing;
 pub(crate) use resume::Intent;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -83,6 +87,8 @@ struct TurnSpec {
     owner: Option<Arc<str>>,
     metadata: Metadata,
     is_streamed: bool,
+    /// Set if others can watch it.
+    publishing: Option<Publishing>,
     options: TurnOptions,
     signals: Arc<Signals>,
 }
@@ -94,6 +100,7 @@ pub(crate) struct TurnOptions {
     pub(crate) wait: Option<Duration>,
 
     pub(crate) keeps_pause: bool,
+    pub(crate) unwatched_timeout: Option<Duration>,
     pub(crate) setup: TurnSetup,
 }
 
@@ -113,6 +120,7 @@ impl<T> Turn<T> {
             owner: None,
             metadata: Metadata::new(),
             is_streamed: false,
+            publishing: None,
             options,
             signals: Arc::default(),
         };
@@ -230,6 +238,9 @@ impl<T> Turn<T> {
 
     /// Rolls the turn back if its work takes longer than this, counted from when it holds the
     /// session. There is no limit by default.
+    ///
+    /// It holds when the store hangs too. A commit that is still under way a second after the limit
+    /// goes on in the background, and the turn fails with [`Error::CommitUnknown`].
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.spec.options.timeout = Some(limit);
         self

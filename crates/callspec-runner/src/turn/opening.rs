@@ -1,6 +1,7 @@
 //! From a turn's description to a session that is leased, loaded and ready for the flow.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use callspec_core::store::check_id;
 use callspec_core::turn::TurnInfo;
@@ -12,11 +13,16 @@ use uuid::Uuid;
 use super::TurnSpec;
 use super::loading::{Loaded, load};
 use super::resume::{Intent, refuse_if_paused};
+use crate::TurnHandle;
 use crate::companion::Companions;
 use crate::context::{SessionView, TurnState};
+use crate::detached::{Publication, PublisherSetup};
 use crate::journal::Journal;
+use crate::runner::needs_store;
 use crate::session::{LeaseRequest, OpenSession, Sessions};
 use crate::wait::with_store_timeout;
+
+const DEFAULT_UNWATCHED_TIMEOUT: Duration = Duration::from_hours(1);
 
 pub(super) enum Opened {
     Ready(Box<Opening>),
@@ -30,6 +36,7 @@ pub(super) struct Opening {
     /// `None` in a runner that has no store, as is the journal.
     pub(super) session: Option<OpenSession>,
     pub(super) journal: Option<Arc<Journal>>,
+    pub(super) publication: Option<Publication>,
 }
 
 /// `outer` is the turn that this one is started from.
@@ -41,10 +48,11 @@ pub(super) async fn open<T: 'static>(
 ) -> Result<Opened> {
     check_input(spec)?;
     let Some(sessions) = &spec.sessions else {
-        if !companions.is_empty() || !matches!(spec.intent, Intent::Anonymous) {
-            return Err(Error::Config(
-                "this turn needs a runner with a store: give it one with `.store(..)`".into(),
-            ));
+        if !companions.is_empty()
+            || spec.publishing.is_some()
+            || !matches!(spec.intent, Intent::Anonymous)
+        {
+            return Err(needs_store());
         }
         let info = spec.take_info(token);
         let opening = Opening {
@@ -52,6 +60,7 @@ pub(super) async fn open<T: 'static>(
             view: SessionView::default(),
             session: None,
             journal: None,
+            publication: None,
         };
         return Ok(Opened::Ready(Box::new(opening)));
     };
@@ -71,20 +80,47 @@ pub(super) async fn open<T: 'static>(
             info,
             view,
             journal,
-        }) => {
-            let opening = Opening {
-                info,
-                view,
-                session: Some(session),
-                journal: Some(journal),
-            };
-            return Ok(Opened::Ready(Box::new(opening)));
-        }
+        }) => match publish(spec, &info, &journal).await {
+            Ok(publication) => {
+                let opening = Opening {
+                    info,
+                    view,
+                    session: Some(session),
+                    journal: Some(journal),
+                    publication,
+                };
+                return Ok(Opened::Ready(Box::new(opening)));
+            }
+            Err(failure) => Err(failure),
+        },
         Ok(Loaded::Committed(reply)) => Ok(Opened::Committed(reply)),
         Err(refusal) => Err(refusal),
     };
     Box::pin(session.release()).await;
     ended
+}
+
+/// Makes the turn known to watchers, if it is to have any.
+async fn publish(
+    spec: &TurnSpec,
+    info: &TurnInfo,
+    journal: &Journal,
+) -> Result<Option<Publication>> {
+    let (Some(publishing), Some(sessions)) = (&spec.publishing, &spec.sessions) else {
+        return Ok(None);
+    };
+    let unwatched_limit = spec
+        .options
+        .unwatched_timeout
+        .unwrap_or(DEFAULT_UNWATCHED_TIMEOUT);
+    let setup = PublisherSetup {
+        hub: sessions.hub.clone(),
+        lease: journal.lease.clone(),
+        handle: TurnHandle(spec.signals.clone()),
+        turn: journal.nonce,
+        unwatched_limit: publishing.started.is_some().then_some(unwatched_limit),
+    };
+    Box::pin(Publication::start(setup, info)).await.map(Some)
 }
 
 impl TurnSpec {

@@ -1,0 +1,225 @@
+//! A turn's newest events, numbered, and a transcript in place of the older ones.
+
+use std::collections::VecDeque;
+
+use callspec_core::{Event, EventKind};
+use serde::{Deserialize, Serialize};
+
+/// When the log has more, it drops its older half.
+const MAX_BYTES: usize = 1 << 20;
+/// These stay however large they are, or a watcher that keeps up could still miss one.
+const MIN_CHUNKS: usize = 16;
+const MAX_TRANSCRIPT_BYTES: usize = 256 << 10;
+const MAX_CHUNK_BYTES: usize = 16 << 10;
+/// What a transcript keeps of a tool's arguments or result.
+const MAX_DETAIL_BYTES: usize = 256;
+
+/// One event, or a run of deltas with their texts joined.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Chunk {
+    first: u64,
+    event: Event,
+    /// Where the text of each delta but the first starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    starts: Vec<u32>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct EventLog {
+    /// The cursor just before the turn's first event.
+    pub(super) turn_start: u64,
+    /// The events up to this cursor are no longer kept.
+    pub(super) dropped: u64,
+    /// No event has a higher cursor.
+    pub(super) newest: u64,
+    /// What the turn's dropped events have shown.
+    pub(super) transcript: VecDeque<Event>,
+    chunks: VecDeque<Chunk>,
+    bytes: usize,
+}
+
+impl EventLog {
+    /// For a turn whose events come after this cursor.
+    pub(super) fn starting_after(cursor: u64) -> Self {
+        Self {
+            turn_start: cursor,
+            dropped: cursor,
+            newest: cursor,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn push(&mut self, event: &Event) {
+        self.newest += 1;
+        let last = self
+            .chunks
+            .back_mut()
+            .filter(|last| last.last() + 1 == self.newest);
+        match last.and_then(|last| last.extend(event)) {
+            Some(added) => self.bytes += added,
+            None => {
+                self.bytes += size_of_event(event);
+                self.chunks.push_back(Chunk {
+                    first: self.newest,
+                    event: event.clone(),
+                    starts: Vec::new(),
+                });
+            }
+        }
+        if self.bytes > MAX_BYTES && self.chunks.len() > MIN_CHUNKS {
+            self.drop_older_half();
+        }
+    }
+
+    /// Adds those of another log's events that are new.
+    pub(super) fn append(&mut self, chunks: &[Chunk]) {
+        for chunk in chunks {
+            for cursor in chunk.first.max(self.newest + 1)..=chunk.last() {
+                self.newest = cursor - 1;
+                self.push(&chunk.event_at(cursor));
+            }
+        }
+    }
+
+    /// The first kept event past `cursor`, with its own.
+    pub(super) fn next_after(&self, cursor: u64) -> Option<(u64, Event)> {
+        let chunk = self.chunks.get(self.index_after(cursor))?;
+        let next = chunk.first.max(cursor + 1);
+        Some((next, chunk.event_at(next)))
+    }
+
+    /// The kept events past `cursor`.
+    pub(super) fn chunks_after(&self, cursor: u64) -> Vec<Chunk> {
+        let chunks = self.chunks.range(self.index_after(cursor)..);
+        chunks
+            .map(|chunk| chunk.rest_from(chunk.first.max(cursor + 1)))
+            .collect()
+    }
+
+    fn index_after(&self, cursor: u64) -> usize {
+        self.chunks.partition_point(|chunk| chunk.last() <= cursor)
+    }
+
+    fn drop_older_half(&mut self) {
+        while self.bytes > MAX_BYTES / 2
+            && self.chunks.len() > MIN_CHUNKS
+            && let Some(oldest) = self.chunks.pop_front()
+        {
+            let bytes = size_of_event(&oldest.event) + oldest.starts.len() * size_of::<u32>();
+            self.bytes = self.bytes.saturating_sub(bytes);
+            self.dropped = oldest.last();
+            self.transcript.extend(condense(oldest.event));
+        }
+        let mut bytes: usize = self.transcript.iter().map(size_of_event).sum();
+        while bytes > MAX_TRANSCRIPT_BYTES
+            && let Some(oldest) = self.transcript.pop_front()
+        {
+            bytes -= size_of_event(&oldest);
+        }
+    }
+}
+
+impl Chunk {
+    fn last(&self) -> u64 {
+        self.first + self.starts.len() as u64
+    }
+
+    /// Adds `event` if it is a delta that goes on from this one's, and returns the bytes it takes.
+    fn extend(&mut self, event: &Event) -> Option<usize> {
+        let is_alike = self.event.call == event.call
+            && self.event.replayed == event.replayed
+            && std::mem::discriminant(&self.event.kind) == std::mem::discriminant(&event.kind);
+        let more = delta_text(event).filter(|_| is_alike)?;
+        let text = delta_text_mut(&mut self.event).filter(|text| text.len() < MAX_CHUNK_BYTES)?;
+        self.starts.push(text.len() as u32);
+        text.push_str(more);
+        Some(more.len() + size_of::<u32>())
+    }
+
+    fn event_at(&self, cursor: u64) -> Event {
+        let Some(joined) = delta_text(&self.event) else {
+            return self.event.clone();
+        };
+        let end = self
+            .starts
+            .get((cursor - self.first) as usize)
+            .map_or(joined.len(), |end| *end as usize);
+        self.event
+            .with_delta(joined.get(self.start_of(cursor)..end).unwrap_or_default())
+    }
+
+    fn rest_from(&self, cursor: u64) -> Self {
+        let Some(joined) = delta_text(&self.event) else {
+            return self.clone();
+        };
+        let start = self.start_of(cursor);
+        let starts = self.starts.iter().skip((cursor - self.first) as usize);
+        Self {
+            first: cursor,
+            event: self
+                .event
+                .with_delta(joined.get(start..).unwrap_or_default()),
+            starts: starts
+                .map(|later| later.saturating_sub(start as u32))
+                .collect(),
+        }
+    }
+
+    fn start_of(&self, cursor: u64) -> usize {
+        let index = ((cursor - self.first) as usize).checked_sub(1);
+        index.map_or(0, |index| self.starts[index] as usize)
+    }
+}
+
+fn delta_text(event: &Event) -> Option<&str> {
+    match &event.kind {
+        EventKind::TextDelta { text, .. } | EventKind::ReasoningDelta { text, .. } => Some(text),
+        _ => None,
+    }
+}
+
+fn delta_text_mut(event: &mut Event) -> Option<&mut String> {
+    match &mut event.kind {
+        EventKind::TextDelta { text, .. } | EventKind::ReasoningDelta { text, .. } => Some(text),
+        _ => None,
+    }
+}
+
+/// What a transcript keeps of `event`.
+fn condense(mut event: Event) -> Option<Event> {
+    match &mut event.kind {
+        EventKind::ReasoningDelta { .. } | EventKind::Usage { .. } | EventKind::Custom { .. } => {
+            return None;
+        }
+        EventKind::ToolCall {
+            arguments: detail, ..
+        }
+        | EventKind::ToolResult { text: detail, .. }
+            if detail.len() > MAX_DETAIL_BYTES =>
+        {
+            *detail = format!(
+                "{}…",
+                &detail[..detail.floor_char_boundary(MAX_DETAIL_BYTES)]
+            );
+        }
+        _ => {}
+    }
+    Some(event)
+}
+
+fn size_of_event(event: &Event) -> usize {
+    let content = match &event.kind {
+        EventKind::TextDelta { text, .. }
+        | EventKind::ReasoningDelta { text, .. }
+        | EventKind::ToolCall {
+            arguments: text, ..
+        }
+        | EventKind::ToolResult { text, .. }
+        | EventKind::AgentResult { text, .. }
+        | EventKind::Summarised { text, .. }
+        | EventKind::Steered { text, .. } => text.len(),
+        EventKind::Custom { data, .. } => data.to_string().len(),
+        _ => 0,
+    };
+    size_of::<Chunk>() + content
+}
