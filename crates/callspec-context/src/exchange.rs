@@ -34,6 +34,7 @@ pub(crate) async fn send(
             }
             Ok(response) => {
                 shortener.confirm(&response.completion);
+                shortener.view.keep_held().await?;
                 return Ok(response);
             }
             Err(error) => overflow(error)?,

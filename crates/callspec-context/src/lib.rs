@@ -15,7 +15,9 @@
 //! ```
 
 mod exchange;
+mod lessons;
 mod options;
+mod pieces;
 mod shorten;
 mod summarise;
 mod transcript;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use callspec_core::engine::Engine;
 
-use crate::window::Lessons;
+use crate::lessons::Lessons;
 
 #[derive(Clone)]
 pub(crate) struct Options {

@@ -7,9 +7,11 @@
 use callspec_core::engine::Completion;
 use callspec_core::error::ProviderError;
 use callspec_core::layer::{ModelRequest, Next};
-use callspec_core::{Error, History, Item, Omission, Result, Role, Summary};
+use callspec_core::{Error, History, Omission, Result, Summary};
 
+use crate::lessons;
 use crate::options::Options;
+use crate::pieces::Pieces;
 use crate::summarise::{Attempt, Summariser};
 use crate::trim;
 use crate::view::View;
@@ -28,6 +30,8 @@ pub(crate) struct Shortener<'a> {
     /// The window that the user or the table gives, which is the same in every process.
     given_window: Option<u64>,
     prefers_forgetting: bool,
+    /// The most bytes of earlier attachments.
+    attachment_bytes: u64,
     refusals: u32,
 }
 
@@ -38,7 +42,11 @@ impl<'a> Shortener<'a> {
         next: Next<'a, ModelRequest>,
     ) -> Self {
         let window = Window::of(&request, options.window, options);
+        let attachment_bytes = lessons::attachment_bytes(&request, options);
         let view = View::new(request);
+        if let Some(window) = window.tokens {
+            view.abridger.note_window(window);
+        }
         Self {
             prefers_forgetting: view.abridger.prefers_forgetting(),
             view,
@@ -46,13 +54,14 @@ impl<'a> Shortener<'a> {
             next,
             window,
             given_window: window.stated,
+            attachment_bytes,
             refusals: 0,
         }
     }
 
     pub(crate) fn is_needed(&self) -> bool {
         self.size() > self.threshold()
-            || self.view.items().attachment_bytes() > self.options.attachment_bytes
+            || self.view.items().attachment_bytes() > self.attachment_bytes
     }
 
     /// Whether a request and its reply with this many tokens may have filled the context.
@@ -77,8 +86,8 @@ impl<'a> Shortener<'a> {
 
     /// Brings the request below the threshold, as far as that is worth it.
     pub(crate) async fn shorten(&mut self) -> Result<()> {
-        trim::old_attachments(&mut self.view, self.options.attachment_bytes).await?;
-        let fixed = self.fixed_size();
+        trim::old_attachments(&mut self.view, self.attachment_bytes).await?;
+        let fixed = self.view.fixed_size();
         match self.window.stated {
             Some(window) if fixed / 2 > window => Err(self.too_large(None)),
             // An estimate can be this far out, and a refusal costs less than a summary.
@@ -100,13 +109,14 @@ impl<'a> Shortener<'a> {
         // Its bytes are the trouble, and not its tokens.
         if refusal.status == Some(PAYLOAD_TOO_LARGE) && before.attachment_bytes() > self.size() * 4
         {
+            lessons::refused_bytes(&self.view.request, self.options);
             let has_less = trim::old_attachments(&mut self.view, 0).await?
                 || trim::attachments_of_results(&mut self.view).await?;
             return has_less
                 .then_some(())
                 .ok_or_else(|| self.too_large(Some(refusal)));
         }
-        let fixed = self.fixed_size();
+        let fixed = self.view.fixed_size();
         self.window
             .learn(refusal, &mut self.view.request, self.options);
         if self.window.stated.is_some_and(|window| fixed > window) {
@@ -168,7 +178,9 @@ impl<'a> Shortener<'a> {
     /// The session's own items are summarised by themselves if that makes enough room. The summary
     /// can then be committed, and other calls can share it.
     fn choose_cut(&self) -> usize {
+        // The model is to read of earlier effects word for word.
         let newest = self.view.newest_start();
+        let newest = self.view.unread_effects().unwrap_or(newest).min(newest);
         let session = self.view.session_items().min(newest);
         if self.foldable(session) >= self.threshold() / 2 {
             session
@@ -182,6 +194,18 @@ impl<'a> Shortener<'a> {
         if self.prefers_forgetting {
             return self.leave_out(cut).await;
         }
+        match self.summarise(cut).await {
+            // The request itself fails likewise, unless it is the one that wraps up.
+            Err(Error::Budget(_)) => {
+                self.prefers_forgetting = true;
+                self.view.stop_keeping();
+                Ok(())
+            }
+            result => result,
+        }
+    }
+
+    async fn summarise(&mut self, cut: usize) -> Result<()> {
         let Some(_reserved) = self.view.reserve(cut).await else {
             return Ok(());
         };
@@ -191,42 +215,55 @@ impl<'a> Shortener<'a> {
             window: self.window,
             target_tokens: self.threshold().min(self.size()) / 8,
         };
-        let (cut, fits) = self.first_piece(cut, &summariser);
-        let items = self.view.items().slice(0..cut);
-        let mut text = None;
-        if fits && !self.options.has_own_summariser() {
-            match summariser
-                .on_cached_prefix(&self.view.request, items.clone())
-                .await?
-            {
-                Attempt::Written(written) => text = Some(written),
-                Attempt::Unusable => {}
-                Attempt::TooLarge(refusal, mut refused) => {
-                    self.count_refusal(&refusal)?;
-                    self.window.learn(&refusal, &mut refused, self.options);
-                    self.view.request.set_tokens(Some(
-                        refused.tokens_with(self.view.items().estimated_tokens()),
-                    ));
-                    return Ok(());
-                }
+        let (end, fits) = self.first_piece(cut, &summariser);
+        if end < cut {
+            self.view.abridger.note_backlog();
+        }
+        if !fits || self.options.has_own_summariser() {
+            return self.summarise_transcript(end, summariser).await;
+        }
+        let items = self.view.items().slice(0..end);
+        let attempt = summariser.on_cached_prefix(&self.view.request, items);
+        match attempt.await? {
+            Attempt::Written(text) => self.keep_summary(end, text).await,
+            Attempt::Unusable => self.summarise_transcript(end, summariser).await,
+            Attempt::TooLarge(refusal, mut refused) => {
+                self.count_refusal(&refusal)?;
+                self.window.learn(&refusal, &mut refused, self.options);
+                let tokens = refused.tokens_with(self.view.items().estimated_tokens());
+                self.view.request.set_tokens(Some(tokens));
+                Ok(())
             }
         }
-        if text.is_none() {
-            text = summariser
-                .in_transcript_pieces(&self.view.request, &items)
-                .await?;
+    }
+
+    /// Keeps a summary after each piece, so that none is paid for twice.
+    async fn summarise_transcript(&mut self, cut: usize, summariser: Summariser<'a>) -> Result<()> {
+        let items = self.view.items().slice(0..cut);
+        let mut pieces = Pieces::new(summariser, &self.view.request, &items);
+        // Places are counted from the end, since each summary changes the start.
+        let following = self.view.items().len() - cut;
+        while let Some(progress) = pieces.summarise_next().await? {
+            let end = self.view.items().len() - following - progress.items_left;
+            self.keep_summary(end, progress.summary).await?;
+            if progress.items_left == 0 {
+                return Ok(());
+            }
+            self.view.abridger.note_backlog();
         }
-        match text {
-            Some(text) => self.keep_summary(cut, text).await,
-            None => self.leave_out(cut).await,
-        }
+        // A provider that refuses everything must not cost the session its past.
+        self.view.hold_changes();
+        self.leave_out(self.view.items().len() - following).await
     }
 
     /// Where the first piece of the items before `cut` ends, and whether it fits in one request.
     fn first_piece(&self, cut: usize, summariser: &Summariser<'_>) -> (usize, bool) {
         let ask = summariser.ask().estimated_tokens();
+        if self.view.request.tokens_with(ask) > self.window.limit() {
+            return (cut, false);
+        }
         let mut fitting = 0;
-        for (end, tokens) in self.possible_cuts(cut) {
+        for (end, tokens) in self.view.possible_cuts(cut) {
             if self.view.request.tokens_with(tokens + ask) <= self.window.limit() {
                 fitting = end;
             } else if self.foldable(fitting) > self.threshold() / 8 {
@@ -236,21 +273,6 @@ impl<'a> Shortener<'a> {
             }
         }
         (fitting, true)
-    }
-
-    /// The places up to `last` that part no tool call from its result, each with the estimate for
-    /// the items before it.
-    fn possible_cuts(&self, last: usize) -> Vec<(usize, u64)> {
-        let mut cuts = Vec::new();
-        let mut tokens = 0;
-        for (index, item) in self.view.items().iter().enumerate().take(last) {
-            if item.role != Role::Tool {
-                cuts.push((index, tokens));
-            }
-            tokens += item.estimated_tokens();
-        }
-        cuts.push((last, tokens));
-        cuts
     }
 
     async fn keep_summary(&mut self, cut: usize, text: String) -> Result<()> {
@@ -267,7 +289,7 @@ impl<'a> Shortener<'a> {
             self.view.request.tokens_with(total - tokens) <= self.threshold() / 2
                 && self.foldable(*end) > 0
         };
-        let cuts = self.possible_cuts(cut);
+        let cuts = self.view.possible_cuts(cut);
         let cut = cuts.into_iter().find(is_enough).map_or(cut, |(end, _)| end);
         let mut summary = self.view.summary().cloned().unwrap_or_default();
         summary.is_incomplete = true;
@@ -319,16 +341,6 @@ impl<'a> Shortener<'a> {
         self.view.request.tokens()
     }
 
-    /// The size of what cannot give way: the instructions, the tools and the message.
-    fn fixed_size(&self) -> u64 {
-        let pinned = self.view.pinned();
-        let items = self.view.items().iter().enumerate();
-        let items = items.filter_map(|(index, item)| pinned.contains(&index).then_some(item));
-        self.view
-            .request
-            .tokens_with(items.map(Item::estimated_tokens).sum())
-    }
-
     fn threshold(&self) -> u64 {
         if self.prefers_forgetting {
             return self.window.limit();
@@ -349,7 +361,7 @@ impl<'a> Shortener<'a> {
             Some(refusal) => refusal.to_string(),
             None => format!(
                 "it has about {} tokens with the instructions and tools, and the model takes {}",
-                self.fixed_size(),
+                self.view.fixed_size(),
                 self.window.stated.unwrap_or_default()
             ),
         };

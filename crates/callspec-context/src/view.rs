@@ -8,6 +8,15 @@ pub(crate) struct View {
     pub(crate) abridger: Abridger,
     /// `None` while the request has its whole history.
     abridged: Option<Box<Abridged>>,
+    keeping: Keeping,
+}
+
+/// What becomes of the checkpoints that are made for the request.
+enum Keeping {
+    AtOnce,
+    /// They wait here until the model has taken the request.
+    OnSuccess(Vec<Checkpoint>),
+    Never,
 }
 
 struct Abridged {
@@ -21,6 +30,7 @@ impl View {
             request,
             abridger: Abridger::current(),
             abridged: None,
+            keeping: Keeping::AtOnce,
         };
         view.catch_up();
         view
@@ -85,7 +95,33 @@ impl View {
             // The last count may have been mostly theirs.
             self.request.set_tokens(None);
         }
-        self.abridger.add(checkpoint).await
+        match &mut self.keeping {
+            Keeping::AtOnce => self.abridger.add(checkpoint).await?,
+            Keeping::OnSuccess(held) => held.push(checkpoint),
+            Keeping::Never => {}
+        }
+        Ok(())
+    }
+
+    /// Lets further changes outlast this request only through [`keep_held`](View::keep_held).
+    pub(crate) fn hold_changes(&mut self) {
+        if matches!(self.keeping, Keeping::AtOnce) {
+            self.keeping = Keeping::OnSuccess(Vec::new());
+        }
+    }
+
+    /// Lets no further change outlast this request.
+    pub(crate) fn stop_keeping(&mut self) {
+        self.keeping = Keeping::Never;
+    }
+
+    pub(crate) async fn keep_held(&mut self) -> Result<()> {
+        if let Keeping::OnSuccess(held) = &mut self.keeping {
+            for checkpoint in held.drain(..) {
+                Box::pin(self.abridger.add(checkpoint)).await?;
+            }
+        }
+        Ok(())
     }
 
     /// How many of the first items are the session's own, or stand for such.
@@ -120,6 +156,47 @@ impl View {
         let mut pinned = Vec::from_iter(message.into_iter().chain(prompt));
         pinned.dedup();
         pinned
+    }
+
+    /// The place of a note on earlier effects that no reply has followed yet.
+    pub(crate) fn unread_effects(&self) -> Option<usize> {
+        let mut place = None;
+        for (index, item) in self.items().iter().enumerate() {
+            match item.parts.first() {
+                Some(Part::Effects(_)) => place = Some(index),
+                _ if item.role == Role::Assistant => place = None,
+                _ => {}
+            }
+        }
+        place
+    }
+
+    /// The places up to `last` that part no tool call from its result, each with the estimate for
+    /// the items before it.
+    pub(crate) fn possible_cuts(&self, last: usize) -> Vec<(usize, u64)> {
+        let mut cuts = Vec::new();
+        let mut tokens = 0;
+        for (index, item) in self.items().iter().enumerate().take(last) {
+            if item.role != Role::Tool {
+                cuts.push((index, tokens));
+            }
+            tokens += item.estimated_tokens();
+        }
+        cuts.push((last, tokens));
+        cuts
+    }
+
+    /// The size of what cannot give way: the instructions, the tools and the message.
+    pub(crate) fn fixed_size(&self) -> u64 {
+        let pinned = self.pinned();
+        let items = self.items().iter().enumerate();
+        let items = items.filter_map(|(index, item)| pinned.contains(&index).then_some(item));
+        let estimate = items.map(Item::estimated_tokens).sum();
+        // A count far above the estimate may be due to one old document, which can give way.
+        let mut uncounted = self.request.clone();
+        uncounted.set_tokens(None);
+        let corrected = self.request.tokens_with(estimate);
+        corrected.min(uncounted.tokens_with(estimate))
     }
 
     /// Where the newest round of tools starts, or the prompt if there is none yet.

@@ -65,6 +65,9 @@ struct State {
     list: Vec<Checkpoint>,
     /// Of the newest request that saw the session.
     measurement: Option<Measurement>,
+    /// The smallest window that any of the turn's models is known to have.
+    window: Option<u64>,
+    has_backlog: bool,
     /// By the digest of the items that a call is summarising.
     locks: HashMap<u64, Arc<tokio::sync::Mutex<()>>>,
 }
@@ -127,6 +130,26 @@ impl Checkpoints {
     /// Sets that size.
     pub fn set_measurement(&self, measurement: Option<Measurement>) {
         lock(&self.state).measurement = measurement;
+    }
+
+    /// The smallest context window that any of the turn's models is known to have.
+    pub fn window(&self) -> Option<u64> {
+        lock(&self.state).window
+    }
+
+    pub(crate) fn note_window(&self, tokens: u64) {
+        let window = &mut lock(&self.state).window;
+        *window = Some(window.map_or(tokens, |smallest| smallest.min(tokens)));
+    }
+
+    /// Whether there is more to summarise than one request takes.
+    pub fn has_backlog(&self) -> bool {
+        lock(&self.state).has_backlog
+    }
+
+    /// Notes that there is.
+    pub fn note_backlog(&self) {
+        lock(&self.state).has_backlog = true;
     }
 
     /// Notes that the runner sends a window of recent turns, and would rather forget than pay.

@@ -120,7 +120,8 @@ impl<T> Handoff<T> {
     }
 
     /// Changes what the target sees for the rest of this call; what is stored stays whole. A tool
-    /// call or result that `filter` leaves without its partner is dropped too.
+    /// call or result that `filter` leaves without its partner is dropped too. So is the summary
+    /// of a long session's earlier turns, which may hold what `filter` is there to hide.
     pub fn filter(
         mut self,
         filter: impl Fn(Vec<Item>) -> Vec<Item> + Send + Sync + 'static,

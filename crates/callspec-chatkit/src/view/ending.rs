@@ -140,8 +140,20 @@ impl View {
                 self.items
                     .send(&json!({ "type": "thread.item.done", "item": notice }));
             }
-            self.items
-                .send(&json!({ "type": "error", "code": "stream.error", "allow_retry": true }));
+            self.items.send(&error_event(error));
         }
+    }
+}
+
+/// The error's own text may tell of the application's insides, so it is never shown.
+fn error_event(error: &Error) -> Value {
+    match error {
+        Error::Input(_) => json!({
+            "type": "error",
+            "code": "custom",
+            "message": "This message is too large, or has something in it that cannot be read.",
+            "allow_retry": false,
+        }),
+        _ => json!({ "type": "error", "code": "stream.error", "allow_retry": true }),
     }
 }

@@ -9,7 +9,7 @@ use crate::engine::Finish;
 
 use crate::layer::{ModelRequest, ModelResponse};
 use crate::run_config::DEFAULT_MAX_HANDOFFS;
-use crate::{Error, EventKind, History, Hook, Item, Result, Transfer};
+use crate::{Error, EventKind, History, Hook, Item, Omission, Part, Result, Transfer};
 
 /// What follows a model's reply.
 pub(super) enum NextStep {
@@ -100,6 +100,8 @@ impl Run {
         self.is_wrapping_up |= response.completion.is_last;
         let failure = match response.completion.finish {
             Finish::Complete => return Ok(response),
+            // Half an answer is no reason to lose the work that it was to save.
+            Finish::Truncated if response.completion.is_last => return Ok(response),
             Finish::Truncated => Error::Truncated,
             Finish::Refused => Error::Refused,
         };
@@ -121,7 +123,7 @@ impl Run {
         self.count_handoff()?;
         self.run_handoff_hooks(&target).await?;
         if let Some(filter) = handover.filter {
-            history = filter(history.iter().cloned().collect()).into();
+            history = filter(self.without_summaries(&history)).into();
             history.drop_unpaired_tool_items();
         }
         self.frame().show(|| EventKind::Handoff {
@@ -135,6 +137,22 @@ impl Run {
         self.agent = target;
         self.check_agent_input().await?;
         self.start_agent(history).await
+    }
+
+    /// A filter cannot tell what a summary holds of the items that it is there to hide.
+    fn without_summaries(&self, history: &History) -> Vec<Item> {
+        let mut items = Vec::from_iter(history.iter().cloned());
+        for part in items.iter_mut().flat_map(|item| &mut item.parts) {
+            if let Part::Summary(summary) = part
+                && !summary.text.is_empty()
+            {
+                summary.text.clear();
+                summary.is_incomplete = true;
+                let what = Omission::OldestItems;
+                self.frame().report(|| EventKind::LeftOut { what });
+            }
+        }
+        items
     }
 
     fn count_handoff(&self) -> Result<()> {

@@ -56,7 +56,7 @@ impl SpendBudget<'_> {
         match run.meter.reserve(Usage::one_request()) {
             Err(Error::Budget(_)) if self.may_overdraw(request) => {
                 run.meter.overdraw(Usage::one_request());
-                request.is_last = !request.is_aside;
+                request.is_last = true;
                 Ok(())
             }
             reserved => reserved,
@@ -66,8 +66,8 @@ impl SpendBudget<'_> {
     fn may_overdraw(&self, request: &ModelRequest) -> bool {
         let run = self.run;
         let has_work = run.items.len() > 1 || run.corrections > 0;
-        let is_due = has_work && !request.is_aside;
-        run.wraps_up() && (is_due || run.meter.allow_late_request(run.frame().depth > 1))
+        let is_nested = run.frame().depth > 1;
+        run.wraps_up() && !request.is_aside && (has_work || run.meter.allow_late_request(is_nested))
     }
 }
 

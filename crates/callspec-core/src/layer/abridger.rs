@@ -79,6 +79,21 @@ impl Abridger {
             .is_some_and(Checkpoints::prefers_forgetting)
     }
 
+    /// Says how many tokens the model takes. A stop then keeps the message only if it fits.
+    pub fn note_window(&self, tokens: u64) {
+        if let Some(checkpoints) = self.checkpoints() {
+            checkpoints.note_window(tokens);
+        }
+    }
+
+    /// Says that there is more to summarise than one request takes. If the turn fails, the next
+    /// goes on from what this one has summarised of the session's earlier turns.
+    pub fn note_backlog(&self) {
+        if let Some(checkpoints) = self.checkpoints() {
+            checkpoints.note_backlog();
+        }
+    }
+
     /// Sends an [`EventKind::Summarised`].
     pub fn report_summary(&self, text: &str) {
         let frame = &self.scope.0;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use callspec_core::store::{Change, HISTORY, List, Uuid, check_id};
+use callspec_core::store::{Change, HISTORY, List, Select, SessionStore, Uuid, check_id};
 use callspec_core::{BoxFuture, Error, Item, Metadata, Result};
 use tokio::time::Instant;
 
@@ -11,13 +11,14 @@ use super::{find_turn, import};
 use crate::Runner;
 use crate::companion::discard_unfinished_turn;
 use crate::detached::remove_events;
+use crate::journal::Receipt;
 use crate::lease::SessionLease;
 use crate::runner::needs_store;
-use crate::session::{LeaseRequest, Sessions, StoredCheckpoint};
+use crate::session::{LeaseRequest, ReadTurn, Sessions, StoredCheckpoint, remove_draft};
 use crate::signals::Signals;
 use crate::wait::{uninterruptible, with_store_timeout};
 
-const SESSIONS_PER_PAGE: u32 = 100;
+const PAGE: u32 = 100;
 
 /// A change to one session that has not been made. It is made whole or not at all. As a turn does,
 /// it fails with [`Error::NotOwner`] unless it names the session's owner, and with
@@ -38,7 +39,7 @@ enum EditKind {
 impl<T> Runner<T> {
     /// Removes every turn after the one with this [id](crate::StoredTurn::id), and any that is
     /// paused. The next turn's model is told of their [effects](callspec_core::Effect). The
-    /// session's metadata stays as it is.
+    /// session's metadata stays as it is, and the ids that they were given can run afresh.
     ///
     /// ```
     /// # use callspec::prelude::*;
@@ -76,8 +77,8 @@ impl<T> Runner<T> {
     /// Creates a session from a conversation that was held elsewhere. Each message of the person
     /// starts a turn.
     ///
-    /// It fails with [`Error::Conflict`] if the session exists, and with [`Error::Input`] if a tool
-    /// call lacks its result or a result its call.
+    /// It fails with [`Error::Input`] if the session exists, or if a tool call lacks its result or
+    /// a result its call.
     ///
     /// ```
     /// # use callspec::prelude::*;
@@ -101,7 +102,7 @@ impl<T> Runner<T> {
     pub async fn delete_owner(&self, owner: impl AsRef<str>) -> Result<u64> {
         check_id("owner", owner.as_ref())?;
         let sessions = self.sessions().ok_or_else(needs_store)?;
-        let mut query = List::first(SESSIONS_PER_PAGE);
+        let mut query = List::first(PAGE);
         query.owner = Some(owner.as_ref().to_owned());
         let mut deleted = 0;
         loop {
@@ -173,12 +174,39 @@ impl EditKind {
                     log: HISTORY.into(),
                     after,
                 });
-                changes.push(remove_events());
+                changes.extend([remove_events(), remove_draft()]);
+                changes.extend(remove_receipts_after(store, session, after).await?);
                 changes.extend(StoredCheckpoint::remove_after(store, session, after).await?);
                 Ok((changes, metadata))
             }
-            Self::Import(_) if lease.known.lock().await.stored.is_some() => Err(Error::Conflict),
+            Self::Import(_) if lease.known.lock().await.stored.is_some() => Err(Error::Input(
+                format!("nothing can be imported into {session:?}: it exists"),
+            )),
             Self::Import(items) => Ok((import::as_turns(items)?, Metadata::new())),
+        }
+    }
+}
+
+/// The writes that let the ids of the turns past `position` run afresh.
+async fn remove_receipts_after(
+    store: &dyn SessionStore,
+    session: &str,
+    mut position: u32,
+) -> Result<Vec<Change>> {
+    let mut changes = Vec::new();
+    loop {
+        let select = Select::After {
+            position,
+            limit: PAGE,
+        };
+        let entries = store.read(session, HISTORY, &select).await?;
+        let Some(last) = entries.last() else {
+            return Ok(changes);
+        };
+        position = last.position;
+        for entry in entries {
+            let details = ReadTurn::decode(entry)?.record.details;
+            changes.extend(details.and_then(|it| it.given_id).map(Receipt::remove));
         }
     }
 }

@@ -10,7 +10,16 @@ pub use pages::{Page, StoredTurn};
 use callspec_core::store::{Entry, HISTORY, SessionStore, SessionStoreExt};
 use callspec_core::{Error, Result};
 
+use crate::journal::{Fate, Receipt};
+
+/// `id` is the turn's own, or the one that it was given.
 async fn find_turn(store: &dyn SessionStore, session: &str, id: &str) -> Result<Entry> {
-    let found = store.find(session, HISTORY, id).await?;
+    let mut found = store.find(session, HISTORY, id).await?;
+    if found.is_none()
+        && let Some(receipt) = Receipt::load(store, session, id).await?
+        && let Fate::Committed { turn, .. } = receipt.fate
+    {
+        found = store.find(session, HISTORY, &turn).await?;
+    }
     found.ok_or_else(|| Error::Input(format!("the session has no turn with the id {id:?}")))
 }

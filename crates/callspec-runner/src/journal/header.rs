@@ -226,6 +226,12 @@ pub(crate) fn discard(changes: &mut Vec<Change>, metadata: &mut Metadata) {
 }
 
 impl Receipt {
+    pub(crate) fn remove(turn: String) -> Change {
+        Change::Remove {
+            log: RECEIPTS.into(),
+            key: turn,
+        }
+    }
     pub(crate) async fn load(
         store: &dyn SessionStore,
         session: &str,

@@ -2,6 +2,7 @@
 
 mod cache;
 mod checkpoint;
+mod draft;
 mod window;
 
 use std::pin::pin;
@@ -14,6 +15,7 @@ use callspec_core::turn::Checkpoints;
 use callspec_core::{Error, Metadata, Result};
 use callspec_util::lock;
 pub(crate) use checkpoint::StoredCheckpoint;
+pub(crate) use draft::{HAS_DRAFT, remove_draft};
 use futures_util::future::{Either, select};
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;

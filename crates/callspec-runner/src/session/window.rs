@@ -40,6 +40,8 @@ pub(crate) struct Window {
 pub(crate) struct NewTurn {
     key: String,
     record: TurnRecord,
+    /// Where this runner starts the next turn.
+    start: ContextStart,
     checkpoint: Option<StoredCheckpoint>,
 }
 
@@ -170,11 +172,14 @@ impl Window {
             start = ContextStart::new(position - following, Some(key.clone()));
             checkpoint = Some(StoredCheckpoint::new(position, items));
         }
-        record.context = Some(start).filter(|start| *start != ContextStart::default());
+        // A window is this runner's own wish, and must not make others forget.
+        let is_shared = max_turns.is_none() && start != ContextStart::default();
+        record.context = is_shared.then(|| start.clone());
         record.size = checkpoints.measurement().or(self.measurement);
         NewTurn {
             key,
             record,
+            start,
             checkpoint,
         }
     }
@@ -202,9 +207,15 @@ impl Window {
     /// Adds the turn that was just committed.
     pub(crate) fn push(&mut self, turn: NewTurn) {
         let position = self.turn_count().saturating_add(1);
-        let start = turn.record.context.clone();
+
         let checkpoint = turn.checkpoint.map(|checkpoint| checkpoint.items);
-        self.add(position, turn.key, &turn.record, start, checkpoint);
+        self.add(
+            position,
+            turn.key,
+            &turn.record,
+            Some(turn.start),
+            checkpoint,
+        );
     }
 
     /// Adds a turn, and drops those before the `start`, for which a new `checkpoint` may stand.

@@ -14,8 +14,8 @@ use crate::grace::release_after_effects;
 use crate::journal::{Commit, Fate, Journal, PausedWork};
 use crate::session::{NewTurn, OpenSession};
 
-/// A message with more is kept on a stop only once a model has begun to reply.
-const TOKENS_THAT_ALWAYS_FIT: u64 = 4000;
+/// For a model of which nothing is known.
+const ASSUMED_WINDOW: u64 = 8000;
 
 impl RunningTurn {
     pub(super) async fn end<T: 'static>(
@@ -75,8 +75,13 @@ impl RunningTurn {
         }
         let message = &self.state.info.message;
         let has_reply = self.scope.meter().usage_with_replays().total_tokens() > 0;
-        let may_be_too_large =
-            is_stopped && !has_reply && message.estimated_tokens() > TOKENS_THAT_ALWAYS_FIT;
+        let window = self
+            .state
+            .info
+            .checkpoints
+            .window()
+            .unwrap_or(ASSUMED_WINDOW);
+        let may_be_too_large = is_stopped && !has_reply && message.estimated_tokens() > window / 2;
         let writes = &mut lock(&self.state.session).writes;
         if writes.admits_message(may_be_too_large) {
             writes.keep_partial_answers(message);
@@ -152,7 +157,12 @@ impl RunningTurn {
                 saved.inspect(|()| self.scope.report_pause(pause))
             }
             Some(error) if !is_stopped || is_void => {
-                Box::pin(journal.save_failure(error, changes)).await
+                let saved = Box::pin(journal.save_failure(error, changes)).await;
+                if saved.is_ok() {
+                    // Without it, the next turn only has more to do.
+                    let _ = Box::pin(session.save_draft(&self.state.info.checkpoints, error)).await;
+                }
+                saved
             }
             _ => {
                 let kept = is_stopped.then_some(&reply.items);

@@ -17,7 +17,7 @@ use crate::journal::{
     Fate, HAS_JOURNAL, Journal, JournalHeader, JournalSetup, Start, StoredJournal, Takeover,
 };
 use crate::metadata::{self, GRACE_MILLIS};
-use crate::session::OpenSession;
+use crate::session::{HAS_DRAFT, OpenSession};
 use crate::wait::with_store_timeout;
 
 #[expect(
@@ -38,6 +38,7 @@ struct Marks {
     has_journal: bool,
     newest_effect: Option<u64>,
     has_grace: bool,
+    has_draft: bool,
 }
 
 /// An unfinished turn's message and metadata replace those of `spec`.
@@ -141,6 +142,9 @@ pub(super) async fn load<T: 'static>(
         ttl: session.options().journal_ttl,
         effect_grace: session.options().effect_grace,
     });
+    if marks.has_draft {
+        Box::pin(session.take_draft(&info.checkpoints)).await?;
+    }
     if writes_now {
         Box::pin(journal.flush()).await?;
     }
@@ -159,6 +163,7 @@ impl Marks {
                 .remove(NEWEST_EFFECT)
                 .and_then(|count| count.as_u64()),
             has_grace: metadata.remove(GRACE_MILLIS).is_some(),
+            has_draft: metadata.remove(HAS_DRAFT).is_some(),
         }
     }
 

@@ -96,3 +96,47 @@ async fn only_a_refusal_that_names_them_drops_them() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_runner_with_a_history_window_learns_from_a_refusal_too() -> Result<()> {
+    let server = MockProvider::from_fn(|request| match request.body.to_string().len() {
+        ..1_000_000 => Step::text("Nice.").into(),
+        _ => MockResponse::new("text/html", "<h1>Too large</h1>").status(413),
+    });
+    let runner = Runner::agent(&on(&server, "openai-chat/windowed").build()?).history_window(40);
+    for number in 0..3 {
+        runner.run("s", photo(number, 300_000)).await?;
+    }
+    let before = server.requests().len();
+    runner.run("s", "Hi").await?;
+    assert_eq!(server.requests().len(), before + 1);
+    assert_eq!(
+        last_body(&server).to_string().matches("image/png").count(),
+        1
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_document_of_very_many_tokens_gives_way_to_later_messages() -> Result<()> {
+    for (window, tokens) in [(32_000, 1), (200_000, 60_000)] {
+        let store = MemoryStore::new();
+        let usage = json!({ "prompt_tokens": 150_000, "completion_tokens": 5 });
+        let choice = json!({ "message": { "content": "Read." }, "finish_reason": "stop" });
+        let server = MockProvider::new([MockResponse::json(
+            json!({ "choices": [choice], "usage": usage }),
+        )]);
+        let reader = Runner::agent(&on(&server, "openai-chat/a").build()?);
+        reader.store(store.clone()).run("s", photo(1, 10)).await?;
+
+        let model = Model::new(window);
+        let runner = Runner::agent(&model.informed().instructions(filler(2000)).build()?);
+        let reply = runner
+            .store(store)
+            .run("s", format!("recall {}", filler(tokens)))
+            .await?;
+        assert_eq!(reply.output, "FACT-1");
+        assert!(model.summaries().len() <= 1);
+    }
+    Ok(())
+}

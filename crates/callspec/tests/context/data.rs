@@ -116,7 +116,7 @@ async fn an_import_makes_turns_and_refuses_what_no_provider_would_take() -> Resu
     assert_eq!(recalled(&runner).await?, 2);
     assert!(matches!(
         runner.import("s", items.clone()).await,
-        Err(Error::Conflict)
+        Err(Error::Input(_))
     ));
 
     runner.import("t", items).owner("ana").await?;
@@ -139,5 +139,22 @@ async fn all_of_one_owners_sessions_are_deleted_and_nobody_elses() -> Result<()>
     runner.run("0", "Hi").owner("bo").await?;
     assert_eq!(runner.history("0").owner("bo").await?.len(), 2);
     refusal(runner.delete_owner("").await, "the owner is empty");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_rewind_takes_the_id_that_a_turn_was_given_and_lets_it_run_afresh() -> Result<()> {
+    let model = Model::new(4000);
+    let runner = model.runner();
+    let turn = |id| runner.run("s", format!("FACT-{id}")).id(id);
+    turn("a").await?;
+    turn("b").await?;
+    runner.rewind_before("s", "b").await?;
+    turn("a").await?;
+    turn("b").await?;
+    assert_eq!(
+        (model.script.sent().len(), stored(&runner).await.len()),
+        (3, 4)
+    );
     Ok(())
 }

@@ -97,3 +97,43 @@ async fn a_flow_that_keeps_no_answer_still_commits_the_sessions_summary() -> Res
     assert_eq!(model.summaries().len(), paid);
     Ok(())
 }
+
+#[tokio::test]
+async fn what_a_handoffs_filter_hides_does_not_get_through_in_the_sessions_summary() -> Result<()> {
+    let target = Model::new(4000);
+    let hide = Handoff::to(&target.agent().build()?).filter(|mut items| {
+        items.retain(|item| !item.text().contains("FACT-0 "));
+        items
+    });
+    let front = Model::except(4000, |sent| {
+        (sent.prompt() == "Go").then(|| Step::call("transfer_to_reader", "{}"))
+    });
+    let clerk = agent("Clerk").engine(front.clone()).handoff(hide).build()?;
+    let events = Log::new();
+    let runner = Runner::agent(&clerk).on_event(events.handler());
+    chat(&runner, 0..20).await?;
+    runner.run("s", "Go").await?;
+    assert!(!target.last_sent().contains("FACT-0") && target.last_sent().contains("was left out"));
+    assert_eq!(count(&events, "left_out"), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_model_reads_of_earlier_effects_word_for_word() -> Result<()> {
+    let model = Model::except(4000, |sent| match sent.tool_result() {
+        Some(_) => Some(Step::fail("overloaded")),
+        None => (sent.prompt() == "Pay").then(|| Step::call("read", r#"{"left":77,"tokens":1}"#)),
+    });
+    let compaction = Compaction::new().window(4000);
+    let payer = agent("Payer")
+        .engine(model.clone())
+        .tool(read())
+        .compaction(compaction);
+    let runner = Runner::agent(&payer.build()?);
+    chat(&runner, 0..8).await?;
+    refusal(runner.run("s", "Pay").await, "overloaded");
+    runner.run("s", filler(700)).await?;
+    assert_eq!(model.summaries().len(), 1);
+    assert!(model.last_sent().contains("FACT-file77 next"));
+    Ok(())
+}

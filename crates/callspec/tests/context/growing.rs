@@ -169,3 +169,19 @@ async fn any_mix_of_sizes_processes_and_rewinds_keeps_every_fact() -> Result<()>
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_turn_with_a_history_window_does_not_make_other_runners_forget() -> Result<()> {
+    let (model, store) = (Model::new(4000), MemoryStore::new());
+    let runner = || model.runner().store(store.clone());
+    let warm = runner();
+    chat(&warm, 0..30).await?;
+    let windowed = runner().history_window(2);
+    chat(&windowed, 30..33).await?;
+    assert_eq!(recalled(&windowed).await?, 2);
+    assert_eq!(
+        (recalled(&warm).await?, recalled(&runner()).await?),
+        (33, 33)
+    );
+    Ok(())
+}

@@ -1,6 +1,7 @@
 //! Conversations that outgrow their model.
 
 mod attachments;
+mod backlog;
 #[path = "../common/mod.rs"]
 mod common;
 mod data;
@@ -28,6 +29,12 @@ async fn chat(runner: &Runner, numbers: std::ops::Range<u32>) -> Result<()> {
             .await?;
     }
     Ok(())
+}
+
+/// As many turns as [`chat`] would make, for an import.
+fn earlier_turns(count: u32) -> impl Iterator<Item = Item> {
+    let message = |number| Item::user(format!("FACT-{number} {}", filler(250)));
+    (0..count).flat_map(move |number| [message(number), Item::assistant("Noted.")])
 }
 
 /// The facts that the model finds when it is asked for them.

@@ -54,8 +54,15 @@ async fn a_message_too_large_is_a_clear_error_and_leaves_nothing() -> Result<()>
 #[tokio::test(start_paused = true)]
 async fn a_stop_does_not_store_a_message_that_no_model_has_taken() -> Result<()> {
     let engine = ScriptedEngine::from_fn(|_| Step::text("Late.").after(SECOND));
-    let runner = Runner::agent(&agent("Slow").engine(engine).build()?);
-    for (tokens, kept) in [(50_000, 0), (50, 1)] {
+    let window = |tokens| Compaction::new().window(tokens);
+    for (compaction, tokens, kept) in [
+        (Compaction::new(), 50_000, 0),
+        (Compaction::new(), 50, 1),
+        (window(2048), 3750, 0),
+        (window(200_000), 50_000, 1),
+    ] {
+        let slow = agent("Slow").engine(engine.clone()).compaction(compaction);
+        let runner = Runner::agent(&slow.build()?);
         let turn = runner.run("s", filler(tokens));
         let handle = turn.handle();
         tokio::spawn(async move {

@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use callspec::engine::Finish;
+use callspec::testkit::{MockProvider, MockResponse};
 
+use super::common::mock::on;
 use super::*;
 
 #[tokio::test]
@@ -141,5 +143,43 @@ async fn summaries_count_towards_a_budget() -> Result<()> {
     assert!(matches!(turn.await, Err(Error::Budget(_))));
     assert_eq!(model.script.sent().len(), 10);
     assert!(!model.summaries().is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_outage_that_answers_400_costs_a_turn_with_an_id_nothing() -> Result<()> {
+    static IS_DOWN: AtomicBool = AtomicBool::new(true);
+    let server = MockProvider::from_fn(|request| {
+        if IS_DOWN.load(SeqCst) {
+            let body = json!({ "error": { "message": "Your credit balance is too low." } });
+            return MockResponse::json(body).status(400);
+        }
+        let messages = &request.body["messages"];
+        let newest = messages.as_array().unwrap().last().unwrap();
+        reply_to(&messages.to_string(), &newest.to_string()).into()
+    });
+    let clerk = on(&server, "openai-chat/a").compaction(Compaction::new().window(8000));
+    let runner = Runner::agent(&clerk.build()?);
+    runner.import("s", earlier_turns(60)).await?;
+    refusal(runner.run("s", "recall").id("t").await, "credit balance");
+    IS_DOWN.store(false, SeqCst);
+    assert_eq!(
+        facts_in(&runner.run("s", "recall").id("t").await?.output).len(),
+        60
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_room_that_is_reserved_for_the_reply_lowers_the_threshold() -> Result<()> {
+    let model = Model::new(4000);
+    let reader = model.agent().compaction(Compaction::new().window(8000));
+    let runner = Runner::agent(
+        &reader
+            .settings(ModelSettings::new().max_output_tokens(4000))
+            .build()?,
+    );
+    chat(&runner, 0..30).await?;
+    assert!(model.refused.all().is_empty() && !model.summaries().is_empty());
     Ok(())
 }

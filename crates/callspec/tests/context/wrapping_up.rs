@@ -116,3 +116,32 @@ async fn sub_agents_that_find_the_budget_spent_do_not_cost_the_turn() -> Result<
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn a_last_reply_that_is_cut_off_still_commits_the_work() -> Result<()> {
+    let half = Step::text("So f").finish(callspec::engine::Finish::Truncated);
+    let model = Model::except(100_000, move |sent| {
+        sent.tools.is_empty().then(|| half.clone())
+    });
+    let runner = wrapping_up(&model).max_turns(3);
+    assert_eq!(runner.run("s", "next 9 100").await?.output, "So f");
+    assert_eq!(facts_in(&stored(&runner).await.concat()).len(), 3);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_budget_may_run_out_at_any_point_of_a_summary() -> Result<()> {
+    for requests in 1..20 {
+        let compaction = Compaction::new().window(8000).engine(Model::new(1500));
+        let reader = Model::new(8000).agent().compaction(compaction).build()?;
+        let runner = Runner::agent(&reader)
+            .max_turns(99)
+            .run_config(RunConfig::new().wrap_up());
+        let reply = runner
+            .run("s", "next 50 900")
+            .budget(Budget::new().requests(requests))
+            .await?;
+        assert!(reply.is_wrapped_up && reply.usage.requests == requests + 1);
+    }
+    Ok(())
+}

@@ -144,7 +144,8 @@ async fn a_redirect_is_not_followed() {
 async fn a_session_outlives_an_attachment_that_can_no_longer_be_sent() -> Result<()> {
     let server = MockProvider::from_fn(|request| match request.body.to_string() {
         body if body.contains("expired") && body.contains("Later") => {
-            MockResponse::json("{}").status(400)
+            let error = json!({ "error": { "message": "Error while downloading the image." } });
+            MockResponse::json(error).status(400)
         }
         _ => Step::text("ok").into(),
     });
