@@ -2,11 +2,12 @@
 //! component at `/official`.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use axum::response::Html;
 use axum::routing::get;
 use axum::serve::ListenerExt;
-use callspec::chatkit::{ChatKit, client_tool};
+use callspec::chatkit::{ChatKit, client_tool, termination};
 use callspec::prelude::*;
 use callspec_examples::assistant::{Team, respond};
 use callspec_examples::{ModelOptions, open_store, refunds};
@@ -61,6 +62,11 @@ async fn serve(options: Options) -> Result<()> {
                 eprintln!("a turn failed: {why}");
             }
         });
+    let closing = runner.clone();
+    let shutdown = async move {
+        termination().await;
+        closing.shutdown(Duration::from_secs(10)).await;
+    };
     let chat = match options.user_header {
         Some(name) => ChatKit::new(runner, move |request| {
             Some(
@@ -84,6 +90,7 @@ async fn serve(options: Options) -> Result<()> {
         listener.local_addr().map_err(Error::other)?
     );
     axum::serve(listener.tap_io(|tcp| drop(tcp.set_nodelay(true))), app)
+        .with_graceful_shutdown(shutdown)
         .await
         .map_err(Error::other)
 }

@@ -9,10 +9,21 @@ checks![
     the_owner_is_set_once,
     sessions_are_listed_in_pages,
     waiting_sessions_are_listed,
+    versions_come_in_the_order_asked,
     a_deleted_session_leaves_nothing,
     an_export_comes_back_whole,
     only_idle_unleased_sessions_are_pruned,
 ];
+
+async fn versions_come_in_the_order_asked(pair: Pair) -> Checked {
+    let [first, missing, second] = ["a", "b", "c"].map(|name| pair.child(name));
+    pair.a.write(&first.put("one")).await?;
+    let of_first = pair.a.write(&first.put("two")).await?;
+    let of_second = pair.a.write(&second.put("one")).await?;
+    let versions = pair.b.versions(&[second.id, missing.id, first.id]).await?;
+    want!(versions, [Some(of_second), None, Some(of_first)]);
+    Ok(())
+}
 
 async fn waiting_sessions_are_listed(pair: Pair) -> Checked {
     let waiting = format!("{{{}}}", callspec_core::store::WAITING_MARK);

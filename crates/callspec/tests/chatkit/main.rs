@@ -11,4 +11,5 @@ mod load;
 mod mapping;
 mod pausing;
 mod safety;
+mod shutdown;
 mod widgets;

@@ -177,3 +177,18 @@ async fn large_items_come_a_few_at_a_time() {
     let feedback = json!({ "item_ids": vec![&first["data"][0]["id"]; 200], "kind": "positive" });
     assert_eq!(page.call("items.feedback", feedback).await.0, 400);
 }
+
+#[tokio::test]
+async fn a_message_that_is_too_large_is_named_and_offers_no_retry() -> Result<()> {
+    let clerk = echo()
+        .0
+        .to_builder()
+        .compaction(Compaction::new().window(1000))
+        .build()?;
+    let mut page = Page::open(backend(&Runner::agent(&clerk))).await;
+    let last = page.say(&"word ".repeat(9000)).await.events.pop().unwrap();
+    assert!(
+        last["message"].as_str().unwrap().contains("too large") && last["allow_retry"] == false
+    );
+    Ok(())
+}

@@ -1,7 +1,9 @@
 //! What the test suites share.
 #![allow(dead_code, reason = "each suite uses a part")]
 
+pub(crate) mod database;
 pub(crate) mod mock;
+pub(crate) mod tampered;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;

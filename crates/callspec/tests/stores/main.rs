@@ -9,22 +9,6 @@ mod formats;
 mod moving;
 mod postgres;
 mod sharing;
-mod tampered;
 
-use callspec::store::{PgPool, Uuid};
-
-/// The URL of a new, empty database on the server that `variable` names.
-async fn fresh_database(variable: &str) -> Option<String> {
-    let admin = callspec::testkit::service("DATABASE_URL")?;
-    let url = callspec::testkit::service(variable)?;
-    let name = format!("callspec_test_{}", Uuid::new_v4().simple());
-    let create = sqlx::AssertSqlSafe(format!("CREATE DATABASE {name}"));
-    sqlx::raw_sql(create)
-        .execute(&PgPool::connect(&admin).await.unwrap())
-        .await
-        .unwrap();
-    Some(format!(
-        "{url}{}dbname={name}",
-        if url.contains('?') { '&' } else { '?' }
-    ))
-}
+use common::database::fresh_database;
+use common::tampered;

@@ -1,3 +1,5 @@
+//! A store with only the methods that every store must have.
+
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -1,0 +1,223 @@
+use super::*;
+
+/// An agent that works in two rounds, and then answers in half a second.
+fn worker() -> (AgentBuilder, ScriptedEngine) {
+    let engine = ScriptedEngine::from_fn(|sent| {
+        match sent
+            .transcript()
+            .iter()
+            .filter(|line| *line == "result: worked")
+            .count()
+        {
+            0 | 1 => Step::call("work", "{}"),
+            _ => Step::text("Done.").after(millis(500)),
+        }
+    });
+    let worker = agent("Worker")
+        .engine(engine.clone())
+        .tool(work().read_only());
+    (worker, engine)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_is_in_the_next_request_and_in_the_commit() -> Result<()> {
+    for process in 0..2 {
+        let (worker, engine) = worker();
+        let runners = two(Runner::agent(&worker.build()?));
+        runners[0].run("s", "Go").detach().await?;
+        sleep(millis(999)).await;
+        let id = runners[process].steer("s", "Use staging").await?;
+        let seen = Seen::of(runners[process].watch("s")).await?;
+        let expected = [
+            "user: Go",
+            "call: work({})",
+            "result: worked",
+            "user: Use staging",
+        ];
+        assert_eq!(engine.sent()[1].transcript(), expected);
+        assert_eq!(stored(&runners[1]).await[..4], expected);
+        let is_it =
+            |event: &Event| matches!(&event.kind, EventKind::Steered { id: it, .. } if *it == id);
+        assert!(seen.events().all().iter().any(is_it));
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_that_comes_during_the_answer_gets_another() -> Result<()> {
+    let [own, other] = two(Runner::agent(&worker().0.build()?));
+    let running = own.run("s", "Go").detach().await?;
+    sleep(millis(2200)).await;
+    other.steer("s", "Shorter").await?;
+    running.finish().await?;
+    assert_eq!(
+        stored(&own).await[5..],
+        ["assistant: Done.", "user: Shorter", "assistant: Done."]
+    );
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_that_a_guardrail_rejects_is_reported_and_costs_no_work() -> Result<()> {
+    let polite = Guardrail::input("polite", async |item| match item.text().contains("fool") {
+        true => Ok(Verdict::reject("rude")),
+        false => Ok(Verdict::Pass),
+    });
+    let (worker, engine) = worker();
+    let [own, other] = two(Runner::agent(&worker.guardrail(polite).build()?));
+    own.run("s", "Go").detach().await?;
+    other.steer("s", "Hurry, fool").await?;
+    let seen = Seen::of(other.watch("s")).await?;
+    let is_rejection = |event: &Event| matches!(&event.kind, EventKind::SteeringMissed { rejection: Some(why), .. } if why == "rude");
+    assert!(seen.events().all().iter().any(is_rejection));
+    assert!(!last_sent(&engine).concat().contains("fool"));
+    assert_eq!(stored(&own).await.len(), 6);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn at_any_moment_one_is_refused_or_committed_or_reported() -> Result<()> {
+    let runner = flow(&echo().0, async |echo, message| {
+        let answer = echo.call(message).await;
+        sleep(millis(4)).await;
+        answer
+    });
+    let [own, other] = two(runner);
+    let mut fates = std::collections::BTreeSet::new();
+    for moment in 0..120 {
+        let session = moment.to_string();
+        let running = own.run(&session, "Go").detach().await?;
+        sleep(millis(moment / 4)).await;
+        let sent = other.steer(&session, "More").await;
+        running.finish().await?;
+        let seen = Seen::of(other.watch(&session)).await?;
+        let is_stored = stored_in(&own, &session)
+            .await
+            .contains(&"user: More".into());
+        let fate = (
+            seen.count("steered"),
+            seen.count("steering_missed"),
+            is_stored,
+        );
+        match sent {
+            Ok(_) => assert!(matches!(fate, (1, 0, true) | (0, 1, false)), "{fate:?}"),
+            Err(error) => assert!(matches!((error, fate), (Error::NotRunning, (0, 0, false)))),
+        }
+        fates.insert(fate);
+    }
+    assert_eq!(fates.len(), 3);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_survives_a_replay_wherever_the_turn_was_cut_short() -> Result<()> {
+    for moment in [600, 1100, 2100] {
+        let (worker, engine) = worker();
+        let [own, other] = two(Runner::agent(&worker.build()?));
+        let first = own.run("s", "Go").id("t").watchable().into_future();
+        let steer = async {
+            sleep(millis(500)).await;
+            other.steer("s", "Use staging").await
+        };
+        tokio::join!(tokio::time::timeout(millis(moment), first), steer).1?;
+        other
+            .run("s", "Go")
+            .id("t")
+            .wait_in_line(SECOND * 60)
+            .watchable()
+            .await?;
+        for lines in [last_sent(&engine), stored(&own).await] {
+            assert_eq!(lines[3], "user: Use staging", "{moment}");
+            assert_eq!(lines.concat().matches("staging").count(), 1);
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_outlasts_a_pause_though_the_turn_is_resumed_attached() -> Result<()> {
+    let (worker, engine) = worker();
+    let runner = flow(&worker.build()?, async |worker, message| {
+        worker.call(message).await?;
+        ask::<bool>("Enough?").await?;
+        worker.call("And?").await
+    });
+    let [own, other] = two(runner);
+    let running = own.run("s", "Go").detach().await?;
+    sleep(millis(500)).await;
+    other.steer("s", "Use staging").await?;
+    assert!(matches!(running.finish().await, Err(Error::Paused(_))));
+    assert!(matches!(
+        other.steer("s", "Hm").await,
+        Err(Error::NotRunning)
+    ));
+    let id = other.paused("s").await?.unwrap().waiting.remove(0).id;
+    other.resume("s", [Decision::answer(id, true)]).await?;
+    assert_eq!(engine.sent().len(), 4);
+    assert_eq!(stored(&own).await[3], "user: Use staging");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_a_flow_it_reaches_the_phase_at_work_and_those_that_follow() -> Result<()> {
+    let ((worker, engine), (writer, writers)) = (worker(), echo());
+    let runner = flow(
+        &(worker.build()?, writer),
+        async |(worker, writer), message| {
+            phase("Research", worker.call(&message)).await?;
+            phase("Answer", writer.call(message)).persist().await
+        },
+    );
+    let running = runner.run("s", "Go").detach().await?;
+    sleep(millis(500)).await;
+    runner.steer("s", "In French").await?;
+    running.finish().await?;
+    for lines in [
+        last_sent(&engine),
+        last_sent(&writers),
+        stored(&runner).await,
+    ] {
+        assert_eq!(lines.concat().matches("In French").count(), 1, "{lines:?}");
+    }
+    assert_eq!(
+        stored(&runner).await,
+        ["user: Go", "user: In French", "assistant: re Go"]
+    );
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_keeps_one_that_the_model_was_given() -> Result<()> {
+    let [own, other] = two(Runner::agent(&worker().0.build()?));
+    own.run("s", "Go").detach().await?;
+    sleep(millis(500)).await;
+    other.steer("s", "Use staging").await?;
+    sleep(SECOND).await;
+    other.steer("s", "Too late").await?;
+    other.stop("s").await?;
+    let history = stored(&own).await.concat();
+    assert!(history.contains("staging") && !history.contains("Too late"));
+    assert_eq!(Seen::of(own.watch("s")).await?.count("steering_missed"), 1);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_cannot_be_delivered_is_refused() -> Result<()> {
+    let runner = Runner::agent(&worker().0.build()?);
+    assert!(matches!(
+        runner.steer("s", "Hm").await,
+        Err(Error::NotRunning)
+    ));
+    runner.run("s", "Go").detach().await?;
+    refusal(runner.steer("s", " ").await, "empty");
+    refusal(
+        runner.steer("s", Item::assistant("I agree.")).await,
+        "not a person's",
+    );
+    let mut sent = Vec::new();
+    for _ in 0..200 {
+        sent.push(runner.steer("s", "Hm").await);
+    }
+    refusal(sent.pop().unwrap(), "at most 100");
+    Ok(())
+}
