@@ -22,6 +22,11 @@ enum Command {
         #[command(flatten)]
         workload: crash::Workload,
     },
+    #[command(hide = true)]
+    TemporalWorker {
+        database: String,
+        temporal: String,
+    },
     ReleaseCheck,
     #[command(hide = true)]
     SampleRequests {
@@ -43,6 +48,11 @@ async fn main() -> ExitCode {
         Command::Crash(options) => crash::run(options).await.map(Tally::report),
         Command::CrashWorker { database, workload } => {
             crash::work(&database, workload).await.map(Tally::report)
+        }
+        Command::TemporalWorker { database, temporal } => {
+            crash::work_for_temporal(&database, &temporal)
+                .await
+                .map(|()| ExitCode::SUCCESS)
         }
         Command::SampleRequests { file } => samples::write(&file).await.map(|()| ExitCode::SUCCESS),
         Command::ReleaseCheck => release::check().await.map(Tally::report),

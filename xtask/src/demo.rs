@@ -1,6 +1,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use xtask::services::Temporal;
 use xtask::{cargo, model, root};
 
 /// Each key variable, with a small model of its provider.
@@ -51,4 +52,14 @@ pub(crate) fn run(message: Option<String>, web: bool) -> Result<ExitCode> {
     eprintln!("Building the demo; the first time takes a few minutes…");
     demo.arg("--db").arg(root().join("demo.db"));
     crate::status(demo.arg("--").args(message))
+}
+
+pub(crate) fn run_batch(arguments: &[String]) -> Result<ExitCode> {
+    eprintln!("Building the example; the first time takes a few minutes…");
+    let temporal = Temporal::start()?;
+    let folder = tempfile::tempdir()?;
+    let mut batch = cargo("run --quiet --package callspec-batch-example --");
+    batch.args(["--temporal", &temporal.service.url]);
+    batch.arg("--db").arg(folder.path().join("batch.db"));
+    crate::status(batch.args(arguments))
 }

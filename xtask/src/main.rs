@@ -24,6 +24,8 @@ enum Task {
         #[arg(long)]
         web: bool,
     },
+    /// Run a batch of extractions on two workers, with a Temporal server of its own
+    Batch(Forwarded),
     /// Run every check and test, with the servers that they need
     Test {
         /// With any, run only `cargo test` with these arguments
@@ -52,6 +54,7 @@ struct Forwarded {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo { message, web } => demo::run(message, web),
+        Task::Batch(forwarded) => demo::run_batch(&forwarded.arguments),
         Task::Test { arguments } => test::run(&arguments).map(|()| ExitCode::SUCCESS),
         Task::Acceptance => acceptance::run().map(|()| ExitCode::SUCCESS),
         Task::Replay(forwarded) => status(harness("dev", "replay").args(forwarded.arguments)),

@@ -40,6 +40,12 @@ pub const LLAMA: Program = Program {
     debian: None,
     conda: Some("llama.cpp"),
 };
+/// Temporal's command line, which has a server for development.
+pub const TEMPORAL: Program = Program {
+    name: "temporal",
+    debian: None,
+    conda: Some("temporalio-cli"),
+};
 /// cargo-deny.
 pub const DENY: Program = Program {
     name: "cargo-deny",

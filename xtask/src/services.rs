@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::output;
-use crate::programs::{INITDB, NGINX, PGBOUNCER, REDIS, is_root};
+use crate::programs::{INITDB, NGINX, PGBOUNCER, REDIS, TEMPORAL, is_root};
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const NOBODY: u32 = 65534;
@@ -70,6 +70,12 @@ impl Service {
     /// Its process id.
     pub fn pid(&self) -> u32 {
         self.child.id()
+    }
+
+    fn restart(&mut self) -> Result<()> {
+        self.stop();
+        self.child = self.command.spawn()?;
+        Ok(())
     }
 
     fn stop(&mut self) {
@@ -157,8 +163,7 @@ impl Postgres {
 
     /// Stops the server without a checkpoint, and starts it again.
     pub fn crash_and_restart(&mut self) -> Result<()> {
-        self.service.stop();
-        self.service.child = self.service.command.spawn()?;
+        self.service.restart()?;
         self.wait()
     }
 
@@ -194,6 +199,50 @@ impl Postgres {
             Signal::KILL,
         )?;
         service.wait_until(|| listens(port)).map(|()| service)
+    }
+}
+
+/// Temporal's server for development, with its data in a file.
+#[derive(Debug)]
+pub struct Temporal {
+    /// The server.
+    pub service: Service,
+    program: PathBuf,
+}
+
+impl Temporal {
+    /// Starts one.
+    pub fn start() -> Result<Self> {
+        let program = TEMPORAL.ensure()?;
+        let port = free_port()?;
+        let mut command = Command::new(&program);
+        command.args(
+            "server start-dev --headless --ip 127.0.0.1 --db-filename temporal.db".split(' '),
+        );
+        command.args([
+            "--sqlite-pragma",
+            "journal_mode=wal",
+            "--sqlite-pragma",
+            "synchronous=normal",
+        ]);
+        command.args(["--port", &port.to_string()]);
+        let url = format!("http://127.0.0.1:{port}");
+        let service = Service::start(command, TempDir::new()?, url, Signal::KILL)?;
+        let mut temporal = Self { service, program };
+        temporal.wait().map(|()| temporal)
+    }
+
+    /// Kills the server, and starts it again.
+    pub fn crash_and_restart(&mut self) -> Result<()> {
+        self.service.restart()?;
+        self.wait()
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        let address = self.service.url.replace("http://", "");
+        let probe = ["workflow", "count", "--address", &address];
+        self.service
+            .wait_until(|| output(Command::new(&self.program).args(probe)).is_ok())
     }
 }
 

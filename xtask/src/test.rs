@@ -2,7 +2,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use xtask::programs::{DENY, NodeTools, checks_python};
-use xtask::services::{Postgres, redis};
+use xtask::services::{Postgres, Temporal, redis};
 use xtask::{cargo, model, output, root};
 
 pub(crate) fn run(arguments: &[String]) -> Result<()> {
@@ -74,6 +74,7 @@ fn check_crashes() -> Result<()> {
             step(&mut crash(&format!("--store {store} {workload}")))?;
         }
     }
+    step(&mut crash("--temporal --kills 12"))?;
     let unrecorded = crash("--effects --unrecorded --kills 40").output()?;
     ensure!(
         String::from_utf8_lossy(&unrecorded.stdout).contains("FAILED nothing is paid twice"),
@@ -123,6 +124,8 @@ fn check_small_build() -> Result<()> {
 fn with_services(test: &mut Command) -> Result<()> {
     let postgres = Postgres::start()?;
     let redis = redis()?;
+    let temporal = Temporal::start()?;
+    test.env("CALLSPEC_TEST_TEMPORAL", &temporal.service.url);
     let model = model::start(8192)?;
     let small_model = model::start(2048)?;
     test.env("CALLSPEC_TEST_SMALL_MODEL", &small_model.url);

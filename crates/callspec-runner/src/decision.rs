@@ -50,7 +50,7 @@ impl<T> Progress<T> {
 }
 
 /// A person's word on one [`Pending`].
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[must_use]
 pub struct Decision {
     pub(crate) id: String,
@@ -107,6 +107,11 @@ impl Decision {
         self
     }
 
+    /// The id of the [`Pending`] that it is for.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
     pub(crate) fn to_record(&self, need: Need) -> DecisionRecord {
         let kind = match &self.choice {
             Choice::Approve => DecisionKind::Approved,
@@ -125,7 +130,12 @@ impl Decision {
         }
     }
 
-    pub(crate) fn check(&self, waiting: &[Pending]) -> Result<()> {
+    /// Checks it ahead of a [`resume`](crate::Runner::resume), as far as that can be done without
+    /// running the turn.
+    ///
+    /// # Errors
+    /// [`Error::BadDecision`] if it is for none of `waiting`, or is of the wrong kind.
+    pub fn check(&self, waiting: &[Pending]) -> Result<()> {
         let need = waiting
             .iter()
             .find(|pending| pending.id == self.id)

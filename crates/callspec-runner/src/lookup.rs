@@ -7,7 +7,7 @@ use callspec_core::error::StoreError;
 use callspec_core::store::{
     Entry, HISTORY, List, Select, SessionStore, SessionStoreExt, TurnRecord,
 };
-use callspec_core::{BoxFuture, DecisionRecord, Effect, Error, History, Pause, Result};
+use callspec_core::{BoxFuture, DecisionRecord, Effect, Error, History, Pause, Reply, Result};
 use serde::de::DeserializeOwned;
 
 use crate::effects::EffectRecord;
@@ -79,6 +79,22 @@ impl<T> Runner<T> {
         let turn = turn.into();
         self.lookup(session.into(), |store, session| {
             Box::pin(async move { committed_output(store, session, &turn).await })
+        })
+    }
+
+    /// As [`output`](Runner::output), but the whole reply. Its `usage` is that of all the turn's
+    /// runs, and its `breakdown` that of the last.
+    pub fn reply(
+        &self,
+        session: impl Into<String>,
+        turn: impl Into<String>,
+    ) -> Lookup<Option<Reply<T>>>
+    where
+        T: DeserializeOwned,
+    {
+        let turn = turn.into();
+        self.lookup(session.into(), |store, session| {
+            Box::pin(async move { committed_reply(store, session, &turn).await })
         })
     }
 
@@ -239,6 +255,22 @@ async fn committed_output<T: DeserializeOwned>(
         Some(Fate::Committed { output, .. }) => Ok(Some(serde_json::from_str(output.get())?)),
         _ => Ok(None),
     }
+}
+
+async fn committed_reply<T: DeserializeOwned>(
+    store: &dyn SessionStore,
+    session: &str,
+    turn: &str,
+) -> Result<Option<Reply<T>>> {
+    let Some(receipt) = Receipt::load(store, session, turn).await? else {
+        return Ok(None);
+    };
+    let Some((mut reply, total)) = receipt.reply(store, session).await? else {
+        return Ok(None);
+    };
+    reply.usage = total;
+    let output = serde_json::from_str(reply.output.get())?;
+    Ok(Some(reply.with_output(output)))
 }
 
 async fn all_effects(store: &dyn SessionStore, session: &str) -> Result<Vec<Effect>> {

@@ -2,6 +2,7 @@
 //! only on a wrong result.
 
 mod chatkit;
+mod detached;
 mod flows;
 mod instant;
 mod load;
@@ -33,6 +34,7 @@ enum Part {
     Chatkit,
     Mesh,
     Threads,
+    Detached,
 }
 
 /// A server that runs in a process of its own, so that its cost is known.
@@ -56,6 +58,7 @@ pub(crate) async fn run(Options { parts }: Options) -> Result<()> {
             Part::Chatkit => chatkit::run().await,
             Part::Mesh => mesh::run().await,
             Part::Threads => load::threads(),
+            Part::Detached => detached::run().await,
             Part::Soak => load::soak().await,
         }?;
     }

@@ -3,6 +3,7 @@
 mod audit;
 mod effects;
 mod resume;
+mod temporal;
 mod worker;
 
 use std::fs::File;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 
+pub(crate) use self::temporal::work as work_for_temporal;
 use crate::Tally;
 use crate::database::{Database, Kind};
 
@@ -31,6 +33,9 @@ pub(crate) struct Options {
     kills: usize,
     #[command(flatten)]
     workload: Workload,
+    /// Submit turns to Temporal workers on Postgres, and restart Temporal too
+    #[arg(long, conflicts_with_all = ["store", "resume", "effects"])]
+    temporal: bool,
     /// Fixes the schedule of signals
     #[arg(long)]
     seed: Option<u64>,
@@ -57,6 +62,9 @@ struct Worker {
 
 pub(crate) async fn run(options: Options) -> Result<Tally> {
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..));
+    if options.temporal {
+        return temporal::run(options.kills, seed).await;
+    }
     let mut database = Database::create(options.store)?;
     let mut random = fastrand::Rng::with_seed(seed);
     let location = database.location();
@@ -148,12 +156,17 @@ pub(crate) async fn work(location: &str, workload: Workload) -> Result<Tally> {
 
 impl Worker {
     fn start(database: &str, reports: &Path, workload: Workload) -> Result<Self> {
+        let mut arguments = vec!["crash-worker", database];
+        arguments.extend(workload.resume.then_some("--resume"));
+        arguments.extend(workload.effects.then_some("--effects"));
+        arguments.extend(workload.unrecorded.then_some("--unrecorded"));
+        Self::spawn(&arguments, reports)
+    }
+
+    fn spawn(arguments: &[&str], reports: &Path) -> Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
         command
-            .args(["crash-worker", database])
-            .args(workload.resume.then_some("--resume"))
-            .args(workload.effects.then_some("--effects"))
-            .args(workload.unrecorded.then_some("--unrecorded"))
+            .args(arguments)
             .stdout(File::options().append(true).open(reports)?);
         Ok(Self {
             process: command.spawn()?,

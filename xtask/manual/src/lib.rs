@@ -26,6 +26,7 @@ pages! {
     chatkit: "docs/chatkit.md",
     coming_from: "docs/coming-from.md",
     context: "docs/context.md",
+    detached: "docs/detached.md",
     effects: "docs/effects.md",
     engines: "docs/engines.md",
     layers: "docs/layers.md",
@@ -36,6 +37,7 @@ pages! {
     phases: "docs/phases.md",
     production: "docs/production.md",
     stores: "docs/stores.md",
+    temporal: "docs/temporal.md",
     testing: "docs/testing.md",
     turns: "docs/turns.md",
 }

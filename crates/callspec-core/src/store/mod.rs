@@ -168,6 +168,20 @@ impl Session {
     pub fn has_moved(&self) -> bool {
         self.metadata == moving::MARKER
     }
+
+    /// Checks, as a turn does, that `owner` may use it.
+    ///
+    /// # Errors
+    /// [`NotOwner`](crate::Error::NotOwner) or [`SessionMoved`](crate::Error::SessionMoved).
+    pub fn check_access(&self, owner: Option<&str>) -> Result<()> {
+        if self.owner.as_deref() != owner {
+            return Err(crate::Error::NotOwner);
+        }
+        if self.has_moved() {
+            return Err(crate::Error::SessionMoved);
+        }
+        Ok(())
+    }
 }
 
 /// A state of a session. It does not recur, even if the session is deleted and created again.

@@ -4,9 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use callspec_core::Reply;
 use callspec_core::error::StoreError;
 use callspec_core::layer::Checkpoint;
-use callspec_core::store::{Change, SessionStore, SessionStoreExt, TurnDetails};
+use callspec_core::store::{Change, HISTORY, SessionStore, SessionStoreExt, TurnDetails};
 use callspec_core::{
     Error, History, Item, Metadata, Pause, Pending, Result, Transfer, Usage, UsageBreakdown,
 };
@@ -21,6 +22,7 @@ use super::entry::StoredOutput;
 use super::{JOURNAL, JournalEntry, UnsortedQuestions, identify};
 use crate::decision::Choice;
 use crate::digest::digest;
+use crate::session::ReadTurn;
 
 const JOURNAL_FORMAT: u32 = 2;
 /// Format 2 added [`Fate::Harmless`]. Format 1 reads as it is.
@@ -226,6 +228,41 @@ pub(crate) fn discard(changes: &mut Vec<Change>, metadata: &mut Metadata) {
 }
 
 impl Receipt {
+    /// The reply of a turn that was committed, and what all its runs together have used. It has no
+    /// items if the turn has since been cut off the history.
+    pub(crate) async fn reply(
+        &self,
+        store: &dyn SessionStore,
+        session: &str,
+    ) -> Result<Option<(Reply<Box<RawValue>>, Usage)>> {
+        let Fate::Committed {
+            output,
+            agent,
+            transfers,
+            usage,
+            breakdown,
+            unseen_attachments,
+            is_wrapped_up,
+            turn,
+        } = &self.fate
+        else {
+            return Ok(None);
+        };
+        let mut reply = Reply::new(output.clone());
+        reply.agent.clone_from(agent);
+        reply.transfers.clone_from(transfers);
+        reply.usage = **usage;
+        reply.breakdown.clone_from(breakdown);
+        reply.unseen_attachments = *unseen_attachments;
+        reply.is_wrapped_up = *is_wrapped_up;
+        let mut total = reply.usage;
+        if let Some(entry) = store.find(session, HISTORY, turn).await? {
+            let record = ReadTurn::decode(entry)?.record;
+            reply.items = record.items;
+            total = record.details.map_or(total, |details| details.usage);
+        }
+        Ok(Some((reply, total)))
+    }
     pub(crate) fn remove(turn: String) -> Change {
         Change::Remove {
             log: RECEIPTS.into(),

@@ -218,9 +218,5 @@ impl KnownSession {
 
 /// Whether `owner` may use the session. One that does not exist yet is anyone's.
 pub(crate) fn check_access(stored: Option<&Session>, owner: Option<&str>) -> Result<()> {
-    match stored {
-        Some(session) if session.owner.as_deref() != owner => Err(Error::NotOwner),
-        Some(session) if session.has_moved() => Err(Error::SessionMoved),
-        _ => Ok(()),
-    }
+    stored.map_or(Ok(()), |session| session.check_access(owner))
 }

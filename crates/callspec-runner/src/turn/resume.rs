@@ -1,9 +1,8 @@
 //! Which turn a run belongs to: a new one, one that is unfinished, or one that is already
 //! committed.
 
-use callspec_core::error::StoreError;
-use callspec_core::store::{HISTORY, SessionStoreExt, TurnRecord, check_id};
-use callspec_core::{Error, History, Reply, Result};
+use callspec_core::store::check_id;
+use callspec_core::{Error, Reply, Result};
 use serde_json::value::RawValue;
 
 use super::TurnSpec;
@@ -108,31 +107,13 @@ async fn find_named(
             "the turn {id:?} was begun with another message"
         )));
     }
+    let lease = session.lease();
+    let reply = receipt.reply(&*lease.store, &lease.terms.session);
+    if let Some((reply, _)) = with_store_timeout(reply).await? {
+        return Ok(Standing::Committed(Box::new(reply)));
+    }
     match (receipt.fate, unfinished) {
         (Fate::Stopped, _) => Err(Error::Stopped),
-        (
-            Fate::Committed {
-                output,
-                agent,
-                transfers,
-                usage,
-                breakdown,
-                unseen_attachments,
-                is_wrapped_up,
-                turn,
-            },
-            _,
-        ) => {
-            let mut reply = Reply::new(output);
-            reply.agent = agent;
-            reply.transfers = transfers;
-            reply.usage = *usage;
-            reply.breakdown = breakdown;
-            reply.unseen_attachments = unseen_attachments;
-            reply.is_wrapped_up = is_wrapped_up;
-            reply.items = committed_items(session, &turn).await?;
-            Ok(Standing::Committed(Box::new(reply)))
-        }
         (_, Some(journal)) if journal.header.id == id && !journal.header.has_expired() => {
             resume(journal, Vec::new())
         }
@@ -140,7 +121,7 @@ async fn find_named(
             id: Some(id),
             unfinished,
         }),
-        (Fate::Unfinished, _) => Err(Error::NotResumable(
+        _ => Err(Error::NotResumable(
             "a later turn has overtaken it, or its journal has expired",
         )),
     }
@@ -177,15 +158,4 @@ async fn load_current_journal(session: &OpenSession) -> Result<Option<Box<Stored
         lease.write(changes, &metadata).await?;
     }
     Ok(journal.map(Box::new))
-}
-
-/// What the turn with this key added to the history. Nothing, if it has since been cut off.
-async fn committed_items(session: &OpenSession, key: &str) -> Result<History> {
-    let lease = session.lease();
-    let entry = with_store_timeout(lease.store.find(&lease.terms.session, HISTORY, key)).await?;
-    let Some(entry) = entry else {
-        return Ok(History::new());
-    };
-    let record = TurnRecord::decode(&entry.data).map_err(StoreError::permanent)?;
-    Ok(record.items)
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use callspec::prelude::*;
 use callspec::testkit::{ScriptedEngine, Step};
 
-pub(super) type Report = Arc<dyn Fn(String) + Send + Sync>;
+pub(crate) type Report = Arc<dyn Fn(String) + Send + Sync>;
 
 #[data]
 struct Job {
@@ -28,7 +28,7 @@ async fn effect(report: Report, name: String) -> String {
     format!("{name}-done")
 }
 
-pub(super) fn runner(report: Report, repeatable: bool) -> Result<Runner> {
+pub(crate) fn runner(report: Report, repeatable: bool) -> Result<Runner> {
     let paid = report.clone();
     let got = report.clone();
     let ran = report.clone();

@@ -1,6 +1,6 @@
 //! Workers take numbered turns by id, so that whoever comes next finishes what a killed one began.
 
-mod flow;
+pub(super) mod flow;
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -14,7 +14,7 @@ use callspec::testkit::transcript;
 use crate::{Tally, database};
 
 /// Long enough that a busy machine does not pass for a dead worker.
-const LEASE_TTL: Duration = Duration::from_millis(600);
+pub(super) const LEASE_TTL: Duration = Duration::from_millis(600);
 /// A letter each. The tools and steps of those in upper case are safe to repeat.
 const SESSIONS: &str = "ABCDEFGHIJabcdefghij";
 
@@ -39,25 +39,26 @@ async fn next_turn(runner: &Runner, session: &str) -> callspec::Result<()> {
     let id = format!("{session}{}", runner.history(session).await?.len() / 2);
     let mut progress = runner.run(session, &id).id(&id).or_pause().await?;
     while let Progress::Paused(pause) = progress {
-        let decide = |pending: &callspec::Pending| {
-            let Need::Interrupted { arguments, .. } = &pending.need else {
-                return Decision::reject(&pending.id, "");
-            };
-            let name =
-                serde_json::from_str::<callspec::Value>(arguments).unwrap_or_default()["name"]
-                    .as_str()
-                    .map(str::to_owned);
-            Decision::answer(
-                &pending.id,
-                format!("{}-done", name.unwrap_or(format!("{id}/book"))),
-            )
-        };
         progress = runner
-            .resume(session, pause.waiting.iter().map(decide))
+            .resume(session, answers_for(&pause))
             .or_pause()
             .await?;
     }
     Ok(())
+}
+
+/// Says of all that was interrupted that it was done.
+pub(super) fn answers_for(pause: &callspec::Pause) -> Vec<Decision> {
+    let answer = |pending: &callspec::Pending| {
+        let Need::Interrupted { arguments, .. } = &pending.need else {
+            return Decision::reject(&pending.id, "");
+        };
+        let arguments = serde_json::from_str::<callspec::Value>(arguments).unwrap_or_default();
+        let booking = format!("{}/book", pause.turn);
+        let name = arguments["name"].as_str().unwrap_or(&booking);
+        Decision::answer(&pending.id, format!("{name}-done"))
+    };
+    pause.waiting.iter().map(answer).collect()
 }
 
 fn is_contention(error: &Error) -> bool {
@@ -122,7 +123,7 @@ pub(super) async fn audit(location: &str, reports: &Path) -> Result<Tally> {
 }
 
 /// Counts the steps, their replays, and the repeats that are allowed.
-fn check_log(log: &str) -> Result<(usize, usize, usize)> {
+pub(super) fn check_log(log: &str) -> Result<(usize, usize, usize)> {
     let mut journalled = HashSet::new();
     let mut begun = HashMap::new();
     let mut replays = 0;
