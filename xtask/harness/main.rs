@@ -22,6 +22,7 @@ enum Command {
         #[command(flatten)]
         workload: crash::Workload,
     },
+    #[cfg(feature = "temporal")]
     #[command(hide = true)]
     TemporalWorker {
         database: String,
@@ -49,8 +50,9 @@ async fn main() -> ExitCode {
         Command::CrashWorker { database, workload } => {
             crash::work(&database, workload).await.map(Tally::report)
         }
+        #[cfg(feature = "temporal")]
         Command::TemporalWorker { database, temporal } => {
-            crash::work_for_temporal(&database, &temporal)
+            crash::temporal::work(&database, &temporal)
                 .await
                 .map(|()| ExitCode::SUCCESS)
         }

@@ -58,7 +58,15 @@ fn main() -> ExitCode {
         Task::Test { arguments } => test::run(&arguments).map(|()| ExitCode::SUCCESS),
         Task::Acceptance => acceptance::run().map(|()| ExitCode::SUCCESS),
         Task::Replay(forwarded) => status(harness("dev", "replay").args(forwarded.arguments)),
-        Task::Crash(forwarded) => status(harness("dev", "crash").args(forwarded.arguments)),
+        Task::Crash(Forwarded { arguments }) => {
+            let needs_temporal = arguments.iter().any(|it| it == "--temporal");
+            let feature = if needs_temporal {
+                "temporal"
+            } else {
+                "harness"
+            };
+            status(harness_with(feature, "dev", "crash").args(arguments))
+        }
         Task::Bench(forwarded) => bench::run(&forwarded.arguments),
         Task::ReleaseCheck => status(&mut harness("dev", "release-check")),
     };
@@ -69,8 +77,12 @@ fn main() -> ExitCode {
 }
 
 fn harness(profile: &str, command: &str) -> Command {
+    harness_with("harness", profile, command)
+}
+
+fn harness_with(feature: &str, profile: &str, command: &str) -> Command {
     let mut harness = cargo(&format!(
-        "run --quiet --profile {profile} --package xtask --features harness --bin harness -- {command}"
+        "run --quiet --profile {profile} --package xtask --features {feature} --bin harness -- {command}"
     ));
     // Paths among the arguments are the user's.
     harness.current_dir(".");

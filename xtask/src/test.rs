@@ -3,7 +3,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use xtask::programs::{DENY, NodeTools, checks_python};
 use xtask::services::{Postgres, Temporal, redis};
-use xtask::{cargo, model, output, root};
+use xtask::{cargo, model, output, root, target};
 
 pub(crate) fn run(arguments: &[String]) -> Result<()> {
     if !arguments.is_empty() {
@@ -64,9 +64,16 @@ fn check_page_scripts() -> Result<()> {
 }
 
 fn check_crashes() -> Result<()> {
+    // With the features of the tests, so that nothing else is built again.
+    step(&mut cargo(
+        "build --locked --workspace --all-features --tests --bin harness",
+    ))?;
     let crash = |options: &str| {
-        let mut command = crate::harness("dev", "crash");
-        command.args(options.split(' ')).args(["--seed", "1"]);
+        let mut command = Command::new(target().join("debug/harness"));
+        command
+            .arg("crash")
+            .args(options.split(' '))
+            .args(["--seed", "1"]);
         command
     };
     for store in ["sqlite", "postgres"] {

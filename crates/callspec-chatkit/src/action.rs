@@ -94,7 +94,7 @@ impl<T: Answer> Visit<T> {
         } = params;
         let threads = &self.threads;
         let session = threads.open(&thread_id).await?.id;
-        let Some(handle) = &self.chat.options.on_action else {
+        let Some(handle) = &self.config.options.on_action else {
             return refuse(Refusal::bad_request("this server takes no actions"));
         };
         let sender = match &item_id {
@@ -186,7 +186,7 @@ impl<T: Answer> Visit<T> {
         threads
             .amend(&thread, |_| async { Ok(Write::new("", changes.clone())) })
             .await?;
-        let Some(handle) = &self.chat.options.on_feedback else {
+        let Some(handle) = &self.config.options.on_feedback else {
             return Ok(());
         };
         let feedback = Feedback {

@@ -66,7 +66,7 @@ impl<T: Answer> Visit<T> {
             mime_type,
             base64: None,
         };
-        let limit = self.chat.options.max_attachment_bytes;
+        let limit = self.config.options.max_attachment_bytes;
         if file.kind().is_none() {
             let allowed = media::PORTABLE.map(|known| known.name).join(", ");
             let why = format!("attachments may be {allowed}");
@@ -184,7 +184,7 @@ impl<T: Answer> Visit<T> {
                 total += decode::<File>(&entry)?.bytes();
             }
         }
-        let max_attachment_bytes = self.chat.options.max_attachment_bytes;
+        let max_attachment_bytes = self.config.options.max_attachment_bytes;
         let limit = max_attachment_bytes.saturating_mul(MAX_PER_MESSAGE);
         if total > limit {
             let why = format!("a thread holds at most {limit} bytes of attachments: start another");
@@ -243,7 +243,7 @@ impl<T: Answer> Visit<T> {
 
     /// The backend's URL as the browser knows it.
     fn base_url(&self) -> String {
-        if let Some(url) = &self.chat.options.public_url {
+        if let Some(url) = &self.config.options.public_url {
             return url.clone();
         }
         let headers = &self.head.headers;

@@ -68,7 +68,7 @@ impl<T: Answer> Visit<T> {
         session: &str,
         input: &PendingInput,
     ) -> Result<Option<News>> {
-        let runner = &self.chat.runner;
+        let runner = &self.config.runner;
         let user = &self.threads.user;
         let decisions = runner.decisions(session).owner(user).await?;
         let Some(decision) = decisions
@@ -104,7 +104,7 @@ impl<T: Answer> Visit<T> {
             }
         };
 
-        let (items, next_input) = View::new(thread.to_owned()).end(ending);
+        let (items, next_input) = View::new(thread.to_owned(), true).end(ending);
         for item in items {
             news.put("thread.item.done", item);
         }

@@ -1,107 +1,59 @@
-//! From an HTTP request to its reply: who may ask, and what they ask for.
+//! From an HTTP request to what it asks for.
 
-use callspec_core::error::BoxError;
-use callspec_core::{Error, Result};
-use callspec_http_server::{self as server, Refusal, Reply, header};
-use http::header::{
-    ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
-    ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_REQUEST_HEADERS, ORIGIN, VARY,
-};
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use std::ops::Deref;
+
+use axum::body::Body;
+use callspec_core::Result;
+use callspec_http_server::{self as server, Refusal, Reply};
+use callspec_serve::Rejection;
+use http::{Method, StatusCode};
 use serde_json::json;
 
 use crate::request::Request;
 use crate::threads::Threads;
-use crate::{Answer, ChatKit, Parts, refuse};
+use crate::{Answer, Options, refuse};
 
 const MAX_REQUEST_BYTES: usize = 1 << 20;
 
-/// One request of one user.
+/// One request of one user, with that user's threads.
 pub(crate) struct Visit<T> {
-    pub(crate) chat: ChatKit<T>,
-    pub(crate) head: Parts,
+    request: callspec_serve::Visit<T, Options>,
     pub(crate) threads: Threads,
 }
 
-impl<T: Answer> ChatKit<T> {
-    pub(crate) async fn answer(
-        self,
-        request: http::Request<impl http_body::Body<Error: Into<BoxError>>>,
-    ) -> Reply {
-        let (head, body) = request.into_parts();
-        let allowed_origin = head
-            .headers
-            .get(ORIGIN)
-            .filter(|origin| self.options.origins.iter().any(|known| *origin == known))
-            .cloned();
-        let wanted_headers = head.headers.get(ACCESS_CONTROL_REQUEST_HEADERS).cloned();
-        let is_cross_site = header(&head.headers, "sec-fetch-site") == Some("cross-site");
+impl<T> Deref for Visit<T> {
+    type Target = callspec_serve::Visit<T, Options>;
 
-        let mut reply = if head.method == Method::OPTIONS && allowed_origin.is_some() {
-            server::bytes("text/plain", "")
-        } else if is_cross_site && allowed_origin.is_none() {
-            let why = "this origin is not allowed: see `allow_origin`";
-            Refusal::new(StatusCode::FORBIDDEN, why).into_reply()
-        } else {
-            let result = self.admit(head, body).await;
-            result.unwrap_or_else(|error| explain(&error).into_reply())
-        };
-
-        let headers = reply.headers_mut();
-        headers.insert(VARY, ORIGIN.into());
-        if let Some(origin) = allowed_origin {
-            add_cors_headers(headers, origin, wanted_headers);
-        }
-        reply
+    fn deref(&self) -> &Self::Target {
+        &self.request
     }
+}
 
-    async fn admit(
-        self,
-        head: Parts,
-        body: impl http_body::Body<Error: Into<BoxError>>,
-    ) -> Result<Reply> {
-        let Some(user) = (self.options.identify)(&head).filter(|user| !user.trim().is_empty())
-        else {
-            return refuse(Refusal::new(
-                StatusCode::UNAUTHORIZED,
-                "the request does not say who it is from",
-            ));
-        };
-        let store = self
-            .runner
-            .session_store()
-            .ok_or_else(|| Error::Config("ChatKit needs a runner with a store".into()))?;
-        let visit = Visit {
-            threads: Threads {
-                store: store.clone(),
-                user,
-            },
-            chat: self,
-            head,
-        };
-        match visit.head.method {
-            Method::GET if visit.parameter("attachment").is_some() => visit.download().await,
-            Method::PUT => {
-                let bytes = server::read_body(body, visit.chat.options.max_attachment_bytes).await;
-                visit.upload(bytes.map_err(Error::other)?).await
-            }
-            // No form can send this type, and a script on another site can only if it is allowed.
-            Method::POST if is_json(&visit.head.headers) => {
-                let request = server::read_body(body, MAX_REQUEST_BYTES)
-                    .await
-                    .and_then(|body| server::parse_json(&body));
-                Box::pin(visit.route(request.map_err(Error::other)?)).await
-            }
-            Method::POST => refuse(Refusal::new(
-                StatusCode::UNSUPPORTED_MEDIA_TYPE,
-                "send Content-Type: application/json",
-            )),
-            _ => refuse(Refusal::new(
-                StatusCode::METHOD_NOT_ALLOWED,
-                "ChatKit requests are POSTed",
-            )),
+pub(crate) async fn answer<T: Answer>(
+    request: callspec_serve::Visit<T, Options>,
+    body: Body,
+) -> Result<Reply, Rejection> {
+    let threads = Threads {
+        store: request.store.clone(),
+        user: request.user.clone(),
+    };
+    let visit = Visit { request, threads };
+    let reply = match visit.head.method {
+        Method::GET if visit.parameter("attachment").is_some() => visit.download().await,
+        Method::PUT => {
+            let bytes = server::read_body(body, visit.config.options.max_attachment_bytes).await?;
+            visit.upload(bytes).await
         }
-    }
+        Method::POST => {
+            let request = server::parse_json(&visit.read_json(body, MAX_REQUEST_BYTES).await?)?;
+            Box::pin(visit.route(request)).await
+        }
+        _ => refuse(Refusal::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "ChatKit requests are POSTed",
+        )),
+    };
+    Ok(reply?)
 }
 
 impl<T: Answer> Visit<T> {
@@ -172,58 +124,5 @@ impl<T: Answer> Visit<T> {
         query
             .split('&')
             .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
-    }
-}
-
-fn add_cors_headers(headers: &mut HeaderMap, origin: HeaderValue, wanted: Option<HeaderValue>) {
-    headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-    headers.insert(
-        ACCESS_CONTROL_ALLOW_CREDENTIALS,
-        HeaderValue::from_static("true"),
-    );
-    headers.insert(
-        ACCESS_CONTROL_ALLOW_METHODS,
-        HeaderValue::from_static("GET, POST, PUT"),
-    );
-    if let Some(wanted) = wanted {
-        headers.insert(ACCESS_CONTROL_ALLOW_HEADERS, wanted);
-    }
-}
-
-fn is_json(headers: &HeaderMap) -> bool {
-    let media_type = header(headers, "content-type").and_then(|given| given.split(';').next());
-    media_type.is_some_and(|given| given.trim().eq_ignore_ascii_case("application/json"))
-}
-
-/// What the client is told of an error. Only its code is logged, since its message may quote the
-/// conversation.
-fn explain(error: &Error) -> Refusal {
-    if let Some(refusal) = error.downcast_ref::<Refusal>() {
-        return refusal.clone();
-    }
-    match error {
-        Error::NotOwner => Refusal::not_found("thread"),
-        Error::SessionBusy | Error::Conflict => {
-            Refusal::new(StatusCode::CONFLICT, "the thread is busy with another turn")
-        }
-        Error::NotResumable(_)
-        | Error::BadDecision(_)
-        | Error::SessionPaused
-        | Error::SessionMoved => Refusal::new(StatusCode::CONFLICT, error.to_string()),
-        Error::ShuttingDown => {
-            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the server is restarting")
-        }
-        Error::Input(message) => Refusal::bad_request(message),
-        _ => {
-            let cause =
-                matches!(error, Error::Config(_) | Error::Store(_)).then(|| error.to_string());
-            tracing::error!(code = error.code(), cause, "a ChatKit request failed");
-            let status = if error.is_retryable() {
-                StatusCode::SERVICE_UNAVAILABLE
-            } else {
-                StatusCode::INTERNAL_SERVER_ERROR
-            };
-            Refusal::new(status, "the server could not do that")
-        }
     }
 }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use callspec_core::error::StoreError;
 use callspec_core::store::{
-    Change, Entry, Expect, List, Select, Session, SessionStore, SessionStoreExt, Uuid, Write,
+    Change, Entry, List, Select, Session, SessionStore, SessionStoreExt, Uuid, Write,
 };
-use callspec_core::{Error, Metadata, Result};
+use callspec_core::{Error, Result};
 use callspec_http_server::Refusal;
-use serde::de::DeserializeOwned;
+use callspec_serve::stored;
+pub(crate) use callspec_serve::stored::{check_depth, decode, put};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -19,15 +19,8 @@ use crate::request::Paging;
 const PREFIX: &str = "chatkit:";
 /// The log of what the person sees, by item id.
 pub(crate) const ITEMS: &str = "chatkit";
-/// The field of the session's metadata.
-pub(crate) const TITLE: &str = "title";
-const FORMAT: u32 = 1;
-const MAX_TITLE_CHARS: usize = 500;
 /// Of the items that one request has decoded at once, which takes many times their size.
 pub(crate) const MAX_DECODED_BYTES: usize = 2 << 20;
-const WRITE_ATTEMPTS: usize = 20;
-/// How many levels of JSON are kept free for the item and the entry around a value.
-const RESERVED_DEPTH: usize = 8;
 
 #[derive(Clone)]
 pub(crate) struct Threads {
@@ -54,21 +47,6 @@ impl StoredItem {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    format: u32,
-    #[serde(flatten)]
-    content: T,
-}
-
-pub(crate) fn put(log: &str, key: &str, content: &impl Serialize) -> Change {
-    let versioned = Versioned {
-        format: FORMAT,
-        content,
-    };
-    Change::put(log, key, json!(versioned).to_string())
-}
-
 pub(crate) fn put_item(item: Value, after_turn: Option<u32>) -> Change {
     let stored = StoredItem { item, after_turn };
     let id = stored.item["id"].as_str().unwrap_or_default();
@@ -84,39 +62,6 @@ pub(crate) fn remove_item(id: &str) -> Change {
 
 pub(crate) fn id_of(item: &Value) -> &str {
     item["id"].as_str().unwrap_or_default()
-}
-
-pub(crate) fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T> {
-    let unreadable = |why| {
-        StoreError::permanent(format!(
-            "the ChatKit entry {} cannot be read: {why}",
-            entry.key
-        ))
-    };
-    let Versioned { format, content } = serde_json::from_str::<Versioned<Value>>(&entry.data)
-        .map_err(|why| unreadable(why.to_string()))?;
-    if format > FORMAT {
-        let why = format!("it has format version {format}: upgrade callspec");
-        return Err(unreadable(why));
-    }
-    T::deserialize(content).map_err(|why| unreadable(why.to_string()))
-}
-
-/// Refuses JSON that could be stored but not read again inside an item.
-pub(crate) fn check_depth(value: &impl Serialize) -> Result<()> {
-    // serde_json limits the depth when it parses, but not when it writes.
-    let nested = nest_in_arrays(json!(value), RESERVED_DEPTH).to_string();
-    match serde_json::from_str::<Value>(&nested) {
-        Ok(_) => Ok(()),
-        Err(_) => Err(Error::Input("the JSON is nested too deeply".into())),
-    }
-}
-
-fn nest_in_arrays(mut value: Value, depth: usize) -> Value {
-    for _ in 0..depth {
-        value = Value::Array(vec![value]);
-    }
-    value
 }
 
 pub(crate) fn session_id(thread: &str) -> String {
@@ -145,13 +90,7 @@ pub(crate) fn thread(id: &str, title: &str) -> Value {
 
 fn describe(session: &Session) -> Value {
     let id = &session.id[PREFIX.len()..];
-    let metadata = metadata(session);
-    let title = metadata.get(TITLE).and_then(Value::as_str);
-    thread(id, title.unwrap_or_default())
-}
-
-fn metadata(session: &Session) -> Metadata {
-    serde_json::from_str(&session.metadata).unwrap_or_default()
+    thread(id, &stored::title_of(session))
 }
 
 /// The first `count` of `rows`, of which there are more if there is another page.
@@ -187,13 +126,8 @@ fn page_len(entries: &[Entry], limit: usize) -> usize {
 impl Threads {
     /// The session of a thread of this user's. Someone else's is not told apart from none.
     pub(crate) async fn open(&self, thread: &str) -> Result<Session> {
-        let found = match created_at(thread, "thr") {
-            Some(_) => self.store.session(&session_id(thread)).await?,
-            None => None,
-        };
-        found
-            .filter(|session| session.owner.as_ref() == Some(&self.user))
-            .ok_or(Error::NotOwner)
+        created_at(thread, "thr").ok_or(Error::NotOwner)?;
+        stored::open(&*self.store, &session_id(thread), &self.user).await
     }
 
     pub(crate) async fn entry(&self, session: &str, id: &str) -> Result<Entry> {
@@ -286,20 +220,8 @@ impl Threads {
     }
 
     pub(crate) async fn rename(&self, id: &str, title: &str) -> Result<Value> {
-        if title.chars().count() > MAX_TITLE_CHARS {
-            return refuse(Refusal::bad_request(format!(
-                "a title has at most {MAX_TITLE_CHARS} characters"
-            )));
-        }
-        let retitle = async |session: Session| {
-            let mut metadata = metadata(&session);
-            metadata.insert(TITLE.into(), title.into());
-            Ok(Write {
-                metadata: Some(json!(metadata).to_string()),
-                ..Write::default()
-            })
-        };
-        self.amend(id, retitle).await?;
+        let session = self.open(id).await?;
+        stored::rename(&*self.store, &session.id, &self.user, title).await?;
         Ok(thread(id, title))
     }
 
@@ -315,19 +237,6 @@ impl Threads {
     where
         F: Future<Output = Result<Write>>,
     {
-        for _ in 0..WRITE_ATTEMPTS {
-            let session = self.open(thread).await?;
-            let write = Write {
-                session: session.id.clone(),
-                expect: Expect::Version(session.version),
-                ..change(session).await?
-            };
-            match self.store.write(&write).await {
-                Ok(_) => return Ok(()),
-                Err(Error::Conflict) => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Err(Error::Conflict)
+        stored::amend(&*self.store, &session_id(thread), &self.user, change).await
     }
 }

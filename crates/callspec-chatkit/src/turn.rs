@@ -9,6 +9,7 @@ use callspec_http_server::{self as server, Refusal, Reply};
 use callspec_runner::Decision;
 use callspec_runner::Turn;
 use callspec_runner::TurnHandle;
+use callspec_serve::stored::first_title;
 use callspec_util::lock;
 use futures_util::FutureExt;
 use serde::Deserialize;
@@ -28,7 +29,6 @@ use crate::{Answer, new_id, now, refuse};
 /// A client that takes nothing for this long is treated as gone.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 const BATCH_BYTES: usize = 16 << 10;
-const TITLE_CHARS: usize = 60;
 
 impl<T: Answer> Visit<T> {
     /// Adds a message to a thread, or starts one with it. `lead` is sent first.
@@ -57,7 +57,7 @@ impl<T: Answer> Visit<T> {
             .map(|file| self.describe(file, Some(&thread)))
             .collect();
         let turn = self
-            .chat
+            .config
             .runner
             .run(session_id(&thread), prompt(&input, &files));
         let message = NewMessage {
@@ -90,7 +90,7 @@ impl<T: Answer> Visit<T> {
         }
         let input = Input::deserialize(item).map_err(Error::other)?;
         let turn = self
-            .chat
+            .config
             .runner
             .run(session, prompt(&input, &files))
             .retry();
@@ -110,7 +110,7 @@ impl<T: Answer> Visit<T> {
         let mut decision = Some(decide(&mut filled_in)?);
 
         let pause = self
-            .chat
+            .config
             .runner
             .paused(&session)
             .owner(&self.threads.user)
@@ -123,7 +123,7 @@ impl<T: Answer> Visit<T> {
             item = earlier.clone();
             decision = None;
         }
-        let turn = self.chat.runner.resume(session, decision);
+        let turn = self.config.runner.resume(session, decision);
         self.stream(
             turn,
             thread,
@@ -139,13 +139,16 @@ impl<T: Answer> Visit<T> {
     /// Replies once the turn holds its thread, so that every refusal has a status of its own.
     async fn stream(self, turn: Turn<T>, thread: String, opening: Opening) -> Result<Reply> {
         let paused = self
-            .chat
+            .config
             .runner
             .paused(session_id(&thread))
             .owner(&self.threads.user);
         let read_pause = Box::pin(async { paused.await });
-        let view = Arc::new(Mutex::new(View::new(thread)));
-        let turn = (self.chat.prepare)(turn, &self.head).owner(&self.threads.user);
+        let view = Arc::new(Mutex::new(View::new(
+            thread,
+            matches!(opening, Opening::Resume(_)),
+        )));
+        let turn = self.prepare(turn);
         let writer = Arc::new(ThreadWriter::new(
             self.threads,
             view.clone(),
@@ -224,10 +227,5 @@ fn title(input: &Input, files: &[File]) -> String {
     let text = text
         .or(files.first().map(|file| file.name.clone()))
         .unwrap_or_else(|| input.prompt());
-    let line = Vec::from_iter(text.split_whitespace().take(TITLE_CHARS)).join(" ");
-    line.char_indices()
-        .nth(TITLE_CHARS)
-        .map_or(line.clone(), |(end, _)| {
-            format!("{}…", line[..end].trim_end())
-        })
+    first_title(&text)
 }

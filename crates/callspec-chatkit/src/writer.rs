@@ -8,13 +8,14 @@ use std::sync::{Arc, Mutex};
 
 use callspec_core::store::{Change, HISTORY, Select, Session, SessionStore};
 use callspec_core::{BoxFuture, Error, Metadata, Pause, Result};
-use callspec_runner::{Companion, discard_unfinished_turn};
+use callspec_runner::{Companion, discard_unfinished_turn, rewind_changes};
+use callspec_serve::stored::title_field;
 use callspec_util::lock;
 use serde_json::{Value, json};
 
 use crate::attachments::{FILES, File, upload_session};
 use crate::pending_input::{PendingInput, not_waiting};
-use crate::threads::{self, ITEMS, StoredItem, TITLE, Threads, id_of, put_item, remove_item};
+use crate::threads::{self, ITEMS, StoredItem, Threads, id_of, put_item, remove_item};
 use crate::view::{Ending, View, stream_options};
 use crate::{Answer, now};
 
@@ -128,7 +129,7 @@ impl ThreadWriter {
         let title = message.title.as_deref().unwrap_or_default();
         let id = message.item["thread_id"].as_str().unwrap_or_default();
         self.send(&json!({ "type": "thread.created", "thread": threads::thread(id, title) }));
-        Metadata::from_iter([(TITLE.to_owned(), title.into())])
+        title_field(title)
     }
 
     async fn continue_thread(
@@ -231,10 +232,8 @@ impl ThreadWriter {
             log: ITEMS.into(),
             after: position,
         });
-        changes.push(Change::Cut {
-            log: HISTORY.into(),
-            after: message.after_turn.unwrap_or(u32::MAX),
-        });
+        let turns = message.after_turn.unwrap_or(u32::MAX);
+        changes.extend(rewind_changes(&*self.threads.store, session, turns).await?);
         let later_items = self.threads.items_after(session, position).await?;
         // A turn that is paused for a later message goes with that message.
         let mut from_next_message = later_items
@@ -254,9 +253,7 @@ impl ThreadWriter {
         changes.push(put_item(self.notice_for(&message.item), None));
         lock(&self.state).messages_since_pause.push(message);
 
-        let mut view = lock(&self.view);
-        view.shows_replay = true;
-        view.send(&stream_options());
+        self.send(&stream_options());
         Ok((changes, metadata))
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use crate::{DecisionRecord, Error, Pending, Result, Usage};
+use crate::{Citation, DecisionRecord, Error, Pending, Result, Usage};
 
 /// Something that happened, and where. As JSON it is one flat object with a `type`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -36,6 +36,10 @@ impl Event {
         let kind = match &self.kind {
             EventKind::TextDelta { .. } => EventKind::TextDelta { text: text.into() },
             EventKind::ReasoningDelta { .. } => EventKind::ReasoningDelta { text: text.into() },
+            EventKind::ToolArgumentsDelta { id, .. } => EventKind::ToolArgumentsDelta {
+                id: id.clone(),
+                text: text.into(),
+            },
             other => other.clone(),
         };
         Self { kind, ..*self }
@@ -127,6 +131,45 @@ pub enum EventKind {
     },
     /// The model's last reply was unusable and is asked for again: forget its text.
     Retrying,
+    /// A streamed model has begun to write a tool call. Until its [`ToolCall`](EventKind::ToolCall)
+    /// comes it is only a preview: it may start again, be changed or never run.
+    #[non_exhaustive]
+    ToolCallStarted {
+        /// The tool call's id. Empty if the provider gives none.
+        id: String,
+        /// The tool's name.
+        name: String,
+    },
+    /// More of that call's arguments.
+    #[non_exhaustive]
+    ToolArgumentsDelta {
+        /// The tool call's id.
+        id: String,
+        /// The new piece of JSON text; never empty.
+        text: String,
+    },
+    /// A running tool has reported its [progress](crate::Scope::progress).
+    #[non_exhaustive]
+    ToolProgress {
+        /// The tool call's id.
+        id: String,
+        /// What it has reported.
+        progress: Value,
+    },
+    /// A streamed model has finished one value of its typed answer. Nothing has checked it yet.
+    #[non_exhaustive]
+    AnswerField {
+        /// Where it belongs, as a JSON pointer such as `/lines/0/product`.
+        path: String,
+        /// A text, number, boolean or null, or else an empty list or object that later fields fill.
+        value: Value,
+    },
+    /// The model's reply has cited a source.
+    #[non_exhaustive]
+    Cited {
+        /// The source.
+        citation: Box<Citation>,
+    },
     /// A tool is about to run.
     #[non_exhaustive]
     ToolCall {

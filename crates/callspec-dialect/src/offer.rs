@@ -1,10 +1,8 @@
-use callspec_core::engine::{Completion, Request};
+use callspec_core::engine::{ANSWER_TOOL, Completion, Request};
 use callspec_core::{Error, Part, Result, ToolChoice};
 use serde_json::Value;
 
 use crate::portable::portable;
-
-const OUTPUT_TOOL: &str = "submit_final_answer";
 
 /// The tools and tool choice to send: the agent's own and, where the provider cannot enforce the
 /// output schema, a tool that takes the answer as its arguments.
@@ -51,9 +49,9 @@ impl<'a> Offer<'a> {
         let Some(schema) = request.output() else {
             return Ok(offer);
         };
-        if offer.tools.iter().any(|tool| tool.name == OUTPUT_TOOL) {
+        if offer.tools.iter().any(|tool| tool.name == ANSWER_TOOL) {
             return Err(Error::Config(format!(
-                "the tool name {OUTPUT_TOOL:?} is reserved: choose another"
+                "the tool name {ANSWER_TOOL:?} is reserved: choose another"
             )));
         }
         if offer.choice == Some(ToolChoice::None) {
@@ -62,7 +60,7 @@ impl<'a> Offer<'a> {
         let description =
             "Give your final answer by calling this tool. Never answer in plain text.";
         offer.tools.push(OfferedTool {
-            name: OUTPUT_TOOL,
+            name: ANSWER_TOOL,
             description,
             parameters: portable(schema.json()),
         });
@@ -101,11 +99,11 @@ impl<'a> Offer<'a> {
     pub fn adopt_answer(request: &Request<'_>, mut completion: Completion) -> Completion {
         let item = &mut completion.item;
         let offered = request.output().is_some()
-            && request.tools().iter().all(|tool| tool.name != OUTPUT_TOOL);
+            && request.tools().iter().all(|tool| tool.name != ANSWER_TOOL);
         if !offered {
             return completion;
         }
-        let Some(call) = item.tool_calls().find(|call| call.name == OUTPUT_TOOL) else {
+        let Some(call) = item.tool_calls().find(|call| call.name == ANSWER_TOOL) else {
             return completion;
         };
         let answer = match call.arguments.as_str() {
@@ -113,7 +111,7 @@ impl<'a> Offer<'a> {
             arguments => arguments.to_owned(),
         };
         item.parts
-            .retain(|part| !matches!(part, Part::ToolCall(call) if call.name == OUTPUT_TOOL));
+            .retain(|part| !matches!(part, Part::ToolCall(call) if call.name == ANSWER_TOOL));
         if item.tool_calls().next().is_none() {
             item.parts.retain(|part| {
                 matches!(

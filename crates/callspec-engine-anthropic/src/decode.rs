@@ -262,6 +262,9 @@ impl Reply {
             )),
             _ => Kind::Other(parse(json)?),
         };
+        if let (Kind::Call(call), Some(deltas)) = (&kind, deltas) {
+            deltas.tool_call(&call.id, &call.name);
+        }
         let at = self.push(kind, index)?;
         self.append(at, &block, deltas);
         Ok(())
@@ -346,7 +349,13 @@ impl Reply {
                     deltas.reasoning(thinking);
                 }
             }
-            Kind::Call(_) | Kind::Other(_) => text.push_str(delta.partial_json.as_str()),
+            Kind::Call(call) => {
+                text.push_str(delta.partial_json.as_str());
+                if let Some(deltas) = deltas {
+                    deltas.tool_arguments(&call.id, &call.name, delta.partial_json.as_str());
+                }
+            }
+            Kind::Other(_) => text.push_str(delta.partial_json.as_str()),
         }
     }
 }

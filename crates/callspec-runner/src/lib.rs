@@ -42,7 +42,7 @@ mod session;
 mod wait;
 
 pub use companion::{Companion, discard_unfinished_turn};
-pub use conversation::{Edit, Page, StoredTurn};
+pub use conversation::{Edit, Page, StoredTurn, rewind_changes};
 pub use decision::{Decision, Progress};
 pub use detached::{Control, Watch, Watched};
 pub use lookup::{Lookup, WaitingSession};

@@ -7,7 +7,9 @@ use callspec_core::error::StoreError;
 use callspec_core::store::{
     Entry, HISTORY, List, Select, SessionStore, SessionStoreExt, TurnRecord,
 };
-use callspec_core::{BoxFuture, DecisionRecord, Effect, Error, History, Pause, Reply, Result};
+use callspec_core::{
+    BoxFuture, DecisionRecord, Effect, Error, History, Item, Pause, Reply, Result,
+};
 use serde::de::DeserializeOwned;
 
 use crate::effects::EffectRecord;
@@ -95,6 +97,26 @@ impl<T> Runner<T> {
         let turn = turn.into();
         self.lookup(session.into(), |store, session| {
             Box::pin(async move { committed_reply(store, session, &turn).await })
+        })
+    }
+
+    /// Whether the turn with this [id](crate::Turn::id) is committed. As a run of it would, this fails
+    /// with [`Error::Input`] if it was begun with another message.
+    pub fn is_committed(
+        &self,
+        session: impl Into<String>,
+        turn: impl Into<String>,
+        message: impl Into<Item>,
+    ) -> Lookup<bool> {
+        let (turn, message) = (turn.into(), message.into());
+        self.lookup(session.into(), |store, session| {
+            Box::pin(async move {
+                let Some(receipt) = Receipt::load(store, session, &turn).await? else {
+                    return Ok(false);
+                };
+                receipt.check_message(&turn, &message)?;
+                Ok(matches!(receipt.fate, Fate::Committed { .. }))
+            })
         })
     }
 

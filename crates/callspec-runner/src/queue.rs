@@ -18,7 +18,7 @@ pub(crate) struct Queues {
 
 /// A turn at the head of its queue.
 pub(crate) trait Stoppable: Send + Sync {
-    fn stop(&self);
+    fn shut_down(&self);
 }
 
 #[derive(Debug)]
@@ -89,7 +89,7 @@ impl Queues {
         for queue in self.all() {
             let head = lock(&queue.head).as_ref().and_then(Weak::upgrade);
             if let Some(turn) = head {
-                turn.stop();
+                turn.shut_down();
             }
         }
     }

@@ -221,6 +221,21 @@ impl<T> Runner<T> {
             .intending(Intent::Resume(decisions.into_iter().collect()))
     }
 
+    /// Describes a turn that does nothing but end the session's pause, as a new message would. The
+    /// history keeps the paused turn's message and its finished tools.
+    pub fn end_pause(&self, session: impl AsRef<str>) -> Turn<()> {
+        let idle = Runner::storeless_flow(|_| async { Ok(()) });
+        let sessions = self.shared.sessions.clone();
+        let message = Item::user("End the pause.");
+        Turn::new(
+            idle.entrypoint,
+            sessions,
+            TurnOptions::default(),
+            session.as_ref().into(),
+            message,
+        )
+    }
+
     /// Waits until turns that have ended or were dropped have finished their effects and commits,
     /// and released their sessions. A program that exits without this may cut an effect short, and
     /// leave a session locked until its lease expires.

@@ -63,6 +63,7 @@ pub(crate) struct Signals {
     /// Why the journal has ended the turn.
     halt_reason: Mutex<Option<Error>>,
     is_stopped: AtomicBool,
+    pub(crate) fails_at_shutdown: AtomicBool,
     is_lease_lost: AtomicBool,
     /// Wake-ups from the renewer since the turn was last polled.
     unanswered_pings: AtomicU32,
@@ -87,14 +88,21 @@ enum Line {
 }
 
 impl Stoppable for Signals {
+    fn shut_down(&self) {
+        if self.fails_at_shutdown.load(SeqCst) {
+            self.halt(Error::ShuttingDown);
+        } else {
+            self.stop();
+        }
+    }
+}
+
+impl Signals {
     fn stop(&self) {
         self.is_stopped.store(true, SeqCst);
         self.waker.wake();
         self.no_longer_wanted.notify_one();
     }
-}
-
-impl Signals {
     /// Ready when the turn has to end, with the reason.
     pub(crate) fn poll_interrupt(&self, cx: &mut Context<'_>) -> Poll<Error> {
         self.answer_pings(cx);

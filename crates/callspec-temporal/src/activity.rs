@@ -125,8 +125,10 @@ fn failure(code: &'static str, retry_delay: Option<Duration>) -> ActivityError {
     failure.build().into()
 }
 
-/// While nothing can be written down, the turn must stay with Temporal.
+/// While the store is down, the turn must stay with Temporal.
 fn store_failure(error: Error) -> ActivityError {
-    let is_final = matches!(error, Error::SessionMoved);
-    failure(error.code(), (!is_final).then_some(Duration::from_secs(1)))
+    failure(
+        error.code(),
+        error.is_retryable().then_some(Duration::from_secs(2)),
+    )
 }

@@ -1,10 +1,10 @@
 //! One attempt at a submitted turn: run it, and write down what came of that.
 
 use std::pin::pin;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use callspec_core::{BoxFuture, Error, Result, Usage};
-use callspec_runner::{Lookup, Runner, Turn};
+use callspec_runner::{Decision, Lookup, Turn};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use temporalio_sdk::activities::ActivityContext;
@@ -16,6 +16,8 @@ use crate::submission::{EarlyEnd, Place, Stage, Submission};
 /// For the lease of a worker that has died, or a turn from outside the fleet.
 const WAIT_FOR_SESSION: Duration = Duration::from_mins(1);
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
+/// For errors that are no fault of the turn, which then waits 16 s at most.
+const MAX_UNCOUNTED_DOUBLINGS: u32 = 5;
 const LONGEST_RETRY_DELAY: Duration = Duration::from_mins(5);
 
 impl<T: Serialize + DeserializeOwned + Send + 'static> RunTurn for Worker<T> {
@@ -27,7 +29,9 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> RunTurn for Worker<T> {
     ) -> BoxFuture<'a, Result<Ran>> {
         Box::pin(async move {
             let started = place.update(|submission| {
-                submission.stage = Stage::Started;
+                if submission.stage == Stage::Queued {
+                    submission.stage = Stage::Started;
+                }
                 if has_lapsed && submission.decisions.is_empty() {
                     submission.early_end.get_or_insert(EarlyEnd::Lapsed);
                 }
@@ -64,7 +68,16 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Attempt<'_, T> {
         if let Some(early_end) = self.submission.early_end {
             return self.end_early(early_end).await;
         }
-        match self.run_or_resume().await {
+        let pause = self.worker.fleet.pause_of(&self.place).await?;
+        let mut decisions = self.submission.decisions.clone();
+        if let Some(pause) = pause {
+            // A worker may have died between the turn's next pause and its note of that.
+            decisions.retain(|it| pause.waiting.iter().any(|pending| pending.id == it.id()));
+            if decisions.is_empty() {
+                return self.note_pause().await;
+            }
+        }
+        match self.run_or_resume(decisions).await {
             None => Ok(Ran::Abandoned),
             Some(Ok(())) => self.note_commit().await,
             Some(Err(Error::Paused(_))) => self.note_pause().await,
@@ -73,10 +86,10 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Attempt<'_, T> {
         }
     }
 
-    async fn run_or_resume(&mut self) -> Option<Result<()>> {
+    async fn run_or_resume(&mut self, decisions: Vec<Decision>) -> Option<Result<()>> {
         let runner = &self.worker.fleet.runner;
-        if !self.submission.decisions.is_empty() {
-            let turn = runner.resume(&self.place.session, self.submission.decisions.clone());
+        if !decisions.is_empty() {
+            let turn = runner.resume(&self.place.session, decisions);
             // Either way, a run by its id shows how the turn stands.
             match self.drive(turn).await? {
                 Err(Error::BadDecision(why)) => self.refusal = Some(why),
@@ -95,7 +108,10 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Attempt<'_, T> {
     /// The turn is then dropped and not stopped, so that the next attempt can carry it on.
     async fn drive(&mut self, turn: Turn<T>) -> Option<Result<()>> {
         let turn = self.place.as_owner(turn, Turn::owner);
-        let turn = turn.wait_in_line(WAIT_FOR_SESSION).watchable();
+        let turn = turn
+            .wait_in_line(WAIT_FOR_SESSION)
+            .watchable()
+            .fail_at_shutdown();
         let handle = turn.handle();
         let mut running = pin!(async { turn.await.map(drop) });
         let mut result = tokio::select! {
@@ -118,7 +134,12 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Attempt<'_, T> {
             return self.note_commit().await;
         }
         if worker.fleet.pause_of(place).await?.is_some() {
-            end_pause(place).await?;
+            let ending = worker
+                .fleet
+                .runner
+                .end_pause(&place.session)
+                .wait_in_line(WAIT_FOR_SESSION);
+            place.as_owner(ending, Turn::owner).await?;
         }
         match early_end {
             EarlyEnd::Cancelled => self.end(Stage::Stopped, Ran::Well(Next::Nothing)).await,
@@ -142,13 +163,19 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Attempt<'_, T> {
             submission
                 .decisions
                 .retain(|it| !self.submission.decisions.contains(it));
-            if submission.decisions.is_empty() {
+            if submission.decisions.is_empty() && submission.stage == Stage::Started {
                 submission.stage = Stage::Paused(self.refusal.clone());
+                submission.paused_at = Some(SystemTime::now());
             }
         });
         Ok(Ran::Well(match paused.await? {
             Some(it) if it.decisions.is_empty() && it.early_end.is_none() => {
-                Next::WaitForDecision(self.worker.decision_timeout)
+                let waited = it
+                    .paused_at
+                    .and_then(|then| then.elapsed().ok())
+                    .unwrap_or_default();
+                let time_left = self.worker.decision_timeout.saturating_sub(waited);
+                Next::WaitForDecision(time_left.max(Duration::from_millis(1)))
             }
             _ => Next::RunAgain,
         }))
@@ -159,7 +186,7 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Attempt<'_, T> {
         let is_retryable = error.is_retryable() || matches!(error, Error::CommitUnknown(_));
         let is_own = matches!(
             error,
-            Error::Provider(_) | Error::InvalidOutput(_) | Error::Timeout(_)
+            Error::Provider(_) | Error::InvalidOutput(_) | Error::Timeout(_) | Error::LeaseLost
         );
         let failures = self.submission.failures + u32::from(is_own);
         if !is_retryable || failures >= self.worker.max_attempts {
@@ -170,9 +197,14 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Attempt<'_, T> {
             submission.usage += self.usage;
         });
         counted.await?;
+        let in_a_row = if is_own {
+            failures
+        } else {
+            self.ctx.info().attempt.min(MAX_UNCOUNTED_DOUBLINGS)
+        };
         Ok(Ran::Failed(
             error.code(),
-            Some(retry_delay(&error, failures)),
+            Some(retry_delay(&error, in_a_row)),
         ))
     }
 
@@ -195,15 +227,6 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Attempt<'_, T> {
 
 async fn is_cancelled(place: &Place) -> bool {
     matches!(place.read().await, Ok(Some(submission)) if submission.early_end.is_some())
-}
-
-/// Any new turn ends a pause as a stop would, and this one adds nothing of its own.
-async fn end_pause(place: &Place) -> Result<()> {
-    let idle = Runner::storeless_flow(|_| async { Ok(()) }).store(place.store.clone());
-    let turn = idle
-        .run(&place.session, "End the pause.")
-        .wait_in_line(WAIT_FOR_SESSION);
-    place.as_owner(turn, Turn::owner).await.map(drop)
 }
 
 fn retry_delay(error: &Error, failures: u32) -> Duration {

@@ -1,7 +1,7 @@
 //! What the store holds of a submitted turn until it is committed: all that Temporal is not told.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use callspec_core::error::StoreError;
 use callspec_core::store::{Change, Expect, Session, SessionStore, SessionStoreExt, Write};
@@ -26,6 +26,8 @@ pub(crate) struct Submission {
     pub(crate) stage: Stage,
     /// Those given since the turn last paused.
     pub(crate) decisions: Vec<Decision>,
+    /// When it last paused.
+    pub(crate) paused_at: Option<SystemTime>,
     /// Set once it is to end unfinished.
     pub(crate) early_end: Option<EarlyEnd>,
     /// How many of its runs have failed through their own work.
@@ -64,6 +66,7 @@ impl Submission {
             metadata,
             stage: Stage::Queued,
             decisions: Vec::new(),
+            paused_at: None,
             early_end: None,
             failures: 0,
             usage: Usage::default(),

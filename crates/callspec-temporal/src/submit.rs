@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use callspec_core::store::{Uuid, check_id};
 use callspec_core::{BoxFuture, Error, Item, Metadata, Result};
+use callspec_runner::Lookup;
 use serde_json::Value;
 use temporalio_client::WorkflowStartOptions;
 
@@ -57,6 +58,13 @@ impl<T> Submit<T> {
     async fn send(self) -> Result<Submitted<T>> {
         self.check()?;
         let Submitted { fleet, place } = &self.turn;
+        let is_committed =
+            fleet
+                .runner
+                .is_committed(&place.session, &place.turn, self.message.clone());
+        if place.as_owner(is_committed, Lookup::owner).await? {
+            return Ok(self.turn);
+        }
         let stored = place.replace(|stored| match stored {
             Some(earlier) if earlier.message != self.message => Err(Error::Input(format!(
                 "the turn {:?} was begun with another message",

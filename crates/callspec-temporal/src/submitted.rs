@@ -110,6 +110,10 @@ impl<T> Submitted<T> {
             Ok(())
         });
         stored.await?;
+        self.wake().await
+    }
+
+    async fn wake(&self) -> Result<()> {
         let workflow = self.workflow();
         let signalled = workflow.signal(
             SessionWorkflow::decided,
@@ -171,8 +175,14 @@ impl<T: DeserializeOwned + Send + 'static> Submitted<T> {
         };
         Ok(match submission.stage {
             Stage::Paused(refusal) if submission.early_end.is_none() => {
-                let pause = self.fleet.pause_of(&self.place).await?;
-                pause.map_or(Status::Pending, |pause| Status::Paused { pause, refusal })
+                match self.fleet.pause_of(&self.place).await? {
+                    Some(pause) => Status::Paused { pause, refusal },
+                    None => {
+                        // It was ended outside the fleet. A worker finds out how.
+                        let _ = self.wake().await;
+                        Status::Pending
+                    }
+                }
             }
             // An id may have been submitted again after its commit.
             Stage::Stopped => self.committed().await?.unwrap_or(Status::Stopped),

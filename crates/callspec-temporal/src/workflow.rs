@@ -48,7 +48,7 @@ impl SessionQueue {
 pub struct SessionWorkflow {
     queue: SessionQueue,
     /// What has come for the first turn since its last run began.
-    is_decided: bool,
+    has_news: bool,
     is_cancelled: bool,
 }
 
@@ -58,7 +58,7 @@ impl SessionWorkflow {
     fn new(_: &WorkflowContextView, queue: SessionQueue) -> Self {
         Self {
             queue,
-            is_decided: false,
+            has_news: false,
             is_cancelled: false,
         }
     }
@@ -81,15 +81,17 @@ impl SessionWorkflow {
         Ok(())
     }
 
-    /// An id may come twice. Its second run then finds nothing to do.
+    /// An id may come twice. Its second run then finds nothing to do. A paused turn is looked at
+    /// again, since its pause may have been ended outside the fleet.
     #[signal]
     pub fn submitted(&mut self, _: &mut SyncWorkflowContext<Self>, turn: String) {
         self.queue.turns.push_back(turn);
+        self.has_news = true;
     }
 
     #[signal]
     pub fn decided(&mut self, _: &mut SyncWorkflowContext<Self>, turn: String) {
-        self.is_decided |= self.queue.turns.front() == Some(&turn);
+        self.has_news |= self.queue.turns.front() == Some(&turn);
     }
 
     #[signal]
@@ -109,7 +111,7 @@ async fn see_through(ctx: &Context, turn: String) {
         has_lapsed: false,
     };
     loop {
-        ctx.state_mut(|it| (it.is_decided, it.is_cancelled) = (false, false));
+        ctx.state_mut(|it| (it.has_news, it.is_cancelled) = (false, false));
         ticket.has_lapsed = match run_once(ctx, &ticket).await {
             Next::Nothing => return,
             Next::RunAgain => false,
@@ -171,7 +173,7 @@ async fn cancel_turn_if_workflow_is(ctx: &Context, ticket: &Ticket) -> bool {
 async fn has_lapsed(ctx: &Context, limit: Duration) -> bool {
     let mut timer = pin!(ctx.timer(limit));
     select! {
-        _ = ctx.wait_condition(|it| it.is_decided || it.is_cancelled) => {
+        _ = ctx.wait_condition(|it| it.has_news || it.is_cancelled) => {
             timer.cancel();
             false
         }

@@ -216,6 +216,14 @@ impl Step {
         self
     }
 
+    /// Adds a citation of a web page.
+    pub fn cite(mut self, url: &str, title: &str) -> Self {
+        let mut citation = Box::<callspec_core::Citation>::default();
+        (citation.url, citation.title) = (Some(url.into()), Some(title.into()));
+        self.completion.item.parts.push(Part::Citation(citation));
+        self
+    }
+
     /// Ends as cut off or refused.
     pub fn finish(mut self, finish: Finish) -> Self {
         self.completion.finish = finish;

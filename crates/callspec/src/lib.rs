@@ -26,6 +26,8 @@
 //! | `anyhow` (default) | `?` on an `anyhow::Error`, and flows that return one, through `Runner::try_flow` |
 //! | `sqlite`, `postgres` | the stores |
 //! | `chatkit` | a runner as a ChatKit backend |
+//! | `ai-sdk`, `ag-ui` | a runner as a backend for `useChat`, and as an AG-UI endpoint |
+//! | `serve` | what those share, for a front end of your own |
 //! | `mcp` | the tools of MCP servers |
 //! | `mesh` | calls across services; the control plane is the crate `callspec-control` |
 //! | `testkit` | a scripted engine, a mock provider and the store conformance suite |
@@ -34,6 +36,10 @@ mod new_runner;
 #[cfg(any(feature = "openai", feature = "anthropic", feature = "gemini"))]
 mod resolve;
 
+#[cfg(feature = "ag-ui")]
+pub use callspec_ag_ui as ag_ui;
+#[cfg(feature = "ai-sdk")]
+pub use callspec_ai_sdk as ai_sdk;
 #[cfg(feature = "chatkit")]
 pub use callspec_chatkit as chatkit;
 pub use callspec_context::Compaction;
@@ -42,6 +48,8 @@ pub use callspec_core::*;
 pub use callspec_dialect::models;
 pub use callspec_handoffs::{Handoff, HandoffExt};
 pub use callspec_runner::*;
+#[cfg(feature = "serve")]
+pub use callspec_serve as serve;
 
 #[cfg(feature = "mesh")]
 pub use callspec_mesh as mesh;
@@ -70,7 +78,7 @@ pub mod engine {
 pub mod http {
     pub use callspec_dialect::{self as dialect, Cloud, Endpoint};
     pub use callspec_http::*;
-    #[cfg(any(feature = "chatkit", feature = "mesh"))]
+    #[cfg(any(feature = "serve", feature = "mesh"))]
     pub use callspec_http_server as server;
 }
 

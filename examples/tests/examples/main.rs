@@ -13,11 +13,12 @@ use tokio::process::Command;
 /// An example with no keys in its environment. `cargo test` builds the examples unless it is given
 /// a target.
 fn example(name: &str) -> Command {
-    let mut command = Command::new(
-        std::env::current_exe()
-            .unwrap()
-            .with_file_name(format!("../examples/{name}")),
-    );
+    let test = std::env::current_exe().unwrap();
+    let mut places = test
+        .ancestors()
+        .map(|folder| folder.join("examples").join(name));
+    let built = places.find(|path| path.is_file());
+    let mut command = Command::new(built.expect("the examples are built"));
     command
         .env_clear()
         .env("PATH", std::env::var_os("PATH").unwrap())

@@ -3,7 +3,8 @@
 mod audit;
 mod effects;
 mod resume;
-mod temporal;
+#[cfg(feature = "temporal")]
+pub(crate) mod temporal;
 mod worker;
 
 use std::fs::File;
@@ -14,7 +15,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use rustix::process::{Pid, Signal, kill_process};
 
-pub(crate) use self::temporal::work as work_for_temporal;
 use crate::Tally;
 use crate::database::{Database, Kind};
 
@@ -63,7 +63,10 @@ struct Worker {
 pub(crate) async fn run(options: Options) -> Result<Tally> {
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..));
     if options.temporal {
+        #[cfg(feature = "temporal")]
         return temporal::run(options.kills, seed).await;
+        #[cfg(not(feature = "temporal"))]
+        bail!("this was built without the feature `temporal`");
     }
     let mut database = Database::create(options.store)?;
     let mut random = fastrand::Rng::with_seed(seed);

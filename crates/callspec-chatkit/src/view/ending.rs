@@ -1,15 +1,18 @@
 //! The last events of a turn: before its commit, and after.
 
+use std::collections::BTreeSet;
+
 use callspec_core::{Error, Pause, Pending};
 use serde::Serialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::View;
 use crate::pending_input::{self, PendingInput};
 
 pub(crate) enum Ending {
-    /// The flow's answer, as JSON text.
-    Answer(String),
+    /// The flow's answer, in the layout in which it is shown.
+    Answer(Box<RawValue>),
     Stopped,
     Paused {
         turn: String,
@@ -20,7 +23,8 @@ pub(crate) enum Ending {
 
 impl Ending {
     pub(crate) fn answer(answer: &impl Serialize) -> Self {
-        Self::Answer(serde_json::to_string_pretty(answer).unwrap_or_default())
+        let json = serde_json::to_string_pretty(answer).and_then(RawValue::from_string);
+        Self::Answer(json.unwrap_or_default())
     }
 
     /// The thread asks for the first of what `pause` waits for.
@@ -44,10 +48,11 @@ impl View {
         let mut pending_input = None;
         match ending {
             Ending::Answer(answer) => self.answer(&answer),
-            Ending::Stopped => self.retract_blank_messages(),
+            Ending::Stopped => self.narrator.end_stopped(),
             Ending::Paused { turn, pending } => pending_input = Some(self.pause(turn, pending)),
-            Ending::Failed => self.retract(|_| true),
+            Ending::Failed => self.narrator.end_failed(false),
         }
+        self.show_changes();
         let remaining = self.items.indices();
         let items = remaining
             .into_iter()
@@ -56,26 +61,16 @@ impl View {
         (items, pending_input)
     }
 
-    fn retract_blank_messages(&mut self) {
-        let blank: Vec<_> = self
-            .messages
-            .iter()
-            .map(|message| message.index)
-            .filter(|&index| self.items.text(index).trim().is_empty())
-            .collect();
-        self.retract(|message| blank.contains(&message.index));
-    }
-
     /// Adds the item that asks for what the turn waits for.
     fn pause(&mut self, turn: String, pending: Pending) -> PendingInput {
         self.is_paused = true;
         let index = self
             .items
             .fixed("tc", pending_input::present(&pending.need));
-        let provisional = self
-            .messages
-            .iter()
-            .map(|message| self.items.id(message.index).to_owned())
+        let shown = BTreeSet::from_iter(self.messages.values());
+        let provisional = shown
+            .into_iter()
+            .map(|item| self.items.id(*item).to_owned())
             .collect();
         PendingInput {
             pending,
@@ -86,37 +81,16 @@ impl View {
         }
     }
 
-    /// Makes the flow's answer the last item, and the only one with its text.
-    fn answer(&mut self, json: &str) {
-        if json == "null" {
-            return;
-        }
-        let plain: Option<String> = serde_json::from_str(json).ok();
-        let is_plain = plain.is_some();
-        let text = plain.unwrap_or_else(|| format!("```json\n{json}\n```"));
-        let is_part = |shown: &str| {
-            let looks_like_json = shown.trim_start().starts_with(['{', '`']);
-            text.contains(shown.trim()) || (!is_plain && looks_like_json)
-        };
-        let newest = self
-            .messages
-            .iter()
-            .map(|message| message.index)
-            .rfind(|&index| is_part(self.items.text(index)));
-        if let Some(index) = newest {
-            let is_last = self.items.indices().last() == Some(&index);
-            match text.strip_prefix(self.items.text(index)) {
-                Some("") if is_last => return,
-                Some(rest) if is_last => {
-                    self.items.append(index, rest);
-                    return;
-                }
-                _ => self.retract(|message| message.index == index),
-            }
-        }
-        if !text.trim().is_empty() {
-            let index = self.items.open_message();
-            self.items.append(index, &text);
+    /// Makes the flow's answer the last item.
+    fn answer(&mut self, json: &RawValue) {
+        let part = self.narrator.end_with_answer(&json);
+        self.show_changes();
+        let item = part.and_then(|part| self.messages.get(&part).copied());
+        if let Some(item) = item.filter(|item| self.items.indices().last() != Some(item)) {
+            let text = self.items.text(item).to_owned();
+            self.items.remove(item);
+            let last = self.items.open_message();
+            self.items.append(last, &text);
         }
     }
 

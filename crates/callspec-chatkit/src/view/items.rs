@@ -64,7 +64,6 @@ pub(super) struct Task {
     is_thought: bool,
     title: String,
     text: String,
-    sent_bytes: usize,
     status: &'static str,
 }
 
@@ -171,7 +170,6 @@ impl ItemList {
             is_thought,
             title: title.to_owned(),
             text: String::new(),
-            sent_bytes: 0,
             status: "loading",
         });
         match item.state {
@@ -181,28 +179,27 @@ impl ItemList {
         index
     }
 
-    pub(super) fn grow_task(&mut self, index: TaskIndex, more: &str) {
-        let Some(task) = self.draft_task(index) else {
-            return;
-        };
-        task.text.push_str(more);
-        if task.text.len() > task.sent_bytes + task.sent_bytes / GROWTH_BETWEEN_UPDATES {
+    /// For a task whose text so far is `text`.
+    pub(super) fn grow_task(&mut self, index: TaskIndex, text: &str) {
+        let sent_bytes = self
+            .draft_task(index)
+            .map_or(usize::MAX, |task| task.text.len());
+        if text.len() > sent_bytes.saturating_add(sent_bytes / GROWTH_BETWEEN_UPDATES) {
+            self.replace_task_text(index, text);
+        }
+    }
+
+    pub(super) fn replace_task_text(&mut self, index: TaskIndex, text: &str) {
+        if let Some(task) = self.draft_task(index) {
+            text.clone_into(&mut task.text);
             self.send_task(index, "workflow.task.updated");
         }
     }
 
-    /// Replaces a task's text, to be sent with its next update.
-    pub(super) fn rewrite_task(&mut self, index: TaskIndex, text: &str) {
-        if let Some(task) = self.draft_task(index) {
-            task.text = text.to_owned();
-            task.sent_bytes = 0;
-        }
-    }
-
-    pub(super) fn end_task(&mut self, index: TaskIndex, succeeded: bool) {
+    pub(super) fn end_task(&mut self, index: TaskIndex, text: &str, succeeded: bool) {
         if let Some(task) = self.draft_task(index) {
             task.status = if succeeded { "complete" } else { "none" };
-            self.send_task(index, "workflow.task.updated");
+            self.replace_task_text(index, text);
         }
     }
 
@@ -221,7 +218,6 @@ impl ItemList {
         let Some(task) = self.draft_task(index) else {
             return;
         };
-        task.sent_bytes = task.text.len();
         let update = json!({ "type": kind, "task_index": index.position, "task": task.json() });
         let id = self.id(index.workflow);
         let event = json!({ "type": "thread.item.updated", "item_id": id, "update": update });

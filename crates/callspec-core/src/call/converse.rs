@@ -9,7 +9,7 @@ use crate::engine::Finish;
 
 use crate::layer::{ModelRequest, ModelResponse};
 use crate::run_config::DEFAULT_MAX_HANDOFFS;
-use crate::{Error, EventKind, History, Hook, Item, Omission, Part, Result, Transfer};
+use crate::{Error, EventKind, History, Hook, Item, Omission, Part, Result, Schema, Transfer};
 
 /// What follows a model's reply.
 pub(super) enum NextStep {
@@ -87,6 +87,7 @@ impl Run {
     /// Sends a copy of `request` through the layers, and fails for a reply that is not whole.
     async fn ask_model(&mut self, request: &mut ModelRequest) -> Result<ModelResponse> {
         self.ready().await?;
+        self.answer_root = request.output().map(Schema::root);
         if self.has_output_guardrails() {
             self.mute_deltas();
         } else {
@@ -96,6 +97,9 @@ impl Run {
         request.keep_changes(&response)?;
         if let Some(checkpoints) = self.session_checkpoints() {
             checkpoints.set_measurement(request.measurement);
+        }
+        if !self.has_output_guardrails() {
+            self.show_citations(&response.completion.item);
         }
         self.is_wrapping_up |= response.completion.is_last;
         let failure = match response.completion.finish {
@@ -175,7 +179,18 @@ impl Run {
             self.open_deltas();
             self.deltas.text(&answer.text());
         }
+        if self.has_output_guardrails() {
+            self.show_citations(answer);
+        }
         Ok(())
+    }
+
+    fn show_citations(&self, reply: &Item) {
+        for citation in reply.citations() {
+            self.frame().show(|| EventKind::Cited {
+                citation: Box::new(citation.clone()),
+            });
+        }
     }
 
     async fn finish(&mut self, answer: Item) -> Result<()> {

@@ -87,6 +87,8 @@ pub(super) struct Run {
     pub(super) is_wrapping_up: bool,
     /// How often it has looked for steering messages.
     pub(super) steering_checks: u32,
+    /// For a typed answer: where it is in the JSON that the model writes.
+    pub(super) answer_root: Option<&'static str>,
     /// Where the call writes.
     pub(super) destination: Conversation,
     /// Set only if someone is watching.
@@ -187,6 +189,7 @@ impl Run {
             refused_attachments: Mutex::default(),
             is_wrapping_up: false,
             steering_checks: 0,
+            answer_root: None,
             destination,
             outcome: None,
         };
@@ -220,7 +223,7 @@ impl Run {
         if self.deltas.is_streamed && self.frame().audience.sees_content() {
             // A stop saves the text that was shown, and a layer may make it untrue.
             let keeps_text = self.destination.keeps_answers() || self.has_layers();
-            self.deltas = Deltas::shown_to(self.scope.0.clone(), keeps_text);
+            self.deltas = Deltas::shown_to(self.scope.0.clone(), keeps_text, self.answer_root);
         }
     }
 

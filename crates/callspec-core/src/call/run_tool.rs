@@ -33,7 +33,7 @@ impl Layer for RunTool<'_> {
             }
             let definition = request.definition();
             let has_limits = definition.max_turns.is_some() || definition.budget != Budget::new();
-            let scope = if has_limits {
+            let scope = if has_limits || self.run.frame().audience.sees_content() {
                 self.scope_for(&request, self.run.frame().turn.clone()).0
             } else {
                 self.run.scope.clone()
@@ -126,6 +126,8 @@ impl RunTool<'_> {
         frame.turn = turn;
         frame.meter = Some(meter.clone());
         frame.options.max_turns = definition.max_turns;
+        let is_watched = frame.audience.sees_content();
+        frame.options.tool_call = is_watched.then(|| request.call().id.as_str().into());
         (frame.into(), meter)
     }
 

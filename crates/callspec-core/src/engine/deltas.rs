@@ -7,7 +7,12 @@ use std::task::{Context, Poll};
 
 use callspec_util::lock;
 
+use super::fields::FieldReader;
 use crate::{EventKind, HostedCall};
+
+/// The name of the tool through which an engine takes a typed answer, if its provider cannot enforce
+/// the schema.
+pub const ANSWER_TOOL: &str = "submit_final_answer";
 
 /// Whoever is shown a reply as it arrives.
 pub(crate) trait DeltaSink: Send + Sync {
@@ -24,10 +29,18 @@ pub struct Deltas {
     sink: Option<Arc<dyn DeltaSink>>,
     /// The text that was shown, if anyone will ask for it.
     kept_text: Option<Mutex<String>>,
+    /// Set for a typed answer.
+    fields: Option<Box<Fields>>,
     has_shown_text: AtomicBool,
     has_shown_reasoning: AtomicBool,
     hosted_calls_shown: AtomicU32,
     is_claimed: AtomicBool,
+}
+
+struct Fields {
+    reader: Mutex<FieldReader>,
+    /// The JSON pointer of the answer in what the model writes.
+    root: &'static str,
 }
 
 impl Deltas {
@@ -37,6 +50,7 @@ impl Deltas {
             is_streamed,
             sink: None,
             kept_text: None,
+            fields: None,
             has_shown_text: AtomicBool::new(false),
             has_shown_reasoning: AtomicBool::new(false),
             hosted_calls_shown: AtomicU32::new(0),
@@ -44,8 +58,19 @@ impl Deltas {
         }
     }
 
-    pub(crate) fn shown_to(sink: Arc<dyn DeltaSink>, keeps_text: bool) -> Self {
+    /// `answer_root` is the [root](Fields::root) of a typed answer.
+    pub(crate) fn shown_to(
+        sink: Arc<dyn DeltaSink>,
+        keeps_text: bool,
+        answer_root: Option<&'static str>,
+    ) -> Self {
         Self {
+            fields: answer_root.map(|root| {
+                Box::new(Fields {
+                    reader: Mutex::default(),
+                    root,
+                })
+            }),
             sink: Some(sink),
             kept_text: keeps_text.then(Mutex::default),
             ..Self::muted(true)
@@ -64,6 +89,57 @@ impl Deltas {
         sink.send(EventKind::TextDelta {
             text: text.to_owned(),
         });
+        self.read_fields(text);
+    }
+
+    /// The start of a tool call. It is a preview, and does not count as [shown](Deltas::shown).
+    pub fn tool_call(&self, id: &str, name: &str) {
+        match &self.sink {
+            Some(_) if self.takes_answer(name) => self.restart_fields(),
+            Some(sink) => sink.send(EventKind::ToolCallStarted {
+                id: id.to_owned(),
+                name: name.to_owned(),
+            }),
+            None => {}
+        }
+    }
+
+    /// More of that call's arguments.
+    pub fn tool_arguments(&self, id: &str, name: &str, text: &str) {
+        match self.sink.as_ref().filter(|_| !text.is_empty()) {
+            Some(_) if self.takes_answer(name) => self.read_fields(text),
+            Some(sink) => sink.send(EventKind::ToolArgumentsDelta {
+                id: id.to_owned(),
+                text: text.to_owned(),
+            }),
+            None => {}
+        }
+    }
+
+    fn takes_answer(&self, tool: &str) -> bool {
+        self.fields.is_some() && tool == ANSWER_TOOL
+    }
+
+    fn read_fields(&self, piece: &str) {
+        let (Some(fields), Some(sink)) = (&self.fields, &self.sink) else {
+            return;
+        };
+        let mut found = Vec::new();
+        lock(&fields.reader).read(piece, |path, value| found.push((path, value)));
+        for (path, value) in found {
+            if let Some(path) = path.strip_prefix(fields.root) {
+                sink.send(EventKind::AnswerField {
+                    path: path.to_owned(),
+                    value,
+                });
+            }
+        }
+    }
+
+    fn restart_fields(&self) {
+        if let Some(fields) = &self.fields {
+            *lock(&fields.reader) = FieldReader::default();
+        }
     }
 
     /// More of the reasoning.
@@ -149,6 +225,7 @@ impl Deltas {
     }
 
     fn take_back(&self) {
+        self.restart_fields();
         self.take_kept_text();
         self.has_shown_text.store(false, Relaxed);
         self.has_shown_reasoning.store(false, Relaxed);

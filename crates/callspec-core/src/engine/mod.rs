@@ -1,6 +1,8 @@
 //! The contract between the run loop and a model, and wrappers over it.
 
 mod deltas;
+mod fields;
+pub use deltas::ANSWER_TOOL;
 mod encode;
 mod fallback;
 mod rate;

@@ -48,6 +48,10 @@ struct Wrapped<T> {
 }
 
 impl Schema {
+    /// The JSON pointer of the value itself in what a model writes for this schema.
+    pub(crate) fn root(&self) -> &'static str {
+        if self.wrapped { "/response" } else { "" }
+    }
     /// The schema of `T`. A type that is not an object goes in the field `response` of one.
     pub fn of<T: JsonSchema>() -> Self {
         let json = generate::<T>();

@@ -50,6 +50,8 @@ pub(crate) struct CallOptions {
     pub(crate) context: Values,
     /// The default for calls that are made right here. The calls inside those do not inherit it.
     pub(crate) max_turns: Option<u32>,
+    /// The id of the tool call that this code runs for, if anyone watches.
+    pub(crate) tool_call: Option<Arc<str>>,
     /// The layers whose own code runs here. Calls skip them, or a layer would call itself for ever.
     pub(crate) running_layers: Vec<SharedLayer>,
     /// For agents that have none of their own.

@@ -230,6 +230,17 @@ impl Scope {
         });
     }
 
+    /// In a tool: sends an [`EventKind::ToolProgress`] for its call. Front ends show it to the
+    /// person.
+    pub fn progress(&self, progress: impl Into<Value>) {
+        if let Some(id) = &self.0.options.tool_call {
+            self.0.report(|| EventKind::ToolProgress {
+                id: id.to_string(),
+                progress: progress.into(),
+            });
+        }
+    }
+
     /// Runs `work` in this scope, as the whole of a task.
     pub fn run<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
         let turn = self.0.turn.clone();

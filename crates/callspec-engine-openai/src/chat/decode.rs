@@ -269,7 +269,7 @@ impl Reply {
         }
         if let Some(List(calls)) = message.tool_calls.as_deref() {
             for call in calls {
-                self.add_call(call, is_whole)?;
+                self.add_call(call, is_whole, deltas)?;
             }
         }
         Ok(())
@@ -311,7 +311,12 @@ impl Reply {
         Ok(())
     }
 
-    fn add_call(&mut self, wire: &WireCall<'_>, is_whole: bool) -> Result<()> {
+    fn add_call(
+        &mut self,
+        wire: &WireCall<'_>,
+        is_whole: bool,
+        deltas: Option<&Deltas>,
+    ) -> Result<()> {
         let index = wire.index.count();
         let id = wire.id.as_str();
         let function = wire.function.as_ref();
@@ -332,8 +337,16 @@ impl Reply {
         if call.id.is_empty() {
             call.id.push_str(id);
         }
-        if call.name.is_empty() {
+        let is_new = call.name.is_empty();
+        if is_new {
             call.name.push_str(name);
+        }
+        if let Some(deltas) = deltas.filter(|_| !call.name.is_empty()) {
+            if is_new {
+                deltas.tool_call(&call.id, &call.name);
+                deltas.tool_arguments(&call.id, &call.name, &call.arguments);
+            }
+            deltas.tool_arguments(&call.id, &call.name, &arguments);
         }
         if call.arguments.is_empty() {
             call.arguments = arguments;

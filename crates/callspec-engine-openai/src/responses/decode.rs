@@ -161,7 +161,9 @@ impl Decoder for Reply {
             }
             "function_call_arguments.delta" => {
                 let at = self.find_or_add(&event, Kind::Call)?;
-                self.outputs[at].text.push_str(delta);
+                let call = &mut self.outputs[at];
+                call.text.push_str(delta);
+                deltas.tool_arguments(&call.call_id, &call.name, delta);
             }
             "reasoning_summary_text.delta" | "reasoning_text.delta" if !delta.is_empty() => {
                 self.add_reasoning(&event, deltas)?;
@@ -172,6 +174,9 @@ impl Decoder for Reply {
                 output.is_done = name == "output_item.done";
                 if let Some(call) = output.hosted_call.as_ref().filter(|_| output.is_done) {
                     deltas.hosted_call(call);
+                }
+                if output.kind == Kind::Call && !output.is_done {
+                    deltas.tool_call(&output.call_id, &output.name);
                 }
                 self.place(output)?;
             }

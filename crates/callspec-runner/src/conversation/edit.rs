@@ -170,13 +170,7 @@ impl EditKind {
                 let position = find_turn(store, session, &turn).await?.position;
                 let after = if keeps_it { position } else { position - 1 };
                 let (mut changes, metadata) = discard_unfinished_turn();
-                changes.push(Change::Cut {
-                    log: HISTORY.into(),
-                    after,
-                });
-                changes.extend([remove_events(), remove_draft()]);
-                changes.extend(remove_receipts_after(store, session, after).await?);
-                changes.extend(StoredCheckpoint::remove_after(store, session, after).await?);
+                changes.extend(rewind_changes(store, session, after).await?);
                 Ok((changes, metadata))
             }
             Self::Import(_) if lease.known.lock().await.stored.is_some() => Err(Error::Input(
@@ -185,6 +179,35 @@ impl EditKind {
             Self::Import(items) => Ok((import::as_turns(items)?, Metadata::new())),
         }
     }
+}
+
+/// For a [`Companion::begin`](crate::Companion::begin): the writes that leave only the first `turns`
+/// of the history, and remove the events of any detached turn.
+///
+/// # Errors
+/// If the store fails.
+pub async fn rewind_changes(
+    store: &dyn SessionStore,
+    session: &str,
+    turns: u32,
+) -> Result<Vec<Change>> {
+    let mut changes = vec![remove_events()];
+    let later = Select::After {
+        position: turns,
+        limit: 1,
+    };
+    if !store.read(session, HISTORY, &later).await?.is_empty() {
+        changes.extend([
+            Change::Cut {
+                log: HISTORY.into(),
+                after: turns,
+            },
+            remove_draft(),
+        ]);
+        changes.extend(remove_receipts_after(store, session, turns).await?);
+        changes.extend(StoredCheckpoint::remove_after(store, session, turns).await?);
+    }
+    Ok(changes)
 }
 
 /// The writes that let the ids of the turns past `position` run afresh.

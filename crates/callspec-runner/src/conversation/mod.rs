@@ -4,7 +4,7 @@ mod edit;
 mod import;
 mod pages;
 
-pub use edit::Edit;
+pub use edit::{Edit, rewind_changes};
 pub use pages::{Page, StoredTurn};
 
 use callspec_core::store::{Entry, HISTORY, SessionStore, SessionStoreExt};

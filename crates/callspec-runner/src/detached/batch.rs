@@ -23,6 +23,7 @@ pub(super) struct Batch {
     format: u32,
     pub(super) source: Source,
     pub(super) state: RunState,
+    pub(super) is_unwatched: bool,
     /// By the writer's clock.
     written_at: SystemTime,
     /// The highest cursor so far.
@@ -64,6 +65,7 @@ impl Batch {
             format: FORMAT,
             source,
             state,
+            is_unwatched: false,
             written_at: SystemTime::now(),
             newest,
             whole: None,
@@ -94,6 +96,10 @@ impl Batch {
             *log = whole;
         }
         log.append(&self.chunks);
+    }
+
+    pub(super) fn into_chunks(self) -> Vec<Chunk> {
+        self.chunks
     }
 
     /// How long ago it was written, if the clocks agree.

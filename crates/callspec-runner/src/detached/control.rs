@@ -8,12 +8,13 @@ use callspec_core::{BoxFuture, Error, EventKind, Item, Result, Role};
 use callspec_util::lock;
 use uuid::Uuid;
 
+use super::batch::{Batch, RunState};
 use super::hub::Hub;
 use super::inbox::{self, Content};
 use super::mirror;
 use super::watch::{Watch, Watched};
-use crate::Runner;
 use crate::runner::needs_store;
+use crate::{Lookup, Runner};
 
 type Action<T> = Box<dyn FnOnce(Address) -> BoxFuture<'static, Result<T>> + Send + Sync>;
 
@@ -66,6 +67,19 @@ impl<T> Runner<T> {
             session.as_ref(),
             Box::new(|address| Box::pin(address.stop())),
         )
+    }
+
+    /// Whether the session has a detached turn that is running, and that someone watches in any
+    /// process. A turn counts as watched in its first second.
+    pub fn is_watched(&self, session: impl Into<String>) -> Lookup<bool> {
+        self.lookup(session.into(), |store, session| {
+            Box::pin(async move {
+                Ok(Batch::newest(store, session).await?.is_some_and(|batch| {
+                    let is_alive = batch.age() < batch.source.lease_ttl / 2;
+                    batch.state == RunState::Running && is_alive && !batch.is_unwatched
+                }))
+            })
+        })
     }
 
     fn control<U>(&self, session: &str, send: Action<U>) -> Control<U> {

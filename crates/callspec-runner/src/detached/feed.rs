@@ -18,6 +18,8 @@ pub(super) struct Feed {
     pub(super) handle: Option<TurnHandle>,
     pub(super) state: Mutex<FeedState>,
     pub(super) changed: Notify,
+    /// Tells its publisher or mirror that the last watcher has gone.
+    pub(super) left: Notify,
     watchers: AtomicUsize,
 }
 
@@ -48,6 +50,7 @@ impl Feed {
             handle,
             state: Mutex::new(state),
             changed: Notify::new(),
+            left: Notify::new(),
             watchers: AtomicUsize::new(0),
         })
     }
@@ -84,6 +87,8 @@ impl Feed {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.0.watchers.fetch_sub(1, SeqCst);
+        if self.0.watchers.fetch_sub(1, SeqCst) == 1 {
+            self.0.left.notify_one();
+        }
     }
 }

@@ -34,16 +34,23 @@ pub(super) struct Letter {
 pub(super) enum Content {
     Steer(Steering),
     Stop,
-    /// Another process has a watcher. The value differs each time that it says so.
-    Watching(Uuid),
+    /// Another process has a watcher. The mark differs each time that it says so.
+    Watching {
+        by: Uuid,
+        mark: Uuid,
+    },
+    /// That process has none any more. This is not stored, but takes its letter away.
+    Left {
+        by: Uuid,
+    },
 }
 
 impl Content {
-    fn key(&self) -> &str {
+    fn key(&self) -> String {
         match self {
-            Self::Steer(steering) => &steering.id,
-            Self::Stop => "stop",
-            Self::Watching(_) => "watching",
+            Self::Steer(steering) => steering.id.clone(),
+            Self::Stop => "stop".into(),
+            Self::Watching { by, .. } | Self::Left { by } => format!("watching {by}"),
         }
     }
 }
@@ -95,7 +102,13 @@ async fn try_post(
         turn: newest.source.turn,
         content: content.clone(),
     };
-    let put = Change::put(INBOX, content.key(), serde_json::to_string(&letter)?);
+    let put = match content {
+        Content::Left { .. } => Change::Remove {
+            log: INBOX.into(),
+            key: content.key(),
+        },
+        _ => Change::put(INBOX, content.key(), serde_json::to_string(&letter)?),
+    };
     let write = Write {
         expect: Expect::Version(session.version),
         ..Write::new(id, vec![put])

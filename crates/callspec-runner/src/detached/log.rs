@@ -49,6 +49,15 @@ impl EventLog {
         }
     }
 
+    /// For a log that has no events yet: `chunks` end where its turn starts.
+    pub(super) fn keep_end_of_earlier_turn(&mut self, chunks: Vec<Chunk>) {
+        if let Some(first) = chunks.first() {
+            self.dropped = first.first - 1;
+            self.newest = self.dropped;
+            self.append(&chunks);
+        }
+    }
+
     pub(super) fn push(&mut self, event: &Event) {
         self.newest += 1;
         let last = self
@@ -108,7 +117,9 @@ impl EventLog {
             let bytes = size_of_event(&oldest.event) + oldest.starts.len() * size_of::<u32>();
             self.bytes = self.bytes.saturating_sub(bytes);
             self.dropped = oldest.last();
-            self.transcript.extend(condense(oldest.event));
+            if self.dropped > self.turn_start {
+                self.transcript.extend(condense(oldest.event));
+            }
         }
         let mut bytes: usize = self.transcript.iter().map(size_of_event).sum();
         while bytes > MAX_TRANSCRIPT_BYTES
@@ -128,7 +139,7 @@ impl Chunk {
     fn extend(&mut self, event: &Event) -> Option<usize> {
         let is_alike = self.event.call == event.call
             && self.event.replayed == event.replayed
-            && std::mem::discriminant(&self.event.kind) == std::mem::discriminant(&event.kind);
+            && is_same_stream(&self.event.kind, &event.kind);
         let more = delta_text(event).filter(|_| is_alike)?;
         let text = delta_text_mut(&mut self.event).filter(|text| text.len() < MAX_CHUNK_BYTES)?;
         self.starts.push(text.len() as u32);
@@ -171,16 +182,30 @@ impl Chunk {
     }
 }
 
+fn is_same_stream(one: &EventKind, other: &EventKind) -> bool {
+    match (one, other) {
+        (
+            EventKind::ToolArgumentsDelta { id, .. },
+            EventKind::ToolArgumentsDelta { id: next, .. },
+        ) => id == next,
+        _ => std::mem::discriminant(one) == std::mem::discriminant(other),
+    }
+}
+
 fn delta_text(event: &Event) -> Option<&str> {
     match &event.kind {
-        EventKind::TextDelta { text, .. } | EventKind::ReasoningDelta { text, .. } => Some(text),
+        EventKind::TextDelta { text, .. }
+        | EventKind::ReasoningDelta { text, .. }
+        | EventKind::ToolArgumentsDelta { text, .. } => Some(text),
         _ => None,
     }
 }
 
 fn delta_text_mut(event: &mut Event) -> Option<&mut String> {
     match &mut event.kind {
-        EventKind::TextDelta { text, .. } | EventKind::ReasoningDelta { text, .. } => Some(text),
+        EventKind::TextDelta { text, .. }
+        | EventKind::ReasoningDelta { text, .. }
+        | EventKind::ToolArgumentsDelta { text, .. } => Some(text),
         _ => None,
     }
 }
@@ -188,7 +213,12 @@ fn delta_text_mut(event: &mut Event) -> Option<&mut String> {
 /// What a transcript keeps of `event`.
 fn condense(mut event: Event) -> Option<Event> {
     match &mut event.kind {
-        EventKind::ReasoningDelta { .. } | EventKind::Usage { .. } | EventKind::Custom { .. } => {
+        EventKind::ReasoningDelta { .. }
+        | EventKind::ToolArgumentsDelta { .. }
+        | EventKind::ToolProgress { .. }
+        | EventKind::AnswerField { .. }
+        | EventKind::Usage { .. }
+        | EventKind::Custom { .. } => {
             return None;
         }
         EventKind::ToolCall {
@@ -214,11 +244,14 @@ fn size_of_event(event: &Event) -> usize {
         | EventKind::ToolCall {
             arguments: text, ..
         }
+        | EventKind::ToolArgumentsDelta { text, .. }
         | EventKind::ToolResult { text, .. }
         | EventKind::AgentResult { text, .. }
         | EventKind::Summarised { text, .. }
         | EventKind::Steered { text, .. } => text.len(),
-        EventKind::Custom { data, .. } => data.to_string().len(),
+        EventKind::Custom { data, .. }
+        | EventKind::ToolProgress { progress: data, .. }
+        | EventKind::AnswerField { value: data, .. } => data.to_string().len(),
         _ => 0,
     };
     size_of::<Chunk>() + content

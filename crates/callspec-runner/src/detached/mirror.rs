@@ -1,11 +1,12 @@
 //! Following a turn that runs in another process.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use callspec_core::store::{Select, SessionStore};
 use callspec_core::{Error, Result};
 use callspec_util::lock;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
 
 use super::batch::{Batch, EVENTS, RunState};
@@ -16,6 +17,8 @@ use super::log::EventLog;
 use super::poller::Versions;
 use crate::lease::check_access;
 use crate::wait::with_store_timeout;
+
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 /// The session's newest detached turn: from memory if this process has it, or else from the store.
 pub(super) async fn subscribe(
@@ -124,6 +127,11 @@ impl Mirror {
     async fn run(mut self, mut versions: Versions) {
         let Listing { hub, session, feed } = &self.listing;
         let mut heard_at = Instant::now();
+        if let Some((_, _, batch)) = &self.reader.newest {
+            // No more than half, since the writer's clock is not ours.
+            heard_at -= batch.age().min(batch.source.lease_ttl / 2);
+        }
+        let id = Uuid::new_v4();
         // The run that was told of our watchers, and when.
         let mut announced: Option<(Uuid, Instant)> = None;
         while feed.is_running() && !self.listing.withdraw_if_unwatched() {
@@ -133,11 +141,32 @@ impl Mirror {
             let ttl = batch.source.lease_ttl;
             if announced.is_none_or(|(run, at)| run != batch.source.run || at.elapsed() >= ttl) {
                 announced = Some((batch.source.run, Instant::now()));
-                tokio::spawn(announce(hub.clone(), session.clone(), feed.owner.clone()));
+                let watching = Content::Watching {
+                    by: id,
+                    mark: Uuid::new_v4(),
+                };
+                tokio::spawn(announce(
+                    hub.clone(),
+                    session.clone(),
+                    feed.owner.clone(),
+                    watching,
+                ));
             }
             let news = async {
                 let _ = versions.changed().await;
-                self.reader.catch_up(&*hub.store, session, feed).await
+                loop {
+                    match self.reader.catch_up(&*hub.store, session, feed).await {
+                        // That may have been the turn's last write.
+                        Err(error) if error.is_retryable() => sleep(PAUSE_AFTER_ERROR).await,
+                        read => break read,
+                    }
+                }
+            };
+            let news = async {
+                tokio::select! {
+                    news = news => news,
+                    () = feed.left.notified() => Ok(false),
+                }
             };
             match timeout_at(heard_at + ttl, news).await {
                 Ok(Ok(true)) => heard_at = Instant::now(),
@@ -146,11 +175,23 @@ impl Mirror {
                 Err(_) => return,
             }
         }
+        if feed.is_running() {
+            tokio::spawn(announce(
+                hub.clone(),
+                session.clone(),
+                feed.owner.clone(),
+                Content::Left { by: id },
+            ));
+        }
     }
 }
 
-/// Has the turn write its events without delay, and keeps it from being stopped as unwatched.
-async fn announce(hub: Arc<Hub>, session: Arc<str>, owner: Option<Arc<str>>) -> Result<()> {
-    let watching = Content::Watching(Uuid::new_v4());
-    inbox::post(&*hub.store, &session, owner.as_deref(), watching).await
+/// While it knows of a watcher, a turn writes its events without delay, and is not stopped.
+async fn announce(
+    hub: Arc<Hub>,
+    session: Arc<str>,
+    owner: Option<Arc<str>>,
+    content: Content,
+) -> Result<()> {
+    inbox::post(&*hub.store, &session, owner.as_deref(), content).await
 }

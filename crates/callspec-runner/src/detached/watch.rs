@@ -73,6 +73,8 @@ struct Watcher {
     owner: Option<Arc<str>>,
     /// 0 for the start of the turn.
     cursor: u64,
+    /// That of the turn that it found first.
+    turn_start: Option<u64>,
     follows: bool,
     subscription: Option<Subscription>,
     versions: Option<Versions>,
@@ -99,6 +101,7 @@ impl Watch {
             session,
             owner,
             cursor: 0,
+            turn_start: None,
             follows: false,
             subscription: None,
             versions: None,
@@ -167,6 +170,11 @@ impl Watcher {
             let status = {
                 let state = lock(&feed.state);
                 let log = &state.log;
+                let turn_start = *self.turn_start.get_or_insert(log.turn_start);
+                // Another turn has begun since this watch did.
+                if !self.follows && log.turn_start > turn_start && self.cursor >= log.turn_start {
+                    return Ok(None);
+                }
                 if self.cursor < log.dropped {
                     self.cursor = log.dropped;
                     let transcript = log.transcript.iter().cloned().collect();

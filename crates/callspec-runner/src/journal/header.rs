@@ -280,8 +280,13 @@ impl Receipt {
         decode(&entry.data, RECEIPT_FORMAT, |receipt: &Self| receipt.format).map(Some)
     }
 
-    pub(crate) fn is_for(&self, message: &Item) -> bool {
-        self.message == digest(message)
+    pub(crate) fn check_message(&self, turn: &str, message: &Item) -> Result<()> {
+        if self.message == digest(message) {
+            return Ok(());
+        }
+        Err(callspec_core::Error::Input(format!(
+            "the turn {turn:?} was begun with another message"
+        )))
     }
 }
 

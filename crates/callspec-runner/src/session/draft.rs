@@ -40,7 +40,9 @@ impl OpenSession {
     pub(crate) async fn save_draft(&self, checkpoints: &Checkpoints, error: &Error) -> Result<()> {
         let has_reached_limit = matches!(error, Error::Budget(_) | Error::Timeout(_));
         let is_due = has_reached_limit || checkpoints.has_backlog();
-        if !is_due || self.options().window.is_some() {
+        // These two keep their checkpoints themselves.
+        let has_failed = !matches!(error, Error::Stopped | Error::Paused(_));
+        if !is_due || !has_failed || self.options().window.is_some() {
             return Ok(());
         }
         let Some(checkpoint) = checkpoints.find(&self.window.history) else {

@@ -46,9 +46,13 @@ impl RunningTurn {
         } else {
             companions.end(result.as_ref())
         };
+        if let (Err(error), Some(session)) = (&result, &self.session) {
+            // Without it, the next turn only has more to do.
+            let _ = Box::pin(session.save_draft(&self.state.info.checkpoints, error)).await;
+        }
         if let (Some(publication), Some(journal)) = (&mut self.publication, &self.state.journal) {
             let releases = !journal.running.need_session();
-            Box::pin(publication.close(&self.scope, &result, releases)).await;
+            Box::pin(publication.close(&self.scope, &result, releases, journal.is_resumable)).await;
         }
         let saved = self
             .save(result.as_mut().err(), stored_output, changes)
@@ -157,12 +161,7 @@ impl RunningTurn {
                 saved.inspect(|()| self.scope.report_pause(pause))
             }
             Some(error) if !is_stopped || is_void => {
-                let saved = Box::pin(journal.save_failure(error, changes)).await;
-                if saved.is_ok() {
-                    // Without it, the next turn only has more to do.
-                    let _ = Box::pin(session.save_draft(&self.state.info.checkpoints, error)).await;
-                }
-                saved
+                Box::pin(journal.save_failure(error, changes)).await
             }
             _ => {
                 let kept = is_stopped.then_some(&reply.items);

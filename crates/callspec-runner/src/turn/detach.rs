@@ -1,5 +1,7 @@
 //! Running a turn without its caller.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use callspec_core::{Reply, Result};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -60,6 +62,14 @@ impl<T: Send + 'static> Turn<T> {
                 task.await.map_err(task_failure)??,
             )))),
         }
+    }
+
+    /// Has a [shutdown](crate::Runner::shutdown) fail the turn with
+    /// [`ShuttingDown`](callspec_core::Error::ShuttingDown) and not stop it, so that another process
+    /// can carry its [id](Turn::id) on.
+    pub fn fail_at_shutdown(self) -> Self {
+        self.spec.signals.fails_at_shutdown.store(true, SeqCst);
+        self
     }
 
     /// Lets others watch, steer and stop the turn as if it were [detached](Turn::detach), while it

@@ -102,11 +102,7 @@ async fn find_named(
             unfinished,
         });
     };
-    if !receipt.is_for(&spec.message) {
-        return Err(Error::Input(format!(
-            "the turn {id:?} was begun with another message"
-        )));
-    }
+    receipt.check_message(&id, &spec.message)?;
     let lease = session.lease();
     let reply = receipt.reply(&*lease.store, &lease.terms.session);
     if let Some((reply, _)) = with_store_timeout(reply).await? {

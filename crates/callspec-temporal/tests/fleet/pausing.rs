@@ -117,3 +117,15 @@ async fn cancelling_ends_a_pause() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pause_that_was_ended_outside_the_fleet_holds_nothing_up() -> Result<()> {
+    let fleet = fleet!(cashier());
+    let _worker = start(fleet.worker());
+    let paused = fleet.submit("s", "pay").await?;
+    pause_of(&paused).await?;
+    fleet.runner().run("s", "Never mind").await?;
+    output(&fleet.submit("s", "Hi").await?).await?;
+    assert_eq!(failure_code(&paused).await?, "not_resumable");
+    Ok(())
+}

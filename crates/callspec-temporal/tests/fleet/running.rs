@@ -16,6 +16,10 @@ async fn a_sessions_messages_run_in_order_and_each_id_once() -> Result<()> {
     }
     assert_eq!(output(&fleet.turn("s", "t4")).await?, "re 4");
     assert_eq!(output(&submit(2).await?).await?, "re 2");
+    assert!(matches!(
+        fleet.submit("s", "Other").id("t2").await,
+        Err(Error::Input(_))
+    ));
     let expected =
         (0..5).flat_map(|number| [format!("user: {number}"), format!("assistant: re {number}")]);
     assert_eq!(stored(&fleet).await?, Vec::from_iter(expected));
@@ -44,12 +48,9 @@ async fn temporal_is_told_ids_and_no_content() -> Result<()> {
         .into_events()
         .await
         .unwrap();
-    let history = format!("{events:?}");
-    let holds = |text: &str| {
-        let as_bytes = format!("{:?}", text.as_bytes());
-        history.contains(text) || history.contains(as_bytes.trim_matches(['[', ']']))
-    };
-    assert!(holds("visible") && !holds("secret"));
+    let bytes = Vec::from_iter(events.iter().flat_map(prost::Message::encode_to_vec));
+    let history = String::from_utf8_lossy(&bytes);
+    assert!(history.contains("visible") && !history.contains("secret"));
     Ok(())
 }
 
@@ -177,5 +178,32 @@ async fn bad_input_is_refused_at_once() -> Result<()> {
             Err(Error::Config(_))
         ));
     }
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_runners_own_shutdown_leaves_a_turn_to_the_next_worker() -> Result<()> {
+    let (store, engine) = (
+        MemoryStore::new(),
+        ScriptedEngine::new([Step::text("so").then_hang(), Step::text("Done")]),
+    );
+    let clerk = agent("Clerk").engine(engine).build()?;
+    let old = fleet!(Runner::agent(&clerk).store(store.clone()));
+    let queue = old
+        .workflow_id("")
+        .replace("callspec/", "")
+        .replace('/', "");
+    let new = Fleet::new(
+        old.client().clone(),
+        &queue,
+        Runner::agent(&clerk).store(store),
+    )?;
+    let worker = start(old.worker());
+    let turn = new.submit("s", "Go").await?;
+    first_delta(&new).await?;
+    old.runner().shutdown(Duration::ZERO).await;
+    worker.shut_down().await?;
+    let _worker = start(new.worker());
+    assert_eq!(output(&turn).await?, "Done");
     Ok(())
 }

@@ -11,7 +11,7 @@ use crate::client::{Page, backend, input};
 use crate::common::*;
 
 /// Starts a thread with no socket between, so that the clock can be paused.
-async fn start(runner: &Runner) -> callspec::http::server::Reply {
+async fn start(runner: &Runner) -> axum::response::Response {
     let body = Body::from(
         json!({ "type": "threads.create", "params": { "input": input("Hi") } }).to_string(),
     );

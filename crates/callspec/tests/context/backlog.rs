@@ -20,6 +20,7 @@ async fn each_turn_goes_on_where_the_last_ran_out_of_budget() -> Result<()> {
         while let Err(error) = process()
             .budget(Budget::new().requests(requests))
             .run("s", "Hi")
+            .watchable()
             .await
         {
             assert!(matches!(error, Error::Budget(_)) && failures < 10);

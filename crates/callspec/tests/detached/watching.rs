@@ -273,3 +273,33 @@ async fn a_turn_that_fails_ends_its_watchers_and_a_rewind_takes_its_events() -> 
     assert_eq!(Seen::of(own.watch("s")).await?, Seen::default());
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_ends_with_its_turn_though_the_next_follows_at_once() -> Result<()> {
+    let [own, other] = two(Runner::agent(&talker()));
+    own.run("s", "20").detach().await?;
+    tokio::spawn(own.run("s", "500").wait_in_line(SECOND).detach());
+    let seen = Seen::of(other.watch("s")).await?;
+    assert_eq!(
+        (seen.count("turn_ended ok"), &*seen.end()),
+        (1, "turn_ended ok")
+    );
+    assert!(!seen.events().text().contains("w20"));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn any_process_can_tell_whether_a_turn_is_watched() -> Result<()> {
+    let runners = two(Runner::agent(&talker()));
+    runners[0].run("s", "5000").detach().await?;
+    for runner in &runners {
+        let mut watch = runner.watch("s");
+        watch.next().await;
+        sleep(SECOND * 2).await;
+        assert!(runners[1].is_watched("s").await?);
+        drop(watch);
+        sleep(millis(200)).await;
+        assert!(!runners[1].is_watched("s").await?);
+    }
+    Ok(())
+}

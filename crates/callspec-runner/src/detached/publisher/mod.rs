@@ -1,15 +1,17 @@
 //! The turn's side: keeping its events, writing them to the store, and reading its inbox.
 
-use std::collections::HashSet;
-use std::sync::{Arc, Mutex, Weak};
+mod ending;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use callspec_core::store::{Change, Expect, SessionStore, Write};
 use callspec_core::turn::{Steering, TurnInfo, TurnScope};
-use callspec_core::{BoxFuture, Error, Event, EventKind, Metadata, Result};
+use callspec_core::{Error, Event, EventKind, Metadata, Result};
 use callspec_util::lock;
+use ending::{LastWrite, remove_later};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
 use super::batch::{Batch, RunState, Source};
@@ -18,7 +20,7 @@ use super::hub::{Hub, Listing};
 use super::inbox::{self, Content};
 use super::log::EventLog;
 use crate::TurnHandle;
-use crate::lease::{Addendum, SessionLease};
+use crate::lease::SessionLease;
 use crate::wait::with_store_timeout;
 
 /// The time between two batches, while another process watches and while none does.
@@ -29,8 +31,6 @@ const HEARTBEATS_PER_TTL: u32 = 4;
 const MAX_BATCHES: u32 = 256;
 /// A process that died may have shown events that it never stored. Their cursors are not used again.
 const CURSORS_SKIPPED_AFTER_CRASH: u64 = 1 << 24;
-/// How long the events of a turn that has ended stay in the store.
-const AFTERLIFE: Duration = Duration::from_secs(60);
 
 pub(crate) struct PublisherSetup {
     pub(crate) hub: Arc<Hub>,
@@ -65,8 +65,10 @@ struct State {
     /// The inbox as it was last read, and the lease's count of foreign writes before that.
     letters: Vec<(Uuid, Steering)>,
     read_at: Option<u64>,
-    /// What a watcher in another process said last, and when that was read.
-    remote_watcher: Option<(Uuid, Instant)>,
+    /// What each process with a watcher said last, and when that was read.
+    remote_watchers: HashMap<Uuid, Instant>,
+    /// What the store says of that.
+    is_said_to_be_unwatched: bool,
     is_closing: bool,
 }
 
@@ -97,8 +99,13 @@ impl Publication {
             .as_ref()
             .map_or_else(first_cursor, |batch| batch.newest + skipped);
         let mut log = EventLog::starting_after(start);
-        let is_same_turn = earlier.is_some_and(|batch| batch.source.turn == setup.turn);
-        if is_same_turn {
+        let is_same_turn = earlier
+            .as_ref()
+            .is_some_and(|batch| batch.source.turn == setup.turn);
+        if !is_same_turn && let Some(ended) = earlier.filter(|_| !has_crashed) {
+            // Its watchers may not have read its end yet.
+            log.keep_end_of_earlier_turn(ended.into_chunks());
+        } else if is_same_turn {
             log = with_store_timeout(Batch::read_log(store, &info.session)).await?;
             log.newest += skipped;
         }
@@ -137,12 +144,17 @@ impl Publication {
         scope: &TurnScope,
         result: &Result<T>,
         releases: bool,
+        is_resumable: bool,
     ) -> impl Future<Output = ()> + use<'_, T> {
         let last_write = LastWrite {
             publisher: self.publisher.clone(),
             last_events: scope.last_events(result),
             report_missed: Box::new(scope.missed_steering_reporter()),
             releases,
+            is_replayed_later: is_resumable
+                && result
+                    .as_ref()
+                    .is_err_and(|error| !matches!(error, Error::Stopped)),
         };
         let is_paused = matches!(result, Err(Error::Paused(_)));
         async move {
@@ -202,7 +214,11 @@ impl Publisher {
 
     /// The steering messages that no call has been given yet.
     pub(crate) async fn take_steering(&self) -> Result<Vec<Steering>> {
-        self.read_inbox().await?;
+        match self.read_inbox().await {
+            // What this misses is taken later, or reported when the turn ends.
+            Err(error) if error.is_retryable() => {}
+            read => read?,
+        }
         let state = &mut *lock(&self.state);
         let own = state
             .letters
@@ -219,6 +235,7 @@ impl Publisher {
         let letters = inbox::read(&*self.listing.hub.store, &self.listing.session).await?;
         let mut state = lock(&self.state);
         state.read_at = state.read_at.max(Some(foreign_writes));
+        let known_watchers = std::mem::take(&mut state.remote_watchers);
         for letter in letters {
             match letter.content {
                 Content::Steer(steering) => {
@@ -231,11 +248,13 @@ impl Publisher {
                     }
                 }
                 Content::Stop if letter.turn == self.source.turn => self.handle.stop(),
-                Content::Stop => {}
-                Content::Watching(mark) => {
-                    if state.remote_watcher.is_none_or(|(known, _)| known != mark) {
-                        state.remote_watcher = Some((mark, Instant::now()));
-                    }
+                Content::Stop | Content::Left { .. } => {}
+                Content::Watching { mark, .. } => {
+                    let seen = known_watchers
+                        .get(&mark)
+                        .copied()
+                        .unwrap_or_else(Instant::now);
+                    state.remote_watchers.insert(mark, seen);
                 }
             }
         }
@@ -248,8 +267,8 @@ impl Publisher {
 
     /// A watcher says so once in each lifetime of the lease.
     fn has_remote_watcher(&self) -> bool {
-        let watcher = lock(&self.state).remote_watcher;
-        watcher.is_some_and(|(_, seen)| seen.elapsed() < self.source.lease_ttl * 2)
+        let is_recent = |seen: &Instant| seen.elapsed() < self.source.lease_ttl * 2;
+        lock(&self.state).remote_watchers.values().any(is_recent)
     }
 
     async fn run(self: Arc<Self>, unwatched_limit: Option<Duration>) {
@@ -270,7 +289,10 @@ impl Publisher {
             if self.has_unwritten_events() {
                 pause = pause.saturating_sub(written_at.elapsed());
             }
-            let has_changed = timeout(pause, versions.changed()).await.is_ok();
+            let has_changed = tokio::select! {
+                changed = timeout(pause, versions.changed()) => changed.is_ok(),
+                () = self.listing.feed.left.notified() => false,
+            };
             let polled = *versions.borrow_and_update();
             if has_changed && self.lease.is_behind(polled).await || self.may_have_unread_letters() {
                 // It is read again when anything else is written.
@@ -278,7 +300,10 @@ impl Publisher {
             }
 
             let is_due = self.has_unwritten_events() && written_at.elapsed() >= interval();
-            if is_due || written_at.elapsed() >= heartbeat {
+            let is_watched = self.listing.feed.is_watched() || self.has_remote_watcher();
+            let was_watched =
+                !std::mem::replace(&mut lock(&self.state).is_said_to_be_unwatched, !is_watched);
+            if is_due || is_watched != was_watched || written_at.elapsed() >= heartbeat {
                 let _slot = self.listing.hub.batch_slots.acquire().await;
                 if let Err(error) = self.write_batch().await {
                     tracing::warn!(%error, "the events of a turn could not be stored");
@@ -286,7 +311,7 @@ impl Publisher {
                 written_at = Instant::now();
             }
 
-            if self.listing.feed.is_watched() || self.has_remote_watcher() {
+            if is_watched {
                 watched_at = Instant::now();
             } else if unwatched_limit.is_some_and(|limit| watched_at.elapsed() >= limit) {
                 self.handle.stop();
@@ -316,7 +341,7 @@ impl Publisher {
         let state = lock(&self.state);
         let log = &lock(&self.listing.feed.state).log;
         let source = self.source.clone();
-        let batch = match state.written_whole {
+        let mut batch = match state.written_whole {
             Some((dropped, batches)) if dropped == log.dropped && batches < MAX_BATCHES => {
                 Batch::more(
                     source,
@@ -327,50 +352,8 @@ impl Publisher {
             }
             _ => Batch::whole(source, RunState::Running, log.clone()),
         };
+        batch.is_unwatched = state.is_said_to_be_unwatched;
         (batch, log.dropped)
-    }
-}
-
-/// What goes with the write that commits, pauses or fails the turn.
-struct LastWrite {
-    publisher: Arc<Publisher>,
-    last_events: Vec<Event>,
-    report_missed: Box<dyn Fn(&Steering) + Send + Sync>,
-    releases: bool,
-}
-
-impl Addendum for LastWrite {
-    fn changes(&self) -> BoxFuture<'_, Result<Vec<Change>>> {
-        Box::pin(async move {
-            let publisher = &self.publisher;
-            if publisher.may_have_unread_letters() {
-                publisher.read_inbox().await?;
-            }
-            let missed = {
-                let state = lock(&publisher.state);
-                let letters = state.letters.iter().map(|(_, steering)| steering);
-                Vec::from_iter(
-                    letters
-                        .filter(|it| !state.reported.contains(&it.id))
-                        .cloned(),
-                )
-            };
-            missed.iter().for_each(&self.report_missed);
-
-            let (mut batch, _) = publisher.next_batch();
-            let mut end = EventLog::starting_after(batch.newest);
-            for event in &self.last_events {
-                end.push(event);
-            }
-            batch.end_with(&end);
-            let mut changes = batch.changes()?;
-            changes.push(inbox::clear());
-            Ok(changes)
-        })
-    }
-
-    fn releases(&self) -> bool {
-        self.releases
     }
 }
 
@@ -381,33 +364,4 @@ fn first_cursor() -> u64 {
         .elapsed()
         .unwrap_or_default()
         .as_micros() as u64
-}
-
-/// Leaves only the cursor of a `run` that has ended, unless another has begun.
-async fn remove_later(store: Weak<dyn SessionStore>, id: Arc<str>, run: Uuid) -> Result<()> {
-    loop {
-        sleep(AFTERLIFE).await;
-        let Some(store) = store.upgrade() else {
-            return Ok(());
-        };
-        let Some(session) = store.session(&id).await? else {
-            return Ok(());
-        };
-        let Some(newest) = Batch::newest(&*store, &id)
-            .await?
-            .filter(|it| it.source.run == run)
-        else {
-            return Ok(());
-        };
-        let empty = EventLog::starting_after(newest.newest);
-        let changes = Batch::whole(newest.source, newest.state, empty).changes()?;
-        let write = Write {
-            expect: Expect::Version(session.version),
-            ..Write::new(&*id, changes)
-        };
-        match store.write(&write).await {
-            Err(Error::Conflict) => {}
-            written => return written.map(drop),
-        }
-    }
 }

@@ -1,0 +1,235 @@
+//! Writes a thread's messages in step with its turn.
+
+use std::sync::Mutex;
+use std::time::SystemTime;
+
+use callspec_core::store::{Change, HISTORY, Select, Session, SessionStore, SessionStoreExt};
+use callspec_core::{BoxFuture, Error, Event, Metadata, Result};
+use callspec_runner::{Companion, discard_unfinished_turn, rewind_changes};
+use callspec_util::lock;
+
+use super::message::{MESSAGES, user_key};
+use super::{AnswerMessage, Failure, Status, Thread, ThreadOptions, UserMessage};
+use crate::transcript::Narrator;
+use crate::{Answer, Visit, stored};
+
+/// How a run comes about.
+pub(super) enum Opening {
+    Message(UserMessage),
+    /// With the paused answer, and the person's answers in it.
+    Resume(AnswerMessage),
+}
+
+pub(super) struct Recorder<T, P> {
+    thread: Thread<T, P>,
+    opening: Opening,
+    /// Set when the run begins: the answer as it is stored then.
+    run: Mutex<Option<(AnswerMessage, Narrator)>>,
+}
+
+impl<T: Answer, P: AsRef<ThreadOptions>> Recorder<T, P> {
+    pub(super) fn new(thread: Thread<T, P>, opening: Opening) -> Self {
+        Self {
+            thread,
+            opening,
+            run: Mutex::default(),
+        }
+    }
+
+    pub(super) fn apply(&self, event: &Event) {
+        if let Some((_, narrator)) = &mut *lock(&self.run) {
+            narrator.apply(event);
+        }
+    }
+
+    pub(super) fn answer_at_start(&self) -> Option<AnswerMessage> {
+        lock(&self.run).as_ref().map(|(answer, _)| answer.clone())
+    }
+
+    /// Returns the turns that the history keeps.
+    async fn make_room(
+        &self,
+        message: &UserMessage,
+        changes: &mut Vec<Change>,
+        metadata: &mut Metadata,
+    ) -> Result<u32> {
+        let (store, session) = (&self.thread.visit.store, &*self.thread.session);
+        let Some(known) = store
+            .find(session, MESSAGES, &user_key(&message.id))
+            .await?
+        else {
+            changes.extend(self.close_newest_answer().await?);
+            let newest = Select::Before {
+                position: u32::MAX,
+                limit: 1,
+            };
+            return Ok(store
+                .read(session, HISTORY, &newest)
+                .await?
+                .first()
+                .map_or(0, |turn| turn.position));
+        };
+        let select = Select::After {
+            position: known.position,
+            limit: 2,
+        };
+        let later = store.read(session, MESSAGES, &select).await?;
+        let answer: AnswerMessage = stored::decode(later.first().ok_or(Error::Conflict)?)?;
+        changes.push(Change::Cut {
+            log: MESSAGES.into(),
+            after: known.position - 1,
+        });
+        // Only a retry of the last message carries its journal on.
+        if later.len() > 1 || stored::decode::<UserMessage>(&known)? != *message {
+            let (discard, fields) = discard_unfinished_turn();
+            changes.extend(discard);
+            metadata.extend(fields);
+        }
+        Ok(answer.after_turn)
+    }
+
+    /// Fails with [`Error::Conflict`] if that is paused: its work must get into the history first, or
+    /// the new turn's place there would not be known.
+    async fn close_newest_answer(&self) -> Result<Option<Change>> {
+        let newest = self.thread.stored_answer().await?;
+        let Some(mut answer) =
+            newest.filter(|it| matches!(it.status, Status::Running | Status::Paused))
+        else {
+            return Ok(None);
+        };
+        self.thread.catch_up(&mut answer, true).await?;
+        match answer.status {
+            Status::Paused => Err(Error::Conflict),
+            _ => Ok(Some(answer.put())),
+        }
+    }
+}
+
+impl<T: Answer, P: AsRef<ThreadOptions> + Send + Sync + 'static> Companion<T> for Recorder<T, P> {
+    fn begin<'a>(
+        &'a self,
+        store: &'a dyn SessionStore,
+        session: Option<&'a Session>,
+    ) -> BoxFuture<'a, Result<(Vec<Change>, Metadata)>> {
+        Box::pin(async move {
+            let (mut changes, mut metadata) = (Vec::new(), Metadata::new());
+            let id = &*self.thread.session;
+            let answer = match (&self.opening, session) {
+                (Opening::Message(message), None) => {
+                    metadata = stored::title_field(&stored::first_title(message.subject()));
+                    changes.push(message.put());
+                    AnswerMessage::new(0)
+                }
+                (Opening::Message(message), Some(_)) => {
+                    let turns = self.make_room(message, &mut changes, &mut metadata).await?;
+                    changes.extend(rewind_changes(store, id, turns).await?);
+                    changes.push(message.put());
+                    AnswerMessage::new(turns)
+                }
+                (Opening::Resume(paused), _) => {
+                    let newest = self.thread.stored_answer().await?;
+                    if newest.is_none_or(|it| (&it.id, it.runs) != (&paused.id, paused.runs)) {
+                        return Err(Error::NotResumable("it has been decided already"));
+                    }
+                    // So that a watcher gets the events of this run alone.
+                    changes.extend(rewind_changes(store, id, u32::MAX).await?);
+                    AnswerMessage {
+                        status: Status::Running,
+                        runs: paused.runs + 1,
+                        ..paused.clone()
+                    }
+                }
+            };
+            changes.push(answer.put());
+            *lock(&self.run) = Some((answer.clone(), self.thread.narrator(&answer)));
+            Ok((changes, metadata))
+        })
+    }
+
+    fn end(&self, result: Result<&T, &Error>) -> Vec<Change> {
+        let Some((at_start, narrator)) = &mut *lock(&self.run) else {
+            return Vec::new();
+        };
+        let mut answer = at_start.clone();
+        match result {
+            // An answer did not fit its question, which is asked again.
+            Err(Error::BadDecision(_)) if answer.runs > 1 => answer.status = Status::Paused,
+            result => settle(&mut answer, narrator, result),
+        }
+        vec![answer.put()]
+    }
+}
+
+impl<T: Answer, P: AsRef<ThreadOptions>> Thread<T, P> {
+    pub(super) fn narrator(&self, answer: &AnswerMessage) -> Narrator {
+        Narrator::new(
+            answer.parts.clone(),
+            answer.runs > 1,
+            self.options().shows_tool.clone(),
+        )
+    }
+
+    /// Brings the newest answer up to what has become of its turn outside the thread: a supervisor may
+    /// have decided its pause. If the turn `has_ended` and says that it runs, its process has died.
+    pub(super) async fn catch_up(&self, answer: &mut AnswerMessage, has_ended: bool) -> Result<()> {
+        if !(answer.status == Status::Paused || answer.status == Status::Running && has_ended) {
+            return Ok(());
+        }
+        let Visit { config, user, .. } = &*self.visit;
+        let mut output = None;
+        let pause = config.runner.paused(&*self.session).owner(user).await?;
+        if let (None, Some(turn)) = (&pause, &answer.turn) {
+            output = config
+                .runner
+                .output(&*self.session, turn)
+                .owner(user)
+                .await?;
+        }
+        let mut narrator = self.narrator(answer);
+        let changed_at = answer.changed_at;
+        match (pause, output, &answer.status) {
+            (Some(pause), ..) => {
+                settle::<T>(answer, &mut narrator, Err(&Error::Paused(Box::new(pause))))
+            }
+            (None, Some(output), _) => settle(answer, &mut narrator, Ok(&output)),
+            (None, None, Status::Paused) => {
+                settle::<T>(answer, &mut narrator, Err(&Error::Stopped))
+            }
+            (None, None, _) => {
+                settle::<T>(answer, &mut narrator, Err(&Error::Stopped));
+                answer.status = Status::Failed(Failure::interrupted());
+            }
+        }
+        answer.changed_at = changed_at;
+        Ok(())
+    }
+}
+
+fn settle<T: Answer>(
+    answer: &mut AnswerMessage,
+    narrator: &mut Narrator,
+    result: Result<&T, &Error>,
+) {
+    answer.status = match result {
+        Ok(output) => {
+            narrator.end_with_answer(output);
+            Status::Done
+        }
+        Err(Error::Stopped) => {
+            narrator.end_stopped();
+            Status::Stopped
+        }
+        Err(Error::Paused(pause)) => {
+            narrator.end_paused(&pause.waiting);
+            answer.turn = Some(pause.turn.clone());
+            Status::Paused
+        }
+        Err(error) => {
+            tracing::warn!(code = error.code(), "the turn of a thread failed");
+            narrator.end_failed(!matches!(error, Error::Refused(_) | Error::Guardrail(_)));
+            Status::Failed(Failure::of(error))
+        }
+    };
+    answer.parts = narrator.transcript.public_parts();
+    answer.changed_at = SystemTime::now();
+}
