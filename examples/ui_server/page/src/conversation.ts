@@ -173,12 +173,19 @@ export class Conversation {
   #showNewest(newest: Message[], hasMore: boolean) {
     const overlap = this.chat.messages.findIndex((message) => message.id === newest[0]?.id);
     const earlier = hasMore && overlap > 0 ? this.chat.messages.slice(0, overlap) : [];
-    this.chat.messages = [...earlier, ...newest];
+    this.chat.messages = [...earlier, ...newest.map((message) => this.#withShownParts(message))];
     this.history.set({
       loaded: true,
       hasMore: earlier.length > 0 ? this.history.get().hasMore : hasMore,
     });
     if (newest.length > 0) markStored(this.chat.id);
+  }
+
+  /** The history may lack a running answer's text, so what is shown stays until the replay. */
+  #withShownParts(message: Message): Message {
+    if (statusOf(message) !== "running") return message;
+    const shown = this.chat.messages.find(({ id }) => id === message.id);
+    return shown ? { ...message, parts: shown.parts } : message;
   }
 
   async #continueTurn() {

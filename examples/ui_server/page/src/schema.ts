@@ -27,9 +27,13 @@ export type Field = {
 
 /** One field for each property of an object, or a single one for any other answer. */
 export function fieldsOf(root: Schema): Field[] {
-  if (!root.properties) return [toField("answer", resolve(root, root), true)];
-  return Object.entries(root.properties).map(([name, schema]) =>
-    toField(name, resolve(schema, root), root.required?.includes(name) ?? false),
+  const { properties, required = [] } = root;
+  if (!properties) return [toField("answer", resolve(root, root), true)];
+
+  // `required` is in the order of the type's fields, while `properties` may have been sorted.
+  const names = new Set([...required, ...Object.keys(properties)]);
+  return Array.from(names, (name) =>
+    toField(name, resolve(properties[name] ?? {}, root), required.includes(name)),
   );
 }
 

@@ -22,15 +22,15 @@ function formOf(values: Record<string, string>): FormData {
   return form;
 }
 
-test("each property gets the field that suits its type", () => {
+test("each property gets the field that suits its type, required ones first", () => {
   const fields = fieldsOf(ORDER).map(({ kind, choices }) => [kind, ...choices].join(" "));
   assert.deepEqual(fields, [
     "choice S M L",
-    "choice S M L",
     "integer",
     "choice true false",
-    "string",
     "json",
+    "choice S M L",
+    "string",
   ]);
 });
 

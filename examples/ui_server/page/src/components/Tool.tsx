@@ -63,13 +63,14 @@ function Summary({ part, progress, status }: Omit<Props, "chat">) {
     </>
   );
 
-  const rows = { input: question ? null : part.input, result: part.output, error: part.errorText };
-  const shown = Object.entries(rows).filter(([, value]) => !isEmpty(value));
-  if (shown.length === 0) return <div className="tool step">{heading}</div>;
+  const input = question ? null : part.input;
+  const result = part.errorText ?? part.output;
+  if (isEmpty(input) && isEmpty(result)) return <div className="tool step">{heading}</div>;
   return (
     <details className="tool">
       <summary className="step">{heading}</summary>
-      <Value value={Object.fromEntries(shown)} />
+      {!isEmpty(input) && <Value value={input} />}
+      {!isEmpty(result) && <Value value={{ result }} />}
     </details>
   );
 }
@@ -78,7 +79,9 @@ function outcomeOf(part: ToolPart, status: Status): { icon: IconName; note?: str
   if (part.approval?.approved === false || part.state === "output-denied") {
     return { icon: "close", note: "Rejected" };
   }
-  if (part.state === "output-error") return { icon: "close", note: "No result" };
+  if (part.state === "output-error") {
+    return { icon: "close", note: getToolName(part) === "ask" ? "Declined" : "Failed" };
+  }
   if (part.state === "output-available") return { icon: "done" };
   if (status === "running") return { icon: "running" };
   if (status === "paused") return { icon: "waiting" };

@@ -59,23 +59,23 @@ export const content: Cases = {
     await tab.shows("[aria-label='Attach files']", "");
     await (await tab.page.$("input[type=file]"))?.uploadFile(path);
     await tab.shows(".attachment", "picked.gif");
-    await transfer(tab, "paste", ["pasted.txt"]);
-    await tab.shows(".attachment", "picked.gif", "pasted.txt");
-    await transfer(tab, "drop", ["unwanted.txt", "dropped.txt"]);
+    await transfer(tab, "paste", ["pasted.pdf"]);
+    await tab.shows(".attachment", "picked.gif", "pasted.pdf");
+    await transfer(tab, "drop", ["unwanted.pdf", "dropped.pdf"]);
     await tab.shows(".attachment", /picked/, /pasted/, /unwanted/, /dropped/);
-    await tab.click("Remove unwanted.txt", 2);
+    await tab.click("Remove unwanted.pdf", 2);
 
     await tab.ask("files");
-    await tab.shows(".markdown", /picked.gif.*pasted.txt.*dropped.txt/);
+    await tab.shows(".markdown", /picked.gif.*pasted.pdf.*dropped.pdf/);
     await tab.page.reload();
-    await tab.shows(".user .attachment", "picked.gif", "pasted.txt", "dropped.txt");
+    await tab.shows(".user .attachment", "picked.gif", "pasted.pdf", "dropped.pdf");
     await tab.shows(".user img", "");
   },
 
   async "too large a file and too many files are refused"({ tab }) {
-    await transfer(tab, "drop", ["huge.txt"], 10 * 2 ** 20 + 1);
-    await tab.shows("[role=alert]", "huge.txt is larger than 10 MiB.");
-    const names = Array.from({ length: 11 }, (_, index) => `${index}.txt`);
+    await transfer(tab, "drop", ["huge.pdf"], 10 * 2 ** 20 + 1);
+    await tab.shows("[role=alert]", "huge.pdf is larger than 10 MiB.");
+    const names = Array.from({ length: 11 }, (_, index) => `${index}.pdf`);
     await transfer(tab, "drop", names);
     await tab.shows("[role=alert]", "A message can have at most 10 files.");
     await tab.shows(".attachment", ...names.slice(0, 10));
@@ -83,13 +83,15 @@ export const content: Cases = {
 };
 
 /** A driver cannot put files on the clipboard or drag them in, so this makes up the event. */
-async function transfer(tab: Tab, type: "paste" | "drop", names: string[], bytes = 3) {
+async function transfer(tab: Tab, type: "paste" | "drop", names: string[], bytes = 16) {
   await tab.shows("#composer:focus", "");
   await tab.page.evaluate(
     (options) => {
       const data = new DataTransfer();
       for (const name of options.names) {
-        data.items.add(new File(["x".repeat(options.bytes)], name, { type: "text/plain" }));
+        data.items.add(
+          new File(["%PDF-".padEnd(options.bytes)], name, { type: "application/pdf" }),
+        );
       }
       const event = new Event(options.type, { bubbles: true, cancelable: true });
       Object.assign(event, { clipboardData: data, dataTransfer: data });

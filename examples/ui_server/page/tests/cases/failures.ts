@@ -49,6 +49,16 @@ export const failures: Cases = {
     await tab.shows(".markdown, [role=alert]", /first/, "Hello there.");
   },
 
+  async "the server's reason for a refusal is shown"({ server, tab, openTab }) {
+    await tab.send("hang");
+    await tab.shows("[aria-label=Stop]", "");
+    // A tab that cannot read the history does not know that the thread is busy.
+    server.gate = (request) => (request.method === "GET" ? "502" : "pass");
+    const other = await openTab(`${server.url}?thread=${await tab.threadId()}`);
+    await other.send("hello");
+    await other.shows("[role=alert], #composer", /^Your message was not sent\. [^{}(]+$/, "hello");
+  },
+
   async "an answer that is cut off keeps its text, and goes on"({ server, tab }) {
     await tab.send("count");
     await tab.shows(".markdown", /^1\D+2/);

@@ -30,7 +30,9 @@ export const pauses: Cases = {
     await tab.ask("survey");
     await tab.click("Answer");
     await tab.shows("form.card :invalid:focus", "");
-    await tab.page.keyboard.type("4\tFine\n");
+    await tab.page.keyboard.type("4");
+    await tab.page.keyboard.press("Tab");
+    await tab.page.keyboard.type("Fine\n");
     await tab.shows("[data-status=done] .markdown", "Thanks for 4 stars: Fine");
 
     await tab.ask("survey");

@@ -10,6 +10,7 @@ export const threads: Cases = {
     await tab.ask("first");
     await tab.click("New chat");
     await tab.ask("second");
+    await tab.shows("nav li", "second", "first");
     await tab.click("Rename first");
     await tab.shows("dialog input:focus", "");
     await tab.page.keyboard.type("Plans\n");
@@ -54,6 +55,7 @@ export const threads: Cases = {
     await tab.write("count");
     await tab.click("Send", 2);
     await tab.shows(".markdown", /^1\D+2/);
+    await tab.shows("nav li", "count", "hello");
     await tab.click("hello");
     await tab.shows("article", "hello", "Hello there.");
     await tab.click("count");

@@ -61,7 +61,11 @@ export class Tab {
 
   /** Clicks the first usable control with this label or text, in the dialog if one is open. */
   async click(name: string, count = 1) {
-    const { x, y } = await eventually(() => this.page.evaluate(locate, name));
+    const find = () => eventually(() => this.page.evaluate(locate, name));
+    // Some controls unfold only when the pointer is near.
+    const near = await find();
+    await this.page.mouse.move(near.x - 1, near.y);
+    const { x, y } = await find();
     await this.page.mouse.click(x, y, { count });
   }
 
