@@ -25,7 +25,11 @@ pub(crate) fn run() -> Result<()> {
     ))?;
 
     let samples = target().join("sample-requests.json");
-    step(crate::harness("dev", "sample-requests").arg(&samples))?;
+    step(
+        Command::new(target().join("debug/harness"))
+            .arg("sample-requests")
+            .arg(&samples),
+    )?;
     python.check(&["checks/sdk_check.py", &samples.display().to_string()])?;
 
     let postgres = Postgres::start()?;
@@ -45,10 +49,11 @@ pub(crate) fn run() -> Result<()> {
             python.check(&[&["checks/mesh_check.py", &plane.url], key].concat())?;
         }
     }
+    crate::front_ends::run(&postgres.service.url)?;
     python.browse("dashboard", &serve("examples/mesh_triage", &[])?.url)?;
     // Stopping half way through an answer works only if nginx passes the stream on as it comes.
     let server = chat_server(&[])?;
-    python.browse("chat", &nginx(&server.url)?.url)?;
+    python.browse("chat", &nginx(&[&server.url])?.url)?;
     python.browse("refunds", &chat_server(&["--refunds"])?.url)
 }
 

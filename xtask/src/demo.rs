@@ -1,6 +1,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use xtask::programs::build_chat_page;
 use xtask::services::Temporal;
 use xtask::{cargo, model, root};
 
@@ -21,8 +22,11 @@ pub(crate) fn run(message: Option<String>, web: bool) -> Result<ExitCode> {
     let has_key = |variable| std::env::var(variable).is_ok_and(|key| !key.trim().is_empty());
     let mut demo = cargo(&format!(
         "run --quiet --package callspec-examples --example {} --",
-        if web { "chatkit_server" } else { "demo" }
+        if web { "ui_server" } else { "demo" }
     ));
+    if web {
+        demo.arg("--page").arg(build_chat_page()?.join("dist"));
+    }
     let mut _server = None;
     match PROVIDERS
         .iter()

@@ -3,6 +3,7 @@
 mod acceptance;
 mod bench;
 mod demo;
+mod front_ends;
 mod long;
 mod test;
 
@@ -32,7 +33,7 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
-    /// Run only the checks that use Python clients and a browser
+    /// Run only the checks that use other people's clients and browsers
     Acceptance,
     /// Play recorded provider traffic through the engines
     Replay(Forwarded),

@@ -1,7 +1,7 @@
 //! Programs from the machine, or else from Debian or conda-forge.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -62,6 +62,12 @@ pub const NGINX: Program = Program {
 pub const CHROMIUM: Program = Program {
     name: "chromium",
     debian: Some("chromium"),
+    conda: None,
+};
+/// Firefox.
+pub const FIREFOX: Program = Program {
+    name: "firefox-esr",
+    debian: Some("firefox-esr"),
     conda: None,
 };
 /// Python.
@@ -182,6 +188,36 @@ pub fn checks_python() -> Result<PathBuf> {
     Ok(interpreter)
 }
 
+fn path_with_node() -> Result<OsString> {
+    let inherited = std::env::var_os("PATH").unwrap_or_default();
+    let folders =
+        std::env::split_paths(&inherited).chain(NPM.ensure()?.parent().map(PathBuf::from));
+    Ok(std::env::join_paths(folders)?)
+}
+
+/// npm with these arguments, in `folder`.
+pub fn npm(folder: &Path, arguments: &str) -> Result<Command> {
+    let mut npm = Command::new(NPM.ensure()?);
+    npm.args(arguments.split(' '))
+        .current_dir(folder)
+        .env("PATH", path_with_node()?);
+    Ok(npm)
+}
+
+/// Builds the chat page, and returns its folder. What is served is in `dist` there.
+pub fn build_chat_page() -> Result<PathBuf> {
+    let folder = crate::root().join("examples/ui_server/page");
+    let lock = std::fs::read(folder.join("package-lock.json"))?;
+    let installed = folder.join("node_modules/.installed");
+    if std::fs::read(&installed).ok().as_ref() != Some(&lock) {
+        eprintln!("Installing the page's npm packages…");
+        output(&mut npm(&folder, "ci --engine-strict --ignore-scripts")?)?;
+        std::fs::write(installed, lock)?;
+    }
+    output(&mut npm(&folder, "run build")?)?;
+    Ok(folder)
+}
+
 /// The programs from npm that the checks need.
 #[derive(Debug)]
 pub struct NodeTools {
@@ -193,12 +229,9 @@ pub struct NodeTools {
 impl NodeTools {
     /// Installs them if need be.
     pub fn ensure() -> Result<Self> {
-        let npm = NPM.ensure()?;
-        let inherited = std::env::var_os("PATH").unwrap_or_default();
-        let folders = std::env::split_paths(&inherited).chain(npm.parent().map(PathBuf::from));
         let tools = Self {
             home: cache()?.join("node-checks"),
-            path: std::env::join_paths(folders)?,
+            path: path_with_node()?,
         };
         let manifest = include_str!("../checks/package.json");
         let installed = tools.home.join("installed.json");
@@ -206,15 +239,24 @@ impl NodeTools {
             eprintln!("Installing npm packages into {}…", tools.home.display());
             std::fs::create_dir_all(&tools.home)?;
             std::fs::write(tools.home.join("package.json"), manifest)?;
-            output(
-                Command::new(npm)
-                    .args(["install", "--engine-strict", "--ignore-scripts"])
-                    .current_dir(&tools.home)
-                    .env("PATH", &tools.path),
-            )?;
+            output(&mut npm(
+                &tools.home,
+                "install --engine-strict --ignore-scripts",
+            )?)?;
             std::fs::write(installed, manifest)?;
         }
         Ok(tools)
+    }
+
+    /// Runs `script` where it can import the packages.
+    pub fn node(&self, script: &Path) -> Result<Command> {
+        let copy = self
+            .home
+            .join(script.file_name().context("the script has no name")?);
+        std::fs::copy(script, &copy)?;
+        let mut node = Command::new("node");
+        node.arg(copy).env("PATH", &self.path);
+        Ok(node)
     }
 
     /// The path of the one with this name.

@@ -278,8 +278,8 @@ pub fn listener(command: Command, port: u16) -> Result<Service> {
     service.wait_until(|| listens(port)).map(|()| service)
 }
 
-/// Starts nginx, with one worker and its default buffering, in front of the server at `url`.
-pub fn nginx(url: &str) -> Result<Service> {
+/// Starts nginx, with one worker and its default buffering, in front of servers that it asks in turn.
+pub fn nginx(urls: &[&str]) -> Result<Service> {
     let folder = TempDir::new()?;
     let port = free_port()?;
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
@@ -288,10 +288,10 @@ pub fn nginx(url: &str) -> Result<Service> {
     let config = format!(
         "daemon off; master_process off; pid pid; error_log stderr; events {{ worker_connections 4096; }}
          http {{ access_log off; keepalive_requests 1000000; {temporary}
-           upstream behind {{ server {}; keepalive 256; keepalive_requests 1000000; }}
+           upstream behind {{ {} keepalive 256; keepalive_requests 1000000; }}
            server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass http://behind; proxy_http_version 1.1;
              proxy_set_header Connection \"\"; proxy_set_header Host $http_host; }} }} }}",
-        url.trim_start_matches("http://")
+        String::from_iter(urls.iter().map(|url| format!("server {};", url.trim_start_matches("http://"))))
     );
     fs::write(folder.path().join("nginx.conf"), config)?;
     let mut command = Command::new(NGINX.ensure()?);

@@ -63,11 +63,8 @@ fn check_page_scripts() -> Result<()> {
     Ok(())
 }
 
+/// With the harness that the acceptance checks have built.
 fn check_crashes() -> Result<()> {
-    // With the features of the tests, so that nothing else is built again.
-    step(&mut cargo(
-        "build --locked --workspace --all-features --tests --bin harness",
-    ))?;
     let crash = |options: &str| {
         let mut command = Command::new(target().join("debug/harness"));
         command

@@ -35,6 +35,12 @@ pub(crate) struct Message {
 }
 
 impl Fields {
+    pub(crate) fn has_resume(&self) -> bool {
+        self.resume
+            .as_ref()
+            .is_some_and(|entries| !entries.is_empty())
+    }
+
     pub(crate) fn resolves_anything(&self) -> bool {
         self.resume
             .iter()

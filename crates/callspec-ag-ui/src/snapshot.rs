@@ -75,7 +75,7 @@ fn file_part(file: &Attachment) -> Value {
     part
 }
 
-fn of_part(answer: &AnswerMessage, part: &Part) -> Vec<Value> {
+pub(crate) fn of_part(answer: &AnswerMessage, part: &Part) -> Vec<Value> {
     let id = answer.id_of(part);
     let mut messages = Vec::new();
     match &part.content {

@@ -20,6 +20,9 @@ pub(crate) struct ChunkEncoder {
     sent: Vec<Sent>,
     /// The index of the part with which the open step has started.
     step: Option<usize>,
+    /// That of a run that has shown nothing yet. The SDK's helpers look only at the last step for
+    /// what is answered, so a run that pauses again at once must not start one.
+    due_step: Option<usize>,
 }
 
 /// What the client has of one part.
@@ -48,6 +51,7 @@ impl ChunkEncoder {
             is_continuation: false,
             sent: Vec::new(),
             step: None,
+            due_step: None,
         }
     }
 
@@ -59,15 +63,14 @@ impl ChunkEncoder {
     }
 
     fn show(&mut self, out: &mut Vec<u8>, answer: &AnswerMessage, index: usize, part: &Part) {
+        if !std::mem::replace(&mut self.sent[index].is_there, true) {
+            self.start_due_step(out);
+            self.due_step = (part.content == Content::Run).then_some(index);
+        }
         let sent = &mut self.sent[index];
-        let is_new = !std::mem::replace(&mut sent.is_there, true);
         let is_running = part.state == State::Running;
         match &part.content {
-            Content::Run if is_new => {
-                self.end_step(out);
-                self.step = Some(index);
-                write_event(out, &json!({ "type": "start-step" }));
-            }
+            Content::Run => {}
             Content::Text(text) => sent.text(out, TEXT, index, text, is_running),
             Content::Reasoning(text) => sent.text(out, REASONING, index, text, is_running),
             content => {
@@ -85,6 +88,14 @@ impl ChunkEncoder {
         }
     }
 
+    fn start_due_step(&mut self, out: &mut Vec<u8>) {
+        if let Some(index) = self.due_step.take() {
+            self.end_step(out);
+            self.step = Some(index);
+            write_event(out, &json!({ "type": "start-step" }));
+        }
+    }
+
     fn end_step(&mut self, out: &mut Vec<u8>) {
         if self.step.take().is_some() {
             write_event(out, &json!({ "type": "finish-step" }));
@@ -96,7 +107,7 @@ impl Encoder for ChunkEncoder {
     fn start(&mut self, out: &mut Vec<u8>, answer: &AnswerMessage, transcript: &mut Transcript) {
         if self.is_continuation {
             self.update(&mut Vec::new(), answer, transcript);
-            self.step = None;
+            (self.step, self.due_step) = (None, None);
         }
         write_event(
             out,
@@ -108,6 +119,7 @@ impl Encoder for ChunkEncoder {
         self.sent.resize(transcript.parts().len(), Sent::default());
         let mut changed = Vec::from_iter(std::iter::from_fn(|| transcript.next_change()));
         let parts = transcript.parts();
+        self.due_step.take_if(|index| !parts[*index].is_public());
         let is_taken_back =
             |index: &usize| self.sent[*index].is_there && !parts[*index].is_public();
         if let Some(step) = self.step
@@ -119,6 +131,7 @@ impl Encoder for ChunkEncoder {
             self.sent[step + 1..].fill(Sent::default());
             changed.retain(|index| *index <= step);
             changed.extend(step + 1..parts.len());
+            self.due_step = None;
         }
         for index in changed
             .into_iter()
@@ -136,6 +149,7 @@ impl Encoder for ChunkEncoder {
     }
 
     async fn finish(&mut self, out: &mut Vec<u8>, answer: &AnswerMessage) {
+        self.start_due_step(out);
         self.end_step(out);
         write_event(
             out,

@@ -94,7 +94,7 @@ impl Queues {
         }
     }
 
-    fn check_open(&self) -> Result<()> {
+    pub(crate) fn check_open(&self) -> Result<()> {
         if self.is_closed.load(SeqCst) {
             Err(Error::ShuttingDown)
         } else {

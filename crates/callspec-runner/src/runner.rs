@@ -257,6 +257,12 @@ impl<T> Runner<T> {
         }
     }
 
+    /// Whether [`shutdown`](Runner::shutdown) has been called, as for a readiness check.
+    pub fn is_shutting_down(&self) -> bool {
+        self.sessions()
+            .is_some_and(|sessions| sessions.queues.check_open().is_err())
+    }
+
     /// The store, to list, delete, prune or export sessions.
     pub fn session_store(&self) -> Option<&Arc<dyn SessionStore>> {
         self.shared

@@ -75,7 +75,7 @@ pub(super) async fn run() -> Result<()> {
             .reasoner("fan_out", fan_out)
             .start()
             .await?;
-        let proxy = nginx(&far.url)?;
+        let proxy = nginx(&[&far.url])?;
 
         heading(&[
             &format!("{CALLERS} callers, plane on {name}"),

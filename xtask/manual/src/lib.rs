@@ -29,6 +29,7 @@ pages! {
     detached: "docs/detached.md",
     effects: "docs/effects.md",
     engines: "docs/engines.md",
+    front_ends: "docs/front-ends.md",
     layers: "docs/layers.md",
     mesh: "docs/mesh.md",
     models: "docs/models.md",

@@ -27,6 +27,8 @@ pub fn start(context_tokens: u32) -> Result<Service> {
             .split(' '),
     );
     command.args(["--ctx-size", &context_tokens.to_string()]);
+    // conda-forge's build has no instructions for half floats, which makes attention very slow.
+    command.args("--flash-attn off --cache-type-k f32 --cache-type-v f32".split(' '));
     // The model's own template ignores tools.
     command
         .args([

@@ -102,6 +102,11 @@ impl Batch {
         self.chunks
     }
 
+    /// For the newest batch: whether its turn can be taken to be running.
+    pub(super) fn is_alive(&self) -> bool {
+        self.state == RunState::Running && self.age() < self.source.lease_ttl
+    }
+
     /// How long ago it was written, if the clocks agree.
     pub(super) fn age(&self) -> Duration {
         self.written_at.elapsed().unwrap_or_default()

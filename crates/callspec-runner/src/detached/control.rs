@@ -8,7 +8,7 @@ use callspec_core::{BoxFuture, Error, EventKind, Item, Result, Role};
 use callspec_util::lock;
 use uuid::Uuid;
 
-use super::batch::{Batch, RunState};
+use super::batch::Batch;
 use super::hub::Hub;
 use super::inbox::{self, Content};
 use super::mirror;
@@ -69,14 +69,25 @@ impl<T> Runner<T> {
         )
     }
 
+    /// Whether the session has a detached turn that was heard of within its lease's time.
+    pub fn is_running(&self, session: impl Into<String>) -> Lookup<bool> {
+        self.lookup(session.into(), |store, session| {
+            Box::pin(async move {
+                Ok(Batch::newest(store, session)
+                    .await?
+                    .is_some_and(|it| it.is_alive()))
+            })
+        })
+    }
+
     /// Whether the session has a detached turn that is running, and that someone watches in any
     /// process. A turn counts as watched in its first second.
     pub fn is_watched(&self, session: impl Into<String>) -> Lookup<bool> {
         self.lookup(session.into(), |store, session| {
             Box::pin(async move {
                 Ok(Batch::newest(store, session).await?.is_some_and(|batch| {
-                    let is_alive = batch.age() < batch.source.lease_ttl / 2;
-                    batch.state == RunState::Running && is_alive && !batch.is_unwatched
+                    let is_recent = batch.age() < batch.source.lease_ttl / 2;
+                    batch.is_alive() && is_recent && !batch.is_unwatched
                 }))
             })
         })

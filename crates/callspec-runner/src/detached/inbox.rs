@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use super::batch::{Batch, RunState};
+use super::batch::Batch;
 use crate::lease::check_access;
 use crate::wait::with_store_timeout;
 
@@ -91,11 +91,10 @@ async fn try_post(
     }
     let session = store.session(id).await?.ok_or(Error::NotRunning)?;
     check_access(Some(&session), owner)?;
-    let is_alive =
-        |batch: &Batch| batch.state == RunState::Running && batch.age() < batch.source.lease_ttl;
+
     let newest = Batch::newest(store, id)
         .await?
-        .filter(is_alive)
+        .filter(Batch::is_alive)
         .ok_or(Error::NotRunning)?;
     let letter = Letter {
         format: FORMAT,

@@ -197,13 +197,7 @@ impl<T: Answer, P: AsRef<ThreadOptions>, E: Encoder> Follower<T, P, E> {
         } else if must_have {
             self.thread.catch_up(&mut stored, true).await?;
         }
-        Ok(match &stored.status {
-            Status::Running => None,
-            Status::Failed(failure) if *failure == Failure::interrupted() => {
-                Some(self.as_shown(stored.status))
-            }
-            _ => Some(stored),
-        })
+        Ok(Some(stored).filter(|it| it.status != Status::Running))
     }
 
     /// The answer with what the client has been sent, for a run whose end was not stored.

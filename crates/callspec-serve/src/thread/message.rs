@@ -1,6 +1,6 @@
 //! The messages of a thread, as they are stored.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -15,6 +15,7 @@ use crate::transcript::Part;
 
 /// The log.
 pub(super) const MESSAGES: &str = "messages";
+const TIME_TO_BEGIN: Duration = Duration::from_secs(5);
 const MAX_ATTACHMENTS: usize = 10;
 const MAX_NAME_CHARS: usize = 255;
 
@@ -184,6 +185,11 @@ impl AnswerMessage {
             turn: None,
             after_turn,
         }
+    }
+
+    /// Its turn may then not have said yet that it is running.
+    pub(super) fn has_just_begun(&self) -> bool {
+        self.changed_at.elapsed().unwrap_or_default() < TIME_TO_BEGIN
     }
 
     /// An id for one of its parts that nothing else in the thread has.

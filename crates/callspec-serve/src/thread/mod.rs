@@ -146,6 +146,7 @@ impl<T: Answer, P: AsRef<ThreadOptions>> Thread<T, P> {
                 None => return refuse(Refusal::not_found("message")),
             }
         }
+        let is_running = before.is_none() && self.is_running().await?;
         let mut rows = Vec::new();
         let mut bytes = 0;
         while position > 1 && rows.len() < EXCHANGES_PER_PAGE && bytes < PAGE_BYTES {
@@ -167,7 +168,8 @@ impl<T: Answer, P: AsRef<ThreadOptions>> Thread<T, P> {
             }
         }
         if let (Some(newest), None) = (rows.first_mut(), before) {
-            self.catch_up(&mut newest.answer, false).await?;
+            let has_ended = !is_running && !newest.answer.has_just_begun();
+            self.catch_up(&mut newest.answer, has_ended).await?;
         }
         rows.reverse();
         Ok(Page {
@@ -186,6 +188,15 @@ impl<T: Answer, P: AsRef<ThreadOptions>> Thread<T, P> {
             self.catch_up(answer, false).await?;
         }
         Ok(newest)
+    }
+
+    async fn is_running(&self) -> Result<bool> {
+        self.visit
+            .config
+            .runner
+            .is_running(&*self.session)
+            .owner(&self.visit.user)
+            .await
     }
 
     async fn stored_answer(&self) -> Result<Option<AnswerMessage>> {

@@ -1,17 +1,21 @@
 //! Writes a thread's messages in step with its turn.
 
 use std::sync::Mutex;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use callspec_core::store::{Change, HISTORY, Select, Session, SessionStore, SessionStoreExt};
 use callspec_core::{BoxFuture, Error, Event, Metadata, Result};
-use callspec_runner::{Companion, discard_unfinished_turn, rewind_changes};
+use callspec_runner::{Companion, Watched, discard_unfinished_turn, rewind_changes};
 use callspec_util::lock;
+use futures_util::FutureExt;
+use tokio::time::timeout;
 
 use super::message::{MESSAGES, user_key};
 use super::{AnswerMessage, Failure, Status, Thread, ThreadOptions, UserMessage};
-use crate::transcript::Narrator;
+use crate::transcript::{Narrator, Part};
 use crate::{Answer, Visit, stored};
+
+const TIME_TO_READ_EVENTS: Duration = Duration::from_secs(1);
 
 /// How a run comes about.
 pub(super) enum Opening {
@@ -135,6 +139,7 @@ impl<T: Answer, P: AsRef<ThreadOptions> + Send + Sync + 'static> Companion<T> fo
                     changes.extend(rewind_changes(store, id, u32::MAX).await?);
                     AnswerMessage {
                         status: Status::Running,
+                        changed_at: SystemTime::now(),
                         runs: paused.runs + 1,
                         ..paused.clone()
                     }
@@ -152,8 +157,15 @@ impl<T: Answer, P: AsRef<ThreadOptions> + Send + Sync + 'static> Companion<T> fo
         };
         let mut answer = at_start.clone();
         match result {
-            // An answer did not fit its question, which is asked again.
-            Err(Error::BadDecision(_)) if answer.runs > 1 => answer.status = Status::Paused,
+            Err(Error::BadDecision(_)) if answer.runs > 1 => {
+                answer.parts.iter_mut().for_each(Part::ask_again);
+                answer.status = Status::Paused;
+            }
+            // It was not the person who stopped it.
+            Err(Error::Stopped) if self.thread.visit.config.runner.is_shutting_down() => {
+                settle(&mut answer, narrator, result);
+                answer.status = Status::Failed(Failure::interrupted());
+            }
             result => settle(&mut answer, narrator, result),
         }
         vec![answer.put()]
@@ -196,12 +208,35 @@ impl<T: Answer, P: AsRef<ThreadOptions>> Thread<T, P> {
                 settle::<T>(answer, &mut narrator, Err(&Error::Stopped))
             }
             (None, None, _) => {
+                self.replay_stored_events(&mut narrator).await;
                 settle::<T>(answer, &mut narrator, Err(&Error::Stopped));
                 answer.status = Status::Failed(Failure::interrupted());
             }
         }
         answer.changed_at = changed_at;
         Ok(())
+    }
+
+    /// All that is left of what a turn has shown before its process died.
+    async fn replay_stored_events(&self, narrator: &mut Narrator) {
+        let mut watch = self
+            .visit
+            .config
+            .runner
+            .watch(&self.session)
+            .owner(&self.visit.user);
+        // The first read gets them all.
+        let mut next = timeout(TIME_TO_READ_EVENTS, watch.next()).await.ok();
+        while let Some(Some(Ok(watched))) = next {
+            match watched {
+                Watched::Event { event, .. } => narrator.apply(&event),
+                Watched::Gap { transcript, .. } => {
+                    transcript.iter().for_each(|event| narrator.apply(event))
+                }
+                _ => {}
+            }
+            next = watch.next().now_or_never();
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Starting a thread's turn: for a message, or for decisions on its pause.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use axum::http::StatusCode;
 use callspec_core::store::SessionStoreExt;
@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::message::{MESSAGES, user_key};
 use super::recorder::{Opening, Recorder};
 use super::{AnswerMessage, Status, Thread, ThreadOptions, UserMessage};
-use crate::stored::{check_depth, decode};
+use crate::stored::check_depth;
 use crate::transcript::{Content, Request, RequestKind, State, Tool};
 use crate::{Answer, Visit, refuse};
 
@@ -23,7 +23,7 @@ const WAIT_FOR_WATCHER_TO_GO: Duration = Duration::from_millis(1500);
 const PAUSE_WHILE_BUSY: Duration = Duration::from_millis(100);
 /// For the lease of a process that has died.
 const WAIT_FOR_SESSION: Duration = Duration::from_secs(20);
-const MAX_ATTEMPTS: usize = 30;
+const MAX_ATTEMPTS: usize = 5;
 
 /// What a client says of a [`Request`].
 #[derive(Debug, Clone)]
@@ -51,7 +51,7 @@ impl<T: Answer, P: AsRef<ThreadOptions> + Send + Sync + 'static> Thread<T, P> {
         } = &*self.visit;
         let runner = &config.runner;
         let item = message.to_item(self.options())?;
-        let asked_at = Instant::now();
+        let asked_at = SystemTime::now();
         let mut may_wait = false;
         for _ in 0..MAX_ATTEMPTS {
             let known = store
@@ -71,17 +71,18 @@ impl<T: Answer, P: AsRef<ThreadOptions> + Send + Sync + 'static> Thread<T, P> {
                     .await
                     .map(drop)?,
                 Err(Error::SessionBusy) if !may_wait => {
-                    // The same request has come twice.
-                    if known
-                        .map(|it| decode::<UserMessage>(&it))
-                        .transpose()?
-                        .as_ref()
-                        == Some(&message)
-                        && let Some(running) = self.running_answer_to(&message.id).await?
-                    {
-                        return Ok(running);
+                    if self.stays_watched().await? {
+                        return self
+                            .newest_answer_to(&message)
+                            .await?
+                            .ok_or(Error::SessionBusy);
                     }
-                    may_wait = self.stop_if_unwatched(asked_at).await?;
+                    // A request that has come twice must not run twice.
+                    if let Some(answer) = self.answer_since(&message, asked_at).await? {
+                        return Ok(answer);
+                    }
+                    self.stop().await?;
+                    may_wait = true;
                 }
                 started => return started,
             }
@@ -89,36 +90,44 @@ impl<T: Answer, P: AsRef<ThreadOptions> + Send + Sync + 'static> Thread<T, P> {
         Err(Error::SessionBusy)
     }
 
-    /// The answer to the message with this id, if that is the newest and someone watches its turn.
-    async fn running_answer_to(&self, id: &str) -> Result<Option<AnswerMessage>> {
+    async fn newest_answer_to(&self, message: &UserMessage) -> Result<Option<AnswerMessage>> {
         let newest = self.history(None).await?.rows.pop();
-        let running = newest.filter(|it| it.user.id == id && it.answer.status == Status::Running);
-        let is_watched = running.is_some() && self.is_watched().await?;
-        Ok(running
-            .filter(|_| is_watched)
-            .map(|exchange| exchange.answer))
+        Ok(newest.filter(|it| it.user == *message).map(|it| it.answer))
     }
 
-    async fn is_watched(&self) -> Result<bool> {
-        self.visit
-            .config
-            .runner
-            .is_watched(&*self.session)
-            .owner(&self.visit.user)
-            .await
+    /// The newest answer, if it is to `message` and was finished after `moment`.
+    async fn answer_since(
+        &self,
+        message: &UserMessage,
+        moment: SystemTime,
+    ) -> Result<Option<AnswerMessage>> {
+        let is_new = |it: &AnswerMessage| {
+            matches!(it.status, Status::Done | Status::Paused) && it.changed_at > moment
+        };
+        Ok(self.newest_answer_to(message).await?.filter(is_new))
     }
 
-    /// Returns whether the session will be free soon.
-    async fn stop_if_unwatched(&self, asked_at: Instant) -> Result<bool> {
-        // A turn that has taken the session just now may not have said so yet.
-        sleep(PAUSE_WHILE_BUSY).await;
-        if !self.is_watched().await? {
-            return self.stop().await.map(|()| true);
+    /// Whether the turn that holds the session has a watcher, and shows by a write that it lives.
+    async fn stays_watched(&self) -> Result<bool> {
+        let Visit {
+            config,
+            user,
+            store,
+            ..
+        } = &*self.visit;
+        let version =
+            async || Ok::<_, Error>(store.session(&self.session).await?.map(|it| it.version));
+        let (since, first_version) = (Instant::now(), version().await?);
+        loop {
+            // A turn that has taken the session just now may not have said so yet.
+            sleep(PAUSE_WHILE_BUSY).await;
+            if !config.runner.is_watched(&*self.session).owner(user).await? {
+                return Ok(false);
+            }
+            if since.elapsed() > WAIT_FOR_WATCHER_TO_GO && version().await? != first_version {
+                return Ok(true);
+            }
         }
-        if asked_at.elapsed() > WAIT_FOR_WATCHER_TO_GO {
-            return Err(Error::SessionBusy);
-        }
-        Ok(false)
     }
 
     /// Resumes the paused turn, and returns its answer as that run begins. `verdict_on` is asked about

@@ -4,7 +4,7 @@ use callspec_core::Pending;
 use serde::Serialize;
 
 use super::narrator::{Message, Narrator};
-use super::{Content, State};
+use super::{Content, Part, State};
 
 impl Narrator {
     /// For a turn that has succeeded. Returns the part that has the flow's answer as its text.
@@ -39,6 +39,13 @@ impl Narrator {
         self.remove_lost_messages();
         let requests = Vec::from_iter(waiting.iter().map(|pending| self.add_request(pending)));
         self.settle(State::Waiting, &requests);
+        // A run that has added nothing must not part what still waits from the end of the answer.
+        let parts = &self.transcript.parts;
+        if let Some(last) = parts.iter().rposition(Part::is_public)
+            && parts[last].content == Content::Run
+        {
+            self.transcript.set_state(last, State::Removed);
+        }
     }
 
     /// For a turn that has failed. If it `keeps_text`, that stays though the model will not remember

@@ -134,6 +134,25 @@ impl Part {
         }
     }
 
+    /// For a turn that has refused an answer, and is still paused: opens it again if it was answered.
+    pub(crate) fn ask_again(&mut self) {
+        const REMARK: &str = "That answer did not fit. ";
+        if let (Content::Tool(tool), State::Waiting) = (&mut self.content, self.state)
+            && tool.result.take().is_some()
+        {
+            let mut asked = tool.input();
+            let is_question = tool
+                .request
+                .as_ref()
+                .is_some_and(|it| it.kind == RequestKind::Question);
+            if let (Some(question), true) = (asked["question"].as_str(), is_question) {
+                asked["question"] =
+                    format!("{REMARK}{}", question.trim_start_matches(REMARK)).into();
+                tool.arguments = Some(asked.to_string());
+            }
+        }
+    }
+
     /// Whether `later` can be this part after more events.
     pub(super) fn leads_to(&self, later: &Self) -> bool {
         let is_alike = match (&self.content, &later.content) {

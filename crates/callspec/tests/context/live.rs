@@ -12,6 +12,7 @@ async fn sixty_turns_on_a_small_real_model_never_get_stuck() -> Result<()> {
         .base_url(url)
         .model("local");
     let clerk = clerk.instructions("You are a clerk. Answer in one short sentence.");
+
     let events = Log::new();
     let runner = Runner::agent(&clerk.build()?).on_event(events.handler());
     runner

@@ -34,7 +34,8 @@ async fn a_thousand_watchers_in_another_process_share_its_pool() -> Result<()> {
             .unwrap()
             .extra_float_digits(None);
         let pool = PgPool::connect_with(options).await.unwrap();
-        let connections: i64 = sqlx::query_scalar(count).fetch_one(&pool).await.unwrap();
+        let connections: i64 =
+            sqlx::Row::get(&sqlx::raw_sql(count).fetch_one(&pool).await.unwrap(), 0);
         assert!(connections < 30, "{connections}");
     }
     Ok(())

@@ -408,6 +408,7 @@ async fn a_refused_setting_is_logged_once_and_spans_follow_the_conventions() {
     }
     let file = tempfile::NamedTempFile::new().unwrap();
     tracing_subscriber::fmt()
+        .with_ansi(false)
         .with_span_events(tracing_subscriber::fmt::format::FmtSpan::CLOSE)
         .with_writer(file.reopen().unwrap())
         .init();

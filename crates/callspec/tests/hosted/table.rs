@@ -89,7 +89,7 @@ fn retiring_names(text: &str) -> Vec<&str> {
 
 fn check_files(path: &Path, checked: &mut usize) {
     // The table and the strict mock have to name retired models, and tests may.
-    let exempt = ["callspec-models", "mock", "tests", "target"];
+    let exempt = ["callspec-models", "mock", "tests", "target", "node_modules"];
     if exempt.iter().any(|name| path.ends_with(name)) {
         return;
     }

@@ -16,6 +16,7 @@ async fn spans_nest_under_genai_names_and_hold_text_only_if_asked() -> Result<()
     }
     let mut file = tempfile::NamedTempFile::new().unwrap();
     tracing_subscriber::fmt()
+        .with_ansi(false)
         .with_span_events(FmtSpan::CLOSE)
         .with_writer(file.reopen().unwrap())
         .init();

@@ -1,0 +1,159 @@
+use callspec::ag_ui::AgUi;
+
+use super::*;
+
+async fn open<T: Answer>(runner: &Runner<T>) -> Page {
+    let (listener, page) = listen("/").await;
+    tokio::spawn(AgUi::new(runner.clone(), user).serve_on(listener));
+    page
+}
+
+fn input(text: Option<&str>, resume: Value) -> Value {
+    let messages =
+        Vec::from_iter(text.map(|text| json!({ "id": text, "role": "user", "content": text })));
+    json!({ "threadId": "t", "runId": "r", "messages": messages, "resume": resume })
+}
+
+async fn run(page: &Page, text: Option<&str>, resume: Value) -> Chunks {
+    Chunks::of(page.send("POST", "", input(text, resume)).await).await
+}
+
+#[tokio::test]
+async fn parallel_phases_with_one_label_have_steps_of_their_own() -> Result<()> {
+    let runner = flow(&echo().0, async |echo, _| {
+        try_join!(phase("Look", echo.call("a")), phase("Look", echo.call("b")))?;
+        Ok("Done.".to_owned())
+    });
+    let events = run(&open(&runner).await, Some("Hi"), Value::Null).await;
+    for kind in ["STEP_STARTED", "STEP_FINISHED"] {
+        assert_eq!(
+            Vec::from_iter(events.all(kind).iter().map(|it| &it["stepName"])),
+            ["Look", "Look (2)"]
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_page_that_reloads_gets_the_thread_and_its_open_question() -> Result<()> {
+    let runner = flow(&echo().0, async |echo, message| {
+        echo.call(message).stream().await?;
+        Ok(ask::<u32>("How many?").await?.to_string())
+    });
+    let page = open(&runner).await;
+    let paused = run(&page, Some("Hi"), Value::Null).await;
+    let reloaded = run(&page, None, Value::Null).await;
+    assert_eq!(reloaded.last("RUN_FINISHED"), paused.last("RUN_FINISHED"));
+    let shown = &reloaded.last("MESSAGES_SNAPSHOT")["messages"][1];
+    assert!(
+        shown["content"] == "re Hi" && shown["id"] == paused.last("TEXT_MESSAGE_END")["messageId"]
+    );
+
+    let asked = &paused.last("RUN_FINISHED")["outcome"]["interrupts"][0];
+    assert_eq!(
+        (&asked["reason"], &asked["message"]),
+        (&json!("input_required"), &json!("How many?"))
+    );
+    let done = run(
+        &page,
+        None,
+        json!([{ "interruptId": asked["id"], "status": "resolved", "payload": 4 }]),
+    )
+    .await;
+    assert_eq!(
+        Vec::from_iter(
+            done.all("TEXT_MESSAGE_CONTENT")
+                .iter()
+                .map(|it| &it["delta"])
+        ),
+        ["4"]
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_snapshot_takes_back_an_answer_that_was_replaced() -> Result<()> {
+    let (clerk, _) = scripted([Step::text("A draft").paced(millis(20)), Step::text("Final")]);
+    let runner = flow(&clerk, async |clerk, message| {
+        let twice = async {
+            clerk
+                .call(&message)
+                .stream()
+                .await
+                .and(clerk.call("Better").stream().await)
+        };
+        phase("Answer", twice).persist().await
+    });
+    let events = run(&open(&runner).await, Some("Hi"), Value::Null).await;
+    let snapshot = events.last("MESSAGES_SNAPSHOT").to_string();
+    assert!(events.has("draft") && snapshot.contains("Final") && !snapshot.contains("draft"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn hanging_up_stops_the_turn_and_keeps_its_text() -> Result<()> {
+    let events = Log::new();
+    let runner = Runner::agent(&echo().0).on_event(events.handler());
+    let page = open(&runner).await;
+    drop(
+        read_until(
+            page.send("POST", "", input(Some("hang"), Value::Null))
+                .await,
+            "far",
+        )
+        .await,
+    );
+    eventually(|| events.kinds().contains(&"turn_ended stopped".into())).await;
+    assert_eq!(
+        remembered(&runner).await,
+        ["user: hang", "assistant: so far"]
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_tools_arguments_and_result_are_hidden_by_default() -> Result<()> {
+    let (clerk, _) = scripted([
+        Step::call("refund", json!({ "euros": 4711 })),
+        Step::text("Paid."),
+    ]);
+    let page = open(&Runner::agent(&clerk.to_builder().tool(refund()).build()?)).await;
+    for events in [
+        run(&page, Some("Pay"), Value::Null).await,
+        run(&page, None, Value::Null).await,
+    ] {
+        assert!(events.has("refund") && events.has("Asking the bank"));
+        assert!(!events.has("euros") && !events.has("SECRET"));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_question_that_is_all_of_its_turn_can_be_declined_and_a_stale_tab_catches_up()
+-> Result<()> {
+    let runner =
+        Runner::flow(async |_| Ok(format!("{}", ask::<u32>("How many?").await.unwrap_or(0))));
+    let page = open(&runner).await;
+    let paused = run(&page, Some("Hi"), Value::Null).await;
+    let id = &paused.last("RUN_FINISHED")["outcome"]["interrupts"][0]["id"];
+    let resolved = json!([{ "interruptId": id, "status": "resolved", "payload": 4 }]);
+    assert_eq!(
+        page.send("POST", "", input(Some("More"), resolved.clone()))
+            .await
+            .status(),
+        400
+    );
+    let declined = run(
+        &page,
+        Some("Hi"),
+        json!([{ "interruptId": id, "status": "cancelled" }]),
+    )
+    .await;
+    assert_eq!(declined.last("TEXT_MESSAGE_CONTENT")["delta"], "0");
+    let stale = run(&page, Some("Hi"), resolved).await;
+    assert_eq!(
+        stale.last("MESSAGES_SNAPSHOT")["messages"][1]["content"],
+        "0"
+    );
+    Ok(())
+}
