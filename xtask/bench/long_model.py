@@ -61,7 +61,13 @@ class Model:
 
     def __init__(self, workload: str, window: int, seed: int, is_cold: bool) -> None:
         rng = random.Random(seed)
-        fact = lambda: f"{rng.getrandbits(24):06x}"
+
+        def fact() -> str:
+            return f"{rng.getrandbits(24):06x}"
+
+        def reads(message: int) -> list[tuple[str, int]]:
+            return [(fact(), rng.randint(2_000, 12_000))] if message % 4 == 0 else []
+
         if workload == "job":
             self.turns = [
                 (
@@ -70,7 +76,6 @@ class Model:
                 )
             ]
         else:
-            reads = lambda n: [(fact(), rng.randint(2_000, 12_000))] if n % 4 == 0 else []
             self.turns = [(f"Message {n}: please note FACT-{fact()}.", reads(n)) for n in range(500)]
         self.facts = {*FACT.findall(" ".join(said for said, _ in self.turns))}
         self.facts |= {f"FACT-{key}" for _, reads in self.turns for key, _ in reads}

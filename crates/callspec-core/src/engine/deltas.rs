@@ -94,7 +94,7 @@ impl Deltas {
 
     /// The start of a tool call. It is a preview, and does not count as [shown](Deltas::shown).
     pub fn tool_call(&self, id: &str, name: &str) {
-        match &self.sink {
+        match self.sink.as_ref().filter(|_| !name.is_empty()) {
             Some(_) if self.takes_answer(name) => self.restart_fields(),
             Some(sink) => sink.send(EventKind::ToolCallStarted {
                 id: id.to_owned(),
@@ -106,7 +106,11 @@ impl Deltas {
 
     /// More of that call's arguments.
     pub fn tool_arguments(&self, id: &str, name: &str, text: &str) {
-        match self.sink.as_ref().filter(|_| !text.is_empty()) {
+        match self
+            .sink
+            .as_ref()
+            .filter(|_| !name.is_empty() && !text.is_empty())
+        {
             Some(_) if self.takes_answer(name) => self.read_fields(text),
             Some(sink) => sink.send(EventKind::ToolArgumentsDelta {
                 id: id.to_owned(),

@@ -67,6 +67,12 @@ impl Narrator {
             }
             let settled = match &part.content {
                 Content::Text(_) | Content::Reasoning(_) => State::Done,
+                // A preview of a call that was never made.
+                Content::Tool(tool)
+                    if !tool.has_started && tool.request.is_none() && state != State::Failed =>
+                {
+                    State::Removed
+                }
                 // A step has no events but its decision.
                 Content::Tool(tool)
                     if let Some(request) = &tool.request

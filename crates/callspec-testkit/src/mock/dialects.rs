@@ -189,10 +189,16 @@ impl Script<'_> {
             let index = output.len();
             let id = format!("item_{:016x}", fastrand::u64(..));
             item["id"] = id.as_str().into();
+            let mut start = json!({ "type": item["type"], "id": id });
+            for key in ["call_id", "name"] {
+                if let Some(value) = item.get(key) {
+                    start[key] = value.clone();
+                }
+            }
             content.push(json!({
                 "type": "response.output_item.added",
                 "output_index": index,
-                "item": { "type": item["type"], "id": id },
+                "item": start,
             }));
             for delta in deltas {
                 content.push(json!({

@@ -95,7 +95,8 @@ async fn arguments_stream_and_an_approval_stays_on_their_part() -> Result<()> {
         );
         assert_eq!(
             page.history().await[1],
-            "done: output-available: output-available: Paid."
+            "done: output-available: output-available: Paid.",
+            "{provider}"
         );
     }
     Ok(())

@@ -63,7 +63,7 @@ async fn a_tools_arguments_come_as_they_are_written() -> Result<()> {
 
 #[tokio::test]
 async fn a_typed_answer_comes_field_by_field_also_through_a_tool() -> Result<()> {
-    let json = r#"{"city": "Porto", "lines": [{"name": "a kettle", "count": 2}]}"#;
+    let json = r#"{"city": "Porto", "lines": [{"count": 2, "name": "a kettle"}]}"#;
     let by_tool = || Step::call(callspec::engine::ANSWER_TOOL, json);
     let plain = [
         "openai/a",
@@ -92,8 +92,8 @@ async fn a_typed_answer_comes_field_by_field_also_through_a_tool() -> Result<()>
             ["/city", "Porto"],
             ["/lines", []],
             ["/lines/0", {}],
-            ["/lines/0/name", "a kettle"],
             ["/lines/0/count", 2],
+            ["/lines/0/name", "a kettle"],
         ]);
         assert_eq!(json!(fields(&events)), expected, "{provider}");
         assert!(!events.kinds().contains(&"tool_call_started".into()));
