@@ -74,11 +74,11 @@ export const failures: Cases = {
     await tab.shows("[aria-label=Stop]", "");
     await server.stop("SIGTERM");
     await server.start();
-    await tab.shows(".assistant, output", "The server was interrupted");
+    await tab.shows(".assistant, output", "The server was interrupted before it had answered.");
     await tab.send("hello");
     await tab.page.waitForSelector("[data-status=done]");
     await tab.page.reload();
-    await tab.shows(".assistant", "The server was interrupted", "Hello there.");
+    await tab.shows(".assistant", "The server was interrupted before it had answered.", "Hello there.");
   },
 
   async "after a crash the answer fails with a plain message"({ server, tab }) {
