@@ -115,7 +115,7 @@ pub mod turn {
     };
     pub use crate::turn_context::{
         FinishedCall, NOT_FINISHED, NOT_RUN, Notice, PartialAnswer, Section, Status, Steering,
-        TurnContext, TurnInfo, Update,
+        SteeringSource, TurnContext, TurnInfo, Update,
     };
     pub use crate::turn_scope::{TurnScope, TurnSetup, UsageMeter, current, report_decision};
 }

@@ -3,7 +3,7 @@
 use super::run::Run;
 use crate::layer::ModelRequest;
 use crate::scope::Conversation;
-use crate::turn_context::{Steering, Update};
+use crate::turn_context::{Steering, SteeringSource, Update};
 use crate::{Error, EventKind, Item, Result};
 
 impl Run {
@@ -16,12 +16,17 @@ impl Run {
     ) -> Result<bool> {
         let occasion = self.steering_checks;
         self.steering_checks += 1;
+        let source = match answer {
+            None => SteeringSource::Store,
+            Some(_) if request.is_replayed => SteeringSource::Nowhere,
+            Some(_) => SteeringSource::Arrived,
+        };
         let turn = self
             .frame()
             .turn
             .as_ref()
             .filter(|_| self.continues_session);
-        let Some(arrivals) = turn.and_then(|turn| turn.take_steering(occasion)) else {
+        let Some(arrivals) = turn.and_then(|turn| turn.take_steering(occasion, source)) else {
             return Ok(false);
         };
         let arrivals = arrivals.await?;

@@ -69,7 +69,11 @@ pub trait TurnContext: Any + Send + Sync {
 
     /// The steering messages for the call here, which numbers the occasions on which it asks.
     /// `None` if there can be none.
-    fn take_steering(&self, occasion: u32) -> Option<BoxFuture<'_, Result<Vec<Steering>>>>;
+    fn take_steering(
+        &self,
+        occasion: u32,
+        source: SteeringSource,
+    ) -> Option<BoxFuture<'_, Result<Vec<Steering>>>>;
 
     /// The context for a part of the flow that starts here.
     fn enter(self: Arc<Self>, section: Section<'_>) -> Arc<dyn TurnContext>;
@@ -262,4 +266,16 @@ pub struct PartialAnswer {
     pub has_text: bool,
     /// Whether it is the whole answer of an earlier call in the phase.
     pub is_whole: bool,
+}
+
+/// Where a call gets steering messages from, on an occasion for which the journal has none.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SteeringSource {
+    /// Before a request: the store is asked.
+    Store,
+    /// After an answer: those that have arrived. A wait here would let parallel calls end in
+    /// another order than the journal has their answers in.
+    Arrived,
+    /// After an answer that is replayed, on which later steps may have built.
+    Nowhere,
 }

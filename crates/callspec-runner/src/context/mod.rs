@@ -8,8 +8,8 @@ use std::future::pending;
 use std::sync::Arc;
 
 use callspec_core::turn::{
-    self, Notice, Operation, OperationKind, Section, Status, Steering, TurnContext, TurnInfo,
-    Update,
+    self, Notice, Operation, OperationKind, Section, Status, Steering, SteeringSource, TurnContext,
+    TurnInfo, Update,
 };
 use callspec_core::{BoxFuture, Effect, Error, History, Metadata, Result};
 use callspec_util::lock;
@@ -212,7 +212,11 @@ impl TurnContext for FlowContext {
         })
     }
 
-    fn take_steering(&self, occasion: u32) -> Option<BoxFuture<'_, Result<Vec<Steering>>>> {
+    fn take_steering(
+        &self,
+        occasion: u32,
+        source: SteeringSource,
+    ) -> Option<BoxFuture<'_, Result<Vec<Steering>>>> {
         let journal = self.turn.journal.as_ref()?;
         let publisher = self.turn.publisher.as_ref();
         let call = self
@@ -221,7 +225,7 @@ impl TurnContext for FlowContext {
             .filter(|_| publisher.is_some() || journal.has_entries())?;
         let live = async move {
             match publisher {
-                Some(publisher) => publisher.take_steering().await,
+                Some(publisher) => publisher.take_steering(source).await,
                 None => Ok(Vec::new()),
             }
         };

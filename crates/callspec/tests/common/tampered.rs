@@ -11,7 +11,9 @@ type Writer = dyn Fn(MemoryStore, Write) -> BoxFuture<'static, Result<Version>> 
 
 /// A memory store whose writes go through a function.
 #[derive(Clone)]
-pub(crate) struct Tampered(MemoryStore, Arc<Writer>);
+pub(crate) struct Tampered(MemoryStore, Arc<Writer>, Option<Arc<Delay>>);
+
+type Delay = dyn Fn() -> Duration + Send + Sync;
 
 impl Tampered {
     pub(crate) fn new<F>(write: impl Fn(MemoryStore, Write) -> F + Send + Sync + 'static) -> Self
@@ -21,7 +23,13 @@ impl Tampered {
         Self(
             MemoryStore::new(),
             Arc::new(move |store, asked| Box::pin(write(store, asked))),
+            None,
         )
+    }
+
+    /// Has each read of a log take a while.
+    pub(crate) fn slow_reads(self, delay: impl Fn() -> Duration + Send + Sync + 'static) -> Self {
+        Self(self.0, self.1, Some(Arc::new(delay)))
     }
 }
 
@@ -47,7 +55,12 @@ impl SessionStore for Tampered {
         log: &'a str,
         select: &'a Select,
     ) -> BoxFuture<'a, Result<Vec<Entry>>> {
-        self.0.read(id, log, select)
+        Box::pin(async move {
+            if let Some(delay) = &self.2 {
+                tokio::time::sleep(delay()).await;
+            }
+            self.0.read(id, log, select).await
+        })
     }
     fn logs<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Vec<String>>> {
         self.0.logs(id)

@@ -1,3 +1,4 @@
+use super::common::tampered::Tampered;
 use super::*;
 
 /// An agent that works in two rounds, and then answers in half a second.
@@ -219,5 +220,28 @@ async fn what_cannot_be_delivered_is_refused() -> Result<()> {
         sent.push(runner.steer("s", "Hm").await);
     }
     refusal(sent.pop().unwrap(), "at most 100");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn looking_for_messages_does_not_change_the_order_of_parallel_calls() -> Result<()> {
+    for seed in 0..40 {
+        let random = std::sync::Mutex::new(fastrand::Rng::with_seed(seed));
+        let store = Tampered::new(async |store, write| store.write(&write).await)
+            .slow_reads(move || millis(random.lock().unwrap().u64(..30)));
+        let runner = flow(&echo().0, async |echo, _| {
+            let branch = async |name| echo.call(echo.call(name).await?).await;
+            phase("Work", async { try_join!(branch("a"), branch("b")) }).await?;
+            ask::<bool>("Enough?").await.map(|it| it.to_string())
+        });
+        let runner = runner.store(store);
+        runner.run("s", "Go").watchable().or_pause().await?;
+        let id = runner.paused("s").await?.unwrap().waiting.remove(0).id;
+        let reply = runner
+            .resume("s", [Decision::answer(id, true)])
+            .watchable()
+            .await?;
+        assert_eq!(reply.output, "true", "seed {seed}");
+    }
     Ok(())
 }

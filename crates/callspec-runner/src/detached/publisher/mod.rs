@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use callspec_core::turn::{Steering, TurnInfo, TurnScope};
+use callspec_core::turn::{Steering, SteeringSource, TurnInfo, TurnScope};
 use callspec_core::{Error, Event, EventKind, Metadata, Result};
 use callspec_util::lock;
 use ending::{LastWrite, remove_later};
@@ -213,11 +213,15 @@ impl Publisher {
     }
 
     /// The steering messages that no call has been given yet.
-    pub(crate) async fn take_steering(&self) -> Result<Vec<Steering>> {
-        match self.read_inbox().await {
-            // What this misses is taken later, or reported when the turn ends.
-            Err(error) if error.is_retryable() => {}
-            read => read?,
+    pub(crate) async fn take_steering(&self, source: SteeringSource) -> Result<Vec<Steering>> {
+        match source {
+            SteeringSource::Nowhere => return Ok(Vec::new()),
+            SteeringSource::Arrived => {}
+            SteeringSource::Store => match self.read_inbox().await {
+                // What this misses is taken later, or reported when the turn ends.
+                Err(error) if error.is_retryable() => {}
+                read => read?,
+            },
         }
         let state = &mut *lock(&self.state);
         let own = state
