@@ -4,12 +4,14 @@ use std::time::{Duration, Instant};
 use callspec_core::Result;
 use callspec_core::error::StoreError;
 use rusqlite::Connection;
+use rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG;
 
 use crate::error::{Outcome, failure};
 
-const MIGRATIONS: [&str; 2] = [
+const MIGRATIONS: [&str; 3] = [
     include_str!("../migrations/1.sql"),
     include_str!("../migrations/2.sql"),
+    include_str!("../migrations/3.sql"),
 ];
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 /// Room for every statement of the store.
@@ -32,6 +34,8 @@ fn connect(path: &Path) -> Outcome<Connection> {
     let db = Connection::open(path)?;
     db.busy_timeout(BUSY_TIMEOUT)?;
     db.set_prepared_statement_cache_capacity(KEPT_STATEMENTS);
+    // Without this, SQLite compiles a kept statement again for each new set of parameters.
+    db.set_db_config(SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     // Without `fullfsync`, macOS leaves a commit in the drive's cache. Without `secure_delete`,
     // text that was removed stays readable in the file.
     db.execute_batch(

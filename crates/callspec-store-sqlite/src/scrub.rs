@@ -1,63 +1,76 @@
 //! Removing the last traces of deleted sessions from the file.
 //!
+//! # How it works
+//!
 //! `secure_delete` overwrites a row where it is. But when SQLite moves rows between pages, it
-//! leaves their old copies in the unused part of a page, and only writing the tables anew removes
-//! those. That holds up every other writer, so it gets a limited share of the time.
+//! leaves their old copies in the unused part of a page, and only freeing the page removes those.
+//! So after a deletion the tables are written anew. That holds up every other writer, and gets a
+//! limited share of the time.
+//!
+//! A small file is rewritten in one step. In a large one, each step gives the oldest few entries
+//! new row ids at the end of their table. The file itself says how far that has to go, so any
+//! process carries it on.
 
 use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER;
-use rusqlite::{Connection, Result};
+use rusqlite::{Connection, OptionalExtension, Result};
 
-const TABLES: [&str; 3] = ["callspec_entries", "callspec_sessions", "callspec_leases"];
-/// Rewriting more would hold turns up for too long.
-const MAX_REWRITTEN_BYTES: i64 = 64 << 20;
+/// Runs with a deletion, and before it.
+pub(crate) const NOTE_DELETION: &str =
+    "INSERT INTO callspec_scrubbing SELECT 1, coalesce(max(rowid), 0) FROM callspec_entries WHERE true
+     ON CONFLICT DO UPDATE SET last_entry = max(last_entry, excluded.last_entry)";
+
+/// The largest file that is rewritten in one step.
+const SMALL_FILE_BYTES: i64 = 64 << 20;
+const BYTES_PER_STEP: i64 = 4 << 20;
+/// About what an entry takes in the indexes.
+const BYTES_BESIDE_DATA: i64 = 200;
 /// In the long run, one part of the time in this many goes into rewriting.
 const TIME_SHARE: u32 = 20;
 /// How much of that share may be used ahead, so that a few deletions in a row need not wait.
 const ADVANCE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Scrubber {
-    has_deletions: bool,
-    /// When the share of time has made up for the rewrites so far.
+    may_have_traces: bool,
+    /// When the share of time has made up for the steps so far.
     repaid_at: Instant,
 }
 
 impl Scrubber {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(db: &Connection) -> Self {
         Self {
-            has_deletions: false,
+            may_have_traces: matches!(last_entry_with_traces(db), Ok(Some(_))),
             repaid_at: Instant::now(),
         }
     }
 
-    /// How long until the next rewrite. `None` if none is needed.
+    /// How long until the next step. `None` if none is needed.
     pub(crate) fn due_in(&self) -> Option<Duration> {
         let debt = self.repaid_at.saturating_duration_since(Instant::now());
-        self.has_deletions
+        self.may_have_traces
             .then(|| debt.saturating_sub(ADVANCE * TIME_SHARE))
     }
 
     /// Removes what a committed deletion has left, as far as there is time for that now.
     pub(crate) fn after_deletion(&mut self, db: &Connection) {
-        self.has_deletions = true;
+        self.may_have_traces = true;
         if self.due_in() == Some(Duration::ZERO) {
-            self.scrub(db);
+            self.step(db);
         } else {
             empty_log(db);
         }
     }
 
-    /// Removes all traces, if anything was deleted.
-    pub(crate) fn scrub(&mut self, db: &Connection) {
-        if !self.has_deletions {
+    /// Takes the next step, if one is needed.
+    pub(crate) fn step(&mut self, db: &Connection) {
+        if !self.may_have_traces {
             return;
         }
         let started = Instant::now();
-        // The deletion itself stands, and the next one tries this again.
-        let _ = rewrite_tables(db);
+        // After a failure, the next deletion or process tries again.
+        self.may_have_traces = without_reactions(db, rewrite_some).unwrap_or(false);
         empty_log(db);
-        self.has_deletions = false;
         self.repaid_at = self.repaid_at.max(started) + started.elapsed() * TIME_SHARE;
     }
 }
@@ -67,37 +80,88 @@ fn empty_log(db: &Connection) {
     let _ = db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
 }
 
-/// This is not `VACUUM`, which may renumber the rows of an application's own tables.
-fn rewrite_tables(db: &Connection) -> Result<()> {
-    let bytes_in_use = "SELECT (page_count - freelist_count) * page_size
-                        FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
-    if db.query_one(bytes_in_use, [], |row| row.get::<_, i64>(0))? > MAX_REWRITTEN_BYTES {
-        return Ok(());
-    }
-    set_reactions(db, false)?;
-    let rewritten = copy_out_and_back(db);
-    if rewritten.is_err() {
+fn last_entry_with_traces(db: &Connection) -> Result<Option<i64>> {
+    db.query_one("SELECT last_entry FROM callspec_scrubbing", [], |row| {
+        row.get(0)
+    })
+    .optional()
+}
+
+/// Runs `work` as a transaction. An application's triggers and foreign keys must not take a rewrite
+/// for a deletion.
+fn without_reactions<T>(db: &Connection, work: fn(&Connection) -> Result<T>) -> Result<T> {
+    let set_reactions = |are_on| {
+        db.set_db_config(SQLITE_DBCONFIG_ENABLE_TRIGGER, are_on)?;
+        db.pragma_update(None, "foreign_keys", are_on)
+    };
+    let transact = || {
+        db.execute_batch("BEGIN IMMEDIATE")?;
+        let output = work(db)?;
+        db.execute_batch("COMMIT")?;
+        Ok(output)
+    };
+    set_reactions(false)?;
+    let result = transact();
+    if result.is_err() {
         let _ = db.execute_batch("ROLLBACK");
     }
-    set_reactions(db, true)?;
-    rewritten
+    set_reactions(true)?;
+    result
 }
 
-/// An application's triggers and foreign keys must not take a rewrite for a deletion.
-fn set_reactions(db: &Connection, are_on: bool) -> Result<()> {
-    db.set_db_config(SQLITE_DBCONFIG_ENABLE_TRIGGER, are_on)?;
-    db.pragma_update(None, "foreign_keys", are_on)
-}
-
-fn copy_out_and_back(db: &Connection) -> Result<()> {
-    db.execute_batch("BEGIN IMMEDIATE")?;
-    for table in TABLES {
-        db.execute_batch(&format!(
-            "CREATE TEMP TABLE callspec_copy AS SELECT * FROM {table};
-             DELETE FROM {table};
-             INSERT INTO {table} SELECT * FROM temp.callspec_copy;
-             DROP TABLE temp.callspec_copy"
-        ))?;
+/// Returns whether more is left. This is not `VACUUM`, which may renumber the rows of an
+/// application's own tables.
+fn rewrite_some(db: &Connection) -> Result<bool> {
+    let Some(last_entry) = last_entry_with_traces(db)? else {
+        return Ok(false);
+    };
+    let bytes_in_use = "SELECT (page_count - freelist_count) * page_size
+                        FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+    if db.query_one(bytes_in_use, [], |row| row.get::<_, i64>(0))? <= SMALL_FILE_BYTES {
+        copy_out_and_back(db, "callspec_entries")?;
+    } else if move_oldest_entries(db, last_entry)? {
+        return Ok(true);
     }
-    db.execute_batch("COMMIT")
+    copy_out_and_back(db, "callspec_sessions")?;
+    copy_out_and_back(db, "callspec_leases")?;
+    db.execute_batch("DELETE FROM callspec_scrubbing")?;
+    Ok(false)
+}
+
+/// Returns whether any of them were as old as `last_entry`. One step beyond that is needed, since
+/// the page at which the last one ended lives on until other rows have passed through it.
+fn move_oldest_entries(db: &Connection, last_entry: i64) -> Result<bool> {
+    let mut sizes =
+        db.prepare("SELECT rowid, octet_length(data) FROM callspec_entries ORDER BY rowid")?;
+    let mut rows = sizes.query([])?;
+    let mut ids: Vec<i64> = Vec::new();
+    let mut bytes = 0;
+    while bytes < BYTES_PER_STEP
+        && let Some(row) = rows.next()?
+    {
+        ids.push(row.get(0)?);
+        bytes += row.get::<_, i64>(1)? + BYTES_BESIDE_DATA;
+    }
+    drop(rows);
+    let (Some(&first), Some(&last)) = (ids.first(), ids.last()) else {
+        return Ok(false);
+    };
+    let newest: i64 = db.query_one("SELECT max(rowid) FROM callspec_entries", [], |row| {
+        row.get(0)
+    })?;
+    let distance = newest.max(last_entry) + 1 - first;
+    db.execute(
+        "UPDATE callspec_entries SET rowid = rowid + ? WHERE rowid <= ?",
+        [distance, last],
+    )?;
+    Ok(first <= last_entry)
+}
+
+fn copy_out_and_back(db: &Connection, table: &str) -> Result<()> {
+    db.execute_batch(&format!(
+        "CREATE TEMP TABLE callspec_copy AS SELECT * FROM {table};
+         DELETE FROM {table};
+         INSERT INTO {table} SELECT * FROM temp.callspec_copy;
+         DROP TABLE temp.callspec_copy"
+    ))
 }

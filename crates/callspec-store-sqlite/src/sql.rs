@@ -7,6 +7,7 @@ use callspec_core::store::{Change, Entry, Lease, List, Select, Session, Uuid, Ve
 use rusqlite::{Connection, Params, Result, Row};
 
 use crate::error::Outcome;
+use crate::scrub::NOTE_DELETION;
 
 macro_rules! sessions_where {
     ($($rest:literal),+) => {
@@ -270,6 +271,7 @@ pub(crate) fn list_waiting(db: &Connection, list: &List) -> Outcome<Vec<Session>
 }
 
 pub(crate) fn delete(db: &Connection, id: &str) -> Outcome<bool> {
+    execute(db, NOTE_DELETION, [])?;
     execute(db, "DELETE FROM callspec_entries WHERE session = ?", [id])?;
     execute(db, "DELETE FROM callspec_leases WHERE session = ?", [id])?;
     execute(db, "DELETE FROM callspec_sessions WHERE id = ?", [id]).map(Ok)

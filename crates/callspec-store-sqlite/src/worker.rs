@@ -110,13 +110,12 @@ fn serve(db: &Connection, path: &Path, queue: &mpsc::Receiver<Job>) {
         db,
         path,
         is_durable: None,
-        scrubber: Scrubber::new(),
+        scrubber: Scrubber::new(db),
     };
     loop {
         let patience = batches.scrubber.due_in().unwrap_or(Duration::MAX);
         if patience.is_zero() {
-            batches.scrubber.scrub(db);
-            continue;
+            batches.scrubber.step(db);
         }
         match queue.recv_timeout(patience) {
             Ok(first) => {
@@ -124,7 +123,7 @@ fn serve(db: &Connection, path: &Path, queue: &mpsc::Receiver<Job>) {
                 batches.run(jobs.take(MAX_BATCH).collect());
             }
             Err(RecvTimeoutError::Timeout) => {}
-            Err(RecvTimeoutError::Disconnected) => return batches.scrubber.scrub(db),
+            Err(RecvTimeoutError::Disconnected) => return batches.scrubber.step(db),
         }
     }
 }

@@ -97,8 +97,24 @@ fn occurrences(folder: &std::path::Path, word: &str) -> std::io::Result<usize> {
 
 #[tokio::test]
 async fn a_deleted_session_leaves_no_trace_where_its_rows_have_moved() -> Result<()> {
+    delete_every_other_session(0).await
+}
+
+#[tokio::test]
+async fn nor_does_it_in_a_file_that_is_too_large_to_rewrite_at_once() -> Result<()> {
+    delete_every_other_session(65 << 20).await
+}
+
+/// In a file that has `other_bytes` of an application's own data.
+async fn delete_every_other_session(other_bytes: i64) -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let store = SqliteStore::open(folder.path().join("chat.db")).await?;
+    let path = folder.path().join("chat.db");
+    let store = SqliteStore::open(&path).await?;
+    let url = format!("sqlite://{}", path.display());
+    let app = sqlx::SqlitePool::connect(&url).await.unwrap();
+    let fill = sqlx::query("CREATE TABLE photos AS SELECT zeroblob(?)").bind(other_bytes);
+    fill.execute(&app).await.unwrap();
+    app.close().await;
     let runner = Runner::agent(&echo().0).store(store.clone());
     for round in 0..8 {
         let turns = (0..40).map(|number| {
