@@ -21,6 +21,8 @@ use crate::window::Window;
 /// has a limit.
 const MAX_REFUSALS: u32 = 32;
 const PAYLOAD_TOO_LARGE: u16 = 413;
+/// A backlog of more windows than this is read as one transcript.
+const LONG_BACKLOG: u64 = 8;
 
 pub(crate) struct Shortener<'a> {
     pub(crate) view: View,
@@ -219,6 +221,10 @@ impl<'a> Shortener<'a> {
         if end < cut {
             self.view.abridger.note_backlog();
         }
+        // Each request on the cached prefix costs a walk over all that follows it.
+        if self.foldable(cut) / LONG_BACKLOG > self.window.limit() {
+            return self.summarise_transcript(cut, summariser).await;
+        }
         if !fits || self.options.has_own_summariser() {
             return self.summarise_transcript(end, summariser).await;
         }
@@ -241,15 +247,31 @@ impl<'a> Shortener<'a> {
     async fn summarise_transcript(&mut self, cut: usize, summariser: Summariser<'a>) -> Result<()> {
         let items = self.view.items().slice(0..cut);
         let mut pieces = Pieces::new(summariser, &self.view.request, &items);
-        // Places are counted from the end, since each summary changes the start.
+        let folding = self.view.folding();
+        let mut summary = self.view.summary().cloned().unwrap_or_default();
         let following = self.view.items().len() - cut;
-        while let Some(progress) = pieces.summarise_next().await? {
-            let end = self.view.items().len() - following - progress.items_left;
-            self.keep_summary(end, progress.summary).await?;
+        let mut newest = None;
+        let is_whole = loop {
+            let progress = match pieces.summarise_next().await {
+                Ok(Some(progress)) => progress,
+                ending => break ending.map(|_| false),
+            };
+            self.rewrite(&mut summary, progress.summary);
+            let checkpoint = self
+                .view
+                .fold(&folding, cut - progress.items_left, summary.clone());
+            newest = Some(checkpoint.clone());
+            self.view.keep(checkpoint).await?;
             if progress.items_left == 0 {
-                return Ok(());
+                break Ok(true);
             }
             self.view.abridger.note_backlog();
+        };
+        if let Some(checkpoint) = newest {
+            self.view.adopt(checkpoint);
+        }
+        if is_whole? {
+            return Ok(());
         }
         // A provider that refuses everything must not cost the session its past.
         self.view.hold_changes();
@@ -277,9 +299,15 @@ impl<'a> Shortener<'a> {
 
     async fn keep_summary(&mut self, cut: usize, text: String) -> Result<()> {
         let mut summary = self.view.summary().cloned().unwrap_or_default();
-        summary.text = text;
-        self.view.abridger.report_summary(&summary.text);
+        self.rewrite(&mut summary, text);
         self.replace(cut, summary).await
+    }
+
+    /// Gives `summary` the text that a model has written.
+    fn rewrite(&self, summary: &mut Summary, text: String) {
+        self.view.abridger.report_summary(&text);
+        summary.text = text;
+        self.cut_to_size(summary);
     }
 
     /// Drops items before `cut` until the request is at half the threshold. Any summary stays.
@@ -294,10 +322,11 @@ impl<'a> Shortener<'a> {
         let mut summary = self.view.summary().cloned().unwrap_or_default();
         summary.is_incomplete = true;
         self.view.abridger.report_omission(Omission::OldestItems);
+        self.cut_to_size(&mut summary);
         self.replace(cut, summary).await
     }
 
-    async fn replace(&mut self, cut: usize, mut summary: Summary) -> Result<()> {
+    fn cut_to_size(&self, summary: &mut Summary) {
         let max_bytes = self.max_summary_bytes();
         if summary.text.len() > max_bytes {
             summary
@@ -306,12 +335,12 @@ impl<'a> Shortener<'a> {
             summary.is_incomplete = true;
             self.view.abridger.report_omission(Omission::OldestItems);
         }
-        let mut start = History::new();
-        start.push(summary.into());
-        for index in self.view.pinned().into_iter().filter(|index| *index < cut) {
-            start.append(&self.view.items().slice(index..index + 1));
-        }
-        self.view.replace_start(cut, start).await
+    }
+
+    async fn replace(&mut self, cut: usize, summary: Summary) -> Result<()> {
+        let checkpoint = self.view.fold(&self.view.folding(), cut, summary);
+        self.view.adopt(checkpoint.clone());
+        self.view.keep(checkpoint).await
     }
 
     /// The tokens before `cut` that a new summary would remove.

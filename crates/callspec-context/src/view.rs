@@ -1,6 +1,6 @@
 //! A request as it will be sent: its history, with a checkpoint in place of the start.
 
-use callspec_core::layer::{Abridger, Checkpoint, ModelRequest};
+use callspec_core::layer::{Abridger, Checkpoint, ModelRequest, Prefixes};
 use callspec_core::{History, Item, Part, Result, Role, Scope, Summary};
 
 pub(crate) struct View {
@@ -22,6 +22,13 @@ enum Keeping {
 struct Abridged {
     whole: History,
     checkpoint: Checkpoint,
+}
+
+/// What a [`View`] needs to make checkpoints. It holds until the view adopts one.
+pub(crate) struct Folding {
+    prefixes: Prefixes,
+    /// The items that stay word for word, with their places.
+    pinned: Vec<(usize, History)>,
 }
 
 impl View {
@@ -86,15 +93,50 @@ impl View {
     }
 
     /// Lets `start`, which is made of the first `count` items alone, stand for them from now on.
-    pub(crate) async fn replace_start(&mut self, count: usize, mut start: History) -> Result<()> {
+    pub(crate) async fn replace_start(&mut self, count: usize, start: History) -> Result<()> {
+        let checkpoint = self.checkpoint(&Prefixes::of(self.whole()), count, start);
+        self.adopt(checkpoint.clone());
+        self.keep(checkpoint).await
+    }
+
+    /// Readies the view for summaries of ever more of its items.
+    pub(crate) fn folding(&self) -> Folding {
+        let pin = |index| (index, self.items().slice(index..index + 1));
+        Folding {
+            prefixes: Prefixes::of(self.whole()),
+            pinned: self.pinned().into_iter().map(pin).collect(),
+        }
+    }
+
+    /// A checkpoint with `summary` for the first `count` items. It takes no walk over them.
+    pub(crate) fn fold(&self, folding: &Folding, count: usize, summary: Summary) -> Checkpoint {
+        let mut start = History::new();
+        start.push(summary.into());
+        for (_, item) in folding.pinned.iter().filter(|(index, _)| *index < count) {
+            start.append(item);
+        }
+        self.checkpoint(&folding.prefixes, count, start)
+    }
+
+    fn checkpoint(&self, prefixes: &Prefixes, count: usize, mut start: History) -> Checkpoint {
+        if let Some(abridged) = &self.abridged {
+            start.append(&abridged.checkpoint.replacement().slice(count..usize::MAX));
+        }
+        prefixes.checkpoint(self.covered_by(count), start)
+    }
+
+    /// Shortens the request by a checkpoint that was made for it.
+    pub(crate) fn adopt(&mut self, checkpoint: Checkpoint) {
         let attachment_bytes = self.items().attachment_bytes();
-        start.append(&self.items().slice(count..self.replaced().1));
-        let checkpoint = Checkpoint::new(self.whole(), self.covered_by(count), start);
-        self.apply(checkpoint.clone());
+        self.apply(checkpoint);
         if self.items().attachment_bytes() < attachment_bytes {
             // The last count may have been mostly theirs.
             self.request.set_tokens(None);
         }
+    }
+
+    /// Lets later requests find it.
+    pub(crate) async fn keep(&mut self, checkpoint: Checkpoint) -> Result<()> {
         match &mut self.keeping {
             Keeping::AtOnce => self.abridger.add(checkpoint).await?,
             Keeping::OnSuccess(held) => held.push(checkpoint),

@@ -21,7 +21,7 @@ use tokio::sync::OwnedMutexGuard;
 use crate::History;
 use crate::size::Measurement;
 
-/// A replacement for the first items of a history.
+/// A replacement for the first items of a history. [`Prefixes::checkpoint`] makes one.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Checkpoint {
     covers: usize,
@@ -31,17 +31,29 @@ pub struct Checkpoint {
     replacement: History,
 }
 
-impl Checkpoint {
-    /// Lets `replacement` stand for the first `covers` items of `history`.
-    pub fn new(history: &History, covers: usize, replacement: History) -> Self {
-        Self {
+/// The digests of a history's starts. They take one walk over it, and then any number of
+/// checkpoints can be made.
+#[derive(Debug)]
+pub struct Prefixes(Vec<u64>);
+
+impl Prefixes {
+    /// Those of `history`.
+    pub fn of(history: &History) -> Self {
+        Self(history.prefix_digests().collect())
+    }
+
+    /// Lets `replacement` stand for the first `covers` items.
+    pub fn checkpoint(&self, covers: usize, replacement: History) -> Checkpoint {
+        Checkpoint {
             covers,
-            digest: history.prefix_digests().nth(covers).unwrap_or_default(),
-            made_at: history.len(),
+            digest: self.0.get(covers).copied().unwrap_or_default(),
+            made_at: self.0.len() - 1,
             replacement,
         }
     }
+}
 
+impl Checkpoint {
     /// How many items it replaces.
     pub fn covers(&self) -> usize {
         self.covers

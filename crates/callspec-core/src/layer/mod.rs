@@ -48,7 +48,7 @@ pub(crate) use model::Binding;
 pub use model::{ModelRequest, ModelResponse};
 pub use tool::{ToolRequest, ToolResponse};
 
-pub use crate::checkpoint::Checkpoint;
+pub use crate::checkpoint::{Checkpoint, Prefixes};
 use crate::{BoxFuture, Error, Result};
 
 /// Wraps model requests, tool calls or both.

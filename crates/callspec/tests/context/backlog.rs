@@ -52,6 +52,21 @@ async fn a_provider_that_fails_every_other_request_gets_through_it() -> Result<(
 }
 
 #[tokio::test]
+async fn a_long_one_is_read_once_whatever_fails_on_the_way() -> Result<()> {
+    let requests = AtomicU32::new(0);
+    let model = Model::except(4000, move |_| {
+        (requests.fetch_add(1, SeqCst) == 5).then(|| Step::fail("overloaded"))
+    });
+    let runner = model.runner();
+    runner.import("s", earlier_turns(200)).await?;
+    refusal(recalled(&runner).await, "overloaded");
+    assert_eq!(recalled(&runner).await?, 200);
+    let quotes_first = |sent: &&Sent| sent.prompt().contains("FACT-0 abc");
+    assert_eq!(model.summaries().iter().filter(quotes_first).count(), 1);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_turn_that_wraps_up_answers_at_once_and_forgets_nothing_for_good() -> Result<()> {
     let model = Model::new(4000);
     let runner = model.runner();

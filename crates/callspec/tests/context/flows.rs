@@ -19,7 +19,7 @@ async fn scratch_work_never_reaches_the_sessions_summary() -> Result<()> {
 #[tokio::test(start_paused = true)]
 async fn parallel_calls_share_one_summary() -> Result<()> {
     let model = Model::except(6000, |sent| {
-        is_summary(sent).then(|| Step::text("Much.").after(SECOND))
+        is_summary(sent).then(|| Step::text("<summary>Much.</summary>").after(SECOND))
     });
     let runner = flow(&model.informed().build()?, async |reader, message| {
         try_join_all((0..5).map(|number| reader.call(format!("{number} {message}")).snapshot()))

@@ -40,7 +40,7 @@ pub(crate) fn asks_for_summary(text: &str) -> bool {
 pub(crate) fn reply_to(whole: &str, newest: &str) -> Step {
     let facts = Vec::from_iter(facts_in(whole)).join(" ");
     if asks_for_summary(newest) {
-        return Step::text(format!("Known: {facts}"));
+        return Step::text(format!("<summary>Known: {facts}</summary>"));
     }
     let order = newest.rsplit_once("next ").map(|(_, order)| order);
     let mut numbers = order
