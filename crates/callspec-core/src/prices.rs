@@ -1,6 +1,8 @@
 //! What a model charges.
 
-use crate::{HostedTool, Usage};
+use serde_json::Value;
+
+use crate::{HostedTool, ModelSettings, Usage};
 
 const NANODOLLARS_PER_DOLLAR: f64 = 1e9;
 const TOKENS_PER_RATE: f64 = 1e6;
@@ -92,12 +94,20 @@ impl Prices {
         self
     }
 
-    pub(crate) fn cover(&self, tool: HostedTool) -> bool {
-        match tool {
-            HostedTool::WebSearch => self.web_search.is_some(),
-            HostedTool::WebFetch => true,
-            HostedTool::CodeExecution => self.other_hosted_call.is_some(),
+    /// The name of a hosted tool that `settings` offer, and that has no price.
+    pub(crate) fn unpriced_tool<'a>(&self, settings: &'a ModelSettings) -> Option<&'a str> {
+        let known = settings.hosted_tools.iter().map(|tool| tool.name());
+        let declared = settings.extra.get("tools").and_then(Value::as_array);
+        let declared = declared.into_iter().flatten().map(declared_name);
+        known.chain(declared).find(|name| !self.cover(name))
+    }
+
+    /// Providers add versions to the names, as in `web_search_20250305`.
+    fn cover(&self, tool: &str) -> bool {
+        if tool.starts_with(HostedTool::WebSearch.name()) {
+            return self.web_search.is_some();
         }
+        tool.starts_with(HostedTool::WebFetch.name()) || self.other_hosted_call.is_some()
     }
 
     /// The cost of one reply. `None` if it used a tool that has no price.
@@ -120,6 +130,15 @@ impl Prices {
             + cost_of_calls(reply.other_hosted_calls, self.other_hosted_call)?;
         Some(to_nanodollars((input + output) / TOKENS_PER_RATE + tools))
     }
+}
+
+/// A provider's own declaration of a tool has its name as its type, or as its first key.
+fn declared_name(declaration: &Value) -> &str {
+    let first_key = || Some(declaration.as_object()?.keys().next()?.as_str());
+    declaration["type"]
+        .as_str()
+        .or_else(first_key)
+        .unwrap_or_default()
 }
 
 fn cost_of_calls(calls: u32, price: Option<f64>) -> Option<f64> {

@@ -85,6 +85,8 @@ pub(crate) struct Reply {
 }
 
 const PAUSED: &str = "pause_turn";
+/// Parts the texts before and after a hosted call, which the provider does not.
+pub(crate) const PARAGRAPH_BREAK: &str = "\n\n";
 
 /// What the provider needs back to go on with a reply.
 pub(crate) struct Pause {
@@ -265,8 +267,33 @@ impl Reply {
         if let (Kind::Call(call), Some(deltas)) = (&kind, deltas) {
             deltas.tool_call(&call.id, &call.name);
         }
+        if matches!(kind, Kind::Text { .. }) && self.has_hosted_call_after_text() {
+            self.add_paragraph_break(deltas)?;
+        }
         let at = self.push(kind, index)?;
         self.append(at, &block, deltas);
+        Ok(())
+    }
+
+    fn has_hosted_call_after_text(&self) -> bool {
+        let is_text =
+            |block: &Block| matches!(block.kind, Kind::Text { .. }) && !block.text.is_empty();
+        self.blocks.iter().rposition(is_text).is_some_and(|last| {
+            self.blocks[last].text != PARAGRAPH_BREAK
+                && self.blocks[last..]
+                    .iter()
+                    .any(|block| block.hosted_call().is_some())
+        })
+    }
+
+    /// It is a block of its own, which is never sent back, so the model's blocks stay as they were.
+    fn add_paragraph_break(&mut self, deltas: Option<&Deltas>) -> Result<()> {
+        let citations = Vec::new();
+        let at = self.push(Kind::Text { citations }, None)?;
+        self.blocks[at].text = PARAGRAPH_BREAK.into();
+        if let Some(deltas) = deltas {
+            deltas.text(PARAGRAPH_BREAK);
+        }
         Ok(())
     }
 

@@ -20,10 +20,11 @@ mod head;
 
 use std::borrow::Cow;
 
-use callspec_core::engine::{Completion, Engine, Request, Target};
+use callspec_core::engine::{Completion, Deltas, Engine, Request, Target};
 use callspec_core::{BoxFuture, Part, Prices, Result};
 use callspec_dialect::{Api, Auth, Cloud, Endpoint, Offer};
 use callspec_http::http::Uri;
+use decode::PARAGRAPH_BREAK;
 use head::Plan;
 
 const DIALECT: &str = "anthropic";
@@ -97,6 +98,15 @@ fn target(api: &Api, caching: bool, may_think: bool) -> Target {
     api.target(DIALECT, (caching, may_think, api.cloud()))
 }
 
+/// For a reply that is paused amid its hosted calls.
+fn end_paragraph(start: &mut Completion, deltas: &Deltas) {
+    let text = start.item.text();
+    if !text.is_empty() && !text.ends_with(PARAGRAPH_BREAK) {
+        start.item.parts.push(Part::text(PARAGRAPH_BREAK));
+        deltas.text(PARAGRAPH_BREAK);
+    }
+}
+
 /// Adds the rest of a reply that was paused to its start.
 fn join(mut start: Completion, mut rest: Completion) -> Completion {
     let offset = start.item.text().len();
@@ -148,6 +158,7 @@ impl Engine for AnthropicEngine {
                     }
                     return Ok(Offer::adopt_answer(&request, completion));
                 };
+                end_paragraph(&mut completion, request.deltas());
                 container = pause.container.or(container);
                 pauses += 1;
                 paused = Some(Box::new(completion));

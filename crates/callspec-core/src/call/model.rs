@@ -280,13 +280,10 @@ fn require_prices(engine: &dyn Engine, request: &ModelRequest) -> Result<()> {
     let model = request.model();
     let unpriced = match engine.prices(model) {
         None => format!("the model {model:?}, or one that it falls back on,"),
-        Some(prices) => {
-            let mut tools = request.settings().hosted_tools.iter();
-            match tools.find(|tool| !prices.cover(**tool)) {
-                Some(tool) => format!("the tool {} of {model:?}", tool.name()),
-                None => return Ok(()),
-            }
-        }
+        Some(prices) => match prices.unpriced_tool(request.settings()) {
+            Some(tool) => format!("the tool {tool} of {model:?}"),
+            None => return Ok(()),
+        },
     };
     Err(Error::Config(format!(
         "the budget is in dollars, but {unpriced} has no known price: give it one with \

@@ -90,7 +90,16 @@ async fn a_budget_in_dollars_stops_the_call_and_needs_a_price() {
         .model(clerk.model())
         .build()
         .unwrap();
-    for unpriced in [unknown, coder, falling] {
+    let declaring = |kind| {
+        let tools = ModelSettings::new().extra("tools", json!([{ "type": kind }]));
+        on(&server, HAIKU).settings(tools).build().unwrap()
+    };
+    for unpriced in [
+        unknown,
+        coder,
+        falling,
+        declaring("code_execution_20250825"),
+    ] {
         let runner = Runner::agent(&unpriced);
         refusal(
             runner.run("s", "Go.").budget(budget).await,
@@ -98,6 +107,10 @@ async fn a_budget_in_dollars_stops_the_call_and_needs_a_price() {
         );
     }
     assert_eq!(server.requests().len(), 3);
+
+    let searcher = Runner::agent(&declaring("web_search_20250305"));
+    let _ = searcher.run("s", "Go.").budget(budget).await;
+    assert!(server.requests().len() > 3);
 }
 
 #[tokio::test]

@@ -186,7 +186,7 @@ async fn a_reply_that_the_provider_paused_goes_on() {
     assert_eq!(last_body(&server)["container"], "box");
     assert_eq!(
         (reply.output.as_str(), reply.usage.cost()),
-        (ANSWER, Some(0.013))
+        ("Café: \n\nit opens at nine.", Some(0.013))
     );
     assert_cited(reply.items.last().unwrap());
 
@@ -238,4 +238,36 @@ async fn hosted_tools_obey_the_tool_choice_and_may_be_declared_by_hand() {
         .tool(add)
         .settings(by_hand);
     assert_eq!(clerk.build().unwrap().call("Hi").await.unwrap(), "Hello.");
+}
+
+#[tokio::test]
+async fn the_texts_around_a_search_are_paragraphs_and_go_back_as_they_came() {
+    let [call, result] = search_blocks();
+    let blocks = [
+        json!({ "type": "text", "text": "I will look." }),
+        call,
+        result,
+        json!({ "type": "text", "text": CITED, "citations": [citation()] }),
+    ];
+    let starts = blocks.iter().enumerate().map(
+        |(index, block)| json!({ "type": "content_block_start", "index": index, "content_block": block }),
+    );
+    let searched = MockResponse::events(starts.chain([json!({ "type": "message_stop" })]));
+    let server = MockProvider::new([searched, Step::text("Yes.").into()]).strict();
+    let runner = Runner::agent(&searcher(&server, "anthropic/claude-sonnet-5-6"));
+
+    let mut events = runner.run("s", "When?").stream().events();
+    let mut shown = String::new();
+    while let Some(event) = events.next().await {
+        if let EventKind::TextDelta { text, .. } = event.kind {
+            shown += &text;
+        }
+    }
+    let reply = events.finish().await.unwrap();
+    assert_eq!(reply.output, format!("I will look.\n\n{CITED}"));
+    assert_eq!(shown, reply.output);
+    assert_cited(reply.items.last().unwrap());
+
+    runner.run("s", "Sure?").await.unwrap();
+    assert_eq!(last_body(&server)["messages"][1]["content"], json!(blocks));
 }
