@@ -1,6 +1,7 @@
 //! From a model's name to its entry.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::{PoisonError, RwLock};
 
@@ -34,7 +35,7 @@ pub fn find(provider: &str, name: &str) -> Option<Model> {
     } else {
         Cow::Borrowed(name)
     };
-    let built_in = find_built_in(provider, &name);
+    let built_in = find_built_in_again(provider, &name);
     let Some(registered) = find_registered(provider, &name) else {
         return built_in;
     };
@@ -45,6 +46,27 @@ pub fn find(provider: &str, name: &str) -> Option<Model> {
         rules: registered.rules.or(built_in.rules),
         prices: registered.prices.or(built_in.prices),
         ..registered
+    })
+}
+
+/// Each request asks about its model several times, so a thread keeps its last answer.
+fn find_built_in_again(provider: &str, name: &str) -> Option<Model> {
+    struct Found {
+        provider: String,
+        name: String,
+        model: Option<Model>,
+    }
+    thread_local! {
+        static LAST: RefCell<Option<Found>> = const { RefCell::new(None) };
+    }
+    LAST.with_borrow_mut(|last| {
+        last.take_if(|found| found.name != name || found.provider != provider);
+        let found = last.get_or_insert_with(|| Found {
+            provider: provider.to_owned(),
+            name: name.to_owned(),
+            model: find_built_in(provider, name),
+        });
+        found.model
     })
 }
 
