@@ -85,20 +85,21 @@ impl<T> Worker<T> {
 }
 
 impl<T: Serialize + DeserializeOwned + Send + 'static> Worker<T> {
-    /// Works until `shutdown` comes or the future is dropped.
+    /// Works until `shutdown` comes. If the future is dropped, it ends at once, and Temporal retries
+    /// the turns that were running.
     ///
     /// # Errors
     /// If Temporal refuses the worker or its settings.
     pub async fn run_until(self, shutdown: impl Future<Output = ()>) -> Result<()> {
         let runner = self.fleet.runner.clone();
-        let (go_on, stopped) = oneshot::channel();
+        let (stop, stopped) = oneshot::channel();
         // Temporal's worker cannot move between threads. The turns run on the runtime as usual.
         let mut working =
             tokio::task::spawn_blocking(|| Handle::current().block_on(self.work(stopped)));
         let worked = tokio::select! {
             worked = &mut working => worked,
             () = shutdown => {
-                drop(go_on);
+                let _ = stop.send(());
                 working.await
             }
         };
@@ -114,8 +115,15 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Worker<T> {
         let shut_down = worker.shutdown_handle();
         let mut running = pin!(worker.run());
         tokio::select! {
+            // If the caller is gone, its runtime may be too, and polling the worker would panic.
+            biased;
+            stop = stopped => {
+                shut_down();
+                if stop.is_err() {
+                    return Ok(());
+                }
+            }
             ran = &mut running => return ran.map_err(temporal_failure),
-            _ = stopped => shut_down(),
         }
         running.await.map_err(temporal_failure)
     }
