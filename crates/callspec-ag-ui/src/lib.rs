@@ -19,7 +19,7 @@ mod snapshot;
 
 use axum::Router;
 use axum::routing::post;
-use callspec_serve::thread::ThreadOptions;
+
 pub use callspec_serve::thread::session_id;
 pub use callspec_serve::{Answer, ClientTool, Parts, RequestFields, client_tool, termination};
 use callspec_serve::{Backend, Protocol, Routes};
@@ -29,16 +29,7 @@ use callspec_serve::{Backend, Protocol, Routes};
 pub struct AgUi<T = String>(Backend<T, Options>);
 
 callspec_serve::front_end!(AgUi);
-callspec_serve::thread_settings!(AgUi);
-
-#[derive(Clone, Default)]
-struct Options(ThreadOptions);
-
-impl AsRef<ThreadOptions> for Options {
-    fn as_ref(&self) -> &ThreadOptions {
-        &self.0
-    }
-}
+callspec_serve::thread_settings!(AgUi, Options);
 
 impl<T: Answer> Protocol<T> for Options {
     fn routes() -> Routes<T, Self> {

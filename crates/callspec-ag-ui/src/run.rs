@@ -56,19 +56,12 @@ async fn is_all_of_the_newest_turn<T: Answer>(
     message: &UserMessage,
     fields: &Fields,
 ) -> Result<bool> {
-    let Some(newest) = thread
-        .history(None)
-        .await?
-        .rows
-        .pop()
-        .filter(|it| it.user == *message)
-    else {
+    let Some(answer) = thread.newest_answer_to(message).await? else {
         return Ok(false);
     };
-    let shows_nothing = newest
-        .answer
+    let shows_nothing = answer
         .parts
         .iter()
-        .all(|part| snapshot::of_part(&newest.answer, part).is_empty());
+        .all(|part| snapshot::of_part(&answer, part).is_empty());
     Ok(shows_nothing || fields.resolves_anything())
 }

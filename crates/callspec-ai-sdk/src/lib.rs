@@ -16,7 +16,6 @@ mod history;
 mod request;
 mod routes;
 
-use callspec_serve::thread::ThreadOptions;
 pub use callspec_serve::thread::session_id;
 pub use callspec_serve::{Answer, ClientTool, Parts, RequestFields, client_tool, termination};
 use callspec_serve::{Backend, Protocol, Routes};
@@ -27,16 +26,7 @@ use callspec_serve::{Backend, Protocol, Routes};
 pub struct AiSdk<T = String>(Backend<T, Options>);
 
 callspec_serve::front_end!(AiSdk);
-callspec_serve::thread_settings!(AiSdk);
-
-#[derive(Clone, Default)]
-struct Options(ThreadOptions);
-
-impl AsRef<ThreadOptions> for Options {
-    fn as_ref(&self) -> &ThreadOptions {
-        &self.0
-    }
-}
+callspec_serve::thread_settings!(AiSdk, Options);
 
 impl<T: Answer> Protocol<T> for Options {
     const PATH: &str = "/api/chat";

@@ -44,7 +44,7 @@ impl<T: Answer> Visit<T> {
         let session = self.threads.open(thread).await?;
         let input = PendingInput::load(&self.threads, &session.id).await?;
         // With an answer from this thread, the run that got it writes the thread.
-        if let Some(input) = input.filter(|input| input.answered_item.is_none())
+        if let Some(input) = input.filter(|input| input.sent.is_none())
             && let Some(news) = self.catch_up(thread, &session.id, &input).await?
         {
             let write = Write {

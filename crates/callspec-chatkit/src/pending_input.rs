@@ -18,6 +18,8 @@ use crate::threads::{Threads, check_depth, decode, put};
 /// The log whose one entry, under the same name, is a [`PendingInput`].
 const PENDING_INPUT: &str = "chatkit.inquiry";
 const APPROVE: &str = "Approve";
+const CARRY_ON: &str = "Carry on";
+const ANSWERED: &str = "You have answered this, but the assistant has not finished.";
 const LAPSED: &str = "This lapsed before it was answered.";
 const WHOLE: &str = "answer";
 
@@ -31,9 +33,40 @@ pub(crate) struct PendingInput {
     pub(crate) item: Value,
     /// The messages that the turn has shown, which are in no history until it commits.
     pub(crate) provisional: Vec<String>,
-    /// The item as it was filled in, while the run that got the answer has not ended.
+    /// Set while the run that got the answer has not ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) answered_item: Option<Value>,
+    pub(crate) sent: Option<SentAnswer>,
+}
+
+/// What the person has answered to a [`PendingInput`].
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SentAnswer {
+    /// Its item, filled in.
+    pub(crate) item: Value,
+    pub(crate) decision: Decision,
+}
+
+impl SentAnswer {
+    /// What the thread shows if the run dies. `None` for a call to the browser, which the page
+    /// answers again by itself.
+    pub(crate) fn form_to_carry_on(&self) -> Option<Value> {
+        let first = self.item.pointer("/inputs/0")?;
+        let question = format!("{}\n{ANSWERED}", first["question"].as_str()?);
+        let choices = json!({ "enum": [CARRY_ON] });
+        let mut form = self.item.clone();
+        form["status"] = "pending".into();
+        form["inputs"] = json!([input(first["id"].as_str()?, &question, &choices)]);
+        Some(form)
+    }
+
+    /// Whether it comes from that form.
+    pub(crate) fn carries_on(&self) -> bool {
+        self.item.pointer("/inputs/0/answer/values") == Some(&json!([CARRY_ON]))
+    }
+
+    pub(crate) fn is_skipped(&self) -> bool {
+        self.item["status"] == "skipped"
+    }
 }
 
 /// The fields of the item that asks for `need`.

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
+use callspec_core::store::{Session, Write};
 use callspec_core::{Error, EventKind, Events, Item, Result};
 use callspec_http_server::{self as server, Refusal, Reply};
 use callspec_runner::Decision;
@@ -18,11 +19,11 @@ use tokio::sync::{mpsc, oneshot};
 use tracing::Instrument;
 
 use crate::attachments::File;
-use crate::pending_input::{PendingInput, not_waiting};
+use crate::pending_input::{PendingInput, SentAnswer, not_waiting};
 use crate::request::Input;
 use crate::service::Visit;
-use crate::threads::{check_depth, session_id};
-use crate::view::View;
+use crate::threads::{check_depth, put_item, session_id};
+use crate::view::{View, stream_options};
 use crate::writer::{Answered, NewMessage, Opening, ThreadWriter};
 use crate::{Answer, new_id, now, refuse};
 
@@ -107,8 +108,11 @@ impl<T: Answer> Visit<T> {
             return not_waiting();
         };
         let mut filled_in = input.clone();
-        let mut decision = Some(decide(&mut filled_in)?);
-
+        let decision = decide(&mut filled_in)?;
+        let mut sent = SentAnswer {
+            item: filled_in.item,
+            decision,
+        };
         let pause = self
             .config
             .runner
@@ -117,23 +121,47 @@ impl<T: Answer> Visit<T> {
             .await?;
         let is_new =
             pause.is_some_and(|pause| pause.waiting.iter().any(|it| it.id == input.pending.id));
-        let mut item = filled_in.item;
-        // The turn has acted on an earlier answer, which stands.
-        if !is_new && let Some(earlier) = &input.answered_item {
-            item = earlier.clone();
-            decision = None;
+        match input.sent.clone() {
+            Some(earlier) if sent.is_skipped() && !is_new => {
+                return self.give_up(&thread, earlier).await;
+            }
+            // An answer stands once the turn has acted on it.
+            Some(earlier) if sent.carries_on() || !is_new => sent = earlier,
+            _ => {}
         }
+        let decision = is_new.then(|| sent.decision.clone());
         let turn = self.config.runner.resume(session, decision);
         self.stream(
             turn,
             thread,
-            Opening::Resume(Answered {
+            Opening::Resume(Box::new(Answered {
                 input,
-                item,
+                sent,
                 is_new,
-            }),
+            })),
         )
         .await
+    }
+
+    /// For a person who does not want a turn carried on that has died: shows the form as they had
+    /// filled it in.
+    async fn give_up(&self, thread: &str, sent: SentAnswer) -> Result<Reply> {
+        let close =
+            async |session: Session| match PendingInput::load(&self.threads, &session.id).await? {
+                Some(input) if input.item["id"] == sent.item["id"] => Ok(Write::new(
+                    "",
+                    vec![PendingInput::remove(), put_item(sent.item.clone(), None)],
+                )),
+                _ => not_waiting(),
+            };
+        self.threads.amend(thread, close).await?;
+        let mut events = Vec::new();
+        server::write_event(&mut events, &stream_options());
+        server::write_event(
+            &mut events,
+            &json!({ "type": "thread.item.replaced", "item": sent.item }),
+        );
+        Ok(server::bytes("text/event-stream", events))
     }
 
     /// Replies once the turn holds its thread, so that every refusal has a status of its own.

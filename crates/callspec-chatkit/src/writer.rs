@@ -14,7 +14,7 @@ use callspec_util::lock;
 use serde_json::{Value, json};
 
 use crate::attachments::{FILES, File, upload_session};
-use crate::pending_input::{PendingInput, not_waiting};
+use crate::pending_input::{PendingInput, SentAnswer, not_waiting};
 use crate::threads::{self, ITEMS, StoredItem, Threads, id_of, put_item, remove_item};
 use crate::view::{Ending, View, stream_options};
 use crate::{Answer, now};
@@ -23,7 +23,7 @@ use crate::{Answer, now};
 pub(crate) enum Opening {
     Message(NewMessage),
     Retry { item_id: String },
-    Resume(Answered),
+    Resume(Box<Answered>),
 }
 
 pub(crate) struct NewMessage {
@@ -35,10 +35,10 @@ pub(crate) struct NewMessage {
     pub(crate) lead: Vec<Value>,
 }
 
-/// A pending input, and its item as the person has filled it in.
+/// A pending input, and what the person has answered.
 pub(crate) struct Answered {
     pub(crate) input: PendingInput,
-    pub(crate) item: Value,
+    pub(crate) sent: SentAnswer,
     /// False if the turn has this answer already, from a run that did not get to its end.
     pub(crate) is_new: bool,
 }
@@ -193,8 +193,8 @@ impl ThreadWriter {
         if read_pause.await?.is_none() {
             // Its turn has died, expired, or failed after a decision elsewhere.
             let mut changes = vec![PendingInput::remove()];
-            changes.push(match input.answered_item.clone() {
-                Some(answered) => self.replace(answered),
+            changes.push(match input.sent.clone() {
+                Some(sent) => self.replace(sent.item),
                 None => self.close(&input),
             });
             return Ok(changes);
@@ -257,14 +257,15 @@ impl ThreadWriter {
         Ok((changes, metadata))
     }
 
-    /// The input stays pending until the run ends. If the process dies, sending it again is how the
-    /// person carries on.
+    /// The input stays pending until the run ends. If the process dies, the thread has a form in
+    /// its place with which the person carries on.
     async fn resume(&self, session: &str, answered: Answered) -> Result<Vec<Change>> {
         let Answered {
             mut input,
-            item,
+            sent,
             is_new,
         } = answered;
+        let item = sent.item.clone();
         let stored = PendingInput::load(&self.threads, session).await?;
         if stored.is_none_or(|stored| stored.item["id"] != item["id"]) {
             return not_waiting();
@@ -272,7 +273,7 @@ impl ThreadWriter {
         self.send(&stream_options());
         let notice = self.notice_for(&item);
         let mut at_end = vec![PendingInput::remove()];
-        if input.answered_item.is_some() {
+        if input.sent.is_some() {
             self.withdraw(id_of(&notice));
         }
         // The replay shows those messages again, below the answer.
@@ -290,8 +291,15 @@ impl ThreadWriter {
         if !is_new {
             return Ok(Vec::new());
         }
-        input.answered_item = Some(item);
-        Ok(vec![input.put(), put_item(notice, None)])
+        let form = sent
+            .form_to_carry_on()
+            .unwrap_or_else(|| input.item.clone());
+        input.sent = Some(sent);
+        Ok(vec![
+            input.put(),
+            put_item(form, None),
+            put_item(notice, None),
+        ])
     }
 }
 
@@ -315,7 +323,7 @@ impl<T: Answer> Companion<T> for ThreadWriter {
                     return self.rewind(session, &item_id, read_pause).await;
                 }
                 (Opening::Resume(answered), Some(session)) => {
-                    self.resume(session, answered).await?
+                    self.resume(session, *answered).await?
                 }
                 // It was deleted just now.
                 _ => return Err(Error::NotOwner),
@@ -357,6 +365,11 @@ impl<T: Answer> Companion<T> for ThreadWriter {
 
     fn saved(&self) {
         lock(&self.view).is_saved = true;
+    }
+
+    fn effects_ended(&self, call_ids: &[String]) -> Vec<Change> {
+        let items = lock(&self.view).finish_late(call_ids);
+        items.into_iter().map(|item| put_item(item, None)).collect()
     }
 
     fn pause_ended(&self) -> Vec<Change> {

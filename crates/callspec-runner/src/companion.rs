@@ -24,6 +24,14 @@ pub trait Companion<T>: Send + Sync + 'static {
     /// Those changes are stored.
     fn saved(&self) {}
 
+    /// The turn had to leave [effects](callspec_core::Effect) running when it ended, and those have
+    /// ended too. `call_ids` are the model's ids for all of its effects that have succeeded. The
+    /// changes are written before the session is free.
+    fn effects_ended(&self, call_ids: &[String]) -> Vec<Change> {
+        let _ = call_ids;
+        Vec::new()
+    }
+
     /// This turn ends the pause of an earlier one, whose work goes into the history as a turn of
     /// its own. The changes are written with that: at this turn's first effect, pause or commit.
     fn pause_ended(&self) -> Vec<Change> {
@@ -39,6 +47,9 @@ pub fn discard_unfinished_turn() -> (Vec<Change>, Metadata) {
     crate::journal::discard(&mut changes, &mut metadata);
     (changes, metadata)
 }
+
+/// Calls [`Companion::effects_ended`].
+pub(crate) type LateChanges = Box<dyn FnOnce(&[String]) -> Vec<Change> + Send>;
 
 /// The companions of one turn, in the order in which they were added.
 pub(crate) struct Companions<T>(pub(crate) Vec<Arc<dyn Companion<T>>>);
@@ -75,6 +86,16 @@ impl<T: 'static> Companions<T> {
     pub(crate) fn on_pause_ended(&self) -> Box<dyn FnOnce() -> Vec<Change> + Send> {
         let companions = self.0.clone();
         Box::new(move || companions.iter().flat_map(|it| it.pause_ended()).collect())
+    }
+
+    pub(crate) fn on_effects_ended(&self) -> LateChanges {
+        let companions = self.0.clone();
+        Box::new(move |call_ids| {
+            companions
+                .iter()
+                .flat_map(|it| it.effects_ended(call_ids))
+                .collect()
+        })
     }
 
     pub(crate) fn saved(&self) {

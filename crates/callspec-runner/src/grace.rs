@@ -14,10 +14,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use callspec_core::BoxFuture;
+use callspec_util::lock;
 use futures_util::FutureExt;
 use futures_util::future::select;
 use tokio::time::timeout_at;
 
+use crate::companion::LateChanges;
 use crate::journal::{Journal, Position};
 use crate::session::OpenSession;
 
@@ -92,13 +94,20 @@ fn wind_down(work: BoxFuture<'static, ()>, journal: Arc<Journal>, host: Arc<Posi
 }
 
 /// Gives the session up in the background, once the turn's effects have ended and are on record.
-pub(crate) fn release_after_effects(session: OpenSession, journal: Arc<Journal>) {
+/// `late_changes` are written with the last of them.
+pub(crate) fn release_after_effects(
+    session: OpenSession,
+    journal: Arc<Journal>,
+    late_changes: Option<LateChanges>,
+) {
     journal.lease.runtime.clone().spawn(async move {
         // The first tells other processes to wait. If one fails, an outcome stays unknown.
         let finish = async {
             let _ = journal.flush().await;
             journal.running.wait_out_grace().await;
-            journal.flush().await
+            let call_ids = lock(&journal.effects).successful_calls();
+            let changes = late_changes.map(|changes| changes(&call_ids));
+            journal.flush_with(changes.unwrap_or_default()).await
         };
         let mut finish = pin!(finish);
         let flushed = poll_fn(|cx| {

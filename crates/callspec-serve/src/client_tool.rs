@@ -65,11 +65,7 @@ impl Tool for ClientTool {
                 }
                 result => result?,
             };
-            Ok(ToolOutput::text(
-                result
-                    .as_str()
-                    .map_or_else(|| result.to_string(), str::to_owned),
-            ))
+            Ok(ToolOutput::text(callspec_util::json::to_text(&result)))
         })
     }
 }

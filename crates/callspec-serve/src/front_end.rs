@@ -109,11 +109,20 @@ macro_rules! front_end {
     };
 }
 
-/// Gives a [`front_end!`] whose options are a tuple struct around [`ThreadOptions`](crate::thread::ThreadOptions) the
-/// methods that set them.
+/// For a [`front_end!`] whose options are just [`ThreadOptions`](crate::thread::ThreadOptions):
+/// declares a type of its own for them, and the methods that set them.
 #[macro_export]
 macro_rules! thread_settings {
-    ($name:ident) => {
+    ($name:ident, $options:ident) => {
+        #[derive(Clone, Default)]
+        struct $options($crate::thread::ThreadOptions);
+
+        impl AsRef<$crate::thread::ThreadOptions> for $options {
+            fn as_ref(&self) -> &$crate::thread::ThreadOptions {
+                &self.0
+            }
+        }
+
         impl<T: $crate::Answer> $name<T> {
             /// Lets the browser see the arguments and results of the tools for whose names `is_shown`
             /// holds. By default it sees only the names, and the arguments that it is asked to

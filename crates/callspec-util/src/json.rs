@@ -65,3 +65,11 @@ pub fn read_versioned<T: DeserializeOwned>(
         _ => parsed.map_err(|error| error.to_string()),
     }
 }
+
+/// The content of a string, and the JSON of any other value.
+pub fn to_text(value: &serde_json::Value) -> String {
+    match value.as_str() {
+        Some(text) => text.to_owned(),
+        None => value.to_string(),
+    }
+}

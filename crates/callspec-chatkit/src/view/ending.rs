@@ -61,6 +61,18 @@ impl View {
         (items, pending_input)
     }
 
+    /// Marks the tasks of tools that have succeeded after the turn's end, and gives their items to
+    /// be stored again.
+    pub(crate) fn finish_late(&mut self, call_ids: &[String]) -> Vec<Value> {
+        let parts = self.narrator.finish_late(call_ids);
+        let tasks = parts.iter().filter_map(|part| self.tasks.get(part));
+        let changed = BTreeSet::from_iter(tasks.map(|task| self.items.complete_closed_task(*task)));
+        changed
+            .into_iter()
+            .map(|index| self.items.item(index))
+            .collect()
+    }
+
     /// Adds the item that asks for what the turn waits for.
     fn pause(&mut self, turn: String, pending: Pending) -> PendingInput {
         self.is_paused = true;
@@ -77,7 +89,7 @@ impl View {
             turn,
             item: self.items.item(index),
             provisional,
-            answered_item: None,
+            sent: None,
         }
     }
 

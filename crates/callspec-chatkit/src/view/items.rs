@@ -203,6 +203,16 @@ impl ItemList {
         }
     }
 
+    /// For a task whose workflow is closed, so the client is not told. Returns that workflow.
+    pub(super) fn complete_closed_task(&mut self, index: TaskIndex) -> ItemIndex {
+        if let Content::Fixed(fields) = &mut self.list[index.workflow].content
+            && let Some(task) = fields["workflow"]["tasks"].get_mut(index.position)
+        {
+            task["status_indicator"] = "complete".into();
+        }
+        index.workflow
+    }
+
     /// The task, unless its workflow can no longer change.
     fn draft_task(&mut self, index: TaskIndex) -> Option<&mut Task> {
         let item = &mut self.list[index.workflow];

@@ -126,10 +126,7 @@ impl View {
                 ("Thinking", text.as_str())
             }
             Content::Tool(tool) if tool.has_started => {
-                progress = tool
-                    .progress
-                    .as_ref()
-                    .map(|it| it.as_str().map_or_else(|| it.to_string(), str::to_owned));
+                progress = tool.progress.as_ref().map(callspec_util::json::to_text);
                 (tool.name.as_str(), progress.as_deref().unwrap_or_default())
             }
             _ => return,

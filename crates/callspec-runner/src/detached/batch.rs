@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::log::{Chunk, EventLog};
+use crate::wait::with_store_timeout;
 
 pub(super) const EVENTS: &str = "events";
 const FORMAT: u32 = 1;
@@ -133,6 +134,16 @@ impl Batch {
         }
         Ok(log)
     }
+}
+
+/// Whether the session's stored events are those of `turn`.
+pub(crate) async fn was_published(
+    store: &dyn SessionStore,
+    session: &str,
+    turn: Uuid,
+) -> Result<bool> {
+    let newest = with_store_timeout(Batch::newest(store, session)).await?;
+    Ok(newest.is_some_and(|batch| batch.source.turn == turn))
 }
 
 pub(crate) fn remove_events() -> Change {

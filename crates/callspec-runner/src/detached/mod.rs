@@ -27,7 +27,7 @@ mod poller;
 mod publisher;
 mod watch;
 
-pub(crate) use batch::remove_events;
+pub(crate) use batch::{remove_events, was_published};
 pub use control::Control;
 pub(crate) use hub::Hub;
 pub(crate) use publisher::{Publication, Publisher, PublisherSetup};

@@ -105,6 +105,19 @@ impl EffectLog {
         log
     }
 
+    /// The model's ids for this turn's tool calls that have returned a result.
+    pub(crate) fn successful_calls(&self) -> Vec<String> {
+        let own = self
+            .records
+            .values()
+            .filter(|record| record.turn == self.turn);
+        let id_if_successful = |record: &EffectRecord| match &record.outcome {
+            Outcome::Tool(result, _) if !result.is_error => Some(record.call.as_ref()?.id.clone()),
+            _ => None,
+        };
+        own.filter_map(id_if_successful).collect()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.records.is_empty() && self.unwritten.is_empty()
     }

@@ -196,8 +196,10 @@ impl JournalOperation {
     /// Puts on record what a person says that an interrupted effect returned.
     pub(super) fn note_answer(&self, effect: &PlannedEffect, answer: &Value) {
         let outcome = match (effect.record.tool_call(), answer) {
-            (Some(call), Value::String(text)) => Outcome::Tool(ToolResult::new(&call, text), None),
-            (Some(call), json) => Outcome::Tool(ToolResult::new(&call, json.to_string()), None),
+            (Some(call), json) => Outcome::Tool(
+                ToolResult::new(&call, callspec_util::json::to_text(json)),
+                None,
+            ),
             (None, json) => {
                 serde_json::value::to_raw_value(json).map_or(Outcome::Unknown, Outcome::Value)
             }

@@ -78,7 +78,7 @@ pub(crate) use stall::StallWatch;
 use tokio::time::Instant;
 use uuid::Uuid;
 use writer::Writer;
-pub(crate) use writer::{Commit, Start, Takeover};
+pub(crate) use writer::{Start, Takeover};
 
 use crate::decision::Decision;
 use crate::digest::digest;

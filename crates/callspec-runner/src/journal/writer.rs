@@ -171,7 +171,12 @@ impl Journal {
     /// Writes what has been noted. It is safe to drop: what may not have landed is written again
     /// the next time.
     pub(crate) async fn flush(&self) -> Result<()> {
-        self.writer.lock().await.flush(self, Vec::new()).await
+        self.flush_with(Vec::new()).await
+    }
+
+    /// The same, together with `changes`.
+    pub(crate) async fn flush_with(&self, changes: Vec<Change>) -> Result<()> {
+        self.writer.lock().await.flush(self, changes).await
     }
 
     /// Whether the turn has begun to write its journal.

@@ -1,9 +1,7 @@
 //! What a turn writes when its flow has ended: a commit, a pause, or what a failed turn keeps.
 
-use std::sync::Arc;
-
 use callspec_core::store::{Change, TurnDetails, TurnRecord};
-use callspec_core::{Error, Metadata, Reply, Result};
+use callspec_core::{Error, Reply, Result};
 use callspec_util::lock;
 use serde_json::value::RawValue;
 
@@ -11,8 +9,7 @@ use super::Codec;
 use super::drive::RunningTurn;
 use crate::companion::Companions;
 use crate::grace::release_after_effects;
-use crate::journal::{Commit, Fate, Journal, PausedWork};
-use crate::session::{NewTurn, OpenSession};
+use crate::journal::{Fate, Journal, PausedWork};
 
 /// For a model of which nothing is known.
 const ASSUMED_WINDOW: u64 = 8000;
@@ -55,7 +52,7 @@ impl RunningTurn {
             Box::pin(publication.close(&self.scope, &result, releases, journal.is_resumable)).await;
         }
         let saved = self
-            .save(result.as_mut().err(), stored_output, changes)
+            .save(result.as_mut().err(), stored_output, changes, &companions)
             .await;
         if saved.is_ok() {
             companions.saved();
@@ -108,11 +105,12 @@ impl RunningTurn {
     }
 
     /// Writes what a flow that ended with `error`, or with none, leaves, together with `changes`.
-    async fn save(
+    async fn save<T: 'static>(
         &mut self,
         error: Option<&mut Error>,
         output: Option<Box<RawValue>>,
         changes: Vec<Change>,
+        companions: &Companions<T>,
     ) -> Result<Reply<()>> {
         let mut reply = Reply::new(());
         reply.unseen_attachments = self.unseen_attachments();
@@ -165,17 +163,24 @@ impl RunningTurn {
             }
             _ => {
                 let kept = is_stopped.then_some(&reply.items);
-                let commit = journal.close(kept, || self.fate(&reply, output)).await?;
+                let mut commit = journal.close(kept, || self.fate(&reply, output)).await?;
+                commit.changes.extend(changes);
+                commit.metadata.extend(writes.metadata);
                 let mut record = TurnRecord::new(agent, reply.items.clone());
                 record.details = Some(details);
                 let info = &self.state.info;
                 let turn = session.new_turn(info.id, record, &info.checkpoints);
-                write_commit(session, journal, commit, turn, changes, writes.metadata).await?;
-                return Ok(reply);
+                let changes = std::mem::take(&mut commit.changes);
+                if !journal.running.need_session() {
+                    session.commit(turn, changes, &commit.metadata).await?;
+                    return Ok(reply);
+                }
+                Box::pin(session.commit_and_hold(turn, changes, &commit.metadata)).await
             }
         };
         if journal.running.need_session() {
-            release_after_effects(session, journal.clone());
+            let late_changes = saved.is_ok().then(|| companions.on_effects_ended());
+            release_after_effects(session, journal.clone(), late_changes);
         } else {
             Box::pin(session.release()).await;
         }
@@ -198,24 +203,4 @@ impl RunningTurn {
             turn: self.state.info.id.to_string(),
         }
     }
-}
-
-/// Writes what the journal has to add, and after it the turn's own `changes` and `metadata`.
-async fn write_commit(
-    session: OpenSession,
-    journal: &Arc<Journal>,
-    mut commit: Commit<'_>,
-    turn: NewTurn,
-    changes: Vec<Change>,
-    metadata: Metadata,
-) -> Result<()> {
-    let mut all_changes = std::mem::take(&mut commit.changes);
-    all_changes.extend(changes);
-    commit.metadata.extend(metadata);
-    if !journal.running.need_session() {
-        return session.commit(turn, all_changes, &commit.metadata).await;
-    }
-    let committed = Box::pin(session.commit_and_hold(turn, all_changes, &commit.metadata)).await;
-    release_after_effects(session, journal.clone());
-    committed
 }

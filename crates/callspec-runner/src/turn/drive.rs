@@ -229,7 +229,7 @@ impl Drop for RunningTurn {
             && let Some(journal) = &self.state.journal
             && journal.is_stored()
         {
-            release_after_effects(session, journal.clone());
+            release_after_effects(session, journal.clone(), None);
         }
         self.state.signals.caller_left();
     }

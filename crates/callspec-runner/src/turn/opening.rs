@@ -16,7 +16,7 @@ use super::resume::{Intent, refuse_if_paused};
 use crate::TurnHandle;
 use crate::companion::Companions;
 use crate::context::{SessionView, TurnState};
-use crate::detached::{Publication, PublisherSetup};
+use crate::detached::{Publication, PublisherSetup, was_published};
 use crate::journal::Journal;
 use crate::runner::needs_store;
 use crate::session::{LeaseRequest, OpenSession, Sessions};
@@ -100,15 +100,32 @@ pub(super) async fn open<T: 'static>(
     ended
 }
 
-/// Makes the turn known to watchers, if it is to have any.
+/// Makes the turn known to watchers, if it is to have any. One that had them in an earlier run
+/// keeps them, and so gets the steering messages that were waiting.
 async fn publish(
     spec: &TurnSpec,
     info: &TurnInfo,
     journal: &Journal,
 ) -> Result<Option<Publication>> {
-    let (Some(publishing), Some(sessions)) = (&spec.publishing, &spec.sessions) else {
+    let Some(sessions) = &spec.sessions else {
         return Ok(None);
     };
+    let is_rerun = journal.nonce != info.id;
+    let is_public = spec.publishing.is_some()
+        || is_rerun
+            && Box::pin(was_published(
+                &*sessions.store,
+                &info.session,
+                journal.nonce,
+            ))
+            .await?;
+    if !is_public {
+        return Ok(None);
+    }
+    let is_detached = spec
+        .publishing
+        .as_ref()
+        .is_some_and(|it| it.started.is_some());
     let unwatched_limit = spec
         .options
         .unwatched_timeout
@@ -118,7 +135,7 @@ async fn publish(
         lease: journal.lease.clone(),
         handle: TurnHandle(spec.signals.clone()),
         turn: journal.nonce,
-        unwatched_limit: publishing.started.is_some().then_some(unwatched_limit),
+        unwatched_limit: is_detached.then_some(unwatched_limit),
     };
     Box::pin(Publication::start(setup, info)).await.map(Some)
 }

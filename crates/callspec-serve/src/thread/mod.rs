@@ -40,7 +40,7 @@ const EXCHANGES_PER_PAGE: usize = 50;
 /// The exchange that crosses this is the last of its page.
 const PAGE_BYTES: usize = 4 << 20;
 /// Few, since each may have large files.
-const EXCHANGES_PER_READ: u32 = 5;
+const EXCHANGES_PER_READ: usize = 5;
 
 /// What the application has chosen for its threads.
 #[derive(Clone)]
@@ -138,6 +138,19 @@ impl<T: Answer, P: AsRef<ThreadOptions>> Thread<T, P> {
     /// # Errors
     /// 404 if there is no such message, or if the store fails.
     pub async fn history(&self, before: Option<&str>) -> Result<Page<Exchange>> {
+        self.exchanges(before, EXCHANGES_PER_PAGE).await
+    }
+
+    /// The newest answer, if it is to `message`.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn newest_answer_to(&self, message: &UserMessage) -> Result<Option<AnswerMessage>> {
+        let newest = self.exchanges(None, 1).await?.rows.pop();
+        Ok(newest.filter(|it| it.user == *message).map(|it| it.answer))
+    }
+
+    async fn exchanges(&self, before: Option<&str>, wanted: usize) -> Result<Page<Exchange>> {
         let store = &self.visit.store;
         let mut position = u32::MAX;
         if let Some(id) = before {
@@ -149,10 +162,10 @@ impl<T: Answer, P: AsRef<ThreadOptions>> Thread<T, P> {
         let is_running = before.is_none() && self.is_running().await?;
         let mut rows = Vec::new();
         let mut bytes = 0;
-        while position > 1 && rows.len() < EXCHANGES_PER_PAGE && bytes < PAGE_BYTES {
+        while position > 1 && rows.len() < wanted && bytes < PAGE_BYTES {
             let select = Select::Before {
                 position,
-                limit: 2 * EXCHANGES_PER_READ,
+                limit: 2 * EXCHANGES_PER_READ.min(wanted) as u32,
             };
             let entries = store.read(&self.session, MESSAGES, &select).await?;
             position = 0;

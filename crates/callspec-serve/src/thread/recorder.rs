@@ -29,6 +29,8 @@ pub(super) struct Recorder<T, P> {
     opening: Opening,
     /// Set when the run begins: the answer as it is stored then.
     run: Mutex<Option<(AnswerMessage, Narrator)>>,
+    /// The answer as the run's end has stored it.
+    ended: Mutex<Option<AnswerMessage>>,
 }
 
 impl<T: Answer, P: AsRef<ThreadOptions>> Recorder<T, P> {
@@ -37,6 +39,7 @@ impl<T: Answer, P: AsRef<ThreadOptions>> Recorder<T, P> {
             thread,
             opening,
             run: Mutex::default(),
+            ended: Mutex::default(),
         }
     }
 
@@ -168,6 +171,18 @@ impl<T: Answer, P: AsRef<ThreadOptions> + Send + Sync + 'static> Companion<T> fo
             }
             result => settle(&mut answer, narrator, result),
         }
+        vec![lock(&self.ended).insert(answer).put()]
+    }
+
+    fn effects_ended(&self, call_ids: &[String]) -> Vec<Change> {
+        let mut run = lock(&self.run);
+        let (Some((_, narrator)), Some(mut answer)) = (&mut *run, lock(&self.ended).take()) else {
+            return Vec::new();
+        };
+        if narrator.finish_late(call_ids).is_empty() {
+            return Vec::new();
+        }
+        answer.parts = narrator.transcript.public_parts();
         vec![answer.put()]
     }
 }

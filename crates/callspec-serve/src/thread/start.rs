@@ -90,11 +90,6 @@ impl<T: Answer, P: AsRef<ThreadOptions> + Send + Sync + 'static> Thread<T, P> {
         Err(Error::SessionBusy)
     }
 
-    async fn newest_answer_to(&self, message: &UserMessage) -> Result<Option<AnswerMessage>> {
-        let newest = self.history(None).await?.rows.pop();
-        Ok(newest.filter(|it| it.user == *message).map(|it| it.answer))
-    }
-
     /// The newest answer, if it is to `message` and was finished after `moment`.
     async fn answer_since(
         &self,
@@ -198,11 +193,7 @@ fn to_decision(tool: &mut Tool, verdict: Verdict) -> Result<Option<Decision>> {
         (Verdict::Approve, RequestKind::Approval { .. }) => Some(Decision::approve(id)),
         (Verdict::Answer(value), RequestKind::BrowserTool | RequestKind::Question) => {
             check_depth(&value)?;
-            tool.result = Some(
-                value
-                    .as_str()
-                    .map_or_else(|| value.to_string(), str::to_owned),
-            );
+            tool.result = Some(callspec_util::json::to_text(&value));
             Some(Decision::answer(id, value))
         }
         _ => None,

@@ -58,6 +58,23 @@ impl Narrator {
         self.settle(State::Failed, &[]);
     }
 
+    /// For the tool calls with these ids, which the turn's end had cut short and which have
+    /// succeeded all the same. Returns the indices of their parts.
+    pub fn finish_late(&mut self, call_ids: &[String]) -> Vec<usize> {
+        let is_late = |part: &Part| {
+            part.state == State::Failed
+                && part
+                    .tool()
+                    .is_some_and(|tool| tool.result.is_none() && call_ids.contains(&tool.call_id))
+        };
+        let parts = &self.transcript.parts;
+        let late = Vec::from_iter((0..parts.len()).filter(|index| is_late(&parts[*index])));
+        for index in &late {
+            self.transcript.set_state(*index, State::Done);
+        }
+        late
+    }
+
     /// Leaves nothing running, and nothing waiting unless `state` is that. `requests` stay open.
     fn settle(&mut self, state: State, requests: &[usize]) {
         for index in (0..self.transcript.parts.len()).filter(|index| !requests.contains(index)) {

@@ -90,6 +90,25 @@ async fn images_and_pdfs_reach_the_model_also_on_a_retry_and_go_with_their_threa
 }
 
 #[tokio::test]
+async fn deleting_an_owner_takes_their_threads_and_unsent_uploads() -> Result<()> {
+    let runner = Runner::agent(&echo().0);
+    let ana = Page::open(backend(&runner)).await;
+    for mut page in [ana.as_user("ana"), ana.as_user("bo")] {
+        let sent = announce(&page, "image/png", 8).await.1;
+        let unsent = announce(&page, "image/png", 8).await.1;
+        upload(&page, &sent, PNG).await;
+        upload(&page, &unsent, PNG).await;
+        page.stream("threads.create", message(&[&sent])).await;
+    }
+    runner.delete_owner("ana").await?;
+    let everyone = callspec::store::List::first(9);
+    let left = runner.session_store().unwrap().list(&everyone).await?;
+    assert!(left.len() >= 2);
+    assert!(left.iter().all(|it| it.owner.as_deref() == Some("bo")));
+    Ok(())
+}
+
+#[tokio::test]
 async fn type_size_number_and_owner_are_checked() -> Result<()> {
     let runner = Runner::agent(&echo().0);
     let page = Page::open(backend(&runner).max_attachment_bytes(10)).await;

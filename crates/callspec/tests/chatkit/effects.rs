@@ -133,7 +133,8 @@ async fn a_form_whose_process_has_died_carries_the_turn_on() -> Result<()> {
         .await?
         .unwrap();
 
-    for choice in ["Approve", "Reject"] {
+    // A tab that was not reloaded still has the first form.
+    for choice in ["Carry on", "Reject", ""] {
         let restarted = Desk::new();
         restarted
             .runner
@@ -147,7 +148,10 @@ async fn a_form_whose_process_has_died_carries_the_turn_on() -> Result<()> {
             again.reload().await.lines()[1..],
             ["structured_input pending", "task"]
         );
-
+        assert_eq!(
+            again.items[1]["inputs"][0]["options"],
+            json!([{ "value": "Carry on" }])
+        );
         again
             .stream("threads.add_structured_input", choose(&again, choice))
             .await;
@@ -155,14 +159,13 @@ async fn a_form_whose_process_has_died_carries_the_turn_on() -> Result<()> {
             again.items[1]["inputs"][0]["answer"]["values"][0],
             "Approve"
         );
-        assert!(
-            again
-                .items
-                .last()
-                .unwrap()
-                .to_string()
-                .contains("was interrupted")
-        );
+        let has_carried_on = again
+            .items
+            .last()
+            .unwrap()
+            .to_string()
+            .contains("was interrupted");
+        assert_eq!(has_carried_on, !choice.is_empty());
         again.say("99").await;
         assert_eq!(restarted.ledger.all(), NOTHING);
     }
@@ -214,7 +217,9 @@ async fn a_closed_tab_lets_the_refund_finish() -> Result<()> {
     drop(open);
     eventually(|| desk.ledger.all().len() == 2).await;
     desk.runner.flush().await;
-    page.reload().await.say("400").await;
+    let task = &page.reload().await.items[1]["workflow"]["tasks"][0];
+    assert_eq!(task["status_indicator"], "complete");
+    page.say("400").await;
     assert_eq!(desk.ledger.all(), ["debit", "credit"]);
     Ok(())
 }

@@ -76,19 +76,33 @@ async fn one_that_a_guardrail_rejects_is_reported_and_costs_no_work() -> Result<
     Ok(())
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn at_any_moment_one_is_refused_or_committed_or_reported() -> Result<()> {
     let runner = flow(&echo().0, async |echo, message| {
+        sleep(millis(10)).await;
         let answer = echo.call(message).await;
-        sleep(millis(4)).await;
+        sleep(millis(10)).await;
         answer
     });
-    let [own, other] = two(runner);
+    // Every read and write takes a while, so that those of the two processes cross.
+    let random = std::sync::Arc::new(std::sync::Mutex::new(fastrand::Rng::with_seed(1)));
+    let delay = move || millis(random.lock().unwrap().u64(..4));
+    let write_delay = delay.clone();
+    let store = Tampered::new(move |store, write| {
+        let delay = write_delay();
+        async move {
+            sleep(delay).await;
+            store.write(&write).await
+        }
+    });
+    let store = store.slow_reads(delay);
+    let own = runner.clone().store(store.clone());
+    let other = runner.store(store);
     let mut fates = std::collections::BTreeSet::new();
-    for moment in 0..120 {
+    for moment in 0..400 {
         let session = moment.to_string();
         let running = own.run(&session, "Go").detach().await?;
-        sleep(millis(moment / 4)).await;
+        sleep(millis(moment / 10)).await;
         let sent = other.steer(&session, "More").await;
         running.finish().await?;
         let seen = Seen::of(other.watch(&session)).await?;
@@ -132,6 +146,23 @@ async fn it_survives_a_replay_wherever_the_turn_was_cut_short() -> Result<()> {
             assert_eq!(lines.concat().matches("staging").count(), 1);
         }
     }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_that_waits_at_a_crash_is_taken_by_a_plain_rerun() -> Result<()> {
+    let [own, other] = two(Runner::agent(&worker().0.build()?));
+    own.run("s", "Go").id("t").detach().await?;
+    sleep(millis(500)).await;
+    other.steer("s", "Use staging").await?;
+    let remains = own.session_store().unwrap().export("s").await?.unwrap();
+
+    let restarted = Runner::agent(&worker().0.build()?);
+    restarted.session_store().unwrap().import(&remains).await?;
+    restarted.run("s", "Go").id("t").await?;
+    assert_eq!(stored(&restarted).await[3], "user: Use staging");
+    let seen = Seen::of(restarted.watch("s")).await?;
+    assert_eq!((seen.count("steered"), &*seen.end()), (1, "turn_ended ok"));
     Ok(())
 }
 

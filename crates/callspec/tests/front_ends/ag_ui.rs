@@ -112,6 +112,34 @@ async fn hanging_up_stops_the_turn_and_keeps_its_text() -> Result<()> {
 }
 
 #[tokio::test]
+async fn an_effect_that_outlasts_a_hang_up_is_shown_as_done() -> Result<()> {
+    let bank = std::sync::Arc::new(tokio::sync::Notify::new());
+    let confirmation = bank.clone();
+    let pay = FunctionTool::new("pay", "Pay.", move |_: Value| {
+        let confirmation = confirmation.clone();
+        async move {
+            Scope::current().progress("Asking the bank");
+            confirmation.notified().await;
+            Ok("paid")
+        }
+    });
+    let (clerk, _) = scripted([Step::call("pay", "{}"), Step::text("Fine.")]);
+    let events = Log::new();
+    let runner = Runner::agent(&clerk.to_builder().tool(pay).build()?).on_event(events.handler());
+    let page = open(&runner).await;
+    let reply = page.send("POST", "", input(Some("Pay"), Value::Null)).await;
+    drop(read_until(reply, "Asking the bank").await);
+    eventually(|| events.kinds().contains(&"turn_ended stopped".into())).await;
+    assert!(run(&page, None, Value::Null).await.has("did not finish"));
+
+    bank.notify_one();
+    runner.flush().await;
+    let reloaded = run(&page, None, Value::Null).await;
+    assert!(reloaded.has("pay") && !reloaded.has("did not finish"));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_tools_arguments_and_result_are_hidden_by_default() -> Result<()> {
     let (clerk, _) = scripted([
         Step::call("refund", json!({ "euros": 4711 })),
