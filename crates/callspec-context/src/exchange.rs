@@ -6,44 +6,69 @@
 use callspec_core::engine::{Completion, Finish};
 use callspec_core::error::{ProviderError, ProviderErrorKind};
 use callspec_core::layer::{ModelRequest, ModelResponse, Next};
-use callspec_core::{Error, Result};
+use callspec_core::{BoxFuture, Error, Result};
 
 use crate::options::Options;
 use crate::shorten::Shortener;
 
-pub(crate) async fn send(
-    options: &Options,
+/// What became of one attempt. It is small, since it is kept for as long as the model replies.
+enum Attempt {
+    Answered(Box<ModelResponse>),
+    /// The request and its reply had this many tokens.
+    CutOff(u64),
+    Refused(Box<ProviderError>),
+}
+
+/// This is no `async fn`, which would keep a second copy of its arguments.
+pub(crate) fn send<'a>(
+    options: &'a Options,
     request: ModelRequest,
-    next: Next<'_, ModelRequest>,
-) -> Result<ModelResponse> {
+    next: Next<'a, ModelRequest>,
+) -> BoxFuture<'a, Result<ModelResponse>> {
     let mut is_replayed = request.is_replayed();
     let mut shortener = Shortener::new(options, request, next);
-    if !is_replayed && shortener.is_needed() {
-        Box::pin(shortener.shorten()).await?;
-    }
-    let mut was_cut_off = false;
-    loop {
-        let refusal = match next.run(shortener.view.request.clone()).await {
-            Ok(response) if !was_cut_off && lacked_room(&shortener, &response.completion) => {
-                was_cut_off = true;
-                let used = response.completion.usage.total_tokens();
-                if !is_replayed {
-                    Box::pin(shortener.make_room_for_reply(used)).await?;
-                }
-                continue;
-            }
-            Ok(response) => {
-                shortener.confirm(&response.completion);
-                shortener.view.keep_held().await?;
-                return Ok(response);
-            }
-            Err(error) => overflow(error)?,
-        };
-        is_replayed = refusal.is_replayed;
-        if !is_replayed {
-            Box::pin(shortener.recover(&refusal)).await?;
+    Box::pin(async move {
+        if !is_replayed && shortener.is_needed() {
+            Box::pin(shortener.shorten()).await?;
         }
-    }
+        let mut was_cut_off = false;
+        loop {
+            let result = next.run(shortener.view.request.clone()).await;
+            match judge(result, &shortener, was_cut_off)? {
+                Attempt::Answered(response) => {
+                    shortener.confirm(&response.completion);
+                    shortener.view.keep_held().await?;
+                    return Ok(*response);
+                }
+                Attempt::CutOff(tokens) => {
+                    was_cut_off = true;
+                    if !is_replayed {
+                        Box::pin(shortener.make_room_for_reply(tokens)).await?;
+                    }
+                }
+                Attempt::Refused(refusal) => {
+                    is_replayed = refusal.is_replayed;
+                    if !is_replayed {
+                        Box::pin(shortener.recover(&refusal)).await?;
+                    }
+                }
+            }
+        }
+    })
+}
+
+fn judge(
+    result: Result<ModelResponse>,
+    shortener: &Shortener<'_>,
+    was_cut_off: bool,
+) -> Result<Attempt> {
+    Ok(match result {
+        Ok(response) if !was_cut_off && lacked_room(shortener, &response.completion) => {
+            Attempt::CutOff(response.completion.usage.total_tokens())
+        }
+        Ok(response) => Attempt::Answered(Box::new(response)),
+        Err(error) => Attempt::Refused(overflow(error)?),
+    })
 }
 
 /// `error` as a refusal for size. Any other is passed on.

@@ -104,7 +104,7 @@ impl Layer for Compaction {
         if self.0.is_off {
             return next.run(request);
         }
-        Box::pin(exchange::send(&self.0, request, next))
+        exchange::send(&self.0, request, next)
     }
 }
 

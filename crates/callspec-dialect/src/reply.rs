@@ -10,7 +10,7 @@ use callspec_core::error::{ProviderError, ProviderErrorKind};
 use callspec_core::{Error, Result};
 use callspec_http::ResponseBody;
 use http::Response;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, HeaderName};
 use http_body::Body as _;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, Sleep, sleep};
@@ -142,16 +142,12 @@ pub(crate) fn read_reply<'a, 'c, D: Decoder>(
     clock: &'a mut Clock<'c>,
 ) -> impl Future<Output = Result<Completion>> + use<'a, 'c, D> {
     let (head, body) = response.into_parts();
-    let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
-    let content_type = head
-        .headers
-        .get(CONTENT_TYPE)
-        .and_then(|value| value.to_str().ok())
-        .unwrap_or_default();
+    let header = |name: HeaderName| head.headers.get(name)?.to_str().ok();
+    let content_type = header(CONTENT_TYPE).unwrap_or_default();
     let is_stream = content_type.starts_with("text/event-stream")
         || (request.stream() && !content_type.contains("json"));
-    let request_id = header("x-request-id")
-        .or_else(|| header("request-id"))
+    let request_id = header(const { HeaderName::from_static("x-request-id") })
+        .or_else(|| header(const { HeaderName::from_static("request-id") }))
         .map(str::to_owned);
     let status = head.status;
     let deltas = request.deltas();

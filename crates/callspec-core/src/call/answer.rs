@@ -3,7 +3,6 @@
 use super::converse::NextStep;
 use super::run::Run;
 use crate::agent::Typed;
-use crate::engine::Completion;
 use crate::error::ProviderErrorKind;
 use crate::layer::ModelRequest;
 use crate::{Error, EventKind, Item, Part, Result, Role, Verdict, step};
@@ -23,9 +22,8 @@ enum Flaw {
 
 impl Run {
     /// Takes a reply that calls no tool as the answer, if it passes.
-    pub(super) async fn read_answer(&self, completion: Completion) -> Result<NextStep> {
-        let reply = completion.item;
-        let judged = match completion.flaw {
+    pub(super) async fn read_answer(&self, reply: Item, flaw: Option<String>) -> Result<NextStep> {
+        let judged = match flaw {
             Some(reason) => Err(Flaw::Rejected(reason)),
             None => self.judge(&reply).await?,
         };

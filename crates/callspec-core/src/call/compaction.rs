@@ -7,6 +7,7 @@
 use std::sync::Mutex;
 
 use callspec_util::lock;
+use futures_util::FutureExt;
 
 use super::model::Sender;
 use super::run::Run;
@@ -46,10 +47,11 @@ impl<'a> Compacted<'a> {
         request: &ModelRequest,
     ) -> Result<ModelResponse> {
         let rest: [&dyn Layer; 1] = [self];
-        match layer.model(request.clone(), Next::new(&rest)).await {
-            Err(error) => Err(Box::pin(self.journal(error)).await),
-            response => response,
-        }
+        let error = match layer.model(request.clone(), Next::new(&rest)).await {
+            Ok(response) => return Ok(response),
+            Err(error) => error,
+        };
+        Err(Box::pin(self.journal(error)).await)
     }
 
     /// Notes an error of the layer's own as one more attempt, for a flow that catches it.
@@ -91,10 +93,8 @@ impl Layer for Compacted<'_> {
         if request.is_aside {
             return Box::pin(self.send_aside(request));
         }
-        Box::pin(async move {
-            let result = self.sender.through_layers(request).await;
+        Box::pin(self.sender.through_layers(request).inspect(|result| {
             *lock(&self.journalled_error) = result.as_ref().err().map(Error::to_string);
-            result
-        })
+        }))
     }
 }

@@ -35,9 +35,12 @@ impl Run {
             self.take_steering(&mut request, None).await?;
             let next = match self.ask_model(&mut request).await {
                 Ok(response) if has_tool_calls(&response) => {
-                    Box::pin(self.use_tools(response, &mut request)).await?
+                    Box::pin(self.use_tools(*response, &mut request)).await?
                 }
-                Ok(response) => self.read_answer(response.completion).await?,
+                Ok(response) => {
+                    self.read_answer(response.completion.item, response.completion.flaw)
+                        .await?
+                }
                 Err(error) => self.correct_or_fail(error)?,
             };
             match next {
@@ -85,7 +88,7 @@ impl Run {
     }
 
     /// Sends a copy of `request` through the layers, and fails for a reply that is not whole.
-    async fn ask_model(&mut self, request: &mut ModelRequest) -> Result<ModelResponse> {
+    async fn ask_model(&mut self, request: &mut ModelRequest) -> Result<Box<ModelResponse>> {
         self.ready().await?;
         self.answer_root = request.output().map(Schema::root);
         if self.has_output_guardrails() {
@@ -93,7 +96,7 @@ impl Run {
         } else {
             self.open_deltas();
         }
-        let response = self.send(request).await?;
+        let response = Box::new(self.send(request).await?);
         request.keep_changes(&response)?;
         if let Some(checkpoints) = self.session_checkpoints() {
             checkpoints.set_measurement(request.measurement);

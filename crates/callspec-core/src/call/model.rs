@@ -3,6 +3,8 @@
 use std::sync::Mutex;
 
 use callspec_util::lock;
+use futures_util::TryFutureExt;
+use futures_util::future::Either;
 use tracing::Instrument;
 
 use super::attachments::SkipRefusedAttachments;
@@ -85,15 +87,21 @@ impl Sender<'_> {
         }
     }
 
-    pub(super) async fn through_layers(&self, request: ModelRequest) -> Result<ModelResponse> {
+    /// This is no `async fn`, which would keep a second copy of the request while the model replies.
+    pub(super) fn through_layers(
+        &self,
+        request: ModelRequest,
+    ) -> impl Future<Output = Result<ModelResponse>> {
         let estimate = request.estimate();
-        let mut response = if self.run.has_layers() {
-            Box::pin(self.run_layers(request)).await?
+        let sending = if self.run.has_layers() {
+            Either::Left(Box::pin(self.run_layers(request)))
         } else {
-            self.send(request).await?
+            Either::Right(self.send(request))
         };
-        response.measurement = response.completion.measure(estimate);
-        Ok(response)
+        sending.map_ok(move |mut response| {
+            response.measurement = response.completion.measure(estimate);
+            response
+        })
     }
 
     async fn run_layers(&self, request: ModelRequest) -> Result<ModelResponse> {

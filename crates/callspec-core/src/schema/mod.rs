@@ -1,5 +1,6 @@
 //! Schemas for models, and reading what a model wrote for one.
 
+mod keywords;
 mod near_miss;
 mod order;
 

@@ -5,6 +5,8 @@
 
 use serde_json::Value;
 
+use super::keywords::Keywords;
+
 /// Bounds the work on a schema whose references go round in circles.
 const MAX_ALTERNATIVES: usize = 256;
 /// Above this, a float no longer stands for one whole number.
@@ -33,7 +35,7 @@ pub(super) fn drop_refused_nulls(value: &mut Value, schema: &Value) {
 /// A place in a value, with the schemas of which it must fit one. With none, it takes anything.
 struct Place<'a> {
     root: &'a Value,
-    alternatives: Vec<&'a Value>,
+    alternatives: Vec<Keywords<'a>>,
 }
 
 impl<'a> Place<'a> {
@@ -43,54 +45,41 @@ impl<'a> Place<'a> {
 
     /// Follows references and unions down to the schemas that describe a value themselves.
     fn new(root: &'a Value, schemas: impl IntoIterator<Item = &'a Value>) -> Self {
-        let mut alternatives = Vec::from_iter(schemas);
+        let mut alternatives = Vec::from_iter(schemas.into_iter().map(Keywords::of));
         let mut index = 0;
         while let Some(&schema) = alternatives.get(index) {
             if index >= MAX_ALTERNATIVES {
                 alternatives.clear();
                 break;
             }
-            if let Some(reference) = schema["$ref"].as_str() {
+            if let Some(reference) = schema.reference {
                 let target = root.pointer(reference.trim_start_matches('#'));
-                alternatives.push(target.unwrap_or(&Value::Bool(true)));
+                alternatives.push(target.map(Keywords::of).unwrap_or_default());
             }
-            alternatives.extend(branches(schema));
+            for branch in schema.branches() {
+                alternatives.push(Keywords::of(branch));
+            }
             index += 1;
         }
-        alternatives.retain(|schema| {
-            let only_points = schema.get("$ref").is_some() || branches(schema).next().is_some();
-            !only_points || schema.get("properties").is_some()
-        });
+        alternatives.retain(|schema| !schema.only_points());
         Self { root, alternatives }
     }
 
     fn field(&self, name: &str) -> Self {
-        if self
-            .alternatives
-            .iter()
-            .any(|schema| may_take_any_field(schema))
-        {
+        if self.alternatives.iter().any(Keywords::may_take_any_field) {
             return Self::new(self.root, []);
         }
-        let schemas = self.alternatives.iter().filter_map(|schema| {
-            let of_others = schema
-                .get("additionalProperties")
-                .filter(|others| others.is_object());
-            schema["properties"].get(name).or(of_others)
-        });
+        let schemas = self
+            .alternatives
+            .iter()
+            .filter_map(|schema| schema.field(name));
         Self::new(self.root, schemas)
     }
 
     fn elements(&self) -> Self {
         // The elements of a tuple have schemas of their own, and are left alone.
-        let is_tuple = self
-            .alternatives
-            .iter()
-            .any(|schema| schema.get("prefixItems").is_some());
-        let schemas = self
-            .alternatives
-            .iter()
-            .filter_map(|schema| schema.get("items"));
+        let is_tuple = self.alternatives.iter().any(|schema| schema.is_tuple);
+        let schemas = self.alternatives.iter().filter_map(|schema| schema.items);
         Self::new(self.root, schemas.filter(|_| !is_tuple))
     }
 
@@ -117,7 +106,7 @@ impl<'a> Place<'a> {
     }
 
     fn takes(&self, value: &Value) -> bool {
-        self.alternatives.is_empty() || self.alternatives.iter().any(|schema| takes(schema, value))
+        self.alternatives.is_empty() || self.alternatives.iter().any(|schema| schema.takes(value))
     }
 
     /// What `value` must have been meant as, if it is refused as it is.
@@ -143,7 +132,7 @@ impl<'a> Place<'a> {
         let all = self
             .alternatives
             .iter()
-            .filter_map(|schema| choices(schema))
+            .filter_map(|schema| schema.choices)
             .flatten();
         let mut alike = all.filter(|choice| {
             choice
@@ -152,53 +141,6 @@ impl<'a> Place<'a> {
         });
         let first = alike.next()?;
         alike.all(|other| other == first).then(|| first.clone())
-    }
-}
-
-/// Patterns are not matched here, so one may apply to any field.
-fn may_take_any_field(schema: &Value) -> bool {
-    let says_nothing =
-        schema.get("properties").is_none() && !schema["additionalProperties"].is_object();
-    schema.get("patternProperties").is_some() || schema["type"] == "object" && says_nothing
-}
-
-fn branches(schema: &Value) -> impl Iterator<Item = &Value> {
-    let lists = ["anyOf", "oneOf", "allOf"].into_iter();
-    lists
-        .filter_map(|keyword| schema[keyword].as_array())
-        .flatten()
-}
-
-fn choices(schema: &Value) -> Option<&[Value]> {
-    let listed = schema["enum"].as_array().map(Vec::as_slice);
-    listed.or(schema.get("const").map(std::slice::from_ref))
-}
-
-/// Judges only the type and the choices.
-fn takes(schema: &Value, value: &Value) -> bool {
-    // That is how OpenAPI allows null.
-    if value.is_null() && schema["nullable"] == true {
-        return true;
-    }
-    if let Some(choices) = choices(schema) {
-        return choices.contains(value);
-    }
-    match &schema["type"] {
-        Value::Array(names) => names.iter().any(|name| has_type(value, name)),
-        name => has_type(value, name),
-    }
-}
-
-fn has_type(value: &Value, name: &Value) -> bool {
-    match name.as_str() {
-        Some("null") => value.is_null(),
-        Some("boolean") => value.is_boolean(),
-        Some("integer") => value.is_i64() || value.is_u64(),
-        Some("number") => value.is_number(),
-        Some("string") => value.is_string(),
-        Some("array") => value.is_array(),
-        Some("object") => value.is_object(),
-        _ => true,
     }
 }
 
