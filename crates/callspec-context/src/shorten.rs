@@ -275,7 +275,9 @@ impl<'a> Shortener<'a> {
         }
         // A provider that refuses everything must not cost the session its past.
         self.view.hold_changes();
-        self.leave_out(self.view.items().len() - following).await
+        // Only the piece that was refused goes. Those after it may be fine.
+        let (refused, _) = self.first_piece(self.view.items().len() - following, &summariser);
+        self.leave_out(refused).await
     }
 
     /// Where the first piece of the items before `cut` ends, and whether it fits in one request.

@@ -18,9 +18,11 @@ const MAX_WORDS: u64 = 2000;
 const MIN_WORDS: u64 = 40;
 const OPENING_TAG: &str = "<summary>";
 const CLOSING_TAG: &str = "</summary>";
-/// A reply without the tags must have a byte for each word that it may have, and at least these.
+/// A reply without the tags must have a byte for each word that it may have, within these bounds.
 const MIN_UNTAGGED_BYTES: u64 = 160;
+const MAX_UNTAGGED_BYTES: u64 = 400;
 
+#[derive(Clone, Copy)]
 pub(crate) struct Summariser<'a> {
     pub(crate) options: &'a Options,
     pub(crate) next: Next<'a, ModelRequest>,
@@ -94,15 +96,16 @@ impl Summariser<'_> {
 
     fn read(&self, reply: &Completion) -> Attempt {
         let whole = reply.item.text();
-        let whole = whole.trim();
+        // What stands outside the tags is kept: a summary may well quote them.
         let text = whole
-            .trim_start_matches(OPENING_TAG)
-            .trim_end_matches(CLOSING_TAG)
-            .trim();
+            .replacen(OPENING_TAG, "", 1)
+            .replacen(CLOSING_TAG, "", 1);
+        let text = text.trim();
         // A model that declines says so briefly and in its own form. Taking that for a summary would
         // forget everything. A small model may ignore the tags, but then writes at length.
-        let is_tagged = whole.starts_with(OPENING_TAG) || whole.ends_with(CLOSING_TAG);
-        let is_long = text.len() as u64 >= self.words().max(MIN_UNTAGGED_BYTES);
+        let is_tagged = whole.contains(CLOSING_TAG) || whole.trim_start().starts_with(OPENING_TAG);
+        let is_long =
+            text.len() as u64 >= self.words().clamp(MIN_UNTAGGED_BYTES, MAX_UNTAGGED_BYTES);
         let calls_tool = reply.item.tool_calls().next().is_some();
         if reply.finish != Finish::Complete
             || calls_tool

@@ -100,3 +100,16 @@ async fn the_pieces_of_a_transcript_are_paid_for_once() -> Result<()> {
     assert_eq!(scribe.summaries().iter().filter(quotes_first).count(), 1);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_piece_that_the_model_declines_costs_none_of_the_others() -> Result<()> {
+    let model = Model::except(4000, |sent| {
+        let is_declined = is_summary(sent) && sent.transcript().concat().contains("FACT-30 abc");
+        is_declined.then(|| Step::text("I cannot help with that."))
+    });
+    let runner = model.runner();
+    runner.import("s", earlier_turns(200)).await?;
+    let facts = recalled(&runner).await?;
+    assert!((160..200).contains(&facts), "{facts}");
+    Ok(())
+}

@@ -185,3 +185,19 @@ async fn the_room_that_is_reserved_for_the_reply_lowers_the_threshold() -> Resul
     assert!(model.refused.all().is_empty() && !model.summaries().is_empty());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_summary_counts_with_words_around_its_tags_or_with_no_tags() -> Result<()> {
+    let fenced = "Here it is:\n```\n<summary>Ana wants tea.</summary>\n```".to_owned();
+    for summary in [fenced, "Ana wants tea. ".repeat(30)] {
+        let model = Model::except(32_000, move |sent| {
+            is_summary(sent).then(|| Step::text(&summary))
+        });
+        let runner = model.runner();
+        runner.import("s", earlier_turns(200)).await?;
+        runner.run("s", "Hi").await?;
+        let sent = model.last_sent();
+        assert!(sent.contains("Ana wants tea.") && !sent.contains("was left out"));
+    }
+    Ok(())
+}
