@@ -36,6 +36,12 @@ impl RunningTurn {
             pause.turn = journal.turn_id().await;
         }
         let has_lost_message = self.keep_partial_answers(result.as_ref().err());
+        // Read before the companions are told: an effect that ends during the writes below must still be shown as finished.
+        let has_late_effects = self
+            .state
+            .journal
+            .as_ref()
+            .is_some_and(|journal| journal.running.need_session());
         let changes = if has_lost_message {
             companions.end(Err(&Error::Input(
                 "the turn was stopped before its message was let in".into(),
@@ -48,11 +54,17 @@ impl RunningTurn {
             let _ = Box::pin(session.save_draft(&self.state.info.checkpoints, error)).await;
         }
         if let (Some(publication), Some(journal)) = (&mut self.publication, &self.state.journal) {
-            let releases = !journal.running.need_session();
+            let releases = !has_late_effects;
             Box::pin(publication.close(&self.scope, &result, releases, journal.is_resumable)).await;
         }
         let saved = self
-            .save(result.as_mut().err(), stored_output, changes, &companions)
+            .save(
+                result.as_mut().err(),
+                stored_output,
+                changes,
+                &companions,
+                has_late_effects,
+            )
             .await;
         if saved.is_ok() {
             companions.saved();
@@ -111,6 +123,7 @@ impl RunningTurn {
         output: Option<Box<RawValue>>,
         changes: Vec<Change>,
         companions: &Companions<T>,
+        has_late_effects: bool,
     ) -> Result<Reply<()>> {
         let mut reply = Reply::new(());
         reply.unseen_attachments = self.unseen_attachments();
@@ -171,14 +184,14 @@ impl RunningTurn {
                 let info = &self.state.info;
                 let turn = session.new_turn(info.id, record, &info.checkpoints);
                 let changes = std::mem::take(&mut commit.changes);
-                if !journal.running.need_session() {
+                if !has_late_effects && !journal.running.need_session() {
                     session.commit(turn, changes, &commit.metadata).await?;
                     return Ok(reply);
                 }
                 Box::pin(session.commit_and_hold(turn, changes, &commit.metadata)).await
             }
         };
-        if journal.running.need_session() {
+        if has_late_effects || journal.running.need_session() {
             let late_changes = saved.is_ok().then(|| companions.on_effects_ended());
             release_after_effects(session, journal.clone(), late_changes);
         } else {
