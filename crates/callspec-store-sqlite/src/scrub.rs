@@ -70,7 +70,10 @@ impl Scrubber {
         let started = Instant::now();
         // After a failure, the next deletion or process tries again.
         self.may_have_traces = without_reactions(db, rewrite_some).unwrap_or(false);
-        empty_log(db);
+        // Emptying the log waits for other processes' reads, which is too long for every step.
+        if !self.may_have_traces {
+            empty_log(db);
+        }
         self.repaid_at = self.repaid_at.max(started) + started.elapsed() * TIME_SHARE;
     }
 }
