@@ -128,9 +128,12 @@ async fn another_worker_carries_on_after_a_shutdown() -> Result<()> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_turn_outlasts_the_heartbeat_timeout_and_can_be_steered() -> Result<()> {
-    let engine = ScriptedEngine::new([Step::text("a b c d e").paced(SECOND), Step::text("Yes")]);
+    let engine = ScriptedEngine::new([
+        Step::text("a b c d e f g h i").paced(SECOND),
+        Step::text("Yes"),
+    ]);
     let fleet = fleet!(Runner::agent(&agent("Clerk").engine(engine).build()?));
-    let fleet = fleet.heartbeat_timeout(SECOND * 3);
+    let fleet = fleet.heartbeat_timeout(SECOND * 6);
     let _worker = start(fleet.worker());
     let turn = fleet.submit("s", "Go").await?;
     first_delta(&fleet).await?;

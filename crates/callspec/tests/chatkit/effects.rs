@@ -115,7 +115,7 @@ async fn a_retry_under_a_finished_refund_does_not_pay_again() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_form_whose_process_has_died_carries_the_turn_on() -> Result<()> {
     let desk = Desk::new();
     let mut page = desk.page().await;

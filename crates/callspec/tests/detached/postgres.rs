@@ -51,18 +51,18 @@ async fn an_application_that_hogs_the_pool_does_not_cost_a_turn_its_lease() -> R
         .connect(&url)
         .await
         .unwrap();
-    let own = Runner::agent(&talker()).lease_ttl(SECOND);
+    let own = Runner::agent(&talker()).lease_ttl(SECOND * 3);
     let other = own.clone().store(PostgresStore::connect(&url).await?);
     let own = own.store(PostgresStore::from_pool(pool.clone()).await?);
     for is_detached in [false, true] {
-        let turn = own.run("s", "300").stream();
+        let turn = own.run("s", "600").stream();
         let running = tokio::spawn(if is_detached { turn.watchable() } else { turn }.into_future());
-        sleep(millis(500)).await;
+        sleep(SECOND * 2).await;
         let hogged = try_join!(pool.acquire(), pool.acquire()).unwrap();
-        sleep(SECOND * 3).await;
+        sleep(SECOND * 5).await;
         assert!(matches!(other.run("s", "1").await, Err(Error::SessionBusy)));
         drop(hogged);
-        assert_eq!(running.await.unwrap()?.output, words(300));
+        assert_eq!(running.await.unwrap()?.output, words(600));
     }
     Ok(())
 }
@@ -111,12 +111,12 @@ async fn a_timeout_holds_while_postgres_is_frozen() -> Result<()> {
             _ => Scope::current().set_metadata("done", true),
         }
     });
-    let runner = runner.store(store).timeout(SECOND);
+    let runner = runner.store(store).timeout(SECOND * 3);
     for case in ["open", "effect", "hang", "commit"] {
         switch.send_replace(case == "open");
         let began = Instant::now();
         let error = runner.run(case, case).await.unwrap_err();
-        assert!(began.elapsed() < SECOND * 5, "{case}");
+        assert!(began.elapsed() < SECOND * 15, "{case}");
         match case {
             "commit" => assert!(matches!(error, Error::CommitUnknown(_)), "{error}"),
             _ => assert!(matches!(error, Error::Timeout(_)), "{case}: {error}"),

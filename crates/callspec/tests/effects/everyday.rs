@@ -150,7 +150,7 @@ async fn an_approval_that_met_an_outage_can_be_sent_again() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_stop_keeps_a_finished_tool_whose_sibling_still_runs() -> Result<()> {
     let paid = Count::default();
     let engine = ScriptedEngine::from_fn(|sent| match tells(sent, "refund done") {

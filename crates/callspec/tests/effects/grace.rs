@@ -233,7 +233,7 @@ async fn copies_of_a_blocking_tool_never_run_at_once_and_flush_waits() -> Result
         let most = most.clone();
         FunctionTool::blocking("pay", "Pay.", move |_: Payment| {
             most.fetch_max(running.fetch_add(1, SeqCst) + 1, SeqCst);
-            std::thread::sleep(millis(300));
+            std::thread::sleep(millis(1000));
             Ok(running.fetch_sub(1, SeqCst))
         })
     };

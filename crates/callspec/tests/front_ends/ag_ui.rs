@@ -73,7 +73,10 @@ async fn a_page_that_reloads_gets_the_thread_and_its_open_question() -> Result<(
 
 #[tokio::test]
 async fn a_snapshot_takes_back_an_answer_that_was_replaced() -> Result<()> {
-    let (clerk, _) = scripted([Step::text("A draft").paced(millis(20)), Step::text("Final")]);
+    let (clerk, _) = scripted([
+        Step::text("A draft of it").paced(millis(300)),
+        Step::text("Final"),
+    ]);
     let runner = flow(&clerk, async |clerk, message| {
         let twice = async {
             clerk

@@ -43,7 +43,7 @@ async fn phases_show_and_their_scratch_work_does_not() -> Result<()> {
 #[tokio::test]
 async fn the_page_is_left_with_the_flows_answer_and_nothing_that_was_taken_back() -> Result<()> {
     let (clerk, _) = scripted([
-        Step::text("half an").paced(millis(20)).then_fail("down"),
+        Step::text("half an").paced(millis(400)).then_fail("down"),
         Step::text("Backup"),
     ]);
     let runner = flow(&clerk, async |clerk, message| {
@@ -243,13 +243,17 @@ async fn only_a_turn_that_nobody_watches_gives_way_in_any_process() -> Result<()
 fn a_turn_whose_process_has_died_ends_as_a_failure_and_keeps_its_text() -> Result<()> {
     let (clerk, _) = scripted([Step::text("so far").then_hang(), Step::text("Done.")]);
     let store = MemoryStore::new();
-    let runner = move || Runner::agent(&clerk).store(store.clone()).lease_ttl(SECOND);
+    let runner = move || {
+        Runner::agent(&clerk)
+            .store(store.clone())
+            .lease_ttl(SECOND * 3)
+    };
     let doomed = tokio::runtime::Runtime::new()?;
     let old = doomed.block_on(Page::of(&runner()));
     callspec::block_on(async move {
         drop(read_until(old.post(message("1", "Go")).await, "far").await);
         // Its events are stored four times within the lease.
-        tokio::time::sleep(SECOND).await;
+        tokio::time::sleep(SECOND * 3).await;
         doomed.shutdown_background();
         let page = Page::of(&runner()).await;
         let metadata = page.resume().await.last("message-metadata").clone();
