@@ -128,7 +128,7 @@ async fn triage(
         0,
     );
     print(&format!(
-        "\nThe dashboard is at {}/#{run} until you press Ctrl-C.\n",
+        "\nThe dashboard is at {}/#run={run} until you press Ctrl-C.\n",
         plane.url()
     ));
     if exit {

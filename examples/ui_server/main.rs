@@ -14,6 +14,7 @@ use callspec::ai_sdk::{AiSdk, Parts, termination};
 use callspec::prelude::*;
 use callspec_examples::assistant::{Team, respond};
 use callspec_examples::{ModelOptions, open_store};
+use callspec_inspect::Inspector;
 use clap::Parser;
 use tower_http::services::ServeDir;
 
@@ -42,6 +43,9 @@ struct Options {
     /// The folder with the built page, to serve at `/`
     #[arg(long, value_name = "FOLDER")]
     page: Option<PathBuf>,
+    /// Record every turn, and serve the inspector at `/inspect/`
+    #[arg(long, conflicts_with = "user_header")]
+    record: bool,
 }
 
 #[tokio::main]
@@ -51,8 +55,8 @@ async fn main() -> ExitCode {
 
 async fn serve(options: Options) -> Result<()> {
     let store = open_store(options.db.as_deref()).await?;
-    let runner = runner(&options)?
-        .store(store)
+    let mut runner = runner(&options)?
+        .store(store.clone())
         .lease_ttl(LEASE_TTL)
         .on_event(|event| {
             if let EventKind::TurnEnded {
@@ -63,6 +67,12 @@ async fn serve(options: Options) -> Result<()> {
                 eprintln!("a turn failed: {why}");
             }
         });
+    let mut app = axum::Router::new();
+    if options.record {
+        runner = runner.observer(Recorder::new());
+        app = app.nest_service("/inspect", Inspector::local(store));
+    }
+
     let (chat, agent) = match options.user_header {
         Some(name) => {
             let user = move |request: &Parts| {
@@ -83,7 +93,7 @@ async fn serve(options: Options) -> Result<()> {
         ),
     };
     // These tools have nothing to hide.
-    let mut app = axum::Router::new()
+    app = app
         .nest_service("/api/chat", chat.show_tools(|_| true))
         .route_service("/ag-ui", agent.show_tools(|_| true));
     if let Some(folder) = options.page {

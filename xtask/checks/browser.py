@@ -1,6 +1,6 @@
-"""Drives the project's pages in headless Chromium.
+"""Drives the ChatKit example's page in headless Chromium.
 
-python browser.py CHROMIUM SCREENSHOT_FOLDER {chat|refunds|dashboard} URL
+python browser.py CHROMIUM SCREENSHOT_FOLDER {chat|refunds} URL
 """
 
 import sys
@@ -69,28 +69,6 @@ def refunds(page: Page, shots: Path) -> None:
     expect(answers.nth(1)).to_have_text("Asia/Tokyo")
 
 
-def dashboard(page: Page, shots: Path) -> None:
-    expect(page.locator("#nodes li.active")).to_have_count(5)
-    page.get_by_role("link", name="triage.handle_ticket").click()
-    expect(page.locator("#title")).to_contain_text("succeeded")
-    expect(page.locator(".note")).to_contain_text("Escalated")
-    page.get_by_role("link", name="history.recent_issues").click()
-    expect(page.locator("#details")).to_contain_text('"open_issues": 4')
-    page.screenshot(path=shots / "dashboard.png")
-
-    api = page.url.split("#")[0] + "api/v1/"
-    event = {"execution_id": "e", "run_id": "r", "agent_node_id": "n", "reasoner_id": MARKUP, "status": "running"}
-    page.request.post(api + "workflow/executions/events", data=event | {"input_data": {"text": MARKUP}})
-    page.request.post(api + "executions/note", data={"message": MARKUP}, headers={"x-execution-id": "e"})
-    page.locator("#runs").get_by_text(MARKUP).click()
-    page.locator("#graph a.running").click()
-    page.request.post(api + "executions/e/status", data={"status": "failed", "error": MARKUP})
-    expect(page.locator("#graph a.failed")).to_contain_text(MARKUP)
-    expect(page.locator(".note")).to_have_text(MARKUP)
-    expect(page.locator("#details dd").last).to_have_text(MARKUP)
-    expect(page.locator("body img, body b")).to_have_count(0)
-
-
 def main() -> None:
     chromium, shots, scenario, url = sys.argv[1:]
     with sync_playwright() as playwright:
@@ -101,10 +79,10 @@ def main() -> None:
         page.on("request", lambda request: None if request.url.startswith(url) else problems.append(request.url))
         expect.set_options(timeout=30_000)
         page.goto(url)
-        {"chat": chat, "refunds": refunds, "dashboard": dashboard}[scenario](page, Path(shots))
+        {"chat": chat, "refunds": refunds}[scenario](page, Path(shots))
         if problems or page.title() == "run":
             sys.exit(f"FAIL {scenario}: {problems}, title {page.title()!r}")
-    print(f"PASS {scenario} in the browser")
+    print(f"PASS {scenario} in Chromium")
 
 
 if __name__ == "__main__":

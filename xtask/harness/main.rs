@@ -5,6 +5,7 @@ mod crash;
 mod database;
 mod release;
 mod replay;
+mod sample_turns;
 mod samples;
 
 use std::process::ExitCode;
@@ -33,6 +34,10 @@ enum Command {
     SampleRequests {
         file: std::path::PathBuf,
     },
+    #[command(hide = true)]
+    SampleTurns {
+        database: String,
+    },
     Bench(bench::Options),
     #[command(hide = true)]
     BenchRole {
@@ -57,6 +62,9 @@ async fn main() -> ExitCode {
                 .map(|()| ExitCode::SUCCESS)
         }
         Command::SampleRequests { file } => samples::write(&file).await.map(|()| ExitCode::SUCCESS),
+        Command::SampleTurns { database } => sample_turns::write(&database)
+            .await
+            .map(|()| ExitCode::SUCCESS),
         Command::ReleaseCheck => release::check().await.map(Tally::report),
         Command::Bench(options) => bench::run(options).await.map(|()| ExitCode::SUCCESS),
         Command::BenchRole { role, behind, port } => bench::play(role, behind, port)

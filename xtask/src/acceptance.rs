@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use xtask::programs::{CHROMIUM, checks_python};
+use xtask::programs::{CHROMIUM, FIREFOX, NodeTools, build_chat_page, checks_python};
 use xtask::services::{Postgres, Service, free_port, listener, nginx};
 use xtask::{cargo, root, target};
 
@@ -50,11 +50,27 @@ pub(crate) fn run() -> Result<()> {
         }
     }
     crate::front_ends::run(&postgres.service.url)?;
-    python.browse("dashboard", &serve("examples/mesh_triage", &[])?.url)?;
+    check_pages(&python)?;
     // Stopping half way through an answer works only if nginx passes the stream on as it comes.
     let server = chat_server(&[])?;
     python.browse("chat", &nginx(&[&server.url])?.url)?;
     python.browse("refunds", &chat_server(&["--refunds"])?.url)
+}
+
+/// The dashboard and the inspector, each in two browsers.
+fn check_pages(python: &Python) -> Result<()> {
+    let checks = root().join("xtask/checks");
+    let mut tests = NodeTools::ensure()?.test(&checks.join("pages"))?;
+    step(
+        tests
+            .env("CALLSPEC_CHROMIUM", CHROMIUM.ensure()?)
+            .env("CALLSPEC_FIREFOX", FIREFOX.ensure()?)
+            .env("CALLSPEC_PROGRAMS", target().join("debug"))
+            .env("CALLSPEC_PYTHON", &python.0)
+            .env("CALLSPEC_PYTHON_NODE", checks.join("mesh_bridge.py"))
+            .env("CALLSPEC_CHAT_PAGE", build_chat_page()?.join("dist"))
+            .env("CALLSPEC_SCREENSHOTS", target().join("screenshots")),
+    )
 }
 
 fn serve(program: &str, options: &[&str]) -> Result<Service> {

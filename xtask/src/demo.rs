@@ -25,7 +25,8 @@ pub(crate) fn run(message: Option<String>, web: bool) -> Result<ExitCode> {
         if web { "ui_server" } else { "demo" }
     ));
     if web {
-        demo.arg("--page").arg(build_chat_page()?.join("dist"));
+        demo.args(["--record", "--page"])
+            .arg(build_chat_page()?.join("dist"));
     }
     let mut _server = None;
     match PROVIDERS

@@ -259,6 +259,23 @@ impl NodeTools {
         Ok(node)
     }
 
+    /// Runs the tests in `folder` where they can import the packages.
+    pub fn test(&self, folder: &Path) -> Result<Command> {
+        let copy = self.home.join("tests");
+        if copy.exists() {
+            std::fs::remove_dir_all(&copy)?;
+        }
+        std::fs::create_dir(&copy)?;
+        for file in std::fs::read_dir(folder)? {
+            let file = file?;
+            std::fs::copy(file.path(), copy.join(file.file_name()))?;
+        }
+        let mut node = Command::new("node");
+        node.args(["--test", "--test-reporter=spec", "--test-concurrency=2"]);
+        node.current_dir(copy).env("PATH", &self.path);
+        Ok(node)
+    }
+
     /// The path of the one with this name.
     pub fn program(&self, name: &str) -> PathBuf {
         self.home.join("node_modules/.bin").join(name)

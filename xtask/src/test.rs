@@ -53,7 +53,10 @@ pub(crate) fn step(command: &mut Command) -> Result<()> {
 fn check_page_scripts() -> Result<()> {
     let node = NodeTools::ensure()?;
     for (program, arguments) in [
-        ("oxlint", "--deny-warnings crates examples"),
+        (
+            "oxlint",
+            "--deny-warnings crates examples xtask/checks/pages",
+        ),
         ("tsc", "--project xtask/checks"),
     ] {
         let mut check = Command::new(node.program(program));

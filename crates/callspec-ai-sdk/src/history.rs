@@ -18,10 +18,14 @@ pub(crate) fn messages(Exchange { user, answer, .. }: &Exchange) -> [Value; 2] {
 }
 
 pub(crate) fn metadata(answer: &AnswerMessage) -> Value {
-    match &answer.status {
+    let mut metadata = match &answer.status {
         Status::Failed(failure) => json!({ "status": "failed", "error": failure }),
         status => json!({ "status": status }),
+    };
+    if let Some(run) = answer.last_run {
+        metadata["turn"] = json!(run);
     }
+    metadata
 }
 
 fn ui_parts(answer: &AnswerMessage, part: &Part) -> impl Iterator<Item = Value> {

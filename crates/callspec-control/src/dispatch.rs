@@ -385,13 +385,17 @@ fn post(instance: &Instance, path: std::fmt::Arguments<'_>) -> request::Builder 
 
 fn read_reply(status: StatusCode, body: &Bytes) -> Sent {
     let ending = match serde_json::from_slice::<Json>(body) {
-        Ok(result) if status.is_success() => Ending {
-            state: State {
-                status: Status::Succeeded,
-                ..State::default()
-            },
-            result: Some(result),
-        },
+        Ok(result) if status.is_success() => {
+            let (result, usage) = crate::execution::split_usage(result);
+            Ending {
+                state: State {
+                    status: Status::Succeeded,
+                    usage,
+                    ..State::default()
+                },
+                result: Some(result),
+            }
+        }
         Err(_) if status.is_success() => Ending::failed("the node's reply is not JSON"),
         _ if status.is_redirection() => Ending::failed("the node redirects, which is not followed"),
         _ => {

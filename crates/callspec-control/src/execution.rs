@@ -1,12 +1,14 @@
 //! The record of one execution. [`Origin`] and [`State`] are stored as their JSON.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use callspec_http_server::Refusal;
 use callspec_mesh_protocol::{MAX_ID_BYTES, is_id};
+use hashlink::LinkedHashMap;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 
 use crate::{Answer, now};
 
@@ -93,6 +95,22 @@ impl Status {
         Status::Cancelled,
         Status::Timeout,
     ];
+
+    /// A run may have several `roots`. It has not ended until all have, and else counts as the worst.
+    pub(crate) fn of_run<'a>(roots: impl Iterator<Item = &'a Execution>) -> Self {
+        const GRAVEST_FIRST: [Status; 5] = [
+            Status::Running,
+            Status::Queued,
+            Status::Failed,
+            Status::Timeout,
+            Status::Cancelled,
+        ];
+        let statuses = Vec::from_iter(roots.map(|root| root.state.status));
+        GRAVEST_FIRST
+            .into_iter()
+            .find(|status| statuses.contains(status))
+            .unwrap_or(Status::Succeeded)
+    }
 
     pub(crate) fn is_final(self) -> bool {
         Self::FINAL.contains(&self)
@@ -187,4 +205,29 @@ pub(crate) fn check_id<'a>(what: &str, id: &'a str) -> Answer<&'a str> {
     Err(Refusal::bad_request(format!(
         "{what} must be 1 to {MAX_ID_BYTES} ASCII letters, digits and `_-:.@`"
     )))
+}
+
+/// What a node says that an execution has used, if that is not too large to keep. A Python node lists
+/// every request beside the totals, so that list gives way first.
+pub(crate) fn usage(reported: &RawValue) -> Option<Json> {
+    let mut kept = reported.to_owned();
+    if kept.get().len() > MAX_DETAIL_BYTES {
+        let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(reported.get()).ok()?;
+        fields.remove("entries");
+        kept = to_raw_value(&fields).ok()?;
+    }
+    (kept.get().len() <= MAX_DETAIL_BYTES).then(|| kept.into())
+}
+
+/// Parts a result from the usage that a Python node has put in it.
+pub(crate) fn split_usage(result: Json) -> (Json, Option<Json>) {
+    const FIELD: &str = "__agentfield_usage__";
+    let split = || {
+        let mut fields: LinkedHashMap<String, &RawValue> =
+            serde_json::from_str(result.get()).ok()?;
+        let reported = fields.remove(FIELD)?;
+        Some((to_raw_value(&fields).ok()?.into(), usage(reported)))
+    };
+    let parted = result.get().contains(FIELD).then(split).flatten();
+    parted.unwrap_or((result, None))
 }

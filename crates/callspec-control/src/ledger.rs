@@ -150,7 +150,13 @@ impl Plane {
             let run = standing.run.clone();
             let root = standing.id.clone();
             self.spawn(async move {
-                let _ = plane.cancel_below(&run, Some(&root)).await;
+                let _ = plane
+                    .cancel_below(
+                        &run,
+                        Some(&root),
+                        State::ended(Status::Cancelled, "its caller has ended"),
+                    )
+                    .await;
             });
         }
         Ok(standing)
@@ -188,11 +194,12 @@ impl Plane {
         Ok((standing, is_ours))
     }
 
-    /// Cancels the open descendants of `root`, or all of a run, and counts them.
+    /// Moves the open descendants of `root`, or all of a run, to a cancelled `state`, and counts them.
     pub(crate) async fn cancel_below(
         self: &Arc<Self>,
         run: &str,
         root: Option<&str>,
+        state: State,
     ) -> Answer<usize> {
         let executions = self.database.run(run).await?;
         let mut children = HashMap::<_, Vec<_>>::new();
@@ -212,8 +219,7 @@ impl Plane {
                 pending.push(Some(&child.id));
                 if child.is_open() {
                     let plane = self.clone();
-                    let state = State::ended(Status::Cancelled, "its caller has ended");
-                    let cancelled = child.moved_to(state, None);
+                    let cancelled = child.moved_to(state.clone(), None);
                     cancelling.spawn(async move {
                         let (standing, _) = plane.record_end(cancelled).await?;
                         plane.cancel_at_node(&standing);

@@ -38,6 +38,7 @@ pub struct RunConfig {
     pub(crate) guardrails: Vec<Guardrail>,
     pub(crate) hooks: Hooks,
     pub(crate) layers: Vec<SharedLayer>,
+    pub(crate) innermost_layers: Vec<SharedLayer>,
     pub(crate) compaction: Option<SharedLayer>,
     pub(crate) wraps_up: bool,
 }
@@ -196,6 +197,7 @@ impl RunConfig {
                 .collect(),
             hooks: base.hooks.iter().cloned().chain(self.hooks).collect(),
             layers: base.layers.iter().cloned().chain(self.layers).collect(),
+            innermost_layers: [&base.innermost_layers[..], &self.innermost_layers].concat(),
             compaction: self.compaction.or_else(|| base.compaction.clone()),
             wraps_up: self.wraps_up || base.wraps_up,
         }

@@ -70,7 +70,8 @@ impl ToolDefinition {
         }
     }
 
-    pub(crate) fn is_effect(&self) -> bool {
+    /// Whether running it is an [effect](crate::Effect).
+    pub fn is_effect(&self) -> bool {
         !self.read_only && self.transfers_to.is_none()
     }
 

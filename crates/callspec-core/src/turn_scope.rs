@@ -61,6 +61,20 @@ impl TurnSetup {
         self.options.add_config(config);
     }
 
+    /// Adds a layer in front of all the others.
+    pub fn add_outermost_layer(&mut self, layer: Arc<dyn Layer>) {
+        let config = self.options.config.get_or_insert_default();
+        Arc::make_mut(config).layers.insert(0, layer);
+    }
+
+    /// Adds a layer right in front of the engine and of each tool's code. It sees only what is
+    /// really sent or run, and nothing that a resumed turn replays. A tool runs with the arguments
+    /// that were approved, whatever such a layer makes of them.
+    pub fn add_innermost_layer(&mut self, layer: Arc<dyn Layer>) {
+        let config = self.options.config.get_or_insert_default();
+        Arc::make_mut(config).innermost_layers.push(layer);
+    }
+
     /// Sets the [compaction](crate::layer::Layered::compaction) for agents that have none.
     pub fn set_default_compaction(&mut self, layer: impl Layer + 'static) {
         self.options.default_compaction = Some(Arc::new(layer));

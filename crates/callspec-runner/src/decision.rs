@@ -112,6 +112,14 @@ impl Decision {
         &self.id
     }
 
+    /// What it [answers](Decision::answer), if it is an answer.
+    pub fn given_answer(&self) -> Option<&Value> {
+        match &self.choice {
+            Choice::Answer(answer) => Some(answer),
+            _ => None,
+        }
+    }
+
     pub(crate) fn to_record(&self, need: Need) -> DecisionRecord {
         let kind = match &self.choice {
             Choice::Approve => DecisionKind::Approved,

@@ -21,6 +21,7 @@ mod conversation;
 mod decision;
 mod detached;
 mod lookup;
+mod observer;
 mod runner;
 mod turn;
 
@@ -46,6 +47,7 @@ pub use conversation::{Edit, Page, StoredTurn, rewind_changes};
 pub use decision::{Decision, Progress};
 pub use detached::{Control, Watch, Watched};
 pub use lookup::{Lookup, WaitingSession};
+pub use observer::{Observer, TurnStart};
 pub use runner::Runner;
 pub use signals::TurnHandle;
 pub use turn::{Detached, Turn};

@@ -10,9 +10,11 @@ use callspec_core::store::{IntoStore, SessionStore};
 use callspec_core::{Agent, BoxFuture, Budget, Error, Event, Item, Result, RunConfig};
 
 use crate::decision::Decision;
+use crate::observer::Observer;
 use crate::session::{SessionOptions, Sessions};
 use crate::turn::{Entrypoint, Intent, Turn, TurnOptions};
 
+const TIME_TO_FLUSH_OBSERVERS: Duration = Duration::from_secs(1);
 const MIN_LEASE_TTL: Duration = Duration::from_millis(30);
 const MAX_LEASE_TTL: Duration = Duration::from_secs(24 * 3600);
 const MAX_EFFECT_GRACE: Duration = Duration::from_secs(24 * 3600);
@@ -181,6 +183,12 @@ impl<T> Runner<T> {
         self
     }
 
+    /// Has `observer`, such as a recorder, follow every turn. It needs a [`store`](Runner::store).
+    pub fn observer(mut self, observer: impl Observer) -> Self {
+        self.defaults().observers.add(observer);
+        self
+    }
+
     /// Describes a turn: `message` arrives in the session with this id. Nothing runs until it is
     /// awaited.
     pub fn run(&self, session: impl AsRef<str>, message: impl Into<Item>) -> Turn<T> {
@@ -243,11 +251,12 @@ impl<T> Runner<T> {
         if let Some(sessions) = &self.shared.sessions {
             sessions.queues.drain_abandoned().await;
         }
+        self.shared.defaults.observers.flush().await;
     }
 
     /// Takes no more turns, gives those that are running `grace` to finish,
     /// [stops](crate::TurnHandle::stop) the rest, and waits until their sessions are free. That
-    /// takes at most the [`effect_grace`](Runner::effect_grace) and five seconds more.
+    /// takes at most the [`effect_grace`](Runner::effect_grace) and six seconds more.
     ///
     /// It applies to every clone of this runner. Their turns then fail with
     /// [`Error::ShuttingDown`].
@@ -255,6 +264,11 @@ impl<T> Runner<T> {
         if let Some(sessions) = &self.shared.sessions {
             sessions.shut_down(grace).await;
         }
+        let _ = tokio::time::timeout(
+            TIME_TO_FLUSH_OBSERVERS,
+            self.shared.defaults.observers.flush(),
+        )
+        .await;
     }
 
     /// Whether [`shutdown`](Runner::shutdown) has been called, as for a readiness check.

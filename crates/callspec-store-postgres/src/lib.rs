@@ -37,7 +37,8 @@ const TRUSTED_IDLE: std::time::Duration = std::time::Duration::from_millis(50);
 #[derive(Clone)]
 pub struct PostgresStore {
     pool: PgPool,
-    reserve: Arc<Reserve>,
+    /// `None` in a store that is only read.
+    reserve: Option<Arc<Reserve>>,
 }
 
 impl PostgresStore {
@@ -46,6 +47,24 @@ impl PostgresStore {
     /// # Errors
     /// If the server cannot be reached or refuses, or its tables are those of a newer callspec.
     pub async fn connect(url: &str) -> Result<Self> {
+        Self::from_pool(Self::pool(url).await?).await
+    }
+
+    /// Connects, and leaves the database as it is: every write fails, and the tables of an earlier
+    /// release are not upgraded. The role needs only the right to select.
+    ///
+    /// # Errors
+    /// As [`connect`](PostgresStore::connect), or if the database has no sessions' tables.
+    pub async fn connect_read_only(url: &str) -> Result<Self> {
+        let pool = Self::pool(url).await?;
+        migrate::check(&pool).await.map_err(failure)??;
+        Ok(Self {
+            pool,
+            reserve: None,
+        })
+    }
+
+    async fn pool(url: &str) -> Result<PgPool> {
         // Neither the URL nor the parser's message is quoted: either may hold the password.
         let malformed = || {
             Error::Config(
@@ -74,7 +93,7 @@ impl PostgresStore {
                     Ok(true)
                 })
             });
-        Self::from_pool(pool.connect_lazy_with(options)).await
+        Ok(pool.connect_lazy_with(options))
     }
 
     /// Uses the application's own pool, creating the tables if need be.
@@ -83,7 +102,7 @@ impl PostgresStore {
     /// If the server cannot be reached or refuses, or its tables are those of a newer callspec.
     pub async fn from_pool(pool: PgPool) -> Result<Self> {
         migrate::migrate(&pool).await.map_err(failure)??;
-        let reserve = Arc::new(Reserve::take_from(&pool).await.map_err(failure)?);
+        let reserve = Some(Arc::new(Reserve::take_from(&pool).await.map_err(failure)?));
         Ok(Self { pool, reserve })
     }
 }

@@ -28,6 +28,7 @@ macro_rules! begin {
 pub(crate) const BEGIN: &str = begin!();
 /// A lease needs no fsync: if a crash loses it, its holder's commit is refused.
 const BEGIN_FOR_LEASE: &str = begin!("; SET LOCAL synchronous_commit = off");
+const BEGIN_READ_ONLY: &str = begin!("; SET TRANSACTION READ ONLY");
 
 macro_rules! sessions_from {
     ($($rest:literal),+) => {
@@ -106,6 +107,11 @@ impl PostgresStore {
         statement: Statement<'_>,
         read: fn(&PgRow) -> sqlx::Result<T>,
     ) -> Result<Vec<T>> {
+        let begin = if self.reserve.is_some() {
+            begin
+        } else {
+            BEGIN_READ_ONLY
+        };
         let mut db = self.pool.acquire().await.map_err(failure)?;
         rows_on(&mut db, begin, statement, read).await
     }
@@ -174,7 +180,10 @@ impl SessionStore for PostgresStore {
             "UPDATE callspec_leases SET expires_at = clock_timestamp() + make_interval(secs => $3)
                    WHERE session = $1 AND token = $2 RETURNING 1";
         Box::pin(async move {
-            let mut db = self.reserve.connection(&self.pool).await.map_err(failure)?;
+            let reserve = self.reserve.as_ref().ok_or_else(|| {
+                callspec_core::error::StoreError::permanent("the store is read-only")
+            })?;
+            let mut db = reserve.connection(&self.pool).await.map_err(failure)?;
             let renewed = rows_on(db.get(), BEGIN_FOR_LEASE, about_lease(sql, lease), |_| {
                 Ok(())
             })
@@ -269,17 +278,35 @@ impl SessionStore for PostgresStore {
                 limit,
             ),
         };
-        Box::pin(self.rows(BEGIN, statement, |row| {
-            let position = row
-                .try_get::<i64, _>(0)?
-                .try_into()
-                .map_err(sqlx::Error::decode)?;
-            Ok(Entry {
-                position,
-                key: text(row.try_get(1)?)?,
-                data: text(row.try_get(2)?)?,
-            })
-        }))
+        Box::pin(self.rows(BEGIN, statement, entry))
+    }
+
+    fn read_each<'a>(
+        &'a self,
+        log: &'a str,
+        starts: &'a [(String, u32)],
+        limit: u32,
+    ) -> BoxFuture<'a, Result<Vec<Vec<Entry>>>> {
+        let sql = "SELECT position, key, data, place
+                   FROM unnest($1, $2) WITH ORDINALITY AS wanted (id, start, place), LATERAL (
+                       SELECT position, key, data FROM callspec_entries
+                       WHERE session = id AND log = $3 AND position > start ORDER BY position LIMIT $4
+                   ) AS found ORDER BY place, position";
+        let statement = query(sql)
+            .bind(Vec::from_iter(starts.iter().map(|(id, _)| id.as_bytes())))
+            .bind(Vec::from_iter(
+                starts.iter().map(|(_, position)| i64::from(*position)),
+            ))
+            .bind(log.as_bytes())
+            .bind(i64::from(limit));
+        let read = |row: &PgRow| Ok((row.try_get::<i64, _>(3)?, entry(row)?));
+        Box::pin(async move {
+            let mut found = vec![Vec::new(); starts.len()];
+            for (place, entry) in self.rows(BEGIN, statement, read).await? {
+                found[place as usize - 1].push(entry);
+            }
+            Ok(found)
+        })
     }
 
     fn logs<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Vec<String>>> {
@@ -355,6 +382,15 @@ fn seconds(duration: Duration) -> f64 {
 
 fn text(bytes: Vec<u8>) -> sqlx::Result<String> {
     String::from_utf8(bytes).map_err(sqlx::Error::decode)
+}
+
+fn entry(row: &PgRow) -> sqlx::Result<Entry> {
+    let position = row.try_get::<i64, _>(0)?;
+    Ok(Entry {
+        position: position.try_into().map_err(sqlx::Error::decode)?,
+        key: text(row.try_get(1)?)?,
+        data: text(row.try_get(2)?)?,
+    })
 }
 
 fn session(row: &PgRow) -> sqlx::Result<Session> {

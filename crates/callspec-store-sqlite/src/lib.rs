@@ -25,6 +25,7 @@ use std::time::Duration;
 
 use callspec_core::store::{Entry, Lease, List, Select, Session, SessionStore, Version, Write};
 use callspec_core::{BoxFuture, Error, Result};
+use open::Mode;
 use worker::{Access, Worker};
 
 /// Sessions in an SQLite file, in WAL mode with `synchronous=FULL`. Clones share one connection.
@@ -41,7 +42,19 @@ impl SqliteStore {
     /// # Errors
     /// If the file cannot be written, is no database, or was written by a newer callspec.
     pub async fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
+        Self::start(path.as_ref(), Mode::ReadWrite).await
+    }
+
+    /// Opens an existing file, and leaves it as it is: every write fails, and the tables of an
+    /// earlier release are not upgraded.
+    ///
+    /// # Errors
+    /// If the file cannot be read, has no sessions' tables, or was written by a newer callspec.
+    pub async fn open_read_only(path: impl AsRef<Path>) -> Result<Self> {
+        Self::start(path.as_ref(), Mode::ReadOnly).await
+    }
+
+    async fn start(path: &Path, mode: Mode) -> Result<Self> {
         // SQLite would take these two for a database that is gone at exit.
         let absolute = std::path::absolute(path)
             .ok()
@@ -51,7 +64,7 @@ impl SqliteStore {
                 "{path:?} names no file; to keep nothing, use MemoryStore"
             ))
         })?;
-        Ok(Self(Arc::new(Worker::start(absolute).await?)))
+        Ok(Self(Arc::new(Worker::start(absolute, mode).await?)))
     }
 }
 
@@ -101,6 +114,22 @@ impl SessionStore for SqliteStore {
         let select = select.clone();
         self.0
             .run(Access::Read, move |db| sql::read(db, &id, &log, &select))
+    }
+
+    fn read_each<'a>(
+        &'a self,
+        log: &'a str,
+        starts: &'a [(String, u32)],
+        limit: u32,
+    ) -> BoxFuture<'a, Result<Vec<Vec<Entry>>>> {
+        let log = log.to_owned();
+        let starts = starts.to_vec();
+        self.0.run(Access::Read, move |db| {
+            let read = |&(ref id, position): &(String, u32)| {
+                sql::read(db, id, &log, &Select::After { position, limit })
+            };
+            starts.iter().map(read).collect()
+        })
     }
 
     fn logs<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Vec<String>>> {

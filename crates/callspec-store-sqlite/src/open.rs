@@ -3,8 +3,8 @@ use std::time::{Duration, Instant};
 
 use callspec_core::Result;
 use callspec_core::error::StoreError;
-use rusqlite::Connection;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG;
+use rusqlite::{Connection, OpenFlags};
 
 use crate::error::{Outcome, failure};
 
@@ -17,7 +17,17 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 /// Room for every statement of the store.
 const KEPT_STATEMENTS: usize = 32;
 
-pub(crate) fn open(path: &Path) -> Result<Connection> {
+#[derive(Clone, Copy)]
+pub(crate) enum Mode {
+    ReadWrite,
+    ReadOnly,
+}
+
+pub(crate) fn open(path: &Path, mode: Mode) -> Result<Connection> {
+    let connect = match mode {
+        Mode::ReadWrite => connect_and_migrate,
+        Mode::ReadOnly => connect_read_only,
+    };
     let started = Instant::now();
     loop {
         match connect(path).map_err(|error| failure(path, &error)) {
@@ -30,12 +40,29 @@ pub(crate) fn open(path: &Path) -> Result<Connection> {
     }
 }
 
-fn connect(path: &Path) -> Outcome<Connection> {
-    let db = Connection::open(path)?;
+fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
+    let db = Connection::open_with_flags(path, flags)?;
     db.busy_timeout(BUSY_TIMEOUT)?;
     db.set_prepared_statement_cache_capacity(KEPT_STATEMENTS);
     // Without this, SQLite compiles a kept statement again for each new set of parameters.
     db.set_db_config(SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+    Ok(db)
+}
+
+fn connect_read_only(path: &Path) -> Outcome<Connection> {
+    let db = connect(
+        path,
+        OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+    )?;
+    if !db.table_exists(None, "callspec_migrations")? {
+        let why = format!("{} is no store of callspec's sessions", path.display());
+        return Ok(Err(StoreError::permanent(why)));
+    }
+    Ok(applied_migrations(&db, path)?.map(|_| db))
+}
+
+fn connect_and_migrate(path: &Path) -> Outcome<Connection> {
+    let db = connect(path, OpenFlags::default())?;
     // Without `fullfsync`, macOS leaves a commit in the drive's cache. Without `secure_delete`,
     // text that was removed stays readable in the file.
     db.execute_batch(
@@ -43,20 +70,11 @@ fn connect(path: &Path) -> Outcome<Connection> {
          BEGIN IMMEDIATE;
          CREATE TABLE IF NOT EXISTS callspec_migrations (version INTEGER PRIMARY KEY)",
     )?;
-    let found: u32 = db.query_one(
-        "SELECT coalesce(max(version), 0) FROM callspec_migrations",
-        [],
-        |row| row.get(0),
-    )?;
-    let Some(pending) = MIGRATIONS.get(found as usize..) else {
-        let path = path.display();
-        let known = MIGRATIONS.len();
-        let why = format!(
-            "{path} has schema version {found}, \
-             and this callspec knows up to {known}: upgrade callspec"
-        );
-        return Ok(Err(StoreError::permanent(why)));
+    let found = match applied_migrations(&db, path)? {
+        Ok(found) => found,
+        Err(too_new) => return Ok(Err(too_new)),
     };
+    let pending = &MIGRATIONS[found as usize..];
     for (migration, version) in pending.iter().zip(found + 1..) {
         db.execute_batch(migration)?;
         db.execute("INSERT INTO callspec_migrations VALUES (?)", [version])?;
@@ -64,4 +82,18 @@ fn connect(path: &Path) -> Outcome<Connection> {
     // Writes nothing, but fails now on a file that cannot be written.
     db.execute_batch("DELETE FROM callspec_migrations WHERE version < 0; COMMIT")?;
     Ok(Ok(db))
+}
+
+fn applied_migrations(db: &Connection, path: &Path) -> Outcome<u32> {
+    let newest = "SELECT coalesce(max(version), 0) FROM callspec_migrations";
+    let found: u32 = db.query_one(newest, [], |row| row.get(0))?;
+    let known = MIGRATIONS.len();
+    if found as usize <= known {
+        return Ok(Ok(found));
+    }
+    let why = format!(
+        "{} has schema version {found}, and this callspec knows up to {known}: upgrade callspec",
+        path.display()
+    );
+    Ok(Err(StoreError::permanent(why)))
 }

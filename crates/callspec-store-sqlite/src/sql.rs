@@ -250,21 +250,25 @@ pub(crate) fn list(db: &Connection, list: &List) -> Outcome<Vec<Session>> {
 
 pub(crate) fn list_waiting(db: &Connection, list: &List) -> Outcome<Vec<Session>> {
     macro_rules! page {
-        ($order:literal) => {
+        ($index:literal, $order:literal) => {
             concat!(
                 r#"SELECT id, owner, metadata, incarnation, writes, updated_at
-                   FROM callspec_sessions INDEXED BY callspec_sessions_waiting
-                   WHERE instr(metadata, '"$journal":true') > 0 AND (?1 IS NULL OR owner = ?1)
+                   FROM callspec_sessions"#,
+                $index,
+                r#" WHERE instr(metadata, '"$journal":true') > 0 AND (?1 IS NULL OR owner = ?1)
                    AND id >= CAST(?2 AS TEXT) AND id < CAST(?3 AS TEXT) ORDER BY id "#,
                 $order,
                 " LIMIT ?4"
             )
         };
     }
-    let sql = if list.descending {
-        page!("DESC")
-    } else {
-        page!("ASC")
+    // A file of 0.1 that is only read does not have it.
+    let index = "SELECT 1 FROM sqlite_schema WHERE name = 'callspec_sessions_waiting'";
+    let sql = match (db.prepare_cached(index)?.exists([])?, list.descending) {
+        (true, true) => page!(" INDEXED BY callspec_sessions_waiting", "DESC"),
+        (true, false) => page!(" INDEXED BY callspec_sessions_waiting", "ASC"),
+        (false, true) => page!("", "DESC"),
+        (false, false) => page!("", "ASC"),
     };
     let (low, high) = list.id_range();
     rows(db, sql, (&list.owner, low, high, list.limit), to_session).map(Ok)

@@ -12,7 +12,7 @@ use rusqlite::Connection;
 use tokio::sync::oneshot;
 
 use crate::error::{Outcome, failure};
-use crate::open::open;
+use crate::open::{Mode, open};
 use crate::scrub::Scrubber;
 use crate::sql::execute;
 
@@ -46,10 +46,10 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) async fn start(path: PathBuf) -> Result<Self> {
+    pub(crate) async fn start(path: PathBuf, mode: Mode) -> Result<Self> {
         let (jobs, queue) = mpsc::channel();
         let (report, opened) = oneshot::channel();
-        let work = move || match open(&path) {
+        let work = move || match open(&path, mode) {
             Ok(db) => {
                 let _ = report.send(Ok(()));
                 serve(&db, &path, &queue);

@@ -17,9 +17,11 @@
 
 pub mod conformance;
 mod mock;
+mod replay;
 mod scripted;
 
 pub use mock::{MockProvider, MockRequest, MockResponse};
+pub use replay::{Difference, Replay};
 pub use scripted::{ScriptedEngine, Sent, Step, transcript};
 
 /// The value of `variable`, which says where a service for a test is. If it is not set, the test

@@ -30,6 +30,7 @@
 //! | `serve` | what those share, for a front end of your own |
 //! | `mcp` | the tools of MCP servers |
 //! | `mesh` | calls across services; the control plane is the crate `callspec-control` |
+//! | `record` | a record of each turn, for the inspector and for replays |
 //! | `testkit` | a scripted engine, a mock provider and the store conformance suite |
 
 mod new_runner;
@@ -53,6 +54,8 @@ pub use callspec_serve as serve;
 
 #[cfg(feature = "mesh")]
 pub use callspec_mesh as mesh;
+#[cfg(feature = "record")]
+pub use callspec_record as record;
 #[cfg(feature = "testkit")]
 pub use callspec_testkit as testkit;
 #[doc(hidden)]
@@ -105,6 +108,8 @@ pub mod prelude {
     pub use callspec_tools::{data, tool};
 
     pub use crate::layer::Layered;
+    #[cfg(feature = "record")]
+    pub use crate::record::Recorder;
     #[cfg(feature = "postgres")]
     pub use crate::store::PostgresStore;
     #[cfg(feature = "sqlite")]

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use callspec::prelude::*;
+use callspec::testkit::{ScriptedEngine, Step};
 
 use super::instant::{QUESTION, clerk};
 use super::{growth_row, heading, usage};
@@ -19,6 +20,10 @@ pub(super) async fn run() -> Result<()> {
     growth_row(
         "100 / 1,000 calls in one conversation, with an id",
         [conversation(100).await?, conversation(1000).await?],
+    );
+    growth_row(
+        "summarising an import of 1,000 / 10,000 turns in a window of 4,000",
+        [backlog(1000).await?, backlog(10_000).await?],
     );
     Ok(())
 }
@@ -54,6 +59,23 @@ async fn conversation(calls: usize) -> Result<f64> {
     let turn = async || {
         let id = fastrand::u64(..).to_string();
         Ok(runner.run("session", QUESTION).id(id).await.map(drop)?)
+    };
+    usage::thread_micros(turn).await
+}
+
+async fn backlog(turns: usize) -> Result<f64> {
+    let turn = async || {
+        let engine =
+            ScriptedEngine::from_fn(|_| Step::text("<summary>They asked about parcels.</summary>"));
+        let clerk = agent("Clerk")
+            .engine(engine)
+            .compaction(Compaction::new().window(4000));
+        let runner = Runner::agent(&clerk.build()?);
+        let exchange = || [Item::user(QUESTION.repeat(50)), Item::assistant("Soon.")];
+        runner
+            .import("session", (0..turns).flat_map(|_| exchange()))
+            .await?;
+        Ok(runner.run("session", QUESTION).await.map(drop)?)
     };
     usage::thread_micros(turn).await
 }

@@ -1,14 +1,15 @@
 //! The benchmarks of every path but those of the yardstick. Each prints a Markdown table, and fails
 //! only on a wrong result.
 
-mod chatkit;
 mod detached;
 mod flows;
+mod front_ends;
 mod instant;
 mod load;
 mod mesh;
 mod paths;
 mod provider;
+mod record;
 mod stores;
 mod usage;
 
@@ -31,16 +32,19 @@ enum Part {
     Paths,
     Flows,
     Stores,
-    Chatkit,
+    FrontEnds,
     Mesh,
     Threads,
     Detached,
+    Record,
 }
 
 /// A server that runs in a process of its own, so that its cost is known.
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum Role {
     Chatkit,
+    AiSdk,
+    AgUi,
     Plane,
     Node,
 }
@@ -55,7 +59,8 @@ pub(crate) async fn run(Options { parts }: Options) -> Result<()> {
             Part::Paths => paths::run().await,
             Part::Flows => flows::run().await,
             Part::Stores => stores::run().await,
-            Part::Chatkit => chatkit::run().await,
+            Part::FrontEnds => front_ends::run().await,
+            Part::Record => record::run().await,
             Part::Mesh => mesh::run().await,
             Part::Threads => load::threads(),
             Part::Detached => detached::run().await,
@@ -69,7 +74,7 @@ pub(crate) async fn run(Options { parts }: Options) -> Result<()> {
 pub(crate) async fn play(role: Role, behind: String, port: u16) -> Result<()> {
     let address = format!("127.0.0.1:{port}");
     match role {
-        Role::Chatkit => chatkit::serve(behind, address).await,
+        Role::Chatkit | Role::AiSdk | Role::AgUi => front_ends::serve(role, behind, address).await,
         Role::Plane => mesh::plane(behind, address).await,
         Role::Node => mesh::node(behind, address).await,
     }

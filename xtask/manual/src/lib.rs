@@ -30,6 +30,7 @@ pages! {
     effects: "docs/effects.md",
     engines: "docs/engines.md",
     front_ends: "docs/front-ends.md",
+    inspecting: "docs/inspecting.md",
     layers: "docs/layers.md",
     mesh: "docs/mesh.md",
     models: "docs/models.md",

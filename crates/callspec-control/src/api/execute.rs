@@ -210,17 +210,22 @@ impl Call {
         ok(&states)
     }
 
-    pub(super) async fn cancel(&self, id: &str) -> Answer<Reply> {
+    /// The state that a request to cancel asks for.
+    fn cancellation(&self) -> Answer<State> {
         #[derive(Deserialize)]
         struct Cancellation {
             reason: Option<String>,
         }
-        let before = self.plane.expect(id).await?;
         let Cancellation { reason } = self.json()?;
-        let state = State {
+        Ok(State {
             status_reason: reason.as_deref().map(detail),
             ..State::ended(Status::Cancelled, "the execution was cancelled")
-        };
+        })
+    }
+
+    pub(super) async fn cancel(&self, id: &str) -> Answer<Reply> {
+        let before = self.plane.expect(id).await?;
+        let state = self.cancellation()?;
         let after = if before.is_open() {
             self.plane.end(before.moved_to(state, None)).await?
         } else {
@@ -243,7 +248,10 @@ impl Call {
 
     pub(super) async fn cancel_run(&self, run: &str) -> Answer<Reply> {
         check_id("a run's id", run)?;
-        let cancelled = self.plane.cancel_below(run, None).await?;
+        let cancelled = self
+            .plane
+            .cancel_below(run, None, self.cancellation()?)
+            .await?;
         ok(&json!({ "run_id": run, "cancelled_count": cancelled }))
     }
 }

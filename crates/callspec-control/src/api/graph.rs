@@ -1,4 +1,4 @@
-//! A run as a tree, and the mesh at a glance.
+//! A run as a tree.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -6,11 +6,10 @@ use callspec_http_server::{Refusal, Reply};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::execute::ExecutionView;
 use super::{Call, ok};
 use crate::execution::{Execution, Json, Status, check_id};
-use crate::registry::{Instance, representative};
-use crate::{Answer, rfc3339};
+
+use crate::{Answer, now, rfc3339};
 
 /// What is deeper shows only in the timeline, since parsers refuse JSON that is nested much
 /// further.
@@ -75,11 +74,16 @@ impl Call {
         let tree = subtree(root, 0, &mut timeline, &children);
 
         let is_lightweight = self.parameter("mode").as_deref() == Some("lightweight");
-        let Execution { origin, state, .. } = &executions[root];
+        let origin = &executions[root].origin;
+        let roots = executions
+            .iter()
+            .filter(|it| it.depth == 0)
+            .chain([&executions[root]]);
         let node_ids = BTreeSet::from_iter(timeline.iter().map(|entry| entry.agent_node_id));
         let summary = json!({
             "root_workflow_id": run,
-            "workflow_status": state.status,
+            "workflow_status": Status::of_run(roots),
+            "now": rfc3339(now()),
             "workflow_name": origin.function,
             "session_id": origin.session,
             "actor_id": origin.actor,
@@ -92,35 +96,6 @@ impl Call {
             summary,
             dag: (!is_lightweight).then_some(tree),
             timeline,
-        })
-    }
-
-    pub(super) async fn overview(&self) -> Answer<Reply> {
-        #[derive(Serialize)]
-        struct Overview<'a> {
-            nodes: Vec<Value>,
-            runs: Vec<ExecutionView<'a>>,
-        }
-        let nodes = self.plane.registry.nodes();
-        let roots = self.plane.database.latest_roots().await?;
-        let node = |(id, instances): (&String, &Vec<Instance>)| {
-            let instance = representative(instances)?;
-            let functions = instance.registration.functions();
-            let functions = Vec::from_iter(functions.map(|(_, function)| &function.id));
-            let replicas = instances
-                .iter()
-                .filter(|instance| instance.takes_calls())
-                .count();
-            Some(json!({
-                "id": id,
-                "health_status": instance.health(),
-                "replicas": replicas,
-                "functions": functions,
-            }))
-        };
-        ok(&Overview {
-            nodes: nodes.iter().filter_map(node).collect(),
-            runs: roots.iter().map(ExecutionView::of).collect(),
         })
     }
 }

@@ -4,24 +4,24 @@ mod discovery;
 mod execute;
 mod graph;
 mod nodes;
+mod overview;
 mod reports;
 mod telemetry;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use callspec_http_server::{self as server, Incoming, Refusal, Reply, header};
+use callspec_http_server::{self as server, Incoming, Refusal, Reply};
 use callspec_mesh_protocol::MAX_BODY_BYTES;
-use http::header::{CONTENT_SECURITY_POLICY, RETRY_AFTER};
+use http::header::RETRY_AFTER;
 use http::request::Parts;
-use http::{HeaderValue, Request, StatusCode};
+use http::{Request, StatusCode};
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::{Answer, Plane};
 
-const DASHBOARD_POLICY: &str =
-    "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; frame-ancestors 'none'";
+const DASHBOARD: &[(&str, &str)] = callspec_pages::files!("../dashboard": "dashboard.css", "index.html", "main.js", "overview.js", "run.js", "status.js");
 
 /// A request that is allowed in.
 struct Call {
@@ -73,36 +73,15 @@ fn open_route(plane: &Plane, head: &Parts) -> Option<Reply> {
             server::json(StatusCode::OK, &json!({ "status": "healthy" }))
         }
         "/metrics" => telemetry::metrics(plane),
-        "/dashboard.css" => server::bytes("text/css", include_str!("../dashboard/dashboard.css")),
-        "/dashboard.js" => {
-            server::bytes("text/javascript", include_str!("../dashboard/dashboard.js"))
-        }
-        "/" => {
-            let mut page = server::bytes("text/html", include_str!("../dashboard/index.html"));
-            page.headers_mut().insert(
-                CONTENT_SECURITY_POLICY,
-                HeaderValue::from_static(DASHBOARD_POLICY),
-            );
-            page
-        }
-        _ => return None,
+        path => callspec_pages::file(path, DASHBOARD)?,
     };
     Some(reply)
 }
 
 /// Returns the node that the request's key speaks for, or `None` if it speaks for all.
 fn authorise(plane: &Plane, head: &Parts) -> Answer<Option<String>> {
-    let headers = &head.headers;
     let Some(master) = &plane.config.api_key else {
-        // With no key, all that keeps a web page out is what its browser says of it.
-        let is_own = |origin: &str| {
-            origin.split_once("://").map(|(_, host)| host) == header(headers, "host")
-        };
-        let is_local = server::is_loopback_host(head)
-            && header(headers, "origin").is_none_or(is_own)
-            && header(headers, "sec-fetch-site")
-                .is_none_or(|site| matches!(site, "same-origin" | "none"));
-        if !is_local {
+        if !callspec_pages::is_local(head) {
             return Err(Refusal::new(
                 StatusCode::FORBIDDEN,
                 "with no API key, only local programs may call",
@@ -110,9 +89,7 @@ fn authorise(plane: &Plane, head: &Parts) -> Answer<Option<String>> {
         }
         return Ok(None);
     };
-    let given = header(headers, "x-api-key")
-        .or_else(|| header(headers, "authorization")?.strip_prefix("Bearer "))
-        .unwrap_or_default();
+    let given = callspec_pages::given_key(&head.headers);
     if server::is_same_secret(given, master) {
         return Ok(None);
     }
@@ -134,7 +111,8 @@ impl Call {
             ("GET", ["api", "ui", "v1", "executions", "events"]) => {
                 Ok(telemetry::events(&self.plane))
             }
-            ("GET", ["api", "ui", "v1", "overview"]) => Box::pin(self.overview()).await,
+            ("GET", ["api", "ui", "v1", "overview"]) => self.overview(),
+            ("GET", ["api", "ui", "v1", "runs"]) => Box::pin(self.runs()).await,
             ("GET", ["api", "ui", "v1", "workflows", run, "dag"]) => {
                 Box::pin(self.graph(run)).await
             }

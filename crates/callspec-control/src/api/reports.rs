@@ -11,7 +11,7 @@ use super::execute::ExecutionView;
 use super::{Call, ok};
 use crate::admission::ASYNC_TIMEOUT;
 use crate::execution::{
-    Execution, Json, MAX_DETAIL_BYTES, Origin, State, Status, check_id, detail,
+    Execution, Json, MAX_DETAIL_BYTES, Origin, State, Status, check_id, detail, usage,
 };
 use crate::{Answer, micros, now, rfc3339};
 
@@ -54,7 +54,7 @@ impl Report {
             error: self.error.as_deref().map(detail),
             status_reason: self.status_reason.as_deref().map(detail),
             error_details: small(&self.error_details),
-            usage: small(&self.usage),
+            usage: self.usage.as_deref().and_then(usage),
             error_status_code: self.error_status_code,
             ..State::default()
         }

@@ -94,9 +94,28 @@ impl Database {
         count.fetch_one(&self.pool).await.map_err(unavailable)
     }
 
-    pub(crate) async fn latest_roots(&self) -> Answer<Vec<Execution>> {
-        let select = outlines_where!("depth = 0 ORDER BY started_at DESC LIMIT 50");
-        self.executions(query(select)).await
+    /// The roots of at most `limit` runs, earliest first. They are the newest runs that started at
+    /// `from` or later, and before the time and the run id of `before`.
+    pub(crate) async fn roots(
+        &self,
+        from: i64,
+        before: (i64, &str),
+        limit: i64,
+    ) -> Answer<Vec<Execution>> {
+        let select = outlines_where!(
+            "depth = 0 AND run IN (
+                SELECT run FROM callspec_mesh_executions AS root
+                WHERE depth = 0 AND started_at BETWEEN $1 AND $2 AND (started_at < $2 OR run < $3)
+                AND NOT EXISTS (
+                    SELECT 1 FROM callspec_mesh_executions
+                    WHERE run = root.run AND depth = 0 AND (started_at, id) < (root.started_at, root.id)
+                )
+                ORDER BY started_at DESC, run DESC LIMIT $4
+            ) ORDER BY started_at, run"
+        );
+        let (time, run) = before;
+        self.executions(query(select).bind(from).bind(time).bind(run).bind(limit))
+            .await
     }
 
     pub(crate) async fn overdue(&self, since: i64) -> Answer<Vec<Execution>> {

@@ -7,4 +7,5 @@ mod limits;
 mod python;
 mod replicas;
 mod rig;
+mod runs;
 mod safety;

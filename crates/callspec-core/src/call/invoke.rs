@@ -10,11 +10,12 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{Instrument, Span};
 
+use super::layers::innermost_chain;
 use crate::error::{BoxError, ToolFailure};
-use crate::layer::{ToolRequest, ToolResponse};
+use crate::layer::{Layer, Next, ToolRequest, ToolResponse};
 use crate::tool::ToolErrorKind;
 use crate::turn_context::Operation;
-use crate::{BoxFuture, Error, Scope, ToolCall, ToolResult, trace};
+use crate::{BoxFuture, Error, Result, Scope, ToolCall, ToolResult, trace};
 
 type Invoked = Result<ToolResponse, Failure>;
 
@@ -76,35 +77,78 @@ pub(super) async fn invoke(
 
 async fn run(request: &ToolRequest, scope: &Scope, span: &Span) -> Invoked {
     let call = request.call();
-    let max_bytes = request.definition().max_result_bytes;
-    let running = AssertUnwindSafe(async { request.tool.run(call, scope).await }).catch_unwind();
-    let returned = match scope.enter(running).instrument(span.clone()).await {
-        Ok(returned) => returned,
-        Err(panic) => {
-            return Err(Failure::new(
-                call,
-                FailureKind::Panicked,
-                Error::from_panic(panic),
-            ));
-        }
+    let code = ToolCode {
+        request,
+        scope,
+        span,
     };
-    match returned.map_err(|error| error.0) {
-        Ok(output) => {
-            trace::record_content(scope, span, "gen_ai.tool.call.result", &output.text);
-            let mut result = ToolResult::new(call, output.text);
-            result.cut(max_bytes);
-            result.media = output.media;
-            Ok(ToolResponse {
-                result,
-                transfer_to: output.transfer,
-            })
+    let running = AssertUnwindSafe(async {
+        match scope.0.innermost_layers() {
+            [] => code.run().await,
+            layers => {
+                Next::<ToolRequest>::new(&innermost_chain(layers, &code))
+                    .run(request.clone())
+                    .await
+            }
         }
-        Err(ToolErrorKind::ForModel(mistake)) => {
-            let mut response = request.refuse(mistake);
-            response.result.cut(max_bytes);
-            Ok(response)
-        }
-        Err(ToolErrorKind::Fatal(cause)) => Err(Failure::new(call, FailureKind::Returned, cause)),
+    });
+    match scope
+        .enter(running.catch_unwind())
+        .instrument(span.clone())
+        .await
+    {
+        Ok(returned) => returned.map_err(|cause| Failure::new(call, FailureKind::Returned, cause)),
+        Err(panic) => Err(Failure::new(
+            call,
+            FailureKind::Panicked,
+            Error::from_panic(panic),
+        )),
+    }
+}
+
+/// The tool itself, with the call that was let through.
+struct ToolCode<'a> {
+    request: &'a ToolRequest,
+    scope: &'a Scope,
+    span: &'a Span,
+}
+
+impl ToolCode<'_> {
+    async fn run(&self) -> Result<ToolResponse> {
+        let call = self.request.call();
+        let returned = self.request.tool.run(call, self.scope).await;
+        let mut response = match returned.map_err(|error| error.0) {
+            Ok(output) => {
+                trace::record_content(
+                    self.scope,
+                    self.span,
+                    "gen_ai.tool.call.result",
+                    &output.text,
+                );
+                let mut result = ToolResult::new(call, output.text);
+                result.media = output.media;
+                ToolResponse {
+                    result,
+                    transfer_to: output.transfer,
+                }
+            }
+            Err(ToolErrorKind::ForModel(mistake)) => self.request.refuse(mistake),
+            Err(ToolErrorKind::Fatal(cause)) => return Err(Error::other(cause)),
+        };
+        response
+            .result
+            .cut(self.request.definition().max_result_bytes);
+        Ok(response)
+    }
+}
+
+impl Layer for ToolCode<'_> {
+    fn tool<'a>(
+        &'a self,
+        _: ToolRequest,
+        _: Next<'a, ToolRequest>,
+    ) -> BoxFuture<'a, Result<ToolResponse>> {
+        Box::pin(self.run())
     }
 }
 

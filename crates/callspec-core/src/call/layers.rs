@@ -54,6 +54,14 @@ pub(super) fn chain<'a>(layers: &'a [ScopedLayer<'_>], last: &'a dyn Layer) -> V
     layers.chain([last]).collect()
 }
 
+/// The chain of the innermost `layers`.
+pub(super) fn innermost_chain<'a>(
+    layers: &'a [SharedLayer],
+    last: &'a dyn Layer,
+) -> Vec<&'a dyn Layer> {
+    layers.iter().map(|layer| &**layer).chain([last]).collect()
+}
+
 pub(super) struct ScopedLayer<'a> {
     layer: &'a dyn Layer,
     scope: Scope,

@@ -10,7 +10,7 @@ use tracing::Instrument;
 use super::attachments::SkipRefusedAttachments;
 use super::compaction::Compacted;
 use super::hooks::RunHooks;
-use super::layers::{Attempts, chain};
+use super::layers::{Attempts, chain, innermost_chain};
 use super::mend::mend;
 use super::run::Run;
 use super::wrap_up::SpendBudget;
@@ -129,7 +129,7 @@ impl Sender<'_> {
             request.set_aside();
             request.drop_constraints();
         }
-        let own_layers: [&dyn Layer; 5] = [
+        let own_layers: [&dyn Layer; 6] = [
             &SpendBudget { run, operation },
             &RunHooks {
                 run,
@@ -142,6 +142,7 @@ impl Sender<'_> {
                 spent_aside: &self.spent_aside,
             },
             &SkipRefusedAttachments { run },
+            &Innermost { run },
             &AskEngine {
                 run,
                 call_engine: self.call_engine,
@@ -217,6 +218,43 @@ impl Journal<'_> {
             self.run.show_hosted_calls(&completion.item, 0);
         }
         request.respond(completion)
+    }
+}
+
+/// Runs the turn's innermost layers, if it has any.
+struct Innermost<'a> {
+    run: &'a Run,
+}
+
+/// Ends one chain with the rest of another.
+struct Continue<'a>(Next<'a, ModelRequest>);
+
+impl Layer for Innermost<'_> {
+    fn model<'a>(
+        &'a self,
+        request: ModelRequest,
+        next: Next<'a, ModelRequest>,
+    ) -> BoxFuture<'a, Result<ModelResponse>> {
+        let layers = self.run.frame().innermost_layers();
+        if layers.is_empty() {
+            return next.run(request);
+        }
+        Box::pin(async move {
+            let rest = Continue(next);
+            Next::<ModelRequest>::new(&innermost_chain(layers, &rest))
+                .run(request)
+                .await
+        })
+    }
+}
+
+impl Layer for Continue<'_> {
+    fn model<'a>(
+        &'a self,
+        request: ModelRequest,
+        _: Next<'a, ModelRequest>,
+    ) -> BoxFuture<'a, Result<ModelResponse>> {
+        self.0.run(request)
     }
 }
 

@@ -118,6 +118,10 @@ impl Frame {
         self.options.config.as_deref()
     }
 
+    pub(crate) fn innermost_layers(&self) -> &[SharedLayer] {
+        self.config().map_or(&[], |config| &config.innermost_layers)
+    }
+
     pub(crate) fn tracing(&self) -> Tracing {
         self.config()
             .map(RunConfig::tracing_level)

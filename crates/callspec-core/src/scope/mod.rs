@@ -230,6 +230,17 @@ impl Scope {
         });
     }
 
+    /// The innermost call, as [events](Event::call) name it.
+    pub fn call_id(&self) -> Option<crate::Id> {
+        self.0.call
+    }
+
+    /// In a tool: the id that the model gave its call. It is known only while someone gets the
+    /// call's events.
+    pub fn tool_call_id(&self) -> Option<&str> {
+        self.0.options.tool_call.as_deref()
+    }
+
     /// In a tool: sends an [`EventKind::ToolProgress`] for its call. Front ends show it to the
     /// person.
     pub fn progress(&self, progress: impl Into<Value>) {

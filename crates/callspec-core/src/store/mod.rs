@@ -77,6 +77,29 @@ pub trait SessionStore: Send + Sync + 'static {
         select: &'a Select,
     ) -> BoxFuture<'a, Result<Vec<Entry>>>;
 
+    /// For each session in `starts`, in order: at most `limit` entries of its `log` that are past the
+    /// position beside its id. The inspector and the recorder read all sessions with it.
+    ///
+    /// By default it reads them one by one. A store that can should use one query.
+    fn read_each<'a>(
+        &'a self,
+        log: &'a str,
+        starts: &'a [(String, u32)],
+        limit: u32,
+    ) -> BoxFuture<'a, Result<Vec<Vec<Entry>>>> {
+        Box::pin(async move {
+            let mut found = Vec::with_capacity(starts.len());
+            for (id, position) in starts {
+                let select = Select::After {
+                    position: *position,
+                    limit,
+                };
+                found.push(self.read(id, log, &select).await?);
+            }
+            Ok(found)
+        })
+    }
+
     /// The names of the session's logs that have entries, in any order.
     fn logs<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Vec<String>>>;
 

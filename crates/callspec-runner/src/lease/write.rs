@@ -110,7 +110,8 @@ impl SessionLease {
         let patience = self.terms.ttl.saturating_mul(PATIENCE_IN_TTLS);
         let started = Instant::now();
         let mut may_have_committed = false;
-        let mut pause = FIRST_PAUSE;
+        // The first failure is mostly a conflict with a watcher or a recorder, which is over at once.
+        let mut pause = Duration::ZERO;
         loop {
             let attempt = async {
                 if known.is_outdated {
@@ -145,8 +146,10 @@ impl SessionLease {
                     Err(_) => {}
                 }
             }
-            sleep(pause).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            if !pause.is_zero() {
+                sleep(pause).await;
+            }
+            pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
         }
     }
 

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::deadline::{close_within, open_within};
 use super::opening::{Opened, Opening, open};
-use super::{Entrypoint, Turn, TurnSpec};
+use super::{Entrypoint, Intent, Turn, TurnSpec};
 use crate::context::{FlowContext, TurnState};
 use crate::detached::Publication;
 use crate::grace::release_after_effects;
@@ -36,6 +36,11 @@ impl<T: Send + 'static> Turn<T> {
         let id = Uuid::new_v4();
         let outer = FlowContext::current_turn();
 
+        let observers = std::mem::take(&mut spec.options.observers);
+        let decisions = match &spec.intent {
+            Intent::Resume(decisions) if !observers.is_empty() => decisions.clone(),
+            _ => Vec::new(),
+        };
         let timeout = spec.options.timeout;
         let signals = spec.signals.clone();
         let opening = Box::pin(open(&mut spec, id, outer.as_deref(), &companions));
@@ -54,6 +59,11 @@ impl<T: Send + 'static> Turn<T> {
             Err(refusal) => return spec.end_unstarted(id, Err(refusal)),
         };
 
+        if !observers.is_empty()
+            && let Some(start) = Box::pin(opening.start(&spec.metadata, decisions)).await
+        {
+            Box::pin(observers.begin(start, &mut spec.options.setup)).await;
+        }
         let is_streamed = spec.is_streamed;
         let mut running = Box::new(RunningTurn::start(spec, outer, *opening));
         running.keeps_active_agent = matches!(entrypoint, Entrypoint::Agent(_));
@@ -66,6 +76,9 @@ impl<T: Send + 'static> Turn<T> {
             Some(limit) => Box::pin(close_within(limit, started, claims_to_save, closing)).await,
             None => closing.await,
         };
+        if !observers.is_empty() {
+            Box::pin(observers.end(id)).await;
+        }
         closed.map_err(ErrorId::detach)
     }
 }

@@ -27,6 +27,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::companion::{Companion, Companions};
 use crate::decision::Progress;
+use crate::observer::Observers;
 use crate::session::Sessions;
 use crate::signals::{Signals, TurnHandle};
 
@@ -102,6 +103,7 @@ pub(crate) struct TurnOptions {
     pub(crate) keeps_pause: bool,
     pub(crate) unwatched_timeout: Option<Duration>,
     pub(crate) setup: TurnSetup,
+    pub(crate) observers: Observers,
 }
 
 impl<T> Turn<T> {

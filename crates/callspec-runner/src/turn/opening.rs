@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use callspec_core::store::check_id;
 use callspec_core::turn::TurnInfo;
-use callspec_core::{Error, Item, Reply, Result, Role};
+use callspec_core::{Error, Item, Metadata, Reply, Result, Role};
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -13,7 +13,6 @@ use uuid::Uuid;
 use super::TurnSpec;
 use super::loading::{Loaded, load};
 use super::resume::{Intent, refuse_if_paused};
-use crate::TurnHandle;
 use crate::companion::Companions;
 use crate::context::{SessionView, TurnState};
 use crate::detached::{Publication, PublisherSetup, was_published};
@@ -21,6 +20,7 @@ use crate::journal::Journal;
 use crate::runner::needs_store;
 use crate::session::{LeaseRequest, OpenSession, Sessions};
 use crate::wait::with_store_timeout;
+use crate::{Decision, TurnHandle, TurnStart, metadata};
 
 const DEFAULT_UNWATCHED_TIMEOUT: Duration = Duration::from_hours(1);
 
@@ -37,6 +37,31 @@ pub(super) struct Opening {
     pub(super) session: Option<OpenSession>,
     pub(super) journal: Option<Arc<Journal>>,
     pub(super) publication: Option<Publication>,
+}
+
+impl Opening {
+    /// What observers are told. `None` in a runner that has no store.
+    pub(super) async fn start(
+        &self,
+        given: &Metadata,
+        decisions: Vec<Decision>,
+    ) -> Option<TurnStart> {
+        let session = self.session.as_ref()?;
+        let lease = session.lease();
+        let mut metadata = self.view.stored_metadata.clone();
+        metadata::apply(&mut metadata, given);
+        let version = lease.known.lock().await.version();
+        Some(TurnStart {
+            info: self.info.clone(),
+            first_run: self.journal.as_ref()?.nonce,
+            store: lease.store.clone(),
+            incarnation: version.map(|version| version.incarnation),
+            history: self.view.stored_history.clone(),
+            metadata,
+            agent: session.window.agent.clone(),
+            decisions,
+        })
+    }
 }
 
 /// `outer` is the turn that this one is started from.

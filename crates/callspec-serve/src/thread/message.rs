@@ -63,6 +63,8 @@ pub struct AnswerMessage {
     pub status: Status,
     /// When that last changed.
     pub changed_at: SystemTime,
+    /// The [id](callspec_core::Event::turn) of its turn's newest run that has ended.
+    pub last_run: Option<Uuid>,
     /// How many runs have begun.
     pub(super) runs: u32,
     /// The id of its turn, once that has paused.
@@ -181,6 +183,7 @@ impl AnswerMessage {
             parts: Vec::new(),
             status: Status::Running,
             changed_at: SystemTime::now(),
+            last_run: None,
             runs: 1,
             turn: None,
             after_turn,

@@ -1,9 +1,9 @@
 //! Writes a thread's messages in step with its turn.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
-use callspec_core::store::{Change, HISTORY, Select, Session, SessionStore, SessionStoreExt};
+use callspec_core::store::{Change, HISTORY, Select, Session, SessionStore, SessionStoreExt, Uuid};
 use callspec_core::{BoxFuture, Error, Event, Metadata, Result};
 use callspec_runner::{Companion, Watched, discard_unfinished_turn, rewind_changes};
 use callspec_util::lock;
@@ -31,6 +31,7 @@ pub(super) struct Recorder<T, P> {
     run: Mutex<Option<(AnswerMessage, Narrator)>>,
     /// The answer as the run's end has stored it.
     ended: Mutex<Option<AnswerMessage>>,
+    run_id: OnceLock<Uuid>,
 }
 
 impl<T: Answer, P: AsRef<ThreadOptions>> Recorder<T, P> {
@@ -40,12 +41,16 @@ impl<T: Answer, P: AsRef<ThreadOptions>> Recorder<T, P> {
             opening,
             run: Mutex::default(),
             ended: Mutex::default(),
+            run_id: OnceLock::new(),
         }
     }
 
     pub(super) fn apply(&self, event: &Event) {
         if let Some((_, narrator)) = &mut *lock(&self.run) {
             narrator.apply(event);
+        }
+        if let Some(run) = event.turn {
+            self.run_id.get_or_init(|| run);
         }
     }
 
@@ -159,6 +164,7 @@ impl<T: Answer, P: AsRef<ThreadOptions> + Send + Sync + 'static> Companion<T> fo
             return Vec::new();
         };
         let mut answer = at_start.clone();
+        answer.last_run = self.run_id.get().copied();
         match result {
             Err(Error::BadDecision(_)) if answer.runs > 1 => {
                 answer.parts.iter_mut().for_each(Part::ask_again);

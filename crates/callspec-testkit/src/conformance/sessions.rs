@@ -10,10 +10,41 @@ checks![
     sessions_are_listed_in_pages,
     waiting_sessions_are_listed,
     versions_come_in_the_order_asked,
+    a_log_is_read_from_several_at_once,
     a_deleted_session_leaves_nothing,
     an_export_comes_back_whole,
     only_idle_unleased_sessions_are_pruned,
 ];
+
+async fn a_log_is_read_from_several_at_once(pair: Pair) -> Checked {
+    let [first, missing, second] = ["a", "b", "c"].map(|name| pair.child(name).id);
+    for id in [&first, &second] {
+        let changes =
+            ["1", "2", "3"].map(|key| callspec_core::store::Change::put("notes", key, id));
+        pair.a.write(&Write::new(id, changes.to_vec())).await?;
+    }
+    let starts = [(second.clone(), 2), (missing, 0), (first.clone(), 0)];
+    let found = pair.b.read_each("notes", &starts, 2).await?;
+    let describe = |entry: &callspec_core::store::Entry| {
+        (entry.position, entry.key.clone(), entry.data.clone())
+    };
+    let found = Vec::from_iter(
+        found
+            .iter()
+            .map(|entries| Vec::from_iter(entries.iter().map(describe))),
+    );
+    let entry = |position: u32, id: &String| (position, position.to_string(), id.clone());
+    want!(
+        found,
+        [
+            vec![entry(3, &second)],
+            vec![],
+            vec![entry(1, &first), entry(2, &first)]
+        ]
+    );
+    want!(pair.b.read_each("other", &starts, 2).await?.concat(), []);
+    Ok(())
+}
 
 async fn versions_come_in_the_order_asked(pair: Pair) -> Checked {
     let [first, missing, second] = ["a", "b", "c"].map(|name| pair.child(name));

@@ -4,7 +4,7 @@ import { isToolUIPart, type UIMessage } from "ai";
 
 export type Status = "running" | "paused" | "done" | "stopped" | "failed";
 
-type Metadata = { status: Status; error?: { code: string; message: string } };
+type Metadata = { status: Status; turn?: string; error?: { code: string; message: string } };
 
 type Data = {
   phase: { label: string; status: "running" | "done" | "failed" | "waiting" };

@@ -2,6 +2,7 @@ import type { Chat } from "@ai-sdk/react";
 import { isToolUIPart } from "ai";
 import type { Message, Part, Status } from "../message.ts";
 import { Icon, type IconName } from "./Icon.tsx";
+import { InspectLink } from "./InspectLink.tsx";
 import { Link, Markdown } from "./Markdown.tsx";
 import { Tool } from "./Tool.tsx";
 import { Value } from "./Value.tsx";
@@ -18,6 +19,7 @@ export function Answer({ chat, message, status }: Props) {
       ))}
       {status === "stopped" && <p className="muted">Stopped</p>}
       {status === "failed" && <p className="problem">{failure}</p>}
+      {message.metadata?.turn && <InspectLink turn={message.metadata.turn} />}
     </>
   );
 }

@@ -1,0 +1,169 @@
+//! The spans of what is really sent to a model or run as a tool.
+//!
+//! A tool's arguments, results and errors that pass here are not kept. Other layers may have added
+//! secrets to the arguments, and have yet to take them out of the rest.
+
+use callspec_core::engine::Completion;
+use callspec_core::layer::{Layer, ModelRequest, ModelResponse, Next, ToolRequest, ToolResponse};
+use callspec_core::{BoxFuture, Error, Id, Item, Outcome, Result, Scope};
+use callspec_util::lock;
+
+use super::{Notes, OpenTool, Tracer};
+use crate::format::{Details, SpanKind, Spending};
+
+impl Layer for Tracer {
+    fn model<'a>(
+        &'a self,
+        request: ModelRequest,
+        next: Next<'a, ModelRequest>,
+    ) -> BoxFuture<'a, Result<ModelResponse>> {
+        let Some(call) = Scope::current().call_id() else {
+            return next.run(request);
+        };
+        Box::pin(async move {
+            let agent = request.agent().to_owned();
+            let span = lock(&self.notes).start_request(call, &request);
+            let _guard = EndOnDrop(self, span);
+            let result = next.run(request).await;
+            let mut notes = lock(&self.notes);
+            match &result {
+                Ok(response) => notes.add_reply(call, span, agent, &response.completion),
+                Err(error) => notes.fail(span, error),
+            }
+            result
+        })
+    }
+
+    fn tool<'a>(
+        &'a self,
+        request: ToolRequest,
+        next: Next<'a, ToolRequest>,
+    ) -> BoxFuture<'a, Result<ToolResponse>> {
+        let Some(call) = Scope::current().call_id() else {
+            return next.run(request);
+        };
+        Box::pin(async move {
+            let span = lock(&self.notes).run_tool(call, &request);
+            let result = next.run(request).await;
+            let mut notes = lock(&self.notes);
+            match &result {
+                Ok(response) if response.result.is_error => {}
+                Ok(response) => {
+                    notes.close(span, Outcome::Ok);
+                    let transfer_to = response.transfer_to.clone();
+                    notes.add(
+                        span,
+                        Details {
+                            transfer_to,
+                            ..Details::default()
+                        },
+                    );
+                }
+                // If it ends the call, its text is on the call's span.
+                Err(_) => notes.close(span, Outcome::Failed("the tool failed".into())),
+            }
+            result
+        })
+    }
+}
+
+/// Ends the span of a request that is dropped.
+struct EndOnDrop<'a>(&'a Tracer, usize);
+
+impl Drop for EndOnDrop<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.notes).close(self.1, Outcome::Cancelled);
+    }
+}
+
+impl Notes {
+    fn start_request(&mut self, call: Id, request: &ModelRequest) -> usize {
+        let kind = if request.is_aside() {
+            SpanKind::SummaryRequest
+        } else {
+            SpanKind::Request
+        };
+        if let Some(newest) = request.history().last() {
+            self.note_results(call, newest);
+        }
+        let span = self.open(Some(self.span_of(Some(call))), kind, request.model());
+        self.add(span, Details::of_request(request));
+        span
+    }
+
+    /// For the tools of a silent call, whose results are in no event.
+    fn note_results(&mut self, call: Id, newest: &Item) {
+        for result in newest.tool_results() {
+            if self.tools.contains_key(&(call, result.call_id.clone())) {
+                self.end_tool(call, result.clone());
+            }
+        }
+    }
+
+    fn add_reply(&mut self, call: Id, span: usize, agent: String, reply: &Completion) {
+        for tool in reply.item.tool_calls() {
+            let as_written = Some(tool.clone());
+            self.tools.insert(
+                (call, tool.id.clone()),
+                OpenTool {
+                    as_written,
+                    span: None,
+                },
+            );
+        }
+        let mut usage = reply.usage;
+        usage.requests = 1;
+        let edited = self.edit(span);
+        edited.usage = Some(usage);
+        if let Some(model) = &reply.model {
+            edited.name.clone_from(model);
+        }
+        let model = edited.name.clone();
+        match self
+            .spending
+            .iter_mut()
+            .find(|it| it.model == model && it.agent == agent)
+        {
+            Some(spending) => spending.usage += usage,
+            None => self.spending.push(Spending {
+                model,
+                agent,
+                usage,
+            }),
+        }
+        self.close(span, Outcome::Ok);
+        self.add(
+            span,
+            Details {
+                reply: Some(reply.clone()),
+                ..Details::default()
+            },
+        );
+    }
+
+    fn run_tool(&mut self, call: Id, request: &ToolRequest) -> usize {
+        let span = self.tool_span(call, &request.call().id, &request.call().name);
+        let edited = self.edit(span);
+        // A layer may run it again.
+        edited.end = None;
+        edited.outcome = None;
+        if request.definition().is_effect() {
+            edited.kind = SpanKind::Effect;
+        }
+        span
+    }
+
+    fn fail(&mut self, span: usize, error: &Error) {
+        self.close(span, Outcome::Failed(error.to_string()));
+        if let Error::Provider(error) = error {
+            let provider_error = Some((**error).clone());
+            self.add(
+                span,
+                Details {
+                    provider_error,
+                    ..Details::default()
+                },
+            );
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Getting one run's record into its session, beside the turn and outside its lease.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use callspec_core::store::{Change, Expect, SessionStore, Write};
+use callspec_core::turn::TurnInfo;
+use callspec_core::{Error, Outcome, Result};
+use callspec_runner::TurnStart;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::content::find_all;
+use crate::encoder::Encoder;
+use crate::format::{
+    CONTENT, FORMAT, HEARTBEAT, RecordedTurn, SpanKind, StoredSpan, TURNS, spans_log,
+};
+use crate::redact::Redaction;
+use crate::tracer::Tracer;
+
+/// How far the record of a running turn is behind.
+const INTERVAL: Duration = Duration::from_millis(500);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+/// For the last write, while the store fails.
+const MAX_ATTEMPTS: u32 = 3;
+const LONGEST_PAUSE_AFTER_CONFLICT: Duration = Duration::from_millis(10);
+const MAX_MESSAGE_CHARS: usize = 200;
+
+pub(crate) struct Writer {
+    tracer: Arc<Tracer>,
+    info: Arc<TurnInfo>,
+    store: Arc<dyn SessionStore>,
+    /// `None` until the session exists.
+    incarnation: Option<i64>,
+    encoder: Encoder,
+    turn: RecordedTurn,
+    spans: Vec<StoredSpan>,
+    unwritten_spans: BTreeSet<usize>,
+}
+
+/// What became of a write that did not fail.
+#[derive(PartialEq)]
+enum Written {
+    Yes,
+    /// The session was deleted or moved, and the record goes with it.
+    SessionIsGone,
+}
+
+impl Writer {
+    pub(crate) fn new(
+        tracer: Arc<Tracer>,
+        start: TurnStart,
+        redaction: Redaction,
+        retention: Duration,
+    ) -> Self {
+        let turn = RecordedTurn {
+            format: FORMAT,
+            id: start.info.id.to_string(),
+            first_run: start.first_run.to_string(),
+            message: String::new(),
+            started_at: SystemTime::now(),
+            elapsed: Duration::ZERO,
+            outcome: None,
+            spending: Vec::new(),
+            retention,
+        };
+        Self {
+            tracer,
+            info: start.info,
+            store: start.store,
+            incarnation: start.incarnation,
+            encoder: Encoder::new(redaction),
+            turn,
+            spans: Vec::new(),
+            unwritten_spans: BTreeSet::new(),
+        }
+    }
+
+    /// Writes until the turn has ended. `may_start` is dropped once the session exists: only the
+    /// turn's lease shows that it is new and not deleted, and a turn that fails does not keep that.
+    pub(crate) async fn run(mut self, may_start: oneshot::Sender<()>) {
+        let mut may_start = self.incarnation.is_none().then_some(may_start);
+        let message = self.encoder.redaction.text(&self.info.message.text());
+        self.turn.message = message.chars().take(MAX_MESSAGE_CHARS).collect();
+        let mut written_at = Instant::now();
+        let mut attempts_left = MAX_ATTEMPTS;
+        while attempts_left > 0 {
+            if may_start.is_none() {
+                let _ = timeout(INTERVAL, self.tracer.ended.notified()).await;
+            }
+            if let Err(error) = self.encode_news() {
+                return tracing::warn!(%error, "a turn cannot be recorded");
+            }
+            if self.unwritten_spans.is_empty() && written_at.elapsed() < HEARTBEAT {
+                continue;
+            }
+            let has_ended = self.turn.outcome.is_some();
+            let written = timeout(WRITE_TIMEOUT, self.write()).await;
+            may_start = None;
+            match written.unwrap_or(Err(Error::Timeout(WRITE_TIMEOUT))) {
+                Ok(written) if has_ended || written == Written::SessionIsGone => return,
+                Ok(_) => written_at = Instant::now(),
+                Err(error) => {
+                    tracing::warn!(%error, "a turn's record could not be stored");
+                    attempts_left -= u32::from(has_ended);
+                }
+            }
+        }
+    }
+
+    fn encode_news(&mut self) -> Result<()> {
+        let news = self.tracer.take_news();
+        self.turn.elapsed = news.elapsed;
+        self.turn.spending = news.spending;
+        self.turn.outcome = self.redacted(news.turn.outcome);
+        for (mut span, additions) in news.spans {
+            span.outcome = self.redacted(span.outcome);
+            if span.kind == SpanKind::Phase {
+                span.name = self.encoder.redaction.text(&span.name);
+            }
+            let id = span.id;
+            match self.spans.get_mut(id) {
+                Some(stored) => stored.span = span,
+                None => self.spans.push(StoredSpan {
+                    span,
+                    history: None,
+                    details: Default::default(),
+                }),
+            }
+            for details in &additions {
+                self.encoder.add(&mut self.spans[id], details)?;
+            }
+            self.unwritten_spans.insert(id);
+        }
+        Ok(())
+    }
+
+    fn redacted(&self, outcome: Option<Outcome>) -> Option<Outcome> {
+        match outcome {
+            Some(Outcome::Failed(why)) => Some(Outcome::Failed(self.encoder.redaction.text(&why))),
+            other => other,
+        }
+    }
+
+    async fn write(&mut self) -> Result<Written> {
+        loop {
+            match self.try_write().await {
+                Err(Error::Conflict) => {
+                    sleep(LONGEST_PAUSE_AFTER_CONFLICT.mul_f64(fastrand::f64())).await
+                }
+                Err(Error::LeaseLost) => {
+                    tracing::warn!("a turn's session was gone before its record could be stored");
+                    return Ok(Written::SessionIsGone);
+                }
+                written => return written,
+            }
+        }
+    }
+
+    async fn try_write(&mut self) -> Result<Written> {
+        let owner = self.info.owner.as_deref();
+        let session = self.store.session(&self.info.session).await?;
+        let version = session.as_ref().map(|session| session.version);
+        let is_same = self
+            .incarnation
+            .is_none_or(|own| version.is_some_and(|it| it.incarnation == own));
+        if !is_same || session.is_some_and(|session| session.check_access(owner).is_err()) {
+            return Ok(Written::SessionIsGone);
+        }
+        let write = Write {
+            owner: owner.map(str::to_owned),
+            lease: version.is_none().then_some(self.info.id),
+            expect: Expect::from(version),
+            ..Write::new(&*self.info.session, self.changes().await?)
+        };
+        self.incarnation = Some(self.store.write(&write).await?.incarnation);
+        self.unwritten_spans.clear();
+        self.encoder.note_written();
+        Ok(Written::Yes)
+    }
+
+    async fn changes(&self) -> Result<Vec<Change>> {
+        let turn = serde_json::to_string(&self.turn)?;
+        let mut changes = vec![Change::put(TURNS, &self.turn.id, turn)];
+        let mut wanted = Vec::new();
+        for id in &self.unwritten_spans {
+            let json = serde_json::to_string(&self.spans[*id])?;
+            wanted.extend(self.encoder.unwritten_in(&json));
+            changes.push(Change::put(spans_log(&self.turn.id), id.to_string(), json));
+        }
+        // Content that the session has comes with all that it refers to.
+        let mut seen = HashSet::new();
+        while !wanted.is_empty() {
+            wanted.retain(|key| seen.insert(key.clone()));
+            let found = find_all(&*self.store, &self.info.session, &wanted).await?;
+            for (key, _) in std::mem::take(&mut wanted)
+                .into_iter()
+                .zip(found)
+                .filter(|(_, it)| it.is_none())
+            {
+                let json = self.encoder.unwritten(&key);
+                wanted.extend(self.encoder.unwritten_in(json));
+                changes.push(Change::put(CONTENT, key, json));
+            }
+        }
+        Ok(changes)
+    }
+}

@@ -1,0 +1,114 @@
+//! What a record must not hold.
+
+use callspec::testkit::{MockProvider, MockResponse};
+
+use super::common::mock::on;
+use super::*;
+
+#[tokio::test]
+async fn it_holds_no_key_and_nothing_that_a_layer_hides() -> Result<()> {
+    let denied = json!({ "error": { "message": "Incorrect key secret-key-123" } });
+    let server = MockProvider::new([adding().into(), MockResponse::json(denied).status(401)]);
+    let remote = json!([{ "type": "mcp", "server_url": "https://secret-user@mcp.example/secret-path?k=secret-query", "authorization": "secret-of-mcp", "headers": { "x": "secret-header" } }]);
+    let clerk = on(&server, "openai/gpt-6-luna")
+        .settings(ModelSettings::new().extra("tools", remote))
+        .tool(FunctionTool::new(
+            "add",
+            "Add.",
+            async |_: callspec::Value| Ok("3 secret-result"),
+        ))
+        .before_tool(async |request, _| {
+            request.set_arguments(json!({ "password": "secret-argument" }));
+            Ok(())
+        })
+        .after_tool(async |result, _| {
+            result.text = result.text.replace("secret-result", "hidden");
+            Ok(())
+        });
+    let runner = Runner::agent(&clerk.build()?).observer(Recorder::new());
+    refusal(runner.run("s", "Add.").await, "Incorrect key");
+    let text = stored_text(&runner).await?;
+    assert!(text.contains("Incorrect key") && text.contains("3 hidden"));
+    assert!(!text.contains("secret-"), "{text}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_hook_gets_every_text_and_cannot_make_a_record_unreadable() -> Result<()> {
+    let steps = [
+        Step::call("greet", json!({ "name": "Ana" })).reasoning("Ana is here."),
+        Step::text("Hello, Ana.").cite("https://example.com/Ana", "Ana"),
+        Step::fail("no room for Ana"),
+    ];
+    let greet = FunctionTool::new("greet", "Greet Ana.", async |_: callspec::Value| {
+        Ok("Ana is greeted")
+    });
+    let settings = ModelSettings::new()
+        .effort(Effort::Low)
+        .extra("user", json!({ "id": "Ana" }));
+    let clerk = scripted(steps)
+        .0
+        .to_builder()
+        .instructions("Serve Ana.")
+        .settings(settings)
+        .tool(greet.needs_approval())
+        .build()?;
+    let runner = flow(&clerk, async |clerk, message| {
+        Scope::current().emit("about Ana", json!({ "type": "Ana" }));
+        phase("Ana's", clerk.call(&message)).await?;
+        ask::<String>("Who is Ana?").await?;
+        clerk.call(message).await
+    });
+    let runner = runner.observer(Recorder::new().redact(|_| "…".into()));
+    let message = Item::user("I am Ana.").with(Media::bytes("image/png", [7]).named("Ana.png"));
+    runner
+        .run("s", message)
+        .metadata("name", "Ana")
+        .or_pause()
+        .await?;
+    let waiting = async || {
+        runner
+            .paused("s")
+            .await
+            .unwrap()
+            .unwrap()
+            .waiting
+            .remove(0)
+            .id
+    };
+    runner
+        .resume(
+            "s",
+            [Decision::approve_with(waiting().await, json!({ "name": "Ana B." })).by("Ana")],
+        )
+        .or_pause()
+        .await?;
+    refusal(
+        runner
+            .resume("s", [Decision::answer(waiting().await, "Ana")])
+            .await,
+        "no room",
+    );
+
+    let text = stored_text(&runner).await?;
+    assert!(!text.contains("Ana"), "{text}");
+    assert_eq!(export(&runner).await?.runs()?.len(), 3);
+    Ok(())
+}
+
+#[tokio::test]
+async fn it_holds_no_error_of_a_tool_that_the_model_was_spared() -> Result<()> {
+    let add = FunctionTool::new("add", "Add.", async |_: callspec::Value| {
+        Err::<u32, _>(std::io::Error::other("no answer from /add?token=secret-token").into())
+    });
+    let (clerk, _) = scripted([adding(), Step::text("It failed.")]);
+    let clerk = clerk.to_builder().tool(add.recoverable()).build()?;
+    let runner = Runner::agent(&clerk).observer(Recorder::new());
+    runner.run("s", "Add.").await?;
+    let text = stored_text(&runner).await?;
+    assert!(
+        text.contains("It failed.") && !text.contains("secret-"),
+        "{text}"
+    );
+    Ok(())
+}
