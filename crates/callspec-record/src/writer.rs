@@ -144,8 +144,10 @@ impl Writer {
     }
 
     async fn write(&mut self) -> Result<Written> {
+        // A watched turn writes often, so another attempt must not repeat the slow part.
+        let mut absent = HashSet::new();
         loop {
-            match self.try_write().await {
+            match self.try_write(&mut absent).await {
                 Err(Error::Conflict) => {
                     sleep(LONGEST_PAUSE_AFTER_CONFLICT.mul_f64(fastrand::f64())).await
                 }
@@ -158,7 +160,7 @@ impl Writer {
         }
     }
 
-    async fn try_write(&mut self) -> Result<Written> {
+    async fn try_write(&mut self, absent: &mut HashSet<String>) -> Result<Written> {
         let owner = self.info.owner.as_deref();
         let session = self.store.session(&self.info.session).await?;
         let version = session.as_ref().map(|session| session.version);
@@ -172,7 +174,7 @@ impl Writer {
             owner: owner.map(str::to_owned),
             lease: version.is_none().then_some(self.info.id),
             expect: Expect::from(version),
-            ..Write::new(&*self.info.session, self.changes().await?)
+            ..Write::new(&*self.info.session, self.changes(absent).await?)
         };
         self.incarnation = Some(self.store.write(&write).await?.incarnation);
         self.unwritten_spans.clear();
@@ -180,7 +182,8 @@ impl Writer {
         Ok(Written::Yes)
     }
 
-    async fn changes(&self) -> Result<Vec<Change>> {
+    /// `absent` has the keys of content that the session was found to lack. Storing any twice is harmless.
+    async fn changes(&self, absent: &mut HashSet<String>) -> Result<Vec<Change>> {
         let turn = serde_json::to_string(&self.turn)?;
         let mut changes = vec![Change::put(TURNS, &self.turn.id, turn)];
         let mut wanted = Vec::new();
@@ -193,12 +196,16 @@ impl Writer {
         let mut seen = HashSet::new();
         while !wanted.is_empty() {
             wanted.retain(|key| seen.insert(key.clone()));
-            let found = find_all(&*self.store, &self.info.session, &wanted).await?;
-            for (key, _) in std::mem::take(&mut wanted)
-                .into_iter()
-                .zip(found)
-                .filter(|(_, it)| it.is_none())
-            {
+            let unknown =
+                Vec::from_iter(wanted.iter().filter(|key| !absent.contains(*key)).cloned());
+            let found = find_all(&*self.store, &self.info.session, &unknown).await?;
+            for (key, entry) in unknown.into_iter().zip(found) {
+                if entry.is_none() {
+                    absent.insert(key);
+                }
+            }
+            wanted.retain(|key| absent.contains(key));
+            for key in std::mem::take(&mut wanted) {
                 let json = self.encoder.unwritten(&key);
                 wanted.extend(self.encoder.unwritten_in(json));
                 changes.push(Change::put(CONTENT, key, json));

@@ -5,7 +5,7 @@
 
 use callspec_core::engine::Completion;
 use callspec_core::layer::{Layer, ModelRequest, ModelResponse, Next, ToolRequest, ToolResponse};
-use callspec_core::{BoxFuture, Error, Id, Item, Outcome, Result, Scope};
+use callspec_core::{BoxFuture, Error, Id, Item, Outcome, Result, Role, Scope};
 use callspec_util::lock;
 
 use super::{Notes, OpenTool, Tracer};
@@ -83,19 +83,34 @@ impl Notes {
         } else {
             SpanKind::Request
         };
-        if let Some(newest) = request.history().last() {
-            self.note_results(call, newest);
+        // Steering messages may follow the results.
+        let newest = request.history().iter().rev();
+        for item in newest.take_while(|item| item.role != Role::Assistant) {
+            self.note_results(call, item);
         }
         let span = self.open(Some(self.span_of(Some(call))), kind, request.model());
         self.add(span, Details::of_request(request));
         span
     }
 
-    /// For the tools of a silent call, whose results are in no event.
-    fn note_results(&mut self, call: Id, newest: &Item) {
-        for result in newest.tool_results() {
-            if self.tools.contains_key(&(call, result.call_id.clone())) {
+    /// No event has a result's attachments, or the results of a silent call.
+    fn note_results(&mut self, call: Id, item: &Item) {
+        for result in item.tool_results() {
+            let key = (call, result.call_id.clone());
+            if self.tools.contains_key(&key) {
                 self.end_tool(call, result.clone());
+            }
+            if let Some(span) = self.ended_tools.remove(&key)
+                && !result.media.is_empty()
+            {
+                let tool_result = Some(result.clone());
+                self.add(
+                    span,
+                    Details {
+                        tool_result,
+                        ..Details::default()
+                    },
+                );
             }
         }
     }

@@ -31,6 +31,8 @@ struct Notes {
     sections: HashMap<Id, usize>,
     /// The tool calls that have no result yet, by their agent call and their own id.
     tools: HashMap<(Id, String), OpenTool>,
+    /// The spans of those whose result no request has carried yet.
+    ended_tools: HashMap<(Id, String), usize>,
     decisions: Vec<Decision>,
     spending: Vec<Spending>,
 }
@@ -59,6 +61,7 @@ impl Tracer {
             changed: BTreeMap::new(),
             sections: HashMap::new(),
             tools: HashMap::new(),
+            ended_tools: HashMap::new(),
             decisions: turn.decisions.clone(),
             spending: Vec::new(),
         };
@@ -175,6 +178,8 @@ impl Notes {
     fn end_tool(&mut self, call: Id, result: callspec_core::ToolResult) {
         let span = self.tool_span(call, &result.call_id, &result.name);
         self.tools.remove(&(call, result.call_id.clone()));
+        self.ended_tools
+            .insert((call, result.call_id.clone()), span);
         let outcome = if result.is_error {
             Outcome::Failed("the model was told of a mistake".into())
         } else {

@@ -18,6 +18,8 @@ use super::{Difference, Replay};
 
 /// A turn looks for steering messages several times within this.
 const TIME_TO_NOTICE_STEERING: Duration = Duration::from_millis(200);
+/// A request that the recorded flow gave up on fails this much later, if the flow still waits.
+const TIME_TO_GIVE_UP: Duration = Duration::from_secs(10);
 
 /// The innermost layer of the replayed turn.
 pub(super) struct Player {
@@ -218,8 +220,12 @@ impl Layer for Player {
         Box::pin(async move {
             let place = self.find(&request)?;
             self.steer(place + 1).await?;
+            let exchange = &self.replay.script.exchanges[place];
+            if let Some(waited) = exchange.dropped_after {
+                tokio::time::sleep(waited.saturating_add(TIME_TO_GIVE_UP)).await;
+            }
             request.set_engine(RecordedEngine {
-                reply: self.replay.script.exchanges[place].reply.clone(),
+                reply: exchange.reply.clone(),
                 prices: request
                     .engine()
                     .and_then(|engine| engine.prices(request.model())),

@@ -64,15 +64,22 @@ fn write_part(out: &mut String, role: &str, part: &Value) {
         "tool_result" if content["is_error"] == true => {
             write(out, &format!("mistake in {name}"), &content["text"])
         }
-        "tool_result" => write(out, &format!("result of {name}"), &content["text"]),
-        "media" => {
-            let mut hasher = DefaultHasher::new();
-            content["source"].hash(&mut hasher);
-            let described = format!("{} {:016x}", text(&content["mime_type"]), hasher.finish());
-            write(out, "attachment", &described.into());
+        "tool_result" => {
+            write(out, &format!("result of {name}"), &content["text"]);
+            for media in content["media"].as_array().into_iter().flatten() {
+                write_attachment(out, media);
+            }
         }
+        "media" => write_attachment(out, content),
         _ => write(out, kind, content),
     }
+}
+
+fn write_attachment(out: &mut String, media: &Value) {
+    let mut hasher = DefaultHasher::new();
+    media["source"].hash(&mut hasher);
+    let described = format!("{} {:016x}", text(&media["mime_type"]), hasher.finish());
+    write(out, "attachment", &described.into());
 }
 
 /// Each line of `value` behind `label`. Nothing if it is null.

@@ -1,6 +1,7 @@
 //! What a replay needs of a recording, with all the turn's runs as one.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use callspec_core::engine::Completion;
 use callspec_core::error::{ProviderError, ProviderErrorKind};
@@ -32,6 +33,8 @@ pub(super) struct Exchange {
     pub(super) within: Vec<usize>,
     /// It was cut short, or an earlier run failed on it, so a replay need not make it.
     pub(super) is_optional: bool,
+    /// How long the flow waited for it before it went on without it, as after a timeout of its own.
+    pub(super) dropped_after: Option<Duration>,
 }
 
 pub(super) struct RecordedTool {
@@ -104,11 +107,15 @@ impl Script {
                     let has_ended_run = !is_last
                         && run.turn.outcome != Some(Outcome::Paused)
                         && is_unusable(details);
+                    let is_dropped = is_cut_short
+                        && matches!(run.turn.outcome, Some(Outcome::Ok | Outcome::Paused));
+                    let waited = span.end.map(|end| end.saturating_sub(span.start));
                     self.exchanges.push(Exchange {
                         request,
                         reply: reply_of(span, details),
                         within: tools.clone(),
                         is_optional: is_cut_short || has_ended_run,
+                        dropped_after: waited.filter(|_| is_dropped),
                     });
                 }
                 _ => {}

@@ -283,3 +283,53 @@ async fn a_damaged_file_is_refused_and_never_panics() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_the_flow_gave_up_on_is_given_up_on_again() -> Result<()> {
+    let runner = |engine| -> Result<Runner> {
+        let clerk = agent("Clerk").engine(engine).build()?;
+        Ok(flow(
+            &clerk,
+            async |clerk, message| match tokio::time::timeout(millis(5000), clerk.call(message))
+                .await
+            {
+                Ok(answer) => answer,
+                Err(_) => clerk.call("Be brief.").await,
+            },
+        ))
+    };
+    let steps = [
+        Step::text("Late.").after(millis(60_000)),
+        Step::text("Brief."),
+    ];
+    let first = runner(ScriptedEngine::new(steps))?.observer(Recorder::new());
+    first.run("s", "Hi").await?;
+    let replay = Replay::new(&export(&first).await?)?;
+    assert_eq!(replay.run(&runner(no_provider())?).await?.output, "Brief.");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_tools_attachments_are_played_and_compared() -> Result<()> {
+    let runner = |engine, pixel: u8| -> Result<Runner> {
+        let look = FunctionTool::new("look", "Look.", move |_: callspec::Value| async move {
+            Ok(callspec::tool::ToolOutput::text("Seen.").with(Media::bytes("image/png", [pixel])))
+        });
+        Ok(Runner::agent(
+            &agent("Clerk").engine(engine).tool(look).build()?,
+        ))
+    };
+    let steps = [Step::call("look", "{}"), Step::text("Red.")];
+    let first = runner(ScriptedEngine::new(steps), 1)?.observer(Recorder::new());
+    first.run("s", "Hi").await?;
+    let replay = Replay::new(&export(&first).await?)?;
+    let changed = runner(no_provider(), 2)?;
+    assert_eq!(replay.run(&changed).await?.output, "Red.");
+    let difference = replay
+        .live_tools(|_| true)
+        .try_run(&changed)
+        .await
+        .unwrap_err();
+    assert!(difference.to_string().contains("+attachment: image/png"));
+    Ok(())
+}
