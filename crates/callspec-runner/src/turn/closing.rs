@@ -36,7 +36,8 @@ impl RunningTurn {
             pause.turn = journal.turn_id().await;
         }
         let has_lost_message = self.keep_partial_answers(result.as_ref().err());
-        // Read before the companions are told: an effect that ends during the writes below must still be shown as finished.
+        // Read before the companions are told: an effect that ends during the writes below must
+        // still be shown as finished.
         let has_late_effects = self
             .state
             .journal

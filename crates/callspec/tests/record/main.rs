@@ -31,6 +31,12 @@ async fn newest<T>(runner: &Runner<T>) -> Result<RecordedTurn> {
         .expect("no turn is on record"))
 }
 
+/// The id of the first thing that the paused turn waits for.
+async fn first_waiting<T>(runner: &Runner<T>) -> Result<String> {
+    let mut pause = runner.paused("s").await?.expect("no turn is paused");
+    Ok(pause.waiting.remove(0).id)
+}
+
 async fn export<T>(runner: &Runner<T>) -> Result<Recording> {
     records(runner).export(&newest(runner).await?.id).await
 }

@@ -156,21 +156,12 @@ async fn pauses_get_their_decisions_and_a_retried_failure_is_passed_over() -> Re
     let steps = [paying(80), Step::fail("overloaded"), Step::text("Paid.")];
     let runner = desk(ScriptedEngine::new(steps)).observer(Recorder::new());
     runner.run("s", "Pay.").or_pause().await?;
-    let waiting = async || {
-        runner
-            .paused("s")
-            .await
-            .unwrap()
-            .unwrap()
-            .waiting
-            .remove(0)
-            .id
-    };
-    let less = Decision::approve_with(waiting().await, json!({ "euros": 60 }));
+
+    let less = Decision::approve_with(first_waiting(&runner).await?, json!({ "euros": 60 }));
     refusal(runner.resume("s", [less.clone()]).await, "overloaded");
     runner.resume("s", [less]).or_pause().await?;
     runner
-        .resume("s", [Decision::answer(waiting().await, 4)])
+        .resume("s", [Decision::answer(first_waiting(&runner).await?, 4)])
         .await?;
 
     let replay = Replay::new(&export(&runner).await?)?;

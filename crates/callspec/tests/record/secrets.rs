@@ -66,26 +66,23 @@ async fn the_hook_gets_every_text_and_cannot_make_a_record_unreadable() -> Resul
         .metadata("name", "Ana")
         .or_pause()
         .await?;
-    let waiting = async || {
-        runner
-            .paused("s")
-            .await
-            .unwrap()
-            .unwrap()
-            .waiting
-            .remove(0)
-            .id
-    };
+
     runner
         .resume(
             "s",
-            [Decision::approve_with(waiting().await, json!({ "name": "Ana B." })).by("Ana")],
+            [
+                Decision::approve_with(first_waiting(&runner).await?, json!({ "name": "Ana B." }))
+                    .by("Ana"),
+            ],
         )
         .or_pause()
         .await?;
     refusal(
         runner
-            .resume("s", [Decision::answer(waiting().await, "Ana")])
+            .resume(
+                "s",
+                [Decision::answer(first_waiting(&runner).await?, "Ana")],
+            )
             .await,
         "no room",
     );
