@@ -32,12 +32,12 @@ async fn all_pages(api: &Api, query: &str) -> Vec<String> {
 }
 
 async fn check_runs(api: &Api) {
-    // The plane deletes runs that are old.
-    let now_ms = UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+    // The plane deletes runs that are old, and takes a start in its future for now.
+    let first_ms = UNIX_EPOCH.elapsed().unwrap().as_millis() as u64 - 60_000;
     let root = |run: u32, id: String, status: &str, started_at_ms: u32| {
         json!({
             "execution_id": id, "run_id": format!("r{run:03}"), "agent_node_id": "shop", "depth": 0, "status": status,
-            "reasoner_id": if run == 7 { "Prüfen" } else { "sell" }, "started_at_us": (now_ms + u64::from(started_at_ms)) * 1000,
+            "reasoner_id": if run == 7 { "Prüfen" } else { "sell" }, "started_at_us": (first_ms + u64::from(started_at_ms)) * 1000,
         })
     };
     // Ten at a time start at the same moment, and one has a second root much later.
@@ -62,7 +62,7 @@ async fn check_runs(api: &Api) {
     assert_eq!(all_pages(api, "search=r100").await, ["r100"]);
     assert_eq!(all_pages(api, "search=%25").await, [""; 0]);
     assert_eq!(
-        all_pages(api, &format!("from={}&to={}", now_ms + 2, now_ms + 4))
+        all_pages(api, &format!("from={}&to={}", first_ms + 2, first_ms + 4))
             .await
             .len(),
         20
