@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use temporalio_macros::activities;
 use temporalio_sdk::ApplicationFailure;
 use temporalio_sdk::activities::{ActivityContext, ActivityError};
+use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::submission::Place;
@@ -58,6 +59,8 @@ pub(crate) trait RunTurn: Send + Sync {
 pub struct Activities {
     pub(crate) store: Arc<dyn SessionStore>,
     pub(crate) turns: Box<dyn RunTurn>,
+    /// Closed when the worker is gone. An activity is a task of its own, and would outlive it.
+    pub(crate) worker: watch::Receiver<()>,
 }
 
 #[activities]
@@ -73,8 +76,10 @@ impl Activities {
                 .run(self.place(&ticket).await?, ticket.has_lapsed, &ctx)
                 .await
         };
+        let mut worker = self.worker.clone();
         let ran = tokio::select! {
             ran = run => ran,
+            _ = worker.changed() => Ok(Ran::Abandoned),
             never = keep_alive(&ctx) => match never {},
         };
         match ran.map_err(store_failure)? {

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
 use temporalio_sdk::{Runtime, WorkerOptions};
 use tokio::runtime::Handle;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use crate::activity::{Activities, LONGEST_HEARTBEAT_PAUSE};
 use crate::workflow::SessionWorkflow;
@@ -110,7 +110,8 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Worker<T> {
     async fn work(self, stopped: oneshot::Receiver<()>) -> Result<()> {
         let runtime = Runtime::from_current_tokio(Default::default()).map_err(Error::other)?;
         let client = self.fleet.client.clone();
-        let mut worker = temporalio_sdk::Worker::new(&runtime, client, self.into_options()?)
+        let (_presence, watcher) = watch::channel(());
+        let mut worker = temporalio_sdk::Worker::new(&runtime, client, self.into_options(watcher)?)
             .map_err(|why| Error::Config(format!("the worker cannot start: {why}")))?;
         let shut_down = worker.shutdown_handle();
         let mut running = pin!(worker.run());
@@ -128,7 +129,7 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Worker<T> {
         running.await.map_err(temporal_failure)
     }
 
-    fn into_options(self) -> Result<WorkerOptions> {
+    fn into_options(self, worker: watch::Receiver<()>) -> Result<WorkerOptions> {
         if self
             .turns_per_second
             .is_some_and(|rate| !rate.is_finite() || rate <= 0.0)
@@ -158,6 +159,7 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Worker<T> {
             .register_activities(Activities {
                 store,
                 turns: Box::new(self),
+                worker,
             })
             .build())
     }

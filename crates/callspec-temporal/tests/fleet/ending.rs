@@ -107,3 +107,25 @@ async fn an_owners_queued_messages_go_with_the_rest_of_their_data() -> Result<()
     );
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_dropped_worker_lets_go_of_its_turn_and_another_carries_it_on() -> Result<()> {
+    let engine = ScriptedEngine::new([Step::text("so far").then_hang(), Step::text("Done.")]);
+    let (ended, mut endings) = tokio::sync::mpsc::unbounded_channel();
+    let runner = Runner::agent(&agent("Clerk").engine(engine).build()?).on_event(move |event| {
+        if let EventKind::TurnEnded { outcome, .. } = &event.kind {
+            let _ = ended.send(outcome.clone());
+        }
+    });
+    let fleet = fleet!(runner).heartbeat_timeout(SECOND * 4);
+    let doomed = start(fleet.worker());
+    let turn = fleet.submit("s", "Go").await?;
+    first_delta(&fleet).await?;
+
+    doomed.1.abort();
+    let ending = tokio::time::timeout(SECOND * 30, endings.recv()).await;
+    assert_eq!(ending, Ok(Some(Outcome::Cancelled)));
+    let _worker = start(fleet.worker());
+    assert_eq!(output(&turn).await?, "Done.");
+    Ok(())
+}
