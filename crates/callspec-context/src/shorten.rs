@@ -32,8 +32,7 @@ pub(crate) struct Shortener<'a> {
     /// The window that the user or the table gives, which is the same in every process.
     given_window: Option<u64>,
     prefers_forgetting: bool,
-    /// The most bytes of earlier attachments.
-    attachment_bytes: u64,
+
     refusals: u32,
 }
 
@@ -44,7 +43,7 @@ impl<'a> Shortener<'a> {
         next: Next<'a, ModelRequest>,
     ) -> Self {
         let window = Window::of(&request, options.window, options);
-        let attachment_bytes = lessons::attachment_bytes(&request, options);
+
         let view = View::new(request);
         if let Some(window) = window.tokens {
             view.abridger.note_window(window);
@@ -56,14 +55,18 @@ impl<'a> Shortener<'a> {
             next,
             window,
             given_window: window.stated,
-            attachment_bytes,
             refusals: 0,
         }
     }
 
     pub(crate) fn is_needed(&self) -> bool {
-        self.size() > self.threshold()
-            || self.view.items().attachment_bytes() > self.attachment_bytes
+        let attached = self.view.items().attachment_bytes();
+        self.size() > self.threshold() || attached > 0 && attached > self.max_attachment_bytes()
+    }
+
+    /// The most bytes of earlier attachments.
+    fn max_attachment_bytes(&self) -> u64 {
+        lessons::attachment_bytes(&self.view.request, self.options)
     }
 
     /// Whether a request and its reply with this many tokens may have filled the context.
@@ -88,7 +91,8 @@ impl<'a> Shortener<'a> {
 
     /// Brings the request below the threshold, as far as that is worth it.
     pub(crate) async fn shorten(&mut self) -> Result<()> {
-        trim::old_attachments(&mut self.view, self.attachment_bytes).await?;
+        let max_bytes = self.max_attachment_bytes();
+        trim::old_attachments(&mut self.view, max_bytes).await?;
         let fixed = self.view.fixed_size();
         match self.window.stated {
             Some(window) if fixed / 2 > window => Err(self.too_large(None)),
@@ -341,8 +345,7 @@ impl<'a> Shortener<'a> {
 
     async fn replace(&mut self, cut: usize, summary: Summary) -> Result<()> {
         let checkpoint = self.view.fold(&self.view.folding(), cut, summary);
-        self.view.adopt(checkpoint.clone());
-        self.view.keep(checkpoint).await
+        self.view.adopt_and_keep(checkpoint).await
     }
 
     /// The tokens before `cut` that a new summary would remove.

@@ -95,6 +95,10 @@ impl View {
     /// Lets `start`, which is made of the first `count` items alone, stand for them from now on.
     pub(crate) async fn replace_start(&mut self, count: usize, start: History) -> Result<()> {
         let checkpoint = self.checkpoint(&Prefixes::of(self.whole()), count, start);
+        self.adopt_and_keep(checkpoint).await
+    }
+
+    pub(crate) async fn adopt_and_keep(&mut self, checkpoint: Checkpoint) -> Result<()> {
         self.adopt(checkpoint.clone());
         self.keep(checkpoint).await
     }

@@ -22,22 +22,32 @@ use crate::{Item, Part, Role};
 /// assert_eq!((before.len(), history.len()), (2, 3));
 /// ```
 #[derive(Clone, Default)]
-pub struct History {
-    /// The long, settled start, shared by every clone.
+pub struct History(Option<Arc<Blocks>>);
+
+/// A history's blocks, in three parts, so that adding to a shared one copies little.
+#[derive(Clone, Default)]
+struct Blocks {
+    /// The long, settled start.
     base: Option<Arc<Vec<Arc<Block>>>>,
-    /// What was added since, in runs that clones share too.
-    runs: Vec<Arc<[Arc<Block>]>>,
+    /// What was added since.
+    runs: Vec<Run>,
     /// The newest blocks, which are too few for a run.
     tail: Vec<Arc<Block>>,
-    contents: Contents,
+    of_base: Contents,
+    /// Of the runs and the tail.
+    of_rest: Contents,
 }
+
+/// Neighbouring blocks that histories share.
+pub(crate) type Run = Arc<[Arc<Block>]>;
 
 /// What has to be known before each request, so that the items need not be searched.
 #[derive(Clone, Copy, Default)]
 struct Contents {
+    items: usize,
     tokens: u64,
     media_bytes: u64,
-    notes: u32,
+    notes: usize,
 }
 
 const BLOCKS_PER_RUN: usize = 32;
@@ -79,69 +89,64 @@ impl History {
 
     /// The number of items.
     pub fn len(&self) -> usize {
-        self.blocks().map(|block| block.items.len()).sum()
+        self.contents().items
     }
 
     /// Whether there are no items.
     pub fn is_empty(&self) -> bool {
-        self.slices().all(<[_]>::is_empty)
+        self.len() == 0
     }
 
     /// Adds an item. Clones are not affected.
     pub fn push(&mut self, item: Item) {
         let block = Block::new(vec![item]);
-        self.contents.add(block.contents);
-        self.tail.push(block);
-        self.share_long_tail();
+        let blocks = self.edit();
+        blocks.of_rest.add(block.contents);
+        blocks.tail.push(block);
+        blocks.share_long_tail();
     }
 
     /// Adds the items of `other`, sharing them.
     pub fn append(&mut self, other: &History) {
-        self.contents.add(other.contents);
-        self.tail.extend_from_slice(other.base_blocks());
-        if !other.runs.is_empty() {
-            self.share_tail();
-            self.runs.extend_from_slice(&other.runs);
+        let Some(added) = &other.0 else {
+            return;
+        };
+        let blocks = self.edit();
+        blocks.of_rest.add(other.contents());
+        blocks.tail.extend_from_slice(added.base());
+        if !added.runs.is_empty() {
+            blocks.share_tail();
+            blocks.runs.extend_from_slice(&added.runs);
         }
-        self.tail.extend_from_slice(&other.tail);
-        self.share_long_tail();
-    }
-
-    fn share_long_tail(&mut self) {
-        if self.tail.len() >= BLOCKS_PER_RUN {
-            self.share_tail();
-        }
-    }
-
-    fn share_tail(&mut self) {
-        if !self.tail.is_empty() {
-            self.runs.push(std::mem::take(&mut self.tail).into());
-        }
+        blocks.tail.extend_from_slice(&added.tail);
+        blocks.share_long_tail();
     }
 
     /// Removes the oldest `count` items, or all if there are fewer. The rest keep their encodings,
-    /// and a clone of them then costs one pointer.
+    /// and adding to a clone of them then copies nothing.
     pub fn drop_oldest(&mut self, mut count: usize) {
-        let blocks = Arc::make_mut(self.base.get_or_insert_default());
-        for run in self.runs.drain(..) {
-            blocks.extend_from_slice(&run);
+        let all = self.edit();
+        all.of_base.add(std::mem::take(&mut all.of_rest));
+        let base = Arc::make_mut(all.base.get_or_insert_default());
+        for run in all.runs.drain(..) {
+            base.extend_from_slice(&run);
         }
-        blocks.append(&mut self.tail);
+        base.append(&mut all.tail);
         let mut whole_blocks = 0;
-        for block in blocks.iter_mut() {
+        for block in base.iter_mut() {
             if block.items.len() > count {
                 if count > 0 {
-                    self.contents.subtract(block.contents);
+                    all.of_base.subtract(block.contents);
                     *block = Block::new(block.items[count..].to_vec());
-                    self.contents.add(block.contents);
+                    all.of_base.add(block.contents);
                 }
                 break;
             }
-            self.contents.subtract(block.contents);
+            all.of_base.subtract(block.contents);
             count -= block.items.len();
             whole_blocks += 1;
         }
-        blocks.drain(..whole_blocks);
+        base.drain(..whole_blocks);
     }
 
     /// The items in `range`, as far as there are any. They keep their encodings.
@@ -165,12 +170,12 @@ impl History {
 
     /// The sum of its items' [estimates](Item::estimated_tokens). It takes no time.
     pub fn estimated_tokens(&self) -> u64 {
-        self.contents.tokens
+        self.contents().tokens
     }
 
     /// The sum of its items' [attachment bytes](Item::attachment_bytes). It takes no time.
     pub fn attachment_bytes(&self) -> u64 {
-        self.contents.media_bytes
+        self.contents().media_bytes
     }
 
     /// A digest of the first none, one, two and so on of its items.
@@ -183,14 +188,14 @@ impl History {
         std::iter::once(0).chain(of_prefixes)
     }
 
-    fn from_blocks(blocks: Vec<Arc<Block>>) -> Self {
-        let mut history = History {
-            contents: Contents::of(&blocks),
-            tail: blocks,
-            ..History::new()
+    fn from_blocks(tail: Vec<Arc<Block>>) -> Self {
+        let mut blocks = Blocks {
+            of_rest: Contents::of(&tail),
+            tail,
+            ..Blocks::default()
         };
-        history.share_long_tail();
-        history
+        blocks.share_long_tail();
+        Self(Some(Arc::new(blocks)))
     }
 
     /// Keeps only the items that `keep` accepts.
@@ -254,7 +259,7 @@ impl History {
 
     /// Turns each note into text for an agent that has these tools.
     pub(crate) fn render_notes(&mut self, has_tool: impl Fn(&str) -> bool) {
-        if self.contents.notes == 0 {
+        if self.contents().notes == 0 {
             return;
         }
         let render = |part: &Part| match part {
@@ -275,13 +280,14 @@ impl History {
 
     /// What was added to the shared start: for a session's history, what this turn has added.
     pub(crate) fn unsettled(&self) -> History {
-        // Only its items are read, so the counts are not worth a walk over the start.
-        History {
-            base: None,
-            runs: self.runs.clone(),
-            tail: self.tail.clone(),
-            contents: self.contents,
-        }
+        Self(self.0.as_ref().map(|blocks| match blocks.base {
+            None => blocks.clone(),
+            Some(_) => Arc::new(Blocks {
+                base: None,
+                of_base: Contents::default(),
+                ..Blocks::clone(blocks)
+            }),
+        }))
     }
 
     pub(crate) fn blocks(&self) -> impl DoubleEndedIterator<Item = &Arc<Block>> + Clone {
@@ -290,14 +296,48 @@ impl History {
 
     /// The blocks, for loops that are hot enough to need plain slices.
     pub(crate) fn slices(&self) -> impl DoubleEndedIterator<Item = &[Arc<Block>]> + Clone {
-        let runs = self.runs.iter().map(|run| &**run);
-        std::iter::once(self.base_blocks())
-            .chain(runs)
-            .chain([&*self.tail])
+        let (base, runs, tail) = self.parts();
+        let runs = runs.iter().map(|run| &**run);
+        std::iter::once(base).chain(runs).chain([tail])
     }
 
-    fn base_blocks(&self) -> &[Arc<Block>] {
+    /// The settled start, the runs and the tail.
+    pub(crate) fn parts(&self) -> (&[Arc<Block>], &[Run], &[Arc<Block>]) {
+        match &self.0 {
+            Some(blocks) => (blocks.base(), &blocks.runs, &blocks.tail),
+            None => (&[], &[], &[]),
+        }
+    }
+
+    fn contents(&self) -> Contents {
+        let Some(blocks) = &self.0 else {
+            return Contents::default();
+        };
+        let mut all = blocks.of_base;
+        all.add(blocks.of_rest);
+        all
+    }
+
+    fn edit(&mut self) -> &mut Blocks {
+        Arc::make_mut(self.0.get_or_insert_default())
+    }
+}
+
+impl Blocks {
+    fn base(&self) -> &[Arc<Block>] {
         self.base.as_deref().map(Vec::as_slice).unwrap_or_default()
+    }
+
+    fn share_long_tail(&mut self) {
+        if self.tail.len() >= BLOCKS_PER_RUN {
+            self.share_tail();
+        }
+    }
+
+    fn share_tail(&mut self) {
+        if !self.tail.is_empty() {
+            self.runs.push(std::mem::take(&mut self.tail).into());
+        }
     }
 }
 
@@ -310,13 +350,24 @@ impl Contents {
         all
     }
 
+    fn of_item(item: &Item) -> Self {
+        Self {
+            items: 1,
+            tokens: item.estimated_tokens(),
+            media_bytes: item.attachment_bytes(),
+            notes: (item.role == Role::Note).into(),
+        }
+    }
+
     fn add(&mut self, other: Self) {
+        self.items += other.items;
         self.tokens += other.tokens;
         self.media_bytes += other.media_bytes;
         self.notes += other.notes;
     }
 
     fn subtract(&mut self, other: Self) {
+        self.items -= other.items;
         self.tokens -= other.tokens;
         self.media_bytes -= other.media_bytes;
         self.notes -= other.notes;
@@ -336,22 +387,23 @@ impl Block {
     }
 
     fn new(items: Vec<Item>) -> Arc<Self> {
-        let mut roles = items
-            .iter()
-            .filter(|item| !item.is_blank())
-            .map(|item| item.role);
-        let edges = roles.next().map(|first| Edges {
-            first,
-            last: roles.next_back().unwrap_or(first),
-        });
+        let mut edges: Option<Edges> = None;
+        let mut contents = Contents::default();
+        let mut memory_size = size_of::<Self>();
+        for item in &items {
+            if !item.is_blank() {
+                edges = Some(Edges {
+                    first: edges.map_or(item.role, |edges| edges.first),
+                    last: item.role,
+                });
+            }
+            contents.add(Contents::of_item(item));
+            memory_size += item.memory_size();
+        }
         Arc::new(Self {
             edges,
-            contents: Contents {
-                tokens: items.iter().map(Item::estimated_tokens).sum(),
-                media_bytes: items.iter().map(Item::attachment_bytes).sum(),
-                notes: items.iter().filter(|item| item.role == Role::Note).count() as u32,
-            },
-            memory_size: size_of::<Self>() + items.iter().map(Item::memory_size).sum::<usize>(),
+            contents,
+            memory_size,
             encodings: Encodings::default(),
             digests: OnceLock::new(),
             items,
@@ -365,11 +417,11 @@ impl From<Vec<Item>> for History {
             return Self::new();
         }
         let block = Block::new(items);
-        Self {
-            contents: block.contents,
+        Self(Some(Arc::new(Blocks {
+            of_base: block.contents,
             base: Some(Arc::new(vec![block])),
-            ..Self::new()
-        }
+            ..Blocks::default()
+        })))
     }
 }
 

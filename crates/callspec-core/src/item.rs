@@ -267,7 +267,7 @@ impl Item {
     /// Whether there is nothing in it that a provider would accept as a message.
     pub fn is_blank(&self) -> bool {
         self.parts.iter().all(|part| match part {
-            Part::Text { text, .. } => text.trim().is_empty(),
+            Part::Text { text, .. } => text.chars().all(char::is_whitespace),
             Part::Reasoning { .. } | Part::HostedCall { .. } | Part::Citation(_) => true,
             _ => false,
         })
@@ -365,7 +365,7 @@ impl ToolCall {
     pub fn replayable_arguments(&self) -> &str {
         let text = self.arguments.trim_ascii();
         // Only a full parse finds half of a surrogate pair.
-        let parses = if text.contains("\\ud") || text.contains("\\uD") {
+        let parses = if text.contains('\\') && (text.contains("\\ud") || text.contains("\\uD")) {
             serde_json::from_str::<serde_json::Value>(text).is_ok()
         } else {
             serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()

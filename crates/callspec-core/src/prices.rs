@@ -98,7 +98,7 @@ impl Prices {
     pub(crate) fn unpriced_tool<'a>(&self, settings: &'a ModelSettings) -> Option<&'a str> {
         let known = settings.hosted_tools.iter().map(|tool| tool.name());
         let declared = settings.extra.get("tools").and_then(Value::as_array);
-        let declared = declared.into_iter().flatten().map(declared_name);
+        let declared = declared.into_iter().flatten().flat_map(declared_names);
         known.chain(declared).find(|name| !self.cover(name))
     }
 
@@ -132,13 +132,13 @@ impl Prices {
     }
 }
 
-/// A provider's own declaration of a tool has its name as its type, or as its first key.
-fn declared_name(declaration: &Value) -> &str {
-    let first_key = || Some(declaration.as_object()?.keys().next()?.as_str());
-    declaration["type"]
-        .as_str()
-        .or_else(first_key)
-        .unwrap_or_default()
+/// A provider's own declaration has a tool's name as its type, or else tools' names as its keys.
+fn declared_names(declaration: &Value) -> Vec<&str> {
+    match (declaration["type"].as_str(), declaration.as_object()) {
+        (Some(name), _) => vec![name],
+        (None, Some(tools)) => tools.keys().map(String::as_str).collect(),
+        (None, None) => Vec::new(),
+    }
 }
 
 fn cost_of_calls(calls: u32, price: Option<f64>) -> Option<f64> {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::error::BoxError;
-pub use crate::tool_definition::{ToolDefinition, free_name};
+pub use crate::tool_definition::{ToolDefinition, free_name, is_legal_name};
 use crate::{BoxFuture, Item, Media, Result, Scope, ToolCall, ToolResult};
 
 /// Something that a model can ask to have run.

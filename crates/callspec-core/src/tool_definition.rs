@@ -77,12 +77,7 @@ impl ToolDefinition {
 
     pub(crate) fn check(&self) -> Result<()> {
         let name = &self.name;
-        let is_legal = name.len() <= MAX_NAME
-            && name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
-            && name
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
-        if is_legal {
+        if is_legal_name(name) {
             return Ok(());
         }
         Err(Error::Config(format!(
@@ -90,6 +85,14 @@ impl ToolDefinition {
              `-`, starting with a letter or `_`"
         )))
     }
+}
+
+/// Whether every provider accepts this as the name of a tool.
+pub fn is_legal_name(name: &str) -> bool {
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';
+    name.len() <= MAX_NAME
+        && name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
+        && name.bytes().all(is_legal)
 }
 
 /// For tools that are named elsewhere: the nearest name that providers accept and that is not

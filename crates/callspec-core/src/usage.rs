@@ -123,21 +123,57 @@ impl AddAssign for Usage {
     }
 }
 
-/// Where the model replies of a call or turn went. Calls of the application's tools are not in it.
+/// The usage of a call or turn, divided by model and by phase.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct UsageBreakdown {
-    /// By the name of the model that answered.
-    pub by_model: BTreeMap<String, Usage>,
-    /// By the label of the innermost phase. What ran in no phase is left out.
-    pub by_phase: BTreeMap<String, Usage>,
+pub struct UsageBreakdown(Vec<Share>);
+
+/// What one model has used in one phase, or outside any.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+struct Share {
+    model: String,
+    phase: Option<String>,
+    usage: Usage,
 }
 
 impl UsageBreakdown {
+    /// By the name of the model that answered.
+    pub fn by_model(&self) -> BTreeMap<&str, Usage> {
+        self.totals(|share| Some(&share.model))
+    }
+
+    /// By the label of the innermost phase. It leaves out calls that are in none.
+    pub fn by_phase(&self) -> BTreeMap<&str, Usage> {
+        self.totals(|share| share.phase.as_ref())
+    }
+
+    fn totals(&self, name_of: fn(&Share) -> Option<&String>) -> BTreeMap<&str, Usage> {
+        let mut totals = BTreeMap::<&str, Usage>::new();
+        for share in &self.0 {
+            if let Some(name) = name_of(share) {
+                *totals.entry(name).or_default() += share.usage;
+            }
+        }
+        totals
+    }
+
     pub(crate) fn add(&mut self, model: &str, phase: Option<&str>, usage: Usage) {
-        *self.by_model.entry(model.to_owned()).or_default() += usage;
-        if let Some(label) = phase {
-            *self.by_phase.entry(label.to_owned()).or_default() += usage;
+        let place = self
+            .0
+            .binary_search_by(|share| (&*share.model, share.phase.as_deref()).cmp(&(model, phase)));
+        match place {
+            Ok(index) => self.0[index].usage += usage,
+            Err(index) => {
+                let model = model.to_owned();
+                let phase = phase.map(str::to_owned);
+                self.0.insert(
+                    index,
+                    Share {
+                        model,
+                        phase,
+                        usage,
+                    },
+                );
+            }
         }
     }
 }

@@ -1,9 +1,10 @@
 //! What replies have in common across dialects.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use callspec_core::engine::Finish;
-use callspec_core::tool::free_name;
+use callspec_core::tool::{free_name, is_legal_name};
 use callspec_core::{HostedTool, Item, Usage};
 
 /// What providers, gateways and local servers call a reply that the model ended itself.
@@ -37,8 +38,12 @@ pub fn finish_of(reason: &str) -> Finish {
 }
 
 /// The name of a tool call as providers take it back. A model may have invented any name.
-pub fn replayable_name(name: &str) -> String {
-    free_name(name, &mut HashSet::new())
+pub fn replayable_name(name: &str) -> Cow<'_, str> {
+    if is_legal_name(name) {
+        name.into()
+    } else {
+        free_name(name, &mut HashSet::new()).into()
+    }
 }
 
 /// Counts the hosted calls of `reply` in `usage`.

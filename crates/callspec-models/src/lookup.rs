@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{PoisonError, RwLock};
 
 use callspec_util::setting::tidy;
@@ -14,6 +15,8 @@ use crate::table::{FAMILIES, Family, HOSTED_WEIGHTS};
 const LOCAL_PROVIDERS: [&str; 3] = ["ollama", "vllm", "llama.cpp"];
 
 static REGISTERED: RwLock<BTreeMap<String, Model>> = RwLock::new(BTreeMap::new());
+/// Counts the changes to [`REGISTERED`].
+static REGISTRATIONS: AtomicU64 = AtomicU64::new(0);
 
 /// Adds a model to the table of this process. Whatever it leaves `None` comes from the built-in
 /// entry for that name, if there is one. With `provider/name` it holds for one provider only.
@@ -22,6 +25,7 @@ static REGISTERED: RwLock<BTreeMap<String, Model>> = RwLock::new(BTreeMap::new()
 pub fn register(name: &str, model: Model) {
     let mut registered = REGISTERED.write().unwrap_or_else(PoisonError::into_inner);
     registered.insert(tidy(name).to_ascii_lowercase(), model);
+    REGISTRATIONS.fetch_add(1, Ordering::Release);
 }
 
 /// What is known of the model `name` at `provider`.
@@ -30,13 +34,34 @@ pub fn register(name: &str, model: Model) {
 /// limits of the member that it is a variant of, or else of the newest. It gets no prices, and
 /// neither does a name with a reseller's prefix.
 pub fn find(provider: &str, name: &str) -> Option<Model> {
-    let name = if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
-        Cow::Owned(name.to_ascii_lowercase())
-    } else {
-        Cow::Borrowed(name)
-    };
-    let built_in = find_built_in_again(provider, &name);
-    let Some(registered) = find_registered(provider, &name) else {
+    struct Found {
+        provider: String,
+        name: String,
+        registrations: u64,
+        model: Option<Model>,
+    }
+    thread_local! {
+        // Each request asks about its model several times, so a thread keeps its last answer.
+        static LAST: RefCell<Option<Found>> = const { RefCell::new(None) };
+    }
+    let registrations = REGISTRATIONS.load(Ordering::Acquire);
+    LAST.with_borrow_mut(|last| {
+        last.take_if(|found| {
+            found.name != name || found.provider != provider || found.registrations != registrations
+        });
+        let found = last.get_or_insert_with(|| Found {
+            provider: provider.to_owned(),
+            name: name.to_owned(),
+            registrations,
+            model: look_up(provider, &name.to_ascii_lowercase()),
+        });
+        found.model
+    })
+}
+
+fn look_up(provider: &str, name: &str) -> Option<Model> {
+    let built_in = find_built_in(provider, name);
+    let Some(registered) = find_registered(provider, name) else {
         return built_in;
     };
     let built_in = built_in.unwrap_or_default();
@@ -46,27 +71,6 @@ pub fn find(provider: &str, name: &str) -> Option<Model> {
         rules: registered.rules.or(built_in.rules),
         prices: registered.prices.or(built_in.prices),
         ..registered
-    })
-}
-
-/// Each request asks about its model several times, so a thread keeps its last answer.
-fn find_built_in_again(provider: &str, name: &str) -> Option<Model> {
-    struct Found {
-        provider: String,
-        name: String,
-        model: Option<Model>,
-    }
-    thread_local! {
-        static LAST: RefCell<Option<Found>> = const { RefCell::new(None) };
-    }
-    LAST.with_borrow_mut(|last| {
-        last.take_if(|found| found.name != name || found.provider != provider);
-        let found = last.get_or_insert_with(|| Found {
-            provider: provider.to_owned(),
-            name: name.to_owned(),
-            model: find_built_in(provider, name),
-        });
-        found.model
     })
 }
 
@@ -92,9 +96,7 @@ fn find_built_in(provider: &str, name: &str) -> Option<Model> {
 
 fn find_registered(provider: &str, name: &str) -> Option<Model> {
     let registered = REGISTERED.read().unwrap_or_else(PoisonError::into_inner);
-    if registered.is_empty() {
-        return None;
-    }
+
     let at_provider = registered.get(&format!("{provider}/{name}"));
     at_provider.or(registered.get(name)).copied()
 }

@@ -68,6 +68,22 @@ impl<'a> Keywords<'a> {
         self.has_patterns || says_nothing && self.types == ["object"]
     }
 
+    /// Whether it surely takes the value whose text is `json`.
+    pub(super) fn takes_scalar(&self, json: &str) -> bool {
+        let ([name], None, false) = (self.types, self.choices, self.only_points()) else {
+            return false;
+        };
+        match name.as_str() {
+            Some("string") => json.starts_with('"'),
+            Some("integer") => json != "-0" && json.parse::<i64>().is_ok(),
+            Some("number") => {
+                json.starts_with(|first: char| first.is_ascii_digit() || first == '-')
+            }
+            Some("boolean") => matches!(json, "true" | "false"),
+            _ => false,
+        }
+    }
+
     /// Judges only the type and the choices.
     pub(super) fn takes(&self, value: &Value) -> bool {
         match self.choices {

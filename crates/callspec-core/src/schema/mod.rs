@@ -151,6 +151,9 @@ impl Schema {
     /// The JSON that a model must have meant by `text`, if that is a near miss which
     /// [`parse`](Schema::parse) would not forgive.
     pub(crate) fn mend_near_miss(&self, text: &str) -> Option<String> {
+        if !self.wrapped && near_miss::fits_plainly(text, &self.json) {
+            return None;
+        }
         let plain = serde_json::from_str::<Value>(unfence(text)).ok();
         let was_embedded = plain.is_none();
         let mut value = plain.or_else(|| only_fenced_value(text))?;

@@ -3,7 +3,10 @@
 //! A value is changed only if its schema refuses it as it is, and takes just one reading of it.
 //! Anything else is left for the tool or the type to refuse, so that the model hears of it.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::keywords::Keywords;
 
@@ -11,6 +14,20 @@ use super::keywords::Keywords;
 const MAX_ALTERNATIVES: usize = 256;
 /// Above this, a float no longer stands for one whole number.
 const LARGEST_EXACT_FLOAT: f64 = (1_u64 << 53) as f64;
+
+/// Whether `json` is an object of scalars that each have the one type that `schema` names for them.
+/// Most tool calls are, and are then not worth a tree.
+pub(super) fn fits_plainly(json: &str, schema: &Value) -> bool {
+    let Ok(fields) = serde_json::from_str::<BTreeMap<&str, &RawValue>>(json) else {
+        return false;
+    };
+    let object = Keywords::of(schema);
+    let fits = |(name, value): (&&str, &&RawValue)| {
+        let field = object.field(name);
+        field.is_some_and(|field| Keywords::of(field).takes_scalar(value.get()))
+    };
+    !object.only_points() && fields.iter().all(fits)
+}
 
 /// Mends `value` to any depth, and says whether that changed it.
 pub(super) fn mend(value: &mut Value, schema: &Value) -> bool {

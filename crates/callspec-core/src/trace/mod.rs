@@ -15,15 +15,24 @@ macro_rules! span {
     ($scope:expr, $name:literal, $($fields:tt)+) => {
         match $scope.0.tracing() {
             Tracing::Off => Span::none(),
-            _ => info_span!(
+            _ => if_enabled(info_span!(
                 target: "callspec",
                 $name,
                 otel.status_code = Empty,
                 "error.type" = Empty,
                 $($fields)+
-            ),
+            )),
         }
     };
+}
+
+/// If any crate enables `tracing`'s feature `log`, even a disabled span works at every poll.
+fn if_enabled(span: Span) -> Span {
+    if span.is_disabled() {
+        Span::none()
+    } else {
+        span
+    }
 }
 
 pub(crate) fn turn(scope: &Scope) -> Span {
@@ -139,6 +148,9 @@ pub(crate) fn record_content(
 }
 
 pub(crate) fn record_usage(span: &Span, usage: &Usage) {
+    if span.is_disabled() {
+        return;
+    }
     // OpenTelemetry has no unsigned integers.
     span.record(
         "gen_ai.usage.input_tokens",

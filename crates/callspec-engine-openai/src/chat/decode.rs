@@ -20,6 +20,7 @@ use super::Echo;
 use super::content::Content;
 use super::preamble::Preamble;
 use super::thought::LeadingThought;
+use super::wrapping::Wrapping;
 use crate::wire::{TokenDetails, arguments_text};
 
 /// A tree of JSON takes many times the size of its text.
@@ -89,6 +90,28 @@ struct WireUsage<'a> {
     completion_tokens_details: Option<TokenDetails<'a>>,
 }
 
+impl Message<'_> {
+    /// Its text, if it has that and nothing else.
+    fn only_text(&self) -> Option<&str> {
+        let Self {
+            content: Content::Text(text),
+            refusal,
+            reasoning_content,
+            reasoning,
+            reasoning_details: None,
+            extra_content: None,
+            tool_calls: None,
+        } = self
+        else {
+            return None;
+        };
+        let has_more = [refusal, reasoning_content, reasoning]
+            .into_iter()
+            .any(|field| filled(field).is_some());
+        (!has_more && !text.is_empty()).then_some(text)
+    }
+}
+
 /// A tool call whose fragments are still arriving.
 struct PartialCall {
     index: Option<u64>,
@@ -102,6 +125,7 @@ pub(super) struct Reply {
     refusal: String,
     echo: Echo,
     preamble: Preamble,
+    wrapping: Wrapping,
     thought: LeadingThought,
     calls: Vec<PartialCall>,
     finish_reason: Option<String>,
@@ -127,7 +151,11 @@ impl Decoder for Reply {
             return Ok(true);
         }
         let mut preamble = std::mem::take(&mut self.preamble);
-        self.read(preamble.skip(data), Some(deltas))?;
+        let event = preamble.skip(data);
+        match self.wrapping.text_of(event) {
+            Some(text) => self.add_text("", &text, Some(deltas)),
+            None => self.read(event, Some(deltas))?,
+        }
         self.preamble = preamble;
         Ok(false)
     }
@@ -232,7 +260,14 @@ impl Reply {
         self.has_choice = true;
         match (whole, delta) {
             (Some(message), _) => self.add(message, deltas, true),
-            (None, Some(delta)) => self.add(delta, deltas, false),
+            (None, Some(delta)) => {
+                let is_all =
+                    usage.is_none() && message.is_none() && filled(finish_reason).is_none();
+                if is_all && let Some(text) = delta.only_text() {
+                    self.wrapping.learn(json, text);
+                }
+                self.add(delta, deltas, false)
+            }
             (None, None) => Ok(()),
         }
     }
@@ -248,17 +283,9 @@ impl Reply {
         let reasoning = own_field
             .or(filled(&message.reasoning))
             .unwrap_or(message.content.thinking());
-        let reasoning_before = self.reasoning.len();
-        let text_before = self.text.len();
-        self.reasoning.push_str(reasoning);
-        self.thought
-            .split(message.content.text(), &mut self.reasoning, &mut self.text);
+        self.add_text(reasoning, message.content.text(), deltas);
         self.refusal
             .push_str(filled(&message.refusal).unwrap_or_default());
-        if let Some(deltas) = deltas {
-            deltas.reasoning(&self.reasoning[reasoning_before..]);
-            deltas.text(&self.text[text_before..]);
-        }
         if let Some(extra) = message.extra_content.as_deref().copied() {
             self.echo.extra_content = Some(extra.to_owned());
         }
@@ -273,6 +300,18 @@ impl Reply {
             }
         }
         Ok(())
+    }
+
+    fn add_text(&mut self, reasoning: &str, content: &str, deltas: Option<&Deltas>) {
+        let reasoning_before = self.reasoning.len();
+        let text_before = self.text.len();
+        self.reasoning.push_str(reasoning);
+        self.thought
+            .split(content, &mut self.reasoning, &mut self.text);
+        if let Some(deltas) = deltas {
+            deltas.reasoning(&self.reasoning[reasoning_before..]);
+            deltas.text(&self.text[text_before..]);
+        }
     }
 
     /// Fragments of one detail share its index and type; their text adds up, and the signature

@@ -4,6 +4,7 @@ mod encode;
 mod preamble;
 mod quirks;
 mod thought;
+mod wrapping;
 
 use callspec_core::engine::{Completion, Engine, Request, Target};
 use callspec_core::{BoxFuture, Prices, Result};

@@ -24,6 +24,11 @@ enum Stage {
 impl LeadingThought {
     /// Adds more `content` to `reasoning` or `answer`, as far as it is known which it is.
     pub(super) fn split(&mut self, content: &str, reasoning: &mut String, answer: &mut String) {
+        let opens_answer =
+            || content.starts_with(|first: char| first != '<' && !first.is_whitespace());
+        if self.stage == Stage::Undecided && self.held.is_empty() && opens_answer() {
+            self.stage = Stage::Answering;
+        }
         if self.stage == Stage::Answering {
             return answer.push_str(content);
         }

@@ -160,6 +160,8 @@ impl RunningTurn {
         // A message that was never let in must not end a pause.
         let is_void = is_stopped && reply.items.is_empty() && journal.would_end_pause().await;
         let details = self.details(&reply, journal).await;
+        // An effect may also have lost its caller since the companions were told.
+        let holds_session = || has_late_effects || journal.running.need_session();
         let saved = match error {
             Some(Error::Paused(pause)) => {
                 let work = PausedWork {
@@ -185,14 +187,14 @@ impl RunningTurn {
                 let info = &self.state.info;
                 let turn = session.new_turn(info.id, record, &info.checkpoints);
                 let changes = std::mem::take(&mut commit.changes);
-                if !has_late_effects && !journal.running.need_session() {
+                if !holds_session() {
                     session.commit(turn, changes, &commit.metadata).await?;
                     return Ok(reply);
                 }
                 Box::pin(session.commit_and_hold(turn, changes, &commit.metadata)).await
             }
         };
-        if has_late_effects || journal.running.need_session() {
+        if holds_session() {
             let late_changes = saved.is_ok().then(|| companions.on_effects_ended());
             release_after_effects(session, journal.clone(), late_changes);
         } else {

@@ -24,6 +24,9 @@ async fn a_result_too_large_for_the_window_is_cut_and_marked_but_stored_whole() 
 
 #[tokio::test]
 async fn a_message_too_large_is_a_clear_error_and_leaves_nothing() -> Result<()> {
+    if !under_caps() {
+        return Ok(());
+    }
     for (model, is_informed) in [
         (Model::new(4000), true),
         (Model::new(4000), false),

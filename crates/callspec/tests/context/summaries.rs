@@ -129,7 +129,7 @@ async fn another_model_and_prompt_can_write_it_even_with_a_smaller_window() -> R
     assert!(own.summaries().is_empty());
     assert!(scribe.summaries()[0].prompt().contains("List the facts."));
     assert_eq!(
-        reply.breakdown.by_model["small"].requests as usize,
+        reply.breakdown.by_model()["small"].requests as usize,
         scribe.summaries().len()
     );
     Ok(())

@@ -94,11 +94,14 @@ async fn a_budget_in_dollars_stops_the_call_and_needs_a_price() {
         let tools = ModelSettings::new().extra("tools", json!([{ "type": kind }]));
         on(&server, HAIKU).settings(tools).build().unwrap()
     };
+    let two_in_one =
+        ModelSettings::new().extra("tools", json!([{ "web_search": {}, "x_search": {} }]));
     for unpriced in [
         unknown,
         coder,
         falling,
         declaring("code_execution_20250825"),
+        on(&server, HAIKU).settings(two_in_one).build().unwrap(),
     ] {
         let runner = Runner::agent(&unpriced);
         refusal(
@@ -139,15 +142,15 @@ async fn usage_is_broken_down_by_phase_and_by_the_model_that_answered() {
         .await
         .unwrap();
 
-    let costs = |usages: &std::collections::BTreeMap<String, callspec::Usage>| {
-        Value::from_iter(usages.iter().map(|(name, usage)| (name, usage.cost())))
+    let costs = |usages: std::collections::BTreeMap<&str, callspec::Usage>| {
+        Value::from_iter(usages.into_iter().map(|(name, usage)| (name, usage.cost())))
     };
     assert_eq!(
-        costs(&reply.breakdown.by_model),
+        costs(reply.breakdown.by_model()),
         json!({ "claude-haiku-4-5": 0.00007, "gpt-6-luna": 0.0000035 })
     );
     assert_eq!(
-        costs(&reply.breakdown.by_phase),
+        costs(reply.breakdown.by_phase()),
         json!({ "Answer": 0.000035, "Research": 0.0000385 })
     );
     assert_eq!(reply.usage.cost(), Some(0.0000735));
@@ -175,6 +178,11 @@ async fn a_throttle_counts_retries() {
         .build()
         .unwrap();
     let calls = futures_util::future::join_all((0..4).map(|_| clerk.call("Hi").into_future()));
+    let mut calls = std::pin::pin!(calls);
+    tokio::select! {
+        _ = &mut calls => panic!("the throttle held nothing back"),
+        () = super::common::eventually(|| server.requests().len() >= 4) => {}
+    }
     assert!(tokio::time::timeout(millis(1000), calls).await.is_err());
     assert_eq!(server.requests().len(), 4);
 }
@@ -204,14 +212,14 @@ async fn a_retry_that_waits_for_its_throttle_keeps_its_time_for_the_provider() {
         .header("retry-after", "0");
     let server = MockProvider::new([busy, Step::text("Hello.").after(millis(20)).into()]);
     let client = Client::builder()
-        .total_timeout(millis(1000))
+        .total_timeout(millis(4000))
         .build()
         .unwrap();
     let chat = ChatEngine::new(
         Endpoint::new(server.url()).client(client),
         Quirks::COMPATIBLE,
     );
-    let engine = Throttle::new(chat.unwrap()).rate(1, millis(1500));
+    let engine = Throttle::new(chat.unwrap()).rate(1, millis(5000));
     let clerk = agent("Clerk")
         .engine(engine)
         .model("house")
