@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use axum::response::Html;
 use axum::routing::get;
-use axum::serve::ListenerExt;
+
 use callspec::chatkit::{ChatKit, client_tool, termination};
 use callspec::prelude::*;
+use callspec::serve::serve_app;
 use callspec_examples::assistant::{Team, respond};
 use callspec_examples::{ModelOptions, open_store, refunds};
 use clap::Parser;
@@ -89,10 +90,8 @@ async fn serve(options: Options) -> Result<()> {
         "Open http://{}/",
         listener.local_addr().map_err(Error::other)?
     );
-    axum::serve(listener.tap_io(|tcp| drop(tcp.set_nodelay(true))), app)
-        .with_graceful_shutdown(shutdown)
-        .await
-        .map_err(Error::other)
+    serve_app(listener, app, shutdown).await;
+    Ok(())
 }
 
 fn runner(

@@ -13,6 +13,8 @@ function element(tag, properties, ...children) {
   return node;
 }
 const text = (content) => content && element("p", { className: "text", dir: "auto" }, content);
+const source = ({ source: { title, url } }) =>
+  element("p", { dir: "auto" }, url ? element("a", { href: url, rel: "noreferrer", target: "_blank" }, title) : title);
 const quietButton = (label, onclick, ariaLabel) => element("button", { className: "quiet", onclick, ariaLabel }, label);
 
 async function post(type, params, signal) {
@@ -31,7 +33,7 @@ async function* everyRow(type, params) {
 
 const views = {
   user_message: (item) => [text(item.content.map((part) => part.text).join("")), quietButton("Retry", () => retry(item.id))],
-  assistant_message: (item) => [text(item.content[0].text)],
+  assistant_message: ({ content: [part] }) => [text(part.text), ...part.annotations.map(source)],
   client_tool_call: (item) => [`Ran ${item.name} in the browser`],
   task: ({ task }) => [element("strong", {}, task.title), text(task.content)],
   workflow: ({ workflow }, old) => {

@@ -8,10 +8,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use axum::http::HeaderName;
-use axum::serve::ListenerExt;
+
 use callspec::ag_ui::AgUi;
 use callspec::ai_sdk::{AiSdk, Parts, termination};
 use callspec::prelude::*;
+use callspec::serve::serve_app;
 use callspec_examples::assistant::{Team, respond};
 use callspec_examples::{ModelOptions, open_store};
 use callspec_inspect::Inspector;
@@ -108,8 +109,8 @@ async fn serve(options: Options) -> Result<()> {
         termination().await;
         runner.shutdown(SHUTDOWN_GRACE).await;
     };
-    let serving = axum::serve(listener.tap_io(|tcp| drop(tcp.set_nodelay(true))), app);
-    Ok(serving.with_graceful_shutdown(shutdown).await?)
+    serve_app(listener, app, shutdown).await;
+    Ok(())
 }
 
 fn runner(options: &Options) -> Result<Runner> {

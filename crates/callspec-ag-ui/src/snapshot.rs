@@ -137,6 +137,7 @@ pub(crate) fn activity(id: &str, part: &Part) -> Option<(&'static str, Value)> {
         )),
         Content::Fields(value) => Some(("answer", json!({ "value": value }))),
         Content::Source(citation) => Some(("source", json!(citation))),
+        Content::Steering(text) => Some(("steering", json!({ "text": text }))),
         _ => None,
     }
 }

@@ -51,6 +51,7 @@ pub(crate) fn plain_part(id: &str, part: &Part) -> Option<Value> {
             json!({ "label": label, "status": part.state }),
         ),
         Content::Fields(value) => data("data-answer", value.clone()),
+        Content::Steering(text) => data("data-steering", json!({ "text": text })),
         Content::Tool(tool) => data(
             "data-progress",
             json!({ "toolCallId": id, "progress": tool.progress.as_ref()? }),

@@ -19,7 +19,7 @@ mod server;
 
 pub use hyper::body::Incoming;
 pub use reply::{KEEP_ALIVE, Refusal, Reply, bytes, event_stream, json, write_event};
-pub use request::{header, is_loopback_host, is_same_secret, parse_json, read_body};
+pub use request::{header, is_loopback_host, is_same_secret, limit_values, parse_json, read_body};
 pub use server::serve;
 
 /// Waits for Ctrl-C or, on Unix, SIGTERM.

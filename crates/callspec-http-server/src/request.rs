@@ -70,6 +70,30 @@ pub fn parse_json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Refusal> 
     })
 }
 
+/// About how many values `json` has, if that is within `limit`. Each takes up to a hundred times its
+/// size in memory once it is parsed, so a limit on bytes is not enough.
+///
+/// # Errors
+/// 413.
+pub fn limit_values(json: &[u8], limit: usize) -> Result<usize, Refusal> {
+    let mut values = 0;
+    let mut is_in_text = false;
+    let mut bytes = json.iter();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => is_in_text = !is_in_text,
+            b'\\' => _ = bytes.next(),
+            b',' | b'[' | b'{' if !is_in_text => values += 1,
+            _ => {}
+        }
+    }
+    if values > limit {
+        let why = format!("the JSON has over {limit} values");
+        return Err(Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, why));
+    }
+    Ok(values)
+}
+
 /// Compares in a time that does not tell where the two differ.
 pub fn is_same_secret(given: &str, expected: &str) -> bool {
     subtle::ConstantTimeEq::ct_eq(given.as_bytes(), expected.as_bytes()).into()

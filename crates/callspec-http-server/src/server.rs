@@ -115,7 +115,8 @@ async fn converse<F, B>(
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)
         .max_buf_size(MAX_HEAD_BYTES);
-    let mut connection = Box::pin(builder.serve_connection(TokioIo::new(tcp), service));
+    let connection = builder.serve_connection(TokioIo::new(tcp), service);
+    let mut connection = Box::pin(connection.with_upgrades());
     let is_evicted = tokio::select! {
         biased;
         _ = &mut connection => return,

@@ -25,6 +25,7 @@
 //! callspec_serve::front_end!(Greeter);
 //! ```
 
+mod app;
 mod backend;
 mod client_tool;
 mod front_end;
@@ -34,6 +35,7 @@ pub mod thread;
 pub mod transcript;
 mod visit;
 
+pub use app::serve_app;
 pub use axum::http::request::Parts;
 pub use backend::{Backend, Config, Protocol, Routes};
 pub use callspec_http_server::termination;

@@ -99,10 +99,7 @@ impl View {
         self.show_changes();
         let item = part.and_then(|part| self.messages.get(&part).copied());
         if let Some(item) = item.filter(|item| self.items.indices().last() != Some(item)) {
-            let text = self.items.text(item).to_owned();
-            self.items.remove(item);
-            let last = self.items.open_message();
-            self.items.append(last, &text);
+            self.items.move_message_to_end(item);
         }
     }
 

@@ -51,7 +51,10 @@ enum State {
 }
 
 enum Content {
-    Message(String),
+    Message {
+        text: String,
+        annotations: Vec<Value>,
+    },
     Workflow {
         title: Option<String>,
         tasks: Vec<Task>,
@@ -106,7 +109,11 @@ impl ItemList {
     }
 
     pub(super) fn open_message(&mut self) -> ItemIndex {
-        let index = self.place("msg", Content::Message(String::new()));
+        let content = Content::Message {
+            text: String::new(),
+            annotations: Vec::new(),
+        };
+        let index = self.place("msg", content);
         self.publish(index, State::Draft);
         index
     }
@@ -114,7 +121,7 @@ impl ItemList {
     pub(super) fn append(&mut self, index: ItemIndex, delta: &str) {
         let ThreadItem {
             id,
-            content: Content::Message(text),
+            content: Content::Message { text, .. },
             ..
         } = &mut self.list[index]
         else {
@@ -130,8 +137,43 @@ impl ItemList {
         self.out.json(delta).raw("}}\n\n");
     }
 
+    pub(super) fn annotate(&mut self, index: ItemIndex, annotation: Value) {
+        let ThreadItem {
+            id,
+            content: Content::Message { annotations, .. },
+            ..
+        } = &mut self.list[index]
+        else {
+            return;
+        };
+        let update = json!({
+            "type": "assistant_message.content_part.annotation_added",
+            "content_index": 0,
+            "annotation_index": annotations.len(),
+            "annotation": annotation,
+        });
+        annotations.push(annotation);
+        let event = json!({ "type": "thread.item.updated", "item_id": id, "update": update });
+        self.send(&event);
+    }
+
+    /// Takes a message back, and shows it again behind all other items.
+    pub(super) fn move_message_to_end(&mut self, index: ItemIndex) {
+        let Content::Message { text, annotations } = &mut self.list[index].content else {
+            return;
+        };
+        let text = std::mem::take(text);
+        let annotations = std::mem::take(annotations);
+        self.remove(index);
+        let last = self.open_message();
+        self.append(last, &text);
+        for annotation in annotations {
+            self.annotate(last, annotation);
+        }
+    }
+
     pub(super) fn text(&self, index: ItemIndex) -> &str {
-        if let Content::Message(text) = &self.list[index].content {
+        if let Content::Message { text, .. } = &self.list[index].content {
             text
         } else {
             ""
@@ -291,8 +333,9 @@ impl ItemList {
             ..
         } = &self.list[index];
         let mut item = match content {
-            Content::Message(text) => {
-                let part = json!({ "type": "output_text", "text": text, "annotations": [] });
+            Content::Message { text, annotations } => {
+                let part =
+                    json!({ "type": "output_text", "text": text, "annotations": annotations });
                 json!({ "type": "assistant_message", "content": [part] })
             }
             Content::Workflow { title, tasks, .. } => workflow(title, tasks, true),

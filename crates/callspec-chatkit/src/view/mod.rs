@@ -13,13 +13,14 @@
 //!   until the turn is saved, and is retracted if the history will not have it.
 //! - The arguments and results of the server's tools are never shown as tasks.
 
+mod citation;
 mod ending;
 mod items;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use callspec_core::{Event, EventKind};
+use callspec_core::{Citation, Event, EventKind};
 use callspec_serve::transcript::{Content, Narrator, Part, State};
 pub(crate) use ending::Ending;
 use items::{ItemIndex, ItemList, TaskIndex};
@@ -112,6 +113,10 @@ impl View {
         let progress;
         let (title, text) = match &part.content {
             Content::Text(text) => return self.show_message(index, text, part.state),
+            Content::Source(citation) => {
+                return self.show_citation(&parts[..index], part, citation);
+            }
+            Content::Steering(text) if !part.is_replayed => return self.show_steering(text),
             Content::Phase(label) if part.group.is_some() && !part.is_replayed => {
                 (label.as_str(), "")
             }
@@ -170,6 +175,26 @@ impl View {
         {
             self.items.append(item, more);
         }
+    }
+
+    /// It belongs to the newest message of its call among the `earlier` parts.
+    fn show_citation(&mut self, earlier: &[Part], source: &Part, citation: &Citation) {
+        let is_its_text =
+            |part: &Part| part.group == source.group && matches!(part.content, Content::Text(_));
+        let text = earlier.iter().rposition(is_its_text);
+        if let Some(&item) = text.and_then(|text| self.messages.get(&text)) {
+            let annotation = citation::annotation(citation, self.items.text(item));
+            self.items.annotate(item, annotation);
+        }
+    }
+
+    /// As a user's message, it would offer a retry of a turn that it has not started.
+    fn show_steering(&mut self, text: &str) {
+        let task = json!({ "type": "custom", "title": "You added", "content": text });
+        let index = self
+            .items
+            .fixed("tsk", json!({ "type": "task", "task": task }));
+        self.items.finish(index);
     }
 
     fn close_group(&mut self, index: usize, head: &Part) {

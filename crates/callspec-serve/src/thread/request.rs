@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::body::Body;
-use callspec_http_server::{Refusal, parse_json};
+use callspec_http_server::{Refusal, limit_values, parse_json};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -16,6 +16,9 @@ const MAX_TEXT_BYTES: usize = 8 << 20;
 const ATTACHMENTS_PER_BODY: usize = 6;
 /// JSON takes many times its size once it is parsed.
 const MAX_FIELD_BYTES: usize = 1 << 20;
+const MAX_VALUES: usize = 2_000_000;
+/// In the messages that are read.
+const MAX_PARSED_VALUES: usize = 200_000;
 /// More than one pause can wait for.
 const MAX_TAIL: usize = 1024;
 
@@ -45,6 +48,7 @@ impl<T, P: AsRef<ThreadOptions>> Visit<T, P> {
             .saturating_mul(ATTACHMENTS_PER_BODY)
             .saturating_add(MAX_TEXT_BYTES);
         let body = self.read_json(body, limit).await?;
+        limit_values(&body, MAX_VALUES)?;
         let mut raw: BTreeMap<String, &RawValue> = parse_json(&body)?;
         let messages = raw
             .remove("messages")
@@ -60,7 +64,9 @@ impl<T, P: AsRef<ThreadOptions>> Visit<T, P> {
         }
         let mut tail = Vec::new();
         let messages: Vec<&RawValue> = parse_json(messages.get().as_bytes())?;
+        let mut values_left = MAX_PARSED_VALUES;
         for message in messages.into_iter().rev().take(MAX_TAIL) {
+            values_left -= limit_values(message.get().as_bytes(), values_left)?;
             tail.push(parse_json(message.get().as_bytes())?);
             if !tail.last().is_some_and(comes_in_rows) {
                 break;

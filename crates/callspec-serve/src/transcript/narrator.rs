@@ -207,6 +207,10 @@ impl Narrator {
             EventKind::ToolResult {
                 id, text, is_error, ..
             } => self.end_tool(call, id, text, *is_error),
+            EventKind::Cited { citation, .. } if call.is_answering && !call.is_inner => {
+                self.cite(call, citation)
+            }
+            EventKind::Steered { text, .. } => self.note_steering(call, text, event.replayed),
             _ if is_replayed => {}
             EventKind::ToolCallStarted { id, name, .. } => self.preview_tool(call, id, name),
             EventKind::ToolArgumentsDelta { id, text, .. } => {
@@ -230,7 +234,7 @@ impl Narrator {
                     .get_or_insert_with(|| Draft::new(&mut self.transcript, call.group));
                 draft.set(&mut self.transcript, path, value);
             }
-            EventKind::Cited { citation, .. } if call.is_answering => self.cite(call, citation),
+
             _ => {}
         }
     }
@@ -294,6 +298,18 @@ impl Narrator {
                 Content::Source(Box::new(citation.clone())),
                 Some(call.group),
             );
+            self.finish(Some(part));
+        }
+    }
+
+    fn note_steering(&mut self, call: &mut Call, text: &str, is_replayed: bool) {
+        // What it says next is a message of its own.
+        self.finish(call.message.take());
+        let content = Content::Steering(text.to_owned());
+        let shown_before = is_replayed.then(|| self.take_unmatched(|part| part.content == content));
+        if shown_before.flatten().is_none() {
+            let part = self.transcript.add(content, Some(call.group));
+            self.transcript.edit(part).is_replayed = is_replayed && self.is_continuation;
             self.finish(Some(part));
         }
     }

@@ -67,6 +67,8 @@ pub enum Content {
     Source(Box<Citation>),
     /// A typed answer, as far as it is written.
     Fields(Value),
+    /// A message that the person has sent while the turn ran.
+    Steering(String),
 }
 
 /// A tool call. A question is a call of the tool `ask`.

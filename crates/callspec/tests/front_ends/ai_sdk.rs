@@ -213,12 +213,20 @@ async fn a_supervisors_decision_shows_in_the_thread() -> Result<()> {
 #[tokio::test(flavor = "multi_thread")]
 async fn only_a_turn_that_nobody_watches_gives_way_in_any_process() -> Result<()> {
     let store = MemoryStore::new();
-    let process = async || Page::of(&Runner::agent(&echo().0).store(store.clone())).await;
-    let (first, second) = (process().await, process().await);
+    let runner = || Runner::agent(&echo().0).store(store.clone());
+    let first = Page::of(&runner()).await;
+    let second = Page::of(&runner()).await;
     let stream = read_until(first.post(message("1", "hang")).await, "far").await;
     assert_eq!(second.post(message("2", "Hi")).await.status(), 409);
     let double_click = read_until(second.post(message("1", "hang")).await, "far").await;
     drop((stream, double_click));
+    while runner()
+        .is_watched(session_id("ana", "t"))
+        .owner("ana")
+        .await?
+    {
+        tokio::time::sleep(millis(20)).await;
+    }
     assert_eq!(second.say("2", "Hi").await.text(), "re Hi");
 
     let stream = first.post(message("3", "hang")).await;

@@ -1,3 +1,4 @@
+use callspec::serve::serve_app;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
@@ -19,7 +20,10 @@ async fn idle_connections_give_way_and_a_stream_does_not() -> Result<()> {
         },
     )
     .unwrap();
-    let page = Page::of(&Runner::agent(&echo().0)).await;
+    let (listener, page) = listen("/chat").await;
+    let chat = AiSdk::new(Runner::agent(&echo().0), user);
+    let app = axum::Router::new().nest_service("/chat", chat);
+    tokio::spawn(serve_app(listener, app, std::future::pending()));
     let stream = page.post(message("1", "hang")).await;
     setrlimit(Resource::Nofile, usual).unwrap();
 

@@ -146,3 +146,34 @@ async fn a_source_is_cited_once() -> Result<()> {
     assert!(matches!(chunks.all("source-url")[..], [source] if source["title"] == "Example"));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_steering_message_has_its_place_in_the_thread() -> Result<()> {
+    let (clerk, engine) = scripted([Step::call("wait", "{}"), Step::text("To Porto.")]);
+    let steered = std::sync::Arc::new(tokio::sync::Notify::new());
+    let gate = steered.clone();
+    let wait = FunctionTool::new("wait", "Wait.", move |_: Value| {
+        let gate = gate.clone();
+        async move {
+            gate.notified().await;
+            Ok("done")
+        }
+    });
+    let runner = Runner::agent(&clerk.to_builder().tool(wait).build()?);
+    let page = Page::of(&runner).await;
+    let stream = page.post(message("1", "Ship it")).await;
+    eventually(|| !engine.sent().is_empty()).await;
+    runner
+        .steer(session_id("ana", "t"), "To Porto")
+        .owner("ana")
+        .await?;
+    steered.notify_one();
+
+    let chunks = Chunks::of(stream).await;
+    assert_eq!(chunks.last("data-steering")["data"]["text"], "To Porto");
+    let stored = page.get("/t/messages").await;
+    let parts = stored["messages"][1]["parts"].as_array().unwrap();
+    let kinds = Vec::from_iter(parts.iter().map(|part| &part["type"]));
+    assert_eq!(kinds, ["step-start", "tool-wait", "data-steering", "text"]);
+    Ok(())
+}

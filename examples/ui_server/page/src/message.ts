@@ -10,6 +10,7 @@ type Data = {
   phase: { label: string; status: "running" | "done" | "failed" | "waiting" };
   progress: { toolCallId: string; progress: unknown };
   answer: unknown;
+  steering: { text: string };
 };
 
 export type Message = UIMessage<Metadata, Data>;

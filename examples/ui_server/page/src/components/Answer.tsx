@@ -56,6 +56,12 @@ function AnswerPart({ chat, message, status, part }: Props & { part: Part }) {
           <bdi>{part.data.label}</bdi>
         </p>
       );
+    case "data-steering":
+      return (
+        <p className="muted">
+          You added: <bdi>{part.data.text}</bdi>
+        </p>
+      );
     case "data-answer":
       return <Value value={part.data} />;
     default:
