@@ -32,7 +32,7 @@ where
     F: IntoFuture<Output = Result<T>, IntoFuture: Send + 'static>,
 {
     let runtime = background_runtime()?;
-    if std::thread::current().name() == Some(THREAD_NAME) {
+    if is_in_blocking_call() {
         return Err(Error::Config(
             "a blocking call inside async code would wait for ever: await it instead".into(),
         ));
@@ -45,6 +45,12 @@ where
         .recv()
         .map_err(Error::other)?
         .unwrap_or_else(|panic| Err(Error::from_panic(panic)))
+}
+
+/// For stores: whether this code runs for [`block_on`]. The program's own runtime may then stand
+/// still, and with it the connections that it has opened.
+pub fn is_in_blocking_call() -> bool {
+    std::thread::current().name() == Some(THREAD_NAME)
 }
 
 const THREAD_NAME: &str = "callspec-blocking";

@@ -71,7 +71,7 @@ mod step;
 mod turn_scope;
 
 pub use agent::{Agent, AgentBuilder};
-pub use blocking::block_on;
+pub use blocking::{block_on, is_in_blocking_call};
 pub use budget::Budget;
 pub use call::Call;
 pub use effect::{Effect, EffectKind, EffectOutcome};

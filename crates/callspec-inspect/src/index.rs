@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use callspec_core::Result;
-use callspec_core::store::{HISTORY, Session, SessionStore};
+use callspec_core::store::{HISTORY, List, Session, SessionStore};
 use callspec_record::{RecordedTurn, SessionPages, read_logs, turns_of};
 use callspec_util::lock;
 use tokio::sync::watch;
@@ -21,6 +21,7 @@ const PATIENCE: Duration = Duration::from_millis(600);
 /// While a page is open, the store is left alone for this many times as long as it is read.
 const REST_PER_REFRESH: u32 = 5;
 const LONGEST_REST: Duration = Duration::from_secs(10);
+const MAX_READ_AHEAD: u32 = 1000;
 
 pub(crate) struct Index {
     pub(crate) store: Arc<dyn SessionStore>,
@@ -147,28 +148,52 @@ impl Index {
     async fn refresh(&self) -> Result<()> {
         let mut listed = HashSet::new();
         let mut pages = SessionPages::new(&*self.store);
-        while let Some(mut page) = pages.next().await? {
+        let mut next = pages.next().await?;
+        while let Some(page) = next {
             listed.extend(page.iter().map(|session| session.id.clone()));
-            {
-                let known = lock(&self.sessions);
-                page.retain(|session| {
-                    !known
-                        .get(&session.id)
-                        .is_some_and(|it| it.is_current(session))
-                });
-            }
-            // The records first: one that says it was committed is then in the history that follows.
-            let recorded = turns_of(&*self.store, &page).await?;
-            let committed = self.histories(&page).await?;
-            let mut known = lock(&self.sessions);
-            for ((session, recorded), committed) in page.into_iter().zip(recorded).zip(committed) {
-                known.insert(
-                    session.id.clone(),
-                    Arc::new(IndexedSession::new(session, recorded, committed)),
-                );
-            }
+            (next, ()) = tokio::try_join!(pages.next(), self.take_in(page))?;
         }
         lock(&self.sessions).retain(|id, _| listed.contains(id));
+        Ok(())
+    }
+
+    /// While not all sessions have been read, gets these by the store's own indexes.
+    pub(crate) async fn read_ahead(&self, session: &str, owner: &str) -> Result<()> {
+        if self.state.borrow().is_whole {
+            return Ok(());
+        }
+        let mut named = Vec::from_iter(self.store.session(session).await?);
+        if !owner.is_empty() {
+            let of_owner = List {
+                owner: Some(owner.to_owned()),
+                ..List::first(MAX_READ_AHEAD)
+            };
+            named.extend(self.store.list(&of_owner).await?);
+        }
+        self.take_in(named).await
+    }
+
+    /// Reads those of `sessions` that have changed.
+    async fn take_in(&self, mut sessions: Vec<Session>) -> Result<()> {
+        {
+            let known = lock(&self.sessions);
+            sessions.retain(|session| {
+                !known
+                    .get(&session.id)
+                    .is_some_and(|it| it.is_current(session))
+            });
+        }
+        // The records first: one that says it was committed is then in the history that follows.
+        let recorded = turns_of(&*self.store, &sessions).await?;
+        let committed = self.histories(&sessions).await?;
+        let mut known = lock(&self.sessions);
+        for ((session, recorded), committed) in sessions.into_iter().zip(recorded).zip(committed) {
+            let id = session.id.clone();
+            known.insert(
+                id,
+                Arc::new(IndexedSession::new(session, recorded, committed)),
+            );
+        }
         Ok(())
     }
 

@@ -100,6 +100,9 @@ async fn file(OriginalUri(whole): OriginalUri, own: Uri) -> Answer {
 
 async fn turns(State(index): State<Arc<Index>>, search: Parameters<Search>) -> Answer {
     let Query(search) = search?;
+    index
+        .read_ahead(search.session.trim(), search.owner.trim())
+        .await?;
     let (sessions, state) = index.sessions().await;
     if let Some(why) = state.failure {
         return Err(Error::other(why).into());

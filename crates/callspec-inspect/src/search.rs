@@ -16,8 +16,8 @@ const ROWS_PER_PAGE: usize = 50;
 #[serde(default)]
 pub(crate) struct Search {
     /// These two match any part, in any case.
-    session: String,
-    owner: String,
+    pub(crate) session: String,
+    pub(crate) owner: String,
     /// Milliseconds since 1970.
     from: Option<u64>,
     to: Option<u64>,

@@ -25,31 +25,16 @@ async fn refund() -> &'static str {
     "paid"
 }
 
-/// A cent for each token.
-struct Priced(ScriptedEngine);
-
-impl callspec::engine::Engine for Priced {
-    fn respond<'a>(
-        &'a self,
-        request: callspec::engine::Request<'a>,
-    ) -> callspec::BoxFuture<'a, Result<callspec::engine::Completion>> {
-        self.0.respond(request)
-    }
-
-    fn prices(&self, _: &str) -> Option<callspec::Prices> {
-        Some(callspec::Prices::new(10_000.0, 10_000.0))
-    }
-}
-
 fn runner(store: impl IntoStore) -> Runner {
     let engine = ScriptedEngine::from_fn(|sent| match (sent.tool_result(), &*sent.prompt()) {
         (None, "pay") => Step::call("refund", "{}"),
         (_, "fail") => Step::fail("overloaded"),
         _ => Step::text("Done."),
     });
+    let cent_for_each_token = callspec::Prices::new(10_000.0, 10_000.0);
     let clerk = agent("Clerk")
         .model("house-1")
-        .engine(Priced(engine))
+        .engine(engine.priced(cent_for_each_token))
         .tool(refund().needs_approval());
     Runner::agent(&clerk.build().unwrap()).store(store)
 }

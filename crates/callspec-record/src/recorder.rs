@@ -10,12 +10,12 @@ use callspec_core::turn::TurnSetup;
 use callspec_core::{BoxFuture, Event};
 use callspec_runner::{Observer, TurnStart};
 use callspec_util::lock;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 
 use crate::redact::Redaction;
 use crate::retention::Sweepers;
 use crate::tracer::Tracer;
-use crate::writer::Writer;
+use crate::writer::{Progress, Writer};
 
 const DEFAULT_RETENTION: Duration = Duration::from_hours(30 * 24);
 
@@ -46,14 +46,14 @@ pub struct Recorder {
 struct Writing {
     tracer: Arc<Tracer>,
     /// Its sender goes when that is over.
-    done: watch::Receiver<()>,
+    progress: watch::Receiver<Progress>,
 }
 
 /// Takes a run off the list, however its task ends.
 struct Unlist {
     writing: Arc<Mutex<HashMap<Uuid, Writing>>>,
     run: Uuid,
-    _done: watch::Sender<()>,
+    progress: watch::Sender<Progress>,
 }
 
 /// Gives the tracer a turn's events, and lives as long as the turn could send one.
@@ -95,29 +95,23 @@ impl Observer for Recorder {
         setup.add_innermost_layer(tracer.clone());
 
         let run = turn.info.id;
-        let (sender, done) = watch::channel(());
-        lock(&self.writing).insert(
-            run,
-            Writing {
-                tracer: tracer.clone(),
-                done,
-            },
-        );
+        let (sender, mut progress) = watch::channel(Progress::Opening);
+        let writing = Writing {
+            tracer: tracer.clone(),
+            progress: progress.clone(),
+        };
+        lock(&self.writing).insert(run, writing);
         let unlist = Unlist {
             writing: self.writing.clone(),
             run,
-            _done: sender,
+            progress: sender,
         };
         let is_new_session = turn.incarnation.is_none();
         let writer = Writer::new(tracer, turn, self.redaction.clone(), self.retention);
-        let (may_start, started) = oneshot::channel();
-        tokio::spawn(async move {
-            let _unlist = unlist;
-            writer.run(may_start).await;
-        });
+        tokio::spawn(async move { writer.run(&unlist.progress).await });
         Box::pin(async move {
             if is_new_session {
-                let _ = started.await;
+                let _ = progress.wait_for(|it| *it >= Progress::Begun).await;
             }
         })
     }
@@ -128,10 +122,13 @@ impl Observer for Recorder {
             Some(run) => Vec::from_iter(writing.get(&run)),
             None => Vec::from_iter(writing.values().filter(|it| it.tracer.has_ended())),
         };
-        let awaited = Vec::from_iter(awaited.into_iter().map(|it| it.done.clone()));
+        let awaited = Vec::from_iter(awaited.into_iter().map(|it| it.progress.clone()));
+        // A turn does not wait for the effects that it leaves behind.
+        let is_enough =
+            move |progress: &Progress| turn.is_some() && *progress == Progress::EndIsStored;
         Box::pin(async move {
-            for mut done in awaited {
-                let _ = done.changed().await;
+            for mut progress in awaited {
+                let _ = progress.wait_for(is_enough).await;
             }
         })
     }

@@ -110,6 +110,7 @@ fn origin_of(url: &str) -> String {
 /// `value` is in the field `parent`. Any text that is not known to be shape counts as content.
 fn rewrite_content(value: &mut Value, parent: &str, hook: &Hook) {
     match value {
+        _ if FREE_FORM.contains(&parent) => rewrite_free_form(value, hook),
         Value::String(text) => *text = hook(text),
         Value::Array(elements) => {
             for element in elements {
@@ -122,15 +123,39 @@ fn rewrite_content(value: &mut Value, parent: &str, hook: &Hook) {
                 let is_variant = field.is_string() && VARIANTS.contains(&name.as_str());
                 let is_shape = SHAPE.contains(&name.as_str());
                 match name.as_str() {
-                    _ if FREE_FORM.contains(&parent) || SCHEMAS.contains(&parent) => {
-                        rewrite_content(field, parent, hook)
-                    }
+                    _ if SCHEMAS.contains(&parent) => rewrite_content(field, parent, hook),
                     _ if is_shape || is_tool_name || is_variant => {}
                     name => rewrite_content(field, name, hook),
                 }
             }
         }
         _ => {}
+    }
+}
+
+/// An application may keep a phone number as a number, or a person's name as that of a field.
+fn rewrite_free_form(value: &mut Value, hook: &Hook) {
+    match value {
+        Value::String(text) => *text = hook(text),
+        Value::Number(number) => {
+            let digits = number.to_string();
+            let kept = hook(&digits);
+            if kept != digits {
+                *value = kept.into();
+            }
+        }
+        Value::Array(elements) => {
+            for element in elements {
+                rewrite_free_form(element, hook);
+            }
+        }
+        Value::Object(fields) => {
+            for (name, mut field) in std::mem::take(fields) {
+                rewrite_free_form(&mut field, hook);
+                fields.insert(hook(&name), field);
+            }
+        }
+        Value::Null | Value::Bool(_) => {}
     }
 }
 

@@ -129,6 +129,10 @@ async fn try_remove_from(store: &dyn SessionStore, id: &str) -> Result<usize> {
         log: CONTENT.into(),
         key,
     }));
+    // Another sweep was first.
+    if changes.is_empty() {
+        return Ok(0);
+    }
     let write = Write {
         expect: Expect::Version(session.version),
         ..Write::new(id, changes)

@@ -8,7 +8,7 @@ use callspec_core::store::{Change, Expect, SessionStore, Write};
 use callspec_core::turn::TurnInfo;
 use callspec_core::{Error, Outcome, Result};
 use callspec_runner::TurnStart;
-use tokio::sync::oneshot;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::content::find_all;
@@ -37,6 +37,17 @@ pub(crate) struct Writer {
     turn: RecordedTurn,
     spans: Vec<StoredSpan>,
     unwritten_spans: BTreeSet<usize>,
+}
+
+/// How far a [`Writer`] is.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Progress {
+    /// It is creating the session, and the turn waits. Only the turn's lease shows that a session
+    /// is new and not deleted, and a turn that fails does not keep that.
+    Opening,
+    Begun,
+    /// All but the effects that have outlived the turn.
+    EndIsStored,
 }
 
 /// What became of a write that did not fail.
@@ -77,39 +88,49 @@ impl Writer {
         }
     }
 
-    /// Writes until the turn has ended. `may_start` is dropped once the session exists: only the
-    /// turn's lease shows that it is new and not deleted, and a turn that fails does not keep that.
-    pub(crate) async fn run(mut self, may_start: oneshot::Sender<()>) {
-        let mut may_start = self.incarnation.is_none().then_some(may_start);
+    /// Writes until the turn and its effects have ended, and tells `progress` how far it is.
+    pub(crate) async fn run(mut self, progress: &watch::Sender<Progress>) {
         let message = self.encoder.redaction.text(&self.info.message.text());
         self.turn.message = message.chars().take(MAX_MESSAGE_CHARS).collect();
         let mut written_at = Instant::now();
         let mut attempts_left = MAX_ATTEMPTS;
+        let mut opening_attempts_left = match self.incarnation {
+            Some(_) => 0,
+            None => MAX_ATTEMPTS,
+        };
         while attempts_left > 0 {
-            if may_start.is_none() {
+            if opening_attempts_left == 0 {
+                progress.send_modify(|progress| *progress = Progress::Begun.max(*progress));
                 let _ = timeout(INTERVAL, self.tracer.ended.notified()).await;
             }
-            if let Err(error) = self.encode_news() {
-                return tracing::warn!(%error, "a turn cannot be recorded");
-            }
-            if self.unwritten_spans.is_empty() && written_at.elapsed() < HEARTBEAT {
+            let is_last = match self.encode_news() {
+                Ok(is_last) => is_last,
+                Err(error) => return tracing::warn!(%error, "a turn cannot be recorded"),
+            };
+            if self.unwritten_spans.is_empty() && written_at.elapsed() < HEARTBEAT && !is_last {
                 continue;
             }
-            let has_ended = self.turn.outcome.is_some();
             let written = timeout(WRITE_TIMEOUT, self.write()).await;
-            may_start = None;
             match written.unwrap_or(Err(Error::Timeout(WRITE_TIMEOUT))) {
-                Ok(written) if has_ended || written == Written::SessionIsGone => return,
-                Ok(_) => written_at = Instant::now(),
+                Ok(written) if is_last || written == Written::SessionIsGone => return,
+                Ok(_) => {
+                    written_at = Instant::now();
+                    opening_attempts_left = 0;
+                    if self.turn.outcome.is_some() {
+                        progress.send_replace(Progress::EndIsStored);
+                    }
+                }
                 Err(error) => {
                     tracing::warn!(%error, "a turn's record could not be stored");
-                    attempts_left -= u32::from(has_ended);
+                    opening_attempts_left = opening_attempts_left.saturating_sub(1);
+                    attempts_left -= u32::from(is_last);
                 }
             }
         }
     }
 
-    fn encode_news(&mut self) -> Result<()> {
+    /// Returns whether it is the last news.
+    fn encode_news(&mut self) -> Result<bool> {
         let news = self.tracer.take_news();
         self.turn.elapsed = news.elapsed;
         self.turn.spending = news.spending;
@@ -133,7 +154,7 @@ impl Writer {
             }
             self.unwritten_spans.insert(id);
         }
-        Ok(())
+        Ok(news.is_last)
     }
 
     fn redacted(&self, outcome: Option<Outcome>) -> Option<Outcome> {

@@ -243,7 +243,9 @@ impl State {
             });
         self.bytes -= stored.bytes();
         stored.session.version = version;
-        stored.session.updated_at = updated_at;
+        if !write.is_cleanup() {
+            stored.session.updated_at = updated_at;
+        }
         if let Some(metadata) = &write.metadata {
             stored.session.metadata.clone_from(metadata);
             if metadata.contains(WAITING_MARK) {

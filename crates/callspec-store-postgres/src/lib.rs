@@ -16,10 +16,10 @@ mod migrate;
 mod reserve;
 mod store;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use callspec_core::error::StoreError;
-use callspec_core::{Error, Result};
+use callspec_core::{Error, Result, is_in_blocking_call};
 use callspec_util::setting::postgres_url;
 use reserve::Reserve;
 pub use sqlx::PgPool;
@@ -29,16 +29,23 @@ use sqlx::{ConnectOptions, Connection};
 const TRUSTED_IDLE: std::time::Duration = std::time::Duration::from_millis(50);
 
 /// Sessions in Postgres. Clones share the pool, and one more connection that renews leases however
-/// busy the pool is.
+/// busy the pool is. Blocking calls get a second pool with the same settings.
 ///
 /// Its tables and functions all start with `callspec_`, so the database may be the application's
 /// own. Each operation is one short transaction with no named statement or session state, so it
 /// works behind PgBouncer in transaction mode.
 #[derive(Clone)]
 pub struct PostgresStore {
+    usual: Arc<Connections>,
+    /// A connection works only while the runtime that opened it runs, and a blocking call may be
+    /// what holds that up.
+    for_blocking_calls: Arc<OnceLock<Connections>>,
+    is_read_only: bool,
+}
+
+struct Connections {
     pool: PgPool,
-    /// `None` in a store that is only read.
-    reserve: Option<Arc<Reserve>>,
+    reserve: Reserve,
 }
 
 impl PostgresStore {
@@ -59,8 +66,8 @@ impl PostgresStore {
         let pool = Self::pool(url).await?;
         migrate::check(&pool).await.map_err(failure)??;
         Ok(Self {
-            pool,
-            reserve: None,
+            is_read_only: true,
+            ..Self::new(pool, Reserve::default())
         })
     }
 
@@ -102,8 +109,30 @@ impl PostgresStore {
     /// If the server cannot be reached or refuses, or its tables are those of a newer callspec.
     pub async fn from_pool(pool: PgPool) -> Result<Self> {
         migrate::migrate(&pool).await.map_err(failure)??;
-        let reserve = Some(Arc::new(Reserve::take_from(&pool).await.map_err(failure)?));
-        Ok(Self { pool, reserve })
+        let reserve = Reserve::take_from(&pool).await.map_err(failure)?;
+        Ok(Self::new(pool, reserve))
+    }
+
+    fn new(pool: PgPool, reserve: Reserve) -> Self {
+        Self {
+            usual: Arc::new(Connections { pool, reserve }),
+            for_blocking_calls: Arc::default(),
+            is_read_only: false,
+        }
+    }
+
+    fn connections(&self) -> &Connections {
+        if !is_in_blocking_call() {
+            return &self.usual;
+        }
+        self.for_blocking_calls.get_or_init(|| {
+            let model = &self.usual.pool;
+            let server = PgConnectOptions::clone(&model.connect_options());
+            Connections {
+                pool: model.options().clone().connect_lazy_with(server),
+                reserve: Reserve::default(),
+            }
+        })
     }
 }
 

@@ -5,6 +5,7 @@ use sqlx::{ConnectOptions, PgConnection, PgPool, Postgres};
 use tokio::sync::{Mutex, MutexGuard};
 
 /// Empty once its connection has failed.
+#[derive(Default)]
 pub(crate) struct Reserve(Mutex<Option<PgConnection>>);
 
 /// A connection for one renewal.

@@ -107,12 +107,12 @@ impl PostgresStore {
         statement: Statement<'_>,
         read: fn(&PgRow) -> sqlx::Result<T>,
     ) -> Result<Vec<T>> {
-        let begin = if self.reserve.is_some() {
-            begin
-        } else {
+        let begin = if self.is_read_only {
             BEGIN_READ_ONLY
+        } else {
+            begin
         };
-        let mut db = self.pool.acquire().await.map_err(failure)?;
+        let mut db = self.connections().pool.acquire().await.map_err(failure)?;
         rows_on(&mut db, begin, statement, read).await
     }
 
@@ -180,10 +180,13 @@ impl SessionStore for PostgresStore {
             "UPDATE callspec_leases SET expires_at = clock_timestamp() + make_interval(secs => $3)
                    WHERE session = $1 AND token = $2 RETURNING 1";
         Box::pin(async move {
-            let reserve = self.reserve.as_ref().ok_or_else(|| {
-                callspec_core::error::StoreError::permanent("the store is read-only")
-            })?;
-            let mut db = reserve.connection(&self.pool).await.map_err(failure)?;
+            if self.is_read_only {
+                return Err(callspec_core::error::StoreError::permanent(
+                    "the store is read-only",
+                ));
+            }
+            let crate::Connections { pool, reserve } = self.connections();
+            let mut db = reserve.connection(pool).await.map_err(failure)?;
             let renewed = rows_on(db.get(), BEGIN_FOR_LEASE, about_lease(sql, lease), |_| {
                 Ok(())
             })
@@ -208,19 +211,23 @@ impl SessionStore for PostgresStore {
             Expect::Any => (Version::after(None).incarnation, None),
         };
         let changes = ChangeColumns::of(&write.changes);
-        let statement =
-            query("SELECT * FROM callspec_write($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)")
-                .bind(write.session.as_bytes())
-                .bind(write.owner.as_deref().map(str::as_bytes))
-                .bind(write.lease.map(|token| token.as_bytes().to_vec()))
-                .bind(write.release)
-                .bind(incarnation)
-                .bind(writes)
-                .bind(write.metadata.as_deref().map(str::as_bytes))
-                .bind(changes.logs)
-                .bind(changes.keys)
-                .bind(changes.data)
-                .bind(changes.cuts);
+        let sql = if write.is_cleanup() {
+            "SELECT * FROM callspec_clean_up($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)"
+        } else {
+            "SELECT * FROM callspec_write($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)"
+        };
+        let statement = query(sql)
+            .bind(write.session.as_bytes())
+            .bind(write.owner.as_deref().map(str::as_bytes))
+            .bind(write.lease.map(|token| token.as_bytes().to_vec()))
+            .bind(write.release)
+            .bind(incarnation)
+            .bind(writes)
+            .bind(write.metadata.as_deref().map(str::as_bytes))
+            .bind(changes.logs)
+            .bind(changes.keys)
+            .bind(changes.data)
+            .bind(changes.cuts);
         let read = |row: &PgRow| match row.try_get(0)? {
             None => Ok(Ok(Version {
                 incarnation: row.try_get(1)?,

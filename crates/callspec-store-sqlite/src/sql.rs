@@ -136,7 +136,8 @@ pub(crate) fn write(db: &Connection, write: &Write) -> Outcome<Version> {
     };
     let update = "INSERT INTO callspec_sessions VALUES (?1, ?2, coalesce(?3, ''), ?4, ?5, ?6)
                   ON CONFLICT DO UPDATE
-                  SET metadata = coalesce(?3, metadata), writes = ?5, updated_at = ?6";
+                  SET metadata = coalesce(?3, metadata), writes = ?5,
+                      updated_at = iif(?7, updated_at, ?6)";
     execute(
         db,
         update,
@@ -147,6 +148,7 @@ pub(crate) fn write(db: &Connection, write: &Write) -> Outcome<Version> {
             version.incarnation,
             version.writes,
             now(),
+            write.is_cleanup(),
         ),
     )?;
     for change in &write.changes {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use callspec_core::engine::{Completion, Engine, Finish, Request};
 use callspec_core::error::{ProviderError, ProviderErrorKind};
 use callspec_core::{
-    BoxFuture, Error, History, Item, ModelSettings, Part, Result, Role, ToolCall, ToolChoice, Usage,
+    BoxFuture, Error, History, Item, ModelSettings, Part, Prices, Result, Role, ToolCall,
+    ToolChoice, Usage,
 };
 use callspec_util::lock;
 
@@ -17,6 +18,7 @@ type Script = dyn Fn(&Sent) -> Option<Step> + Send + Sync;
 pub struct ScriptedEngine {
     script: Arc<Script>,
     sent: Arc<Mutex<Vec<Sent>>>,
+    prices: Option<Prices>,
 }
 
 /// One request to a [`ScriptedEngine`].
@@ -57,6 +59,7 @@ impl ScriptedEngine {
         Self {
             script: Arc::new(move |_| lock(&steps).pop_front()),
             sent: Arc::default(),
+            prices: None,
         }
     }
 
@@ -65,6 +68,16 @@ impl ScriptedEngine {
         Self {
             script: Arc::new(move |sent| Some(reply(sent))),
             sent: Arc::default(),
+            prices: None,
+        }
+    }
+
+    /// Gives its replies a cost, as a budget in dollars needs.
+    #[must_use]
+    pub fn priced(self, prices: Prices) -> Self {
+        Self {
+            prices: Some(prices),
+            ..self
         }
     }
 
@@ -117,6 +130,10 @@ impl Engine for ScriptedEngine {
 
     fn provider(&self) -> &str {
         "scripted"
+    }
+
+    fn prices(&self, _: &str) -> Option<Prices> {
+        self.prices
     }
 }
 

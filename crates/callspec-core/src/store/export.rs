@@ -1,6 +1,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use callspec_util::json::read_versioned;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::{Change, Entry, Expect, HISTORY, Select, SessionStore, Version, Write, check_id};
@@ -10,6 +11,7 @@ use crate::{Error, Result};
 const FORMAT: u32 = 1;
 const PAGE: u32 = 1000;
 const EXPORT_ATTEMPTS: usize = 5;
+const READS_AT_ONCE: usize = 16;
 
 #[derive(Serialize, Deserialize)]
 struct Export {
@@ -134,12 +136,7 @@ pub(super) async fn snapshot<S: SessionStore + ?Sized>(
         else {
             return Ok(None);
         };
-        let mut logs = BTreeMap::new();
-        for log in store.logs(id).await? {
-            let entries = store.read_all(id, &log).await?.into_iter();
-            let entries = entries.map(|Entry { key, data, .. }| ExportedEntry { key, data });
-            logs.insert(log, entries.collect());
-        }
+        let logs = read_logs(store, id).await?;
         if store
             .session(id)
             .await?
@@ -156,6 +153,23 @@ pub(super) async fn snapshot<S: SessionStore + ?Sized>(
         }
     }
     Err(Error::Conflict)
+}
+
+/// Several at a time, since a running turn leaves only short gaps between its writes.
+async fn read_logs<S: SessionStore + ?Sized>(
+    store: &S,
+    id: &str,
+) -> Result<BTreeMap<String, Vec<ExportedEntry>>> {
+    let read = async |log: String| {
+        let entries = store.read_all(id, &log).await?.into_iter();
+        let entries = entries.map(|Entry { key, data, .. }| ExportedEntry { key, data });
+        Ok((log, entries.collect()))
+    };
+    let reads = Vec::from_iter(store.logs(id).await?.into_iter().map(read));
+    stream::iter(reads)
+        .buffer_unordered(READS_AT_ONCE)
+        .try_collect()
+        .await
 }
 
 pub(super) fn read_export(json: &str) -> Result<Write> {

@@ -182,7 +182,7 @@ pub struct Session {
     pub metadata: String,
     /// Changes with every write.
     pub version: Version,
-    /// When it was last written.
+    /// When it was last written, apart from [clean-ups](Write::is_cleanup).
     pub updated_at: SystemTime,
 }
 
@@ -258,6 +258,17 @@ impl Write {
             changes,
             ..Self::default()
         }
+    }
+
+    /// For stores: whether it only clears entries away, outside any turn. Such a write should leave
+    /// [`updated_at`](Session::updated_at) as it is, so that it does not put off
+    /// [`prune`](SessionStore::prune).
+    pub fn is_cleanup(&self) -> bool {
+        let removes = |change: &Change| !matches!(change, Change::Put { .. });
+        self.lease.is_none()
+            && self.metadata.is_none()
+            && !self.changes.is_empty()
+            && self.changes.iter().all(removes)
     }
 
     /// For stores: checks the write against the lease's `holder` and the `current` version, and

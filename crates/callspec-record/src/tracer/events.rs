@@ -113,7 +113,11 @@ impl Notes {
     }
 
     fn end_section(&mut self, id: Id, outcome: &Outcome) {
-        let unfinished = Vec::from_iter(self.tools.extract_if(|(call, _), _| *call == id));
+        let goes_on = |span| self.running_effects.contains(&span);
+        let unfinished = self
+            .tools
+            .extract_if(|(call, _), tool| *call == id && !tool.span.is_some_and(goes_on));
+        let unfinished = Vec::from_iter(unfinished);
         for span in unfinished.into_iter().filter_map(|(_, tool)| tool.span) {
             let cut_short = match outcome {
                 Outcome::Failed(_) | Outcome::Panicked => Outcome::Cancelled,
@@ -128,8 +132,16 @@ impl Notes {
 
     fn end_turn(&mut self, outcome: &Outcome) {
         self.close(TURN, outcome.clone());
+        self.cancel_leftovers();
+    }
+
+    /// Ends what is still open, unless it is part of an effect that runs.
+    pub(super) fn cancel_leftovers(&mut self) {
         for span in 0..self.spans.len() {
-            self.close(span, Outcome::Cancelled);
+            let mut outwards = std::iter::successors(Some(span), |span| self.spans[*span].parent);
+            if !outwards.any(|span| self.running_effects.contains(&span)) {
+                self.close(span, Outcome::Cancelled);
+            }
         }
     }
 

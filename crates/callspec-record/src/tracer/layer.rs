@@ -8,7 +8,7 @@ use callspec_core::layer::{Layer, ModelRequest, ModelResponse, Next, ToolRequest
 use callspec_core::{BoxFuture, Error, Id, Item, Outcome, Result, Role, Scope};
 use callspec_util::lock;
 
-use super::{Notes, OpenTool, Tracer};
+use super::{Notes, OpenTool, TURN, Tracer};
 use crate::format::{Details, SpanKind, Spending};
 
 impl Layer for Tracer {
@@ -44,10 +44,15 @@ impl Layer for Tracer {
         };
         Box::pin(async move {
             let span = lock(&self.notes).run_tool(call, &request);
+            let _guard = EffectGuard(self, span);
             let result = next.run(request).await;
             let mut notes = lock(&self.notes);
             match &result {
-                Ok(response) if response.result.is_error => {}
+                Ok(response) if response.result.is_error => {
+                    if notes.has_outlived_call(span) {
+                        notes.close(span, Outcome::Failed("the tool failed".into()));
+                    }
+                }
                 Ok(response) => {
                     notes.close(span, Outcome::Ok);
                     let transfer_to = response.transfer_to.clone();
@@ -76,7 +81,32 @@ impl Drop for EndOnDrop<'_> {
     }
 }
 
+/// Notes that a tool no longer runs. If it has outlived its call, no event ends its span.
+struct EffectGuard<'a>(&'a Tracer, usize);
+
+impl Drop for EffectGuard<'_> {
+    fn drop(&mut self) {
+        let Self(tracer, span) = *self;
+        let mut notes = lock(&tracer.notes);
+        if !notes.running_effects.remove(&span) {
+            return;
+        }
+        if notes.has_outlived_call(span) {
+            notes.close(span, Outcome::Cancelled);
+        }
+        if notes.spans[TURN].outcome.is_some() {
+            notes.cancel_leftovers();
+            tracer.ended.notify_one();
+        }
+    }
+}
+
 impl Notes {
+    fn has_outlived_call(&self, tool: usize) -> bool {
+        let call = self.spans[tool].parent.unwrap_or(TURN);
+        self.spans[call].outcome.is_some()
+    }
+
     fn start_request(&mut self, call: Id, request: &ModelRequest) -> usize {
         let kind = if request.is_aside() {
             SpanKind::SummaryRequest
@@ -164,6 +194,7 @@ impl Notes {
         edited.outcome = None;
         if request.definition().is_effect() {
             edited.kind = SpanKind::Effect;
+            self.running_effects.insert(span);
         }
         span
     }

@@ -3,7 +3,7 @@
 mod events;
 mod layer;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Mutex;
 
 use callspec_core::{Id, Outcome, ToolCall};
@@ -19,6 +19,7 @@ const TURN: usize = 0;
 
 pub(crate) struct Tracer {
     notes: Mutex<Notes>,
+    /// Told when the turn ends, and when an effect does after that.
     pub(crate) ended: Notify,
 }
 
@@ -33,6 +34,8 @@ struct Notes {
     tools: HashMap<(Id, String), OpenTool>,
     /// The spans of those whose result no request has carried yet.
     ended_tools: HashMap<(Id, String), usize>,
+    /// The spans of the effects that run. They may outlive their call and their turn.
+    running_effects: HashSet<usize>,
     decisions: Vec<Decision>,
     spending: Vec<Spending>,
 }
@@ -51,6 +54,8 @@ pub(crate) struct News {
     pub(crate) turn: Span,
     pub(crate) spending: Vec<Spending>,
     pub(crate) elapsed: std::time::Duration,
+    /// Whether nothing more will come.
+    pub(crate) is_last: bool,
 }
 
 impl Tracer {
@@ -62,6 +67,7 @@ impl Tracer {
             sections: HashMap::new(),
             tools: HashMap::new(),
             ended_tools: HashMap::new(),
+            running_effects: HashSet::new(),
             decisions: turn.decisions.clone(),
             spending: Vec::new(),
         };
@@ -101,6 +107,7 @@ impl Tracer {
                 .collect(),
             spending: notes.spending.clone(),
             elapsed: turn.end.unwrap_or(notes.started.elapsed()),
+            is_last: turn.outcome.is_some() && notes.running_effects.is_empty(),
             turn,
         }
     }

@@ -139,12 +139,16 @@ async fn a_retry_rewinds_the_history_and_the_active_agent() -> Result<()> {
 
 #[tokio::test]
 async fn a_thread_of_format_1_opens() -> Result<()> {
-    let runner = Runner::agent(&echo().0);
-    let session = runner
-        .session_store()
-        .unwrap()
-        .import(include_str!("thread-1.json"))
-        .await?;
+    let folder = tempfile::tempdir()?;
+    for store in database::every_store(&folder).await? {
+        check_thread_of_format_1(store).await?;
+    }
+    Ok(())
+}
+
+async fn check_thread_of_format_1(store: std::sync::Arc<dyn SessionStore>) -> Result<()> {
+    let session = store.import(include_str!("thread-1.json")).await?;
+    let runner = Runner::agent(&echo().0).store(store);
     let mut page = Page::open(backend(&runner)).await;
     page.thread = session.trim_start_matches("chatkit:").into();
     assert_eq!(

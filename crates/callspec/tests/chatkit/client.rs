@@ -29,7 +29,10 @@ pub(crate) struct Page {
 
 impl Page {
     pub(crate) async fn open<T: Answer>(chat: ChatKit<T>) -> Self {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        // The usual backlog of 128 would drop most of a burst of connections.
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let listener = socket.listen(4096).unwrap();
         let url = format!("http://{}/chat", listener.local_addr().unwrap());
         tokio::spawn(chat.serve_on(listener));
         Self::at(url)
@@ -182,6 +185,10 @@ impl Page {
             ("thread.item.updated", Some(at)) if let Some(delta) = update["delta"].as_str() => {
                 let text = &mut self.items[at]["content"][0]["text"];
                 *text = format!("{}{delta}", text.as_str().unwrap()).into();
+            }
+            ("thread.item.updated", Some(at)) if let Some(added) = update.get("annotation") => {
+                let annotations = &mut self.items[at]["content"][0]["annotations"];
+                annotations.as_array_mut().unwrap().push(added.clone());
             }
             ("thread.item.done", Some(at)) if event["item"]["type"] == "assistant_message" => {
                 assert_eq!(self.items[at], event["item"])

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use callspec::prelude::*;
+use callspec::store::{Change, HISTORY};
 use callspec::testkit::{ScriptedEngine, Step};
 use serde_json::Value;
 
@@ -277,5 +278,54 @@ async fn a_thread_shows_what_a_supervisor_has_decided_through_the_runner() -> Re
         let remembered = page.remembered(&desk.runner).await;
         assert_eq!(remembered.last().unwrap(), "assistant: Refunded.");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_effect_that_ends_while_its_turn_is_being_stored_shows_as_complete() -> Result<()> {
+    let may_end = Arc::new(tokio::sync::Notify::new());
+    let ledger = Log::new();
+    let pay = {
+        let (may_end, ledger) = (may_end.clone(), ledger.clone());
+        FunctionTool::new("pay", "Pay.", move |_: Value| {
+            let (may_end, ledger) = (may_end.clone(), ledger.clone());
+            async move {
+                ledger.push("debit");
+                may_end.notified().await;
+                ledger.push("credit");
+                Ok("paid")
+            }
+        })
+    };
+    let paid = ledger.clone();
+    let store = tampered::Tampered::new(move |store, write| {
+        let (may_end, paid) = (may_end.clone(), paid.clone());
+        async move {
+            let adds_turn =
+                |change: &Change| matches!(change, Change::Put { log, .. } if log == HISTORY);
+            if write.changes.iter().any(adds_turn) {
+                may_end.notify_one();
+                eventually(|| paid.all().len() == 2).await;
+            }
+            store.write(&write).await
+        }
+    });
+    let (clerk, _) = scripted([Step::call("pay", "{}")]);
+    let runner = Runner::agent(&clerk.to_builder().tool(pay).build()?).store(store);
+    let mut page = Page::open(backend(&runner)).await;
+    let has_task = |page: &Page| page.items.len() > 1;
+    let open = page
+        .stream_until(
+            "threads.create",
+            json!({ "input": input("Pay.") }),
+            has_task,
+        )
+        .await;
+    eventually(|| !ledger.all().is_empty()).await;
+    drop(open);
+    eventually(|| ledger.all().len() == 2).await;
+    runner.shutdown(SECOND * 10).await;
+    let task = &page.reload().await.items[1]["workflow"]["tasks"][0];
+    assert_eq!(task["status_indicator"], "complete");
     Ok(())
 }

@@ -24,6 +24,9 @@ async fn start(runner: &Runner) -> axum::response::Response {
 
 #[tokio::test(start_paused = true)]
 async fn a_stalled_reader_holds_the_model_back_and_then_loses_its_turn() {
+    if !under_caps() {
+        return;
+    }
     let events = Log::new();
     let runner =
         Runner::agent(&scripted([Step::text("word ".repeat(99_999))]).0).on_event(events.handler());

@@ -129,3 +129,27 @@ async fn a_long_task_is_sent_in_bytes_that_grow_only_with_its_length() {
     let mut page = Page::open(backend(&runner)).await;
     assert!(json!(page.say("Hi").await.events).to_string().len() < 100_000 * 10);
 }
+
+#[tokio::test]
+async fn citations_are_annotations_and_only_a_web_page_is_a_link() -> Result<()> {
+    let cited = Step::text("Très bien.")
+        .cite("https://example.org/", "Example")
+        .cite("javascript:alert(1)", "Trap");
+    let runner = flow(&scripted([cited]).0, |agent, message| async move {
+        let answer = agent.call(message).stream().await?;
+        // The answer then has to move behind it.
+        callspec::chatkit::widget(json!({ "type": "Card", "children": [] }));
+        Ok(answer)
+    });
+    let mut page = Page::open(backend(&runner)).await;
+    let annotation = |source| json!({ "type": "annotation", "source": source, "index": 10 });
+    let expected = json!([
+        annotation(json!({ "type": "url", "title": "Example", "url": "https://example.org/" })),
+        annotation(json!({ "type": "file", "title": "Trap", "filename": "Trap" })),
+    ]);
+    page.say("Hi").await;
+    assert_eq!(page.items[2]["content"][0]["annotations"], expected);
+    page.reload().await;
+    assert_eq!(page.items[2]["content"][0]["annotations"], expected);
+    Ok(())
+}

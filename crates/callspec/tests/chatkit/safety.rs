@@ -180,6 +180,9 @@ async fn large_items_come_a_few_at_a_time() {
 
 #[tokio::test]
 async fn a_message_that_is_too_large_is_named_and_offers_no_retry() -> Result<()> {
+    if !under_caps() {
+        return Ok(());
+    }
     let clerk = echo()
         .0
         .to_builder()

@@ -179,7 +179,34 @@ pub(crate) fn in_environment<V: AsRef<std::ffi::OsStr> + ?Sized>(variables: &[(&
     let printed = String::from_utf8_lossy(&output.stdout);
     assert!(
         output.status.success() && printed.contains(" 1 passed"),
-        "{printed}"
+        "{}: {printed}{}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
     );
     false
+}
+
+/// Runs the calling test again in a process with 1 GiB of memory and three minutes, and says whether
+/// this is that one.
+pub(crate) fn under_caps() -> bool {
+    use rustix::process::{Resource, Rlimit, setrlimit};
+
+    if !in_environment::<str>(&[]) {
+        return false;
+    }
+    let bytes = Some(1 << 30);
+    setrlimit(
+        Resource::Data,
+        Rlimit {
+            current: bytes,
+            maximum: bytes,
+        },
+    )
+    .unwrap();
+    std::thread::spawn(|| {
+        std::thread::sleep(Duration::from_mins(3));
+        println!("the test has run out of time");
+        std::process::exit(1);
+    });
+    true
 }

@@ -2,9 +2,9 @@
 
 use callspec::error::StoreError;
 use callspec::record::remove_expired;
-use callspec::store::{Change, IntoStore};
+use callspec::store::Change;
 
-use super::common::database::fresh_database;
+use super::common::database::every_store;
 use super::common::tampered::Tampered;
 use super::*;
 
@@ -108,16 +108,7 @@ async fn it_goes_with_its_session_whenever_that_is_deleted() -> Result<()> {
 #[tokio::test]
 async fn what_has_expired_goes_and_what_it_shared_stays() -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let mut stores = vec![
-        MemoryStore::new().into_store(),
-        SqliteStore::open(folder.path().join("chat.db"))
-            .await?
-            .into_store(),
-    ];
-    if let Some(url) = fresh_database("DATABASE_URL").await {
-        stores.push(PostgresStore::connect(&url).await?.into_store());
-    }
-    for store in stores {
+    for store in every_store(&folder).await? {
         let plain = flow(&echo().0, async |echo, message| {
             phase("Think", echo.call(format!("scratch on {}", message.len()))).await?;
             echo.call(message).await
@@ -130,7 +121,9 @@ async fn what_has_expired_goes_and_what_it_shared_stays() -> Result<()> {
         brief.flush().await;
         lasting.flush().await;
 
+        let used_at = store.session("s").await?.unwrap().updated_at;
         remove_expired(&*store).await?;
+        assert_eq!(store.session("s").await?.unwrap().updated_at, used_at);
         assert_eq!(records(&lasting).turns().await?.len(), 1);
         assert!(!stored_text(&lasting).await?.contains("scratch on 1000"));
         let last = details_of(&lasting, SpanKind::Request)
@@ -172,5 +165,95 @@ async fn a_detached_turn_that_is_steered_and_stopped_is_recorded() -> Result<()>
     assert_eq!(newest(&runner).await?.outcome, Some(Outcome::Stopped));
     assert_eq!(details_of(&runner, SpanKind::Request).await?.len(), 2);
     assert_eq!(stored(&runner).await.last().unwrap(), "assistant: so far");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_new_sessions_record_survives_a_first_write_that_fails() -> Result<()> {
+    let writes = Log::new();
+    let store = Tampered::new(move |store, write| {
+        writes.push(());
+        let is_first = writes.all().len() == 1;
+        async move {
+            if is_first {
+                return Err(StoreError::transient("the connection broke"));
+            }
+            store.write(&write).await
+        }
+    });
+    let (clerk, _) = scripted([Step::fail("overloaded")]);
+    let runner = Runner::agent(&clerk).store(store).observer(Recorder::new());
+    refusal(runner.run("s", "Hi").await, "overloaded");
+    runner.flush().await;
+    assert!(matches!(
+        newest(&runner).await?.outcome,
+        Some(Outcome::Failed(_))
+    ));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_session_that_cannot_be_swept_holds_up_no_other() -> Result<()> {
+    let store = Tampered::new(async |store, write| {
+        if write.is_cleanup() && write.session == "a" {
+            return Err(StoreError::permanent("a bad page"));
+        }
+        store.write(&write).await
+    });
+    let runner = Runner::agent(&echo().0).store(store.clone());
+    let recorded = runner
+        .clone()
+        .observer(Recorder::new().retention(millis(0)));
+    for session in ["a", "s"] {
+        recorded.run(session, "Hi").await?;
+    }
+    recorded.flush().await;
+    refusal(remove_expired(&store).await, "a bad page");
+    assert_eq!(stored_text(&runner).await?, "");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_turn_whose_start_has_expired_is_not_exported() -> Result<()> {
+    let (clerk, _) = scripted([
+        Step::call("refund", json!({ "euros": 5 })),
+        Step::text("Paid."),
+    ]);
+    let runner = Runner::agent(&clerk.to_builder().tool(refund().needs_approval()).build()?);
+    let brief = runner
+        .clone()
+        .observer(Recorder::new().retention(millis(0)));
+    brief.run("s", "Pay.").or_pause().await?;
+    let lasting = runner.observer(Recorder::new());
+    let approval = Decision::approve(first_waiting(&lasting).await?);
+    lasting.resume("s", [approval]).await?;
+    lasting.flush().await;
+    refusal(export(&lasting).await, "has expired");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_session_with_many_records_is_exported_while_a_turn_writes() -> Result<()> {
+    let store =
+        Tampered::new(async |store, write| store.write(&write).await).slow_reads(|| millis(5));
+    let runner = Runner::agent(&echo().0)
+        .store(store.clone())
+        .observer(Recorder::new());
+    for _ in 0..200 {
+        runner.run("s", "Hi").await?;
+    }
+    let writing = async {
+        loop {
+            tokio::time::sleep(millis(500)).await;
+            store
+                .write(&callspec::store::Write::new("s", Vec::new()))
+                .await?;
+        }
+    };
+    let exported = tokio::select! {
+        failed = writing => return failed,
+        exported = store.export("s") => exported?,
+    };
+    assert_eq!(exported.unwrap().matches("record.spans.").count(), 200);
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! A recorded turn as a test.
 
+use callspec::BoxFuture;
+use callspec::engine::{Completion, Engine, Request};
 use callspec::testkit::Replay;
 
 use super::*;
@@ -245,6 +247,9 @@ async fn steering_messages_come_where_they_came() -> Result<()> {
 
 #[tokio::test]
 async fn a_damaged_file_is_refused_and_never_panics() -> Result<()> {
+    if !under_caps() {
+        return Ok(());
+    }
     let file = tempfile::NamedTempFile::new()?;
     let whole = serde_json::to_string(&recorded().await?)?;
     let load = |text: &str| {
@@ -264,6 +269,22 @@ async fn a_damaged_file_is_refused_and_never_panics() -> Result<()> {
         *value = json!([{ "$content": key }, { "$content": key }]);
     }
     refusal(load(&circular.to_string()), "cannot be read");
+
+    // No circle, but a terabyte.
+    let mut doubling = circular;
+    let link = |level: u32| json!({ "$content": format!("{level:032}") });
+    let content = doubling["content"].as_object_mut().unwrap();
+    for value in content.values_mut().filter(|value| value.is_array()) {
+        *value = link(20);
+    }
+    content.insert(format!("{:032}", 0), "x".repeat(1 << 20).into());
+    for level in 1..=20 {
+        content.insert(
+            format!("{level:032}"),
+            json!([link(level - 1), link(level - 1)]),
+        );
+    }
+    refusal(load(&doubling.to_string()), "too large");
 
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..300 {
@@ -322,5 +343,40 @@ async fn a_tools_attachments_are_played_and_compared() -> Result<()> {
         .await
         .unwrap_err();
     assert!(difference.to_string().contains("+attachment: image/png"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn calls_that_share_an_id_get_their_own_results() -> Result<()> {
+    /// Gives every call one id, as some servers do.
+    struct SameId(ScriptedEngine);
+    impl Engine for SameId {
+        fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Completion>> {
+            Box::pin(async move {
+                let mut reply = self.0.respond(request).await?;
+                if let Some(callspec::Part::ToolCall(call)) = reply.item.parts.first_mut() {
+                    call.id = "call_0".into();
+                }
+                Ok(reply)
+            })
+        }
+    }
+    let engine = SameId(ScriptedEngine::new([
+        paying(5),
+        paying(7),
+        Step::text("Paid."),
+    ]));
+    let original = clerk(no_provider(), &Log::new()).engine(engine).build()?;
+    let runner = Runner::agent(&original).observer(Recorder::new());
+    runner.run("s", "Pay twice.").await?;
+
+    let changed = Runner::agent(&clerk(no_provider(), &Log::new()).build()?);
+    let reply = Replay::new(&export(&runner).await?)?.run(&changed).await?;
+    let results = reply.items.iter().flat_map(Item::tool_results);
+    let texts = Vec::from_iter(results.map(|result| &result.text));
+    assert_eq!(
+        texts,
+        ["<result>paid 5</result>", "<result>paid 7</result>"]
+    );
     Ok(())
 }

@@ -109,3 +109,27 @@ async fn it_holds_no_error_of_a_tool_that_the_model_was_spared() -> Result<()> {
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn the_hook_gets_numbers_and_names_in_metadata_and_the_texts_of_schemas() -> Result<()> {
+    /// Pay the rent.
+    #[tool]
+    async fn rent(
+        /// As a rule 5550199.
+        account: String,
+    ) -> String {
+        account
+    }
+    let clerk = echo().0.to_builder().tool(rent).build()?;
+    let recorder = Recorder::new().redact(|text| text.replace("5550199", "#"));
+    let runner = Runner::agent(&clerk).observer(recorder);
+    let phones = json!({ "home": 5_550_199, "5550199": "work", "floor": 3 });
+    runner.run("s", "Hi").metadata("phones", phones).await?;
+    assert!(!stored_text(&runner).await?.contains("5550199"));
+    let start = details_of(&runner, SpanKind::Turn).await?.remove(0);
+    assert_eq!(
+        json!(start.metadata)["phones"],
+        json!({ "home": "#", "#": "work", "floor": 3 })
+    );
+    Ok(())
+}

@@ -217,3 +217,29 @@ async fn a_rewind_leaves_the_record() -> Result<()> {
     assert_eq!(transcript(&request.history.unwrap()), ["user: Hi"]);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_effect_that_outlives_its_turn_is_followed_to_its_end() -> Result<()> {
+    let banker = named("Banker", [Step::text("Paid.")]).build()?;
+    let pay = FunctionTool::new("pay", "Pay.", move |_: callspec::Value| {
+        let banker = banker.clone();
+        async move {
+            tokio::time::sleep(SECOND * 3).await;
+            Ok(banker.call("Pay.").await?)
+        }
+    });
+    let clerk = named("Clerk", [Step::call("pay", "{}")])
+        .tool(pay)
+        .build()?;
+    let runner = Runner::agent(&clerk).observer(Recorder::new());
+    let started = tokio::time::Instant::now();
+    let timed_out = runner.run("s", "Pay.").timeout(SECOND).await;
+    assert!(matches!(timed_out, Err(Error::Timeout(_))));
+    assert!(started.elapsed() < SECOND + millis(100));
+    assert_eq!(outline(&runner).await?[3], "  Effect pay None");
+
+    runner.flush().await;
+    let late = ["  Effect pay", "   ScratchCall Banker", "    Request m"];
+    assert_eq!(outline(&runner).await?[3..], late);
+    Ok(())
+}

@@ -168,8 +168,15 @@ async fn metadata_that_a_step_set_and_a_failure_that_was_caught_are_replayed() -
 
 #[tokio::test]
 async fn a_journal_of_format_1_resumes() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    for store in database::every_store(&folder).await? {
+        check_journal_of_format_1(store).await?;
+    }
+    Ok(())
+}
+
+async fn check_journal_of_format_1(store: std::sync::Arc<dyn SessionStore>) -> Result<()> {
     let paid = Log::new();
-    let store = MemoryStore::new();
     store.import(include_str!("paused-1.json")).await?;
     let (agent, engine) =
         payer(pay(&paid).needs_approval_if(|crate::Payment { euros }| euros > 10));

@@ -83,6 +83,9 @@ async fn a_postgres_database_of_schema_1_opens() -> Result<()> {
 
 #[tokio::test]
 async fn a_newer_format_is_refused_by_name_and_a_damaged_export_leaves_nothing() -> Result<()> {
+    if !under_caps() {
+        return Ok(());
+    }
     let store = MemoryStore::new();
     refusal(
         store

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod conformance;
+mod durability;
 mod faults;
 mod files;
 mod formats;

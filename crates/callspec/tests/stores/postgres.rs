@@ -69,3 +69,25 @@ async fn a_bad_url_or_a_dead_server_is_named_without_the_password() {
         );
     }
 }
+
+#[test]
+fn a_blocking_turn_does_not_wait_for_a_runtime_that_stands_still() -> Result<()> {
+    let idle = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let Some(url) = idle.block_on(fresh_database("DATABASE_URL")) else {
+        return Ok(());
+    };
+    // Long enough for its lease to be renewed.
+    let slow = flow(&echo().0, async |clerk, message| {
+        tokio::time::sleep(SECOND).await;
+        clerk.call(message).await
+    });
+    let store = idle.block_on(PostgresStore::connect(&url))?;
+    let runner = slow.store(store).lease_ttl(SECOND * 2);
+    idle.block_on(runner.run("s", "One").into_future())?;
+    runner.run("s", "Two").timeout(SECOND * 20).blocking()?;
+    idle.block_on(runner.run("s", "Three").into_future())?;
+    assert_eq!(idle.block_on(stored(&runner)).len(), 6);
+    Ok(())
+}
