@@ -2,7 +2,7 @@
 //!
 //! An idempotency key fixes the execution's id, so a repeated call finds the first: by looking it
 //! up, among the live executions, or when its row is refused. An accepted execution runs in a task
-//! of its own, which holds its room in the queue until it ends.
+//! of its own, which holds its room in its node's queue until it ends.
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -76,10 +76,11 @@ impl Plane {
         let weight = (1 + input.get().len() / QUEUE_UNIT_BYTES)
             .try_into()
             .unwrap_or(u32::MAX);
-        let place = self.queue.clone().try_acquire_many_owned(weight);
+        let capacity = self.capacities.of(node);
+        let place = capacity.queue.try_acquire_many_owned(weight);
         let place = place.map_err(|_| {
-            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the queue is full")
-                .category("concurrency_limit")
+            let why = format!("the queue of the node {node} is full");
+            Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why).category("concurrency_limit")
         })?;
         if self.database.is_behind() {
             self.database.settled().await?;
@@ -108,7 +109,7 @@ impl Plane {
 
         let needs_slot = is_async && execution.depth == 0;
         let slot = if needs_slot {
-            self.slots.clone().try_acquire_owned().ok()
+            capacity.slots.try_acquire_owned().ok()
         } else {
             None
         };

@@ -62,14 +62,14 @@ pub struct Config {
         default_value_t = Self::default().max_run_size
     )]
     pub max_run_size: u32,
-    /// The most async executions that have no parent and run at once
+    /// The most async executions that have no parent and run at once on one node
     #[arg(
         long,
         env = "CALLSPEC_CONTROL_MAX_RUNNING",
         default_value_t = Self::default().max_running
     )]
     pub max_running: u32,
-    /// The most open executions; each 32 KiB of input counts as one more
+    /// The most open executions for one node; each 32 KiB of input counts as one more
     #[arg(long, env = "CALLSPEC_CONTROL_MAX_QUEUE", default_value_t = Self::default().max_queue)]
     pub max_queue: u32,
     /// How many hours a run is kept

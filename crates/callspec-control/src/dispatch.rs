@@ -109,14 +109,15 @@ impl Plane {
         loop {
             let execution = live.snapshot();
             if execution.state.instance.is_none() && execution.depth == 0 {
-                slot = self.slots.clone().acquire_owned().await.ok();
+                let slots = self.capacities.of(&execution.origin.node).slots;
+                slot = slots.acquire_owned().await.ok();
             }
             let ending = self.deliver(live, may_have_it).await;
             if !(ending.state.is_undelivered && execution.origin.is_async) {
                 return ending;
             }
             may_have_it = false;
-            // Calls to other nodes need not wait for this one.
+            // Calls to the node's other functions need not wait for this one.
             drop(slot.take());
             self.requeue(live).await;
             sleep(pause).await;

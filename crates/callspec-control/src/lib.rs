@@ -20,6 +20,7 @@
 
 mod admission;
 mod api;
+mod capacity;
 mod config;
 mod database;
 mod dispatch;
@@ -37,7 +38,7 @@ use callspec_http_server::{self as server, Refusal};
 pub use callspec_util::ConfigError;
 pub use config::Config;
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -62,10 +63,7 @@ struct Plane {
     registry: registry::Registry,
     ledger: ledger::Ledger,
     runs: Mutex<admission::RunSizes>,
-    /// For async executions that have no parent. Children take none, or their parents could starve
-    /// them.
-    slots: Arc<Semaphore>,
-    queue: Arc<Semaphore>,
+    capacities: capacity::Capacities,
     /// Ends the tasks that the plane has spawned.
     stopped: watch::Sender<bool>,
 }
@@ -102,8 +100,7 @@ impl ControlPlane {
             registry: Default::default(),
             ledger: Default::default(),
             runs: Default::default(),
-            slots: Arc::new(Semaphore::new(config.max_running as usize)),
-            queue: Arc::new(Semaphore::new(config.max_queue as usize)),
+            capacities: capacity::Capacities::new(&config),
             stopped: watch::Sender::new(false),
             config,
         });

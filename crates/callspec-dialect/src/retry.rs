@@ -7,11 +7,14 @@ use callspec_http::Limits;
 
 /// A server that asks for a longer wait gets none: the caller hears of it instead.
 const LONGEST_SERVER_DELAY: Duration = Duration::from_secs(120);
+/// A server that closes each connection after a few requests may turn one away many times.
+const MAX_RESENDS: u32 = 64;
+const PAUSE_PER_RESEND: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub(crate) struct Retry {
     retries: u32,
-    redialled: bool,
+    resends: u32,
 }
 
 impl Retry {
@@ -23,8 +26,10 @@ impl Retry {
         limits: &Limits,
     ) -> Option<Duration> {
         // Any other request may have been billed, so sending it again counts as a retry.
-        if was_unsent && !std::mem::replace(&mut self.redialled, true) {
-            return Some(Duration::ZERO);
+        if was_unsent && self.resends < MAX_RESENDS {
+            let pause = PAUSE_PER_RESEND * self.resends;
+            self.resends += 1;
+            return Some(pause);
         }
         if error.kind != ProviderErrorKind::Unavailable || self.retries >= limits.retries {
             return None;

@@ -11,7 +11,8 @@ pub enum Delivery {
     Forbidden,
     /// No connection could be made.
     Unreachable,
-    /// The server had closed the idle connection before any of it was sent.
+    /// The server had closed the connection before any of it was sent, or has said that it will not
+    /// process it.
     Unsent,
     /// The server may have it.
     Unknown,

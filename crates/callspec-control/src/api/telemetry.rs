@@ -42,7 +42,7 @@ pub(super) fn metrics(plane: &Plane) -> Reply {
         Metric {
             name: "queue_room",
             kind: "gauge",
-            value: plane.queue.available_permits() as f64,
+            value: plane.capacities.least_room() as f64,
         },
         Metric {
             name: "replicas_active",

@@ -140,7 +140,7 @@ async fn a_deadline_a_cancel_and_a_dropped_call_reach_every_descendant() -> Resu
     assert_eq!(
         kind(
             a.call("b.relay", &chain)
-                .timeout(Duration::from_millis(500))
+                .timeout(Duration::from_secs(5))
                 .await
         ),
         MeshError::Timeout

@@ -81,6 +81,28 @@ async fn the_queue_waits_its_turn_and_refuses_past_its_length() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_node_that_hangs_with_a_full_queue_holds_up_no_other() -> Result<()> {
+    let mesh = Mesh::with(|config| (config.max_running, config.max_queue) = (1, 2)).await;
+    let count = Counter::default();
+    let _stuck = hanging(mesh.node("a"), &count).start().await?;
+    let well = mesh
+        .node("b")
+        .skill("echo", async |_, input: Value| Ok(input));
+    let _well = well.start().await?;
+    for expected in [202, 202, 503] {
+        assert_eq!(
+            mesh.api.post("execute/async/a.hang", json!({})).await.0,
+            expected
+        );
+    }
+
+    let (_, accepted) = mesh.api.post("execute/async/b.echo", json!({})).await;
+    soon(|| mesh.api.status(&accepted), "succeeded").await;
+    assert_eq!(mesh.api.post("execute/b.echo", json!({})).await.0, 200);
+    Ok(())
+}
+
+#[tokio::test]
 async fn bad_input_is_refused_or_carried_and_the_plane_goes_on() -> Result<()> {
     let mesh = Mesh::start().await;
     let node = mesh.node("a").start().await?;

@@ -1,12 +1,14 @@
 //! Open connections, by runtime and server.
 //!
-//! An HTTP/1 connection has no task of its own: whoever reads the reply drives it, which saves two
-//! task switches for every delta. That is why this is not hyper-util's pool.
+//! This is not hyper-util's pool, for two reasons. That one keeps to one HTTP/2 connection, and
+//! queues the requests past the server's limit of streams. And here an HTTP/1 connection has no
+//! task of its own: whoever reads the reply drives it, which saves two task switches for every delta.
 //!
 //! A request checks a connection out of its [`HostPool`], or opens one. The [`ResponseBody`] then
 //! owns it, and gives it back only once the body was read to its end. A [`Sweeper`] closes the
 //! connections that stay idle.
 
+mod multiplexed;
 mod response;
 
 use std::pin::{Pin, pin};
@@ -20,9 +22,10 @@ use callspec_util::lock;
 use http::header::{HOST, PROXY_AUTHORIZATION};
 use http::uri::{Authority, Scheme};
 use http::{HeaderValue, Request, Response, Uri};
-use hyper::client::conn::{http1, http2};
+use hyper::client::conn::http1;
 use hyper_util::client::proxy::matcher::Intercept;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::TokioIo;
+use multiplexed::{Http2, is_turned_away};
 pub use response::ResponseBody;
 use tokio::runtime::{self, Handle};
 use tokio::time::{Instant, sleep, timeout};
@@ -32,9 +35,8 @@ use crate::connect::{Connector, Io, Stream};
 use crate::error::{Delivery, ForbiddenAddress, SendError};
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(60);
-/// What servers commonly allow. Past it a request would queue, so it gets a new connection.
-const STREAMS_PER_HTTP2: usize = 100;
 const MAX_BUFFER_BYTES: usize = 64 << 10;
+const USUAL_REPLY_HEADERS: usize = 16;
 
 pub(super) struct Pool {
     connector: Connector,
@@ -48,21 +50,24 @@ struct HostPool {
     scheme: Scheme,
     authority: Authority,
     state: Mutex<HostState>,
-    /// Makes a burst of requests wait for one HTTP/2 connection, in place of opening one each.
-    dialling: tokio::sync::Mutex<()>,
 }
 
-#[derive(Default)]
 struct HostState {
     idle: Vec<(Box<Http1>, Instant)>,
-    multiplexed: Vec<Arc<http2::SendRequest<Body>>>,
-    speaks_http1: bool,
+    multiplexed: Vec<Arc<Http2>>,
+    /// How many requests the newest connection takes at once.
+    requests_per_connection: usize,
+    /// The newest one. Each request that waits for it holds a clone.
+    opening: Weak<Opening>,
 }
+
+/// Makes a burst of requests wait for one HTTP/2 connection, in place of opening one each. It is
+/// locked by the one that tries, and true once that has succeeded.
+type Opening = tokio::sync::Mutex<bool>;
 
 enum Connection {
     Http1(Box<Http1>),
-    /// Each request under way holds a clone, so the count is the number of streams.
-    Http2(Arc<http2::SendRequest<Body>>),
+    Http2(Arc<Http2>),
 }
 
 struct Http1 {
@@ -98,18 +103,20 @@ impl Pool {
                 Err(cause) => return Err(connect_error(cause).into()),
             },
         };
+        let is_multiplexed = matches!(connection, Connection::Http2(_));
         let pooled = PooledConnection {
             connection,
             host_pool: Some(host_pool.clone()),
         };
         pooled.send(request).await.map_err(|error| {
-            if !reused {
-                return error;
+            if !reused && !is_multiplexed {
+                return error.into();
             }
-            // Whatever closed this one has probably closed the others. They are dropped unlocked.
-            let stale = std::mem::take(&mut *lock(&host_pool.state));
-            drop(stale);
-            stale_error(error).into()
+            if !is_turned_away(&error) && !(is_multiplexed && error.is_canceled()) {
+                // Whatever closed this one has probably closed the others.
+                host_pool.close_all();
+            }
+            pooled_error(error).into()
         })
     }
 
@@ -123,7 +130,7 @@ impl Pool {
             connection,
             host_pool: None,
         };
-        unpooled.send(request).await
+        Ok(unpooled.send(request).await?)
     }
 
     fn host_pool(self: &Arc<Self>, uri: &Uri) -> Result<Arc<HostPool>, BoxError> {
@@ -146,8 +153,17 @@ impl Pool {
             runtime,
             scheme: scheme.clone(),
             authority: authority.clone(),
-            state: Mutex::default(),
-            dialling: Default::default(),
+            state: Mutex::new(HostState {
+                idle: Vec::new(),
+                multiplexed: Vec::new(),
+                // Only TLS brings HTTP/2.
+                requests_per_connection: if *scheme == Scheme::HTTPS {
+                    usize::MAX
+                } else {
+                    1
+                },
+                opening: Weak::new(),
+            }),
         });
         host_pools.push(host_pool.clone());
         drop(host_pools);
@@ -170,24 +186,19 @@ impl Pool {
     }
 
     async fn dial(&self, host_pool: &HostPool, uri: &Uri) -> Result<Connection, BoxError> {
-        let may_multiplex =
-            || host_pool.scheme == Scheme::HTTPS && !lock(&host_pool.state).speaks_http1;
-        let dial_guard = if may_multiplex() {
-            Some(host_pool.dialling.lock().await)
-        } else {
-            None
-        };
-        if let Some(connection) = host_pool.check_out() {
-            return Ok(connection);
+        loop {
+            let opening = host_pool.join_opening();
+            let mut has_opened = opening.lock().await;
+            if let Some(connection) = host_pool.check_out() {
+                return Ok(connection);
+            }
+            if !*has_opened {
+                let connection = self.open(uri, false).await?;
+                host_pool.note_opened(&connection, &opening);
+                *has_opened = true;
+                return Ok(connection);
+            }
         }
-        // If the server turned out to speak HTTP/1, the others need not wait for this connection.
-        let _dial_guard = dial_guard.filter(|_| may_multiplex());
-        let connection = self.open(uri, false).await?;
-        match &connection {
-            Connection::Http1(_) => lock(&host_pool.state).speaks_http1 = true,
-            Connection::Http2(sender) => lock(&host_pool.state).multiplexed.push(sender.clone()),
-        }
-        Ok(connection)
     }
 
     async fn open(&self, uri: &Uri, public_only: bool) -> Result<Connection, BoxError> {
@@ -197,17 +208,7 @@ impl Pool {
             forwarder,
         } = self.connector.connect(uri, public_only).await?;
         if is_http2 {
-            let mut builder = http2::Builder::new(TokioExecutor::new());
-            builder
-                .timer(TokioTimer::new())
-                .keep_alive_interval(Duration::from_secs(30));
-            // Small stream windows, so that stalled readers cannot use up the connection's.
-            builder
-                .initial_stream_window_size(256 << 10)
-                .initial_connection_window_size(32 << 20);
-            let (sender, driver) = Box::pin(builder.handshake(TokioIo::new(io))).await?;
-            tokio::spawn(driver);
-            return Ok(Connection::Http2(Arc::new(sender)));
+            return Ok(Connection::Http2(Box::pin(Http2::open(io)).await?));
         }
         let (sender, driver) = http1::Builder::new()
             .max_buf_size(MAX_BUFFER_BYTES)
@@ -234,29 +235,64 @@ fn connect_error(cause: BoxError) -> SendError {
 }
 
 /// The error for a request that failed on a connection from the pool.
-fn stale_error(cause: BoxError) -> SendError {
-    let is_unsent = cause.downcast_ref().is_some_and(hyper::Error::is_canceled);
+fn pooled_error(cause: hyper::Error) -> SendError {
+    let is_unsent = cause.is_canceled() || is_turned_away(&cause);
     let delivery = if is_unsent {
         Delivery::Unsent
     } else {
         Delivery::Unknown
     };
-    SendError { cause, delivery }
+    SendError {
+        cause: cause.into(),
+        delivery,
+    }
 }
 
 impl HostPool {
     fn check_out(&self) -> Option<Connection> {
         let mut state = lock(&self.state);
-        state.multiplexed.retain(|sender| !sender.is_closed());
-        let with_room = state
-            .multiplexed
-            .iter()
-            .find(|sender| Arc::strong_count(sender) <= STREAMS_PER_HTTP2);
-        if let Some(sender) = with_room {
-            return Some(Connection::Http2(sender.clone()));
+        state.multiplexed.retain(|http2| !http2.is_closed());
+        if let Some(http2) = state.multiplexed.iter().find(|http2| http2.has_room()) {
+            return Some(Connection::Http2(http2.clone()));
         }
         let (http1, _) = state.idle.pop()?;
         Some(Connection::Http1(http1))
+    }
+
+    /// One whose connection is likely to have room for another request.
+    fn join_opening(&self) -> Arc<Opening> {
+        let mut state = lock(&self.state);
+        let has_room = state.opening.strong_count() < state.requests_per_connection;
+        let newest = state.opening.upgrade().filter(|_| has_room);
+        let opening = newest.unwrap_or_default();
+        state.opening = Arc::downgrade(&opening);
+        opening
+    }
+
+    fn note_opened(&self, connection: &Connection, opening: &Arc<Opening>) {
+        let mut state = lock(&self.state);
+        if state.opening.as_ptr() == Arc::as_ptr(opening) {
+            state.opening = Weak::new();
+        }
+        state.requests_per_connection = match connection {
+            Connection::Http1(_) => 1,
+            Connection::Http2(http2) => {
+                state.multiplexed.push(http2.clone());
+                http2.max_streams()
+            }
+        };
+    }
+
+    /// Those that are in use close when their replies have been read.
+    fn close_all(&self) {
+        let mut state = lock(&self.state);
+        let closing = (
+            std::mem::take(&mut state.idle),
+            std::mem::take(&mut state.multiplexed),
+        );
+        // They are dropped unlocked.
+        drop(state);
+        drop(closing);
     }
 }
 
@@ -271,6 +307,8 @@ impl Http1 {
     }
 
     fn address(&self, request: &mut Request<Body>) {
+        // hyper reads the reply's headers into this map, which would else grow three times.
+        request.headers_mut().reserve(USUAL_REPLY_HEADERS);
         request
             .headers_mut()
             .entry(HOST)
@@ -298,14 +336,9 @@ fn noop_context() -> Context<'static> {
 }
 
 impl PooledConnection {
-    async fn send(
-        mut self,
-        mut request: Request<Body>,
-    ) -> Result<Response<ResponseBody>, BoxError> {
+    async fn send(mut self, mut request: Request<Body>) -> hyper::Result<Response<ResponseBody>> {
         let response = match &mut self.connection {
-            Connection::Http2(sender) => {
-                Box::pin(http2::SendRequest::clone(sender).send_request(request)).await?
-            }
+            Connection::Http2(http2) => Box::pin(http2.send(request)).await?,
             Connection::Http1(http1) => {
                 http1.address(&mut request);
                 let mut response = pin!(http1.sender.send_request(request));
@@ -381,7 +414,7 @@ impl Sweeper {
             state
                 .idle
                 .retain(|(_, since)| since.elapsed() < IDLE_LIFETIME);
-            state.multiplexed.retain(|sender| !sender.is_closed());
+            state.multiplexed.retain(|http2| !http2.is_closed());
             // The pool holds one reference and this task the other.
             if state.idle.is_empty()
                 && state.multiplexed.is_empty()

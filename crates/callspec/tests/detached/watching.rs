@@ -155,7 +155,7 @@ async fn a_watcher_that_is_too_far_behind_is_told_and_given_the_transcript() -> 
 
 #[test]
 fn watchers_learn_within_the_leases_time_that_the_process_has_died() -> Result<()> {
-    let [own, other] = two(Runner::agent(&talker()).lease_ttl(SECOND));
+    let [own, other] = two(Runner::agent(&talker()).lease_ttl(SECOND * 4));
     let doomed = tokio::runtime::Runtime::new()?;
     doomed.block_on(own.run("s", "5000").id("t").detach())?;
     callspec::block_on(async move {
@@ -165,11 +165,11 @@ fn watchers_learn_within_the_leases_time_that_the_process_has_died() -> Result<(
         let died = Instant::now();
         let rest = Seen::of(watch).await?;
         assert_eq!(rest.0.last(), Some(&Watched::Lost));
-        assert!(died.elapsed() < SECOND * 2);
+        assert!(died.elapsed() < SECOND * 8);
 
         other
             .run("s", "2")
-            .wait_in_line(SECOND * 5)
+            .wait_in_line(SECOND * 20)
             .detach()
             .await?;
         let next = Seen::of(

@@ -55,6 +55,9 @@ async fn good_reply(path: &str, stream: bool) -> Vec<u8> {
 
 #[tokio::test]
 async fn a_damaged_reply_reads_the_same_however_it_is_split_and_never_panics() -> Result<()> {
+    if !under_caps() {
+        return Ok(());
+    }
     for (path, stream) in ["chat/completions", "responses", "messages", "gemini"]
         .into_iter()
         .flat_map(|p| [(p, true), (p, false)])

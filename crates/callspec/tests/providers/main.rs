@@ -5,6 +5,7 @@ mod chat_streams;
 mod common;
 mod dialects;
 mod garbled;
+mod http2;
 mod live;
 mod replaying;
 mod requests;

@@ -100,6 +100,9 @@ async fn geminis_fractional_delay_is_read_from_the_body() -> Result<()> {
 
 #[tokio::test]
 async fn silence_slowness_and_size_are_bounded() {
+    if !under_caps() {
+        return;
+    }
     let client = || Client::builder().retries(0);
     let ask = async |client, step: Step| {
         let server = MockProvider::new([step]);

@@ -16,7 +16,7 @@ use crate::common::*;
 use crate::{first_then_ok, on, through};
 
 /// Serves each connection to `address`, and gives the bound address and a way to close each.
-async fn listen<F>(
+pub(crate) async fn listen<F>(
     address: &str,
     serve: impl Fn(TcpStream) -> F + Send + 'static,
 ) -> (String, Log<AbortHandle>)
@@ -46,8 +46,8 @@ pub(crate) async fn relay(address: &str, server: &MockProvider) -> (String, Log<
     listen(address, serve).await
 }
 
-/// A server that answers with the HTTP version: its URL, its certificate and its connections.
-async fn tls_server(protocol: &str) -> (String, String, Log<AbortHandle>) {
+/// With its certificate.
+pub(crate) fn tls_acceptor(protocol: &str) -> (tokio_rustls::TlsAcceptor, String) {
     let issued = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     let key = rustls::pki_types::PrivateKeyDer::Pkcs8(issued.signing_key.serialize_der().into());
     #[allow(deprecated, reason = "the client uses ring too")]
@@ -56,7 +56,12 @@ async fn tls_server(protocol: &str) -> (String, String, Log<AbortHandle>) {
         .with_single_cert(vec![issued.cert.der().clone()], key)
         .unwrap();
     config.alpn_protocols = vec![protocol.into()];
-    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
+    (Arc::new(config).into(), issued.cert.pem())
+}
+
+/// A server that answers with the HTTP version: its URL, its certificate and its connections.
+async fn tls_server(protocol: &str) -> (String, String, Log<AbortHandle>) {
+    let (acceptor, certificate) = tls_acceptor(protocol);
     let answer = async |request: http::Request<_>| {
         let body = json!({ "choices": [{ "message": { "content": format!("{:?}", request.version()) } }] });
         Ok::<_, Infallible>(http::Response::new(body.to_string()))
@@ -74,11 +79,7 @@ async fn tls_server(protocol: &str) -> (String, String, Log<AbortHandle>) {
         }
     };
     let (address, connections) = listen("127.0.0.1:0", serve).await;
-    (
-        format!("https://{address}/v1"),
-        issued.cert.pem(),
-        connections,
-    )
+    (format!("https://{address}/v1"), certificate, connections)
 }
 
 #[tokio::test]

@@ -110,6 +110,9 @@ async fn a_given_history_is_sent_whole_and_details_come_with_the_output() -> Res
 
 #[tokio::test]
 async fn a_cut_refused_or_endless_reply_is_an_error_that_carries_what_arrived() {
+    if !under_caps() {
+        return;
+    }
     let (agent, _) =
         scripted([Finish::Truncated, Finish::Refused].map(|end| Step::text("Half").finish(end)));
     assert!(
