@@ -1,17 +1,16 @@
 //! callspec under the benchmark's driver contract, through the facade with default settings:
 //! `bench_driver WORKLOAD BASE_URL TURNS CONCURRENCY`.
 
+#[path = "../../xtask/bench/drivers/contract.rs"]
+mod contract;
 mod tools;
 
-use std::ops::AddAssign;
-use std::process::ExitCode;
 use std::sync::Arc;
 
+use callspec::Events;
+use callspec::ai_sdk::AiSdk;
 use callspec::prelude::*;
-
-const INSTRUCTIONS: &str = "You are a careful assistant for a small online shop. Use a tool when one fits, and answer briefly.";
-const TURNS_PER_CONVERSATION: u64 = 20;
-const UNSUPPORTED: u8 = 64;
+use contract::{Args, Checksum, HISTORY_LEN, INSTRUCTIONS, JOB_ROUNDS};
 
 enum Workload {
     Answer(Agent, History),
@@ -19,127 +18,116 @@ enum Workload {
     Converse(Runner),
 }
 
-#[derive(Default)]
-struct Tally {
-    turns: u64,
-    pieces: u64,
-    sum: u64,
+fn main() -> Result<()> {
+    let mut args = Args::parse(&[
+        "tool", "stream", "history", "hold", "sqlite", "paced", "job", "browsers",
+    ]);
+    let is_server = args.workload == "browsers";
+    if is_server {
+        args.workload = "paced".into();
+    }
+    args.block_on(async {
+        if is_server {
+            return serve(&args).await;
+        }
+        let shared = Arc::new((Workload::new(&args).await?, args.clone()));
+        let work = |turns| {
+            let shared = shared.clone();
+            callspec::standalone(async move {
+                let (workload, args) = &*shared;
+                let mut sum = Checksum::default();
+                for turn in turns {
+                    workload
+                        .turn(args, turn, &mut sum)
+                        .await
+                        .expect("a turn has failed");
+                }
+                sum
+            })
+        };
+        args.run(work).await;
+        Ok(())
+    })
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> anyhow::Result<ExitCode> {
-    let Ok([_, name, base_url, turns, concurrency]) =
-        <[String; 5]>::try_from(Vec::from_iter(std::env::args()))
-    else {
-        anyhow::bail!("usage: bench_driver WORKLOAD BASE_URL TURNS CONCURRENCY");
-    };
-    let (turns, concurrency): (u64, u64) = (turns.parse()?, concurrency.parse()?);
-    let plain = agent("Shop")
+fn shop(args: &Args) -> Result<Agent> {
+    let tools = args.has_tools().then(tools::all);
+    agent("Shop")
         .instructions(INSTRUCTIONS)
-        .model(format!("bench-{name}"))
-        .base_url(base_url)
-        .api_key("bench");
-    let equipped = plain.clone().tools(tools::all()).build()?;
-    let workload = Arc::new(match name.as_str() {
-        "tool" => Workload::Answer(equipped, History::new()),
-        "history" => Workload::Answer(equipped, (0..200).map(earlier_message).collect()),
-        "stream" | "hold" => Workload::Stream(plain.build()?),
-        "sqlite" => {
-            eprintln!(
-                "note: journal_mode=wal synchronous=FULL; a lease and a fenced commit each turn"
-            );
-            Workload::Converse(
-                Runner::agent(&equipped)
-                    .store(SqliteStore::open(std::env::var("BENCH_DB")?).await?),
-            )
-        }
-        _ => return Ok(UNSUPPORTED.into()),
-    });
+        .model(args.model())
+        .base_url(&args.base_url)
+        .api_key("bench")
+        .tools(tools.into_iter().flatten())
+        .build()
+}
 
-    let mut total = workload.turn(0).await?;
-    // A worker takes whole conversations.
-    let block = if name == "sqlite" {
-        TURNS_PER_CONVERSATION
-    } else {
-        1
-    };
-    let start = |worker| {
-        let workload = workload.clone();
-        let blocks = (worker..turns / block).step_by(concurrency as usize);
-        callspec::spawn(async move {
-            let mut tally = Tally::default();
-            for turn in blocks.flat_map(|b| b * block + 1..=(b + 1) * block) {
-                tally += workload.turn(turn).await?;
-            }
-            Ok(tally)
-        })
-    };
-    for worker in Vec::from_iter((0..concurrency.min(turns)).map(start)) {
-        total += worker.await?;
-    }
-    println!(
-        "turns={} pieces={} sum={}",
-        total.turns, total.pieces, total.sum
-    );
-    Ok(ExitCode::SUCCESS)
+/// Prints its address, and serves until its input ends.
+async fn serve(args: &Args) -> Result<()> {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    println!("{}", listener.local_addr()?);
+    let end_of_input = tokio::task::spawn_blocking(|| std::io::read_to_string(std::io::stdin()));
+    AiSdk::single_user(Runner::agent(&shop(args)?))
+        .show_tools(|_| true)
+        .shutdown_on(async { drop(end_of_input.await) })
+        .serve_on(listener)
+        .await
 }
 
 impl Workload {
-    async fn turn(&self, turn: u64) -> Result<Tally> {
-        let prompt = format!("Turn {turn}: please work out the total of my last two orders.");
-        let mut tally = Tally {
-            turns: 1,
-            ..Tally::default()
-        };
-        match self {
-            Workload::Answer(agent, history) => {
-                tally.piece(&agent.call(prompt).history(history).await?)
-            }
-            Workload::Converse(runner) => {
-                tally.piece(
-                    &runner
-                        .run(turn.div_ceil(TURNS_PER_CONVERSATION).to_string(), prompt)
-                        .await?
-                        .output,
+    async fn new(args: &Args) -> Result<Self> {
+        let shop = shop(args)?;
+        Ok(match args.workload.as_str() {
+            "tool" => Self::Answer(shop, History::new()),
+            "history" => Self::Answer(shop, (0..HISTORY_LEN).map(earlier_message).collect()),
+            "stream" | "hold" => Self::Stream(shop),
+            "sqlite" => {
+                eprintln!(
+                    "note: journal_mode=wal synchronous=FULL; a lease and a fenced commit each turn"
                 );
+                let path = std::env::var("BENCH_DB").map_err(Error::other)?;
+                Self::Converse(Runner::agent(&shop).store(SqliteStore::open(path).await?))
             }
-            Workload::Stream(agent) => {
-                let mut events = agent.call(prompt).stream().events();
-                while let Some(event) = events.next().await {
-                    if let EventKind::TextDelta { text, .. } = event.kind {
-                        tally.piece(&text);
-                    }
+            "job" => Self::Converse(Runner::agent(&shop).max_turns(JOB_ROUNDS as u32 + 1)),
+            _ => Self::Converse(Runner::agent(&shop)),
+        })
+    }
+
+    async fn turn(&self, args: &Args, turn: u64, sum: &mut Checksum) -> Result<()> {
+        let prompt = contract::prompt(turn);
+        sum.turns += 1;
+        let answer = match self {
+            Self::Answer(agent, history) => agent.call(prompt).history(history).await?,
+            Self::Stream(agent) => return read(agent.call(prompt).stream().events(), sum).await,
+            Self::Converse(runner) => {
+                let session = args.conversation(turn).to_string();
+                if args.streaming() {
+                    let events = runner.run(session, prompt).events();
+                    return read(events, sum).await;
                 }
-                events.finish().await?;
+                runner.run(session, prompt).await?.output
             }
-        }
-        Ok(tally)
+        };
+        sum.piece(1, answer.as_bytes());
+        Ok(())
     }
 }
 
+async fn read(mut events: Events, sum: &mut Checksum) -> Result<()> {
+    let mut deltas = 0;
+    while let Some(event) = events.next().await {
+        if let EventKind::TextDelta { text, .. } = event.kind {
+            deltas += 1;
+            sum.piece(deltas, text.as_bytes());
+        }
+    }
+    events.finish().await.map(drop)
+}
+
 fn earlier_message(number: usize) -> Item {
-    let line = "The parcel for the café left the depot on Monday, marked \"fragile\", and should arrive in two days.\n";
-    let text = format!("[{number:03}] {}end", line.repeat(5));
+    let text = contract::history_text(number);
     if number.is_multiple_of(2) {
         Item::user(text)
     } else {
         Item::assistant(text)
-    }
-}
-
-impl Tally {
-    fn piece(&mut self, text: &str) {
-        self.pieces += 1;
-        self.sum += self.pieces * text.bytes().map(u64::from).sum::<u64>();
-    }
-}
-
-impl AddAssign for Tally {
-    fn add_assign(&mut self, other: Self) {
-        *self = Self {
-            turns: self.turns + other.turns,
-            pieces: self.pieces + other.pieces,
-            sum: self.sum + other.sum,
-        };
     }
 }

@@ -26,7 +26,7 @@ async fn get_weather(city: String, days: i64) -> String {
 /// Search the help pages for a phrase.
 #[tool]
 async fn search_docs(query: String, limit: i64) -> String {
-    format!("the first {limit} pages on {query}")
+    crate::contract::page(&query, limit as usize)
 }
 
 /// Open a support ticket and return its id.

@@ -22,6 +22,7 @@ AGENTIC_FLOW = [
     "pydantic==2.14.4",
 ]
 CHATFLOW = ["chatflow-agent==0.3.4", "httpx==0.29.0", "pydantic==2.14.4"]
+AI_SDK = ["ai@7.1.25", "@ai-sdk/openai@4.0.145", "zod@4.7.3"]
 PEERS: dict[str, dict[str, Any]] = {
     "floor": {"crate": "floor"},
     "floor-json": {"crate": "floor", "only": ["tool", "stream", "history", "hold"], "env": {"BENCH_PARSE": "1"}},
@@ -84,7 +85,7 @@ def build_crate(folder: str, cache: Path, clean: bool = False) -> tuple[Path, di
         record.write_text(json.dumps({"build_cpu_s": round(children_cpu() - before)}))
     crates = {tuple(line.split()[:2]) for line in cargo("tree", "-e", "normal", "--prefix", "none").splitlines()[1:]}
     return binary, {
-        "version": " ".join(next((c for c in crates if c[0] == ("hyper" if name == "floor" else name)), ())),
+        "version": " ".join(next((c for c in crates if c[0] == ("hyper" if name.startswith("floor") else name)), ())),
         "crates": len(crates),
         "binary_mib": round(binary.stat().st_size / 2**20, 1),
         **json.loads(record.read_text()),
@@ -104,6 +105,16 @@ def build_venv(name: str, pins: list[str], cache: Path) -> tuple[Path, dict[str,
         stamp.write_text("\n".join(pins))
     version = subprocess.run([python, "-V"], capture_output=True, text=True, timeout=60).stdout.strip()
     return python, {"version": f"{pins[0]}, {version}"}
+
+
+def build_node_server(cache: Path) -> Driver:
+    """Node finds a script's packages beside it, so the script is copied to where they are installed."""
+    folder = cache / "node"
+    folder.mkdir(exist_ok=True)
+    install = ["npm", "install", "--silent", "--prefix", str(folder), *AI_SDK]
+    subprocess.run(install, check=True, timeout=BUILD_LIMIT, stdout=sys.stderr)
+    script = Path(shutil.copy(HERE / "drivers/node/server.mjs", folder))
+    return Driver("Node", "peer", [Path("node"), script], {"version": AI_SDK[0]})
 
 
 def build_peer(name: str, cache: Path, clean: bool) -> Driver:

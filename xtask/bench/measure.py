@@ -17,6 +17,7 @@ from typing import Any
 from builds import Driver, log
 
 CONCURRENCY = {"tool": 32, "stream": 32, "history": 32, "hold": 2000, "sqlite": 8}
+REAL_CONCURRENCY = {"paced": 500, "job": 1}
 # The fewest turns of a run, and the step by which it grows: every worker gets the same share.
 STEP = {"tool": 32, "stream": 32, "history": 32, "hold": 2000, "sqlite": 160}
 MAX_TURNS = 200_000
@@ -38,7 +39,10 @@ class Mock:
     def __init__(self, binary: Path, scratch: Path) -> None:
         self.process = subprocess.Popen([binary], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         assert self.process.stdout
-        self.url = self.process.stdout.readline().strip()
+        self.addresses = json.loads(self.process.stdout.readline())
+        self.url = self.addresses["plain"]
+        self.certificate = scratch / "mock.pem"
+        self.certificate.write_text(self.addresses["certificate"])
         self.measure = binary.with_name("measure")
         self.scratch = scratch
 
@@ -62,19 +66,24 @@ def stored_answers(path: Path) -> int:
     return len(found)
 
 
-def run_once(mock: Mock, driver: Driver, workload: str, turns: int) -> Row:
+def environment(mock: Mock, driver: Driver, folder: str) -> dict[str, str]:
+    """No API keys, proxies or telemetry settings are passed on."""
+    env = {k: os.environ[k] for k in ("PATH", "LANG", "LD_LIBRARY_PATH") if k in os.environ}
+    env |= dict.fromkeys(["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"], str(mock.certificate))
+    return env | {"HOME": folder, "OPENAI_AGENTS_DISABLE_TRACING": "1", **driver.env}
+
+
+def run_once(mock: Mock, driver: Driver, workload: str, turns: int, url: str | None = None) -> Row:
     """Run a driver once and return its usage, if the mock agrees that it did all the work."""
     mock.ask("POST", "/reset", {"turns": turns})
     with tempfile.TemporaryDirectory(dir=mock.scratch) as folder:
         db = Path(folder) / "sessions.db"
-        # No API keys, proxies or telemetry settings are passed on.
-        env = {k: os.environ[k] for k in ("PATH", "LANG", "LD_LIBRARY_PATH") if k in os.environ}
-        env |= {"HOME": folder, "BENCH_DB": str(db), "OPENAI_AGENTS_DISABLE_TRACING": "1", **driver.env}
-        command = [mock.measure, RUN_LIMIT, *driver.command, workload, mock.url, turns, CONCURRENCY[workload]]
+        at_once = (CONCURRENCY | REAL_CONCURRENCY)[workload]
+        command = [mock.measure, RUN_LIMIT, *driver.command, workload, url or mock.url, turns, at_once]
         done = subprocess.run(
             [str(part) for part in command],
             cwd=folder,
-            env=env,
+            env=environment(mock, driver, folder) | {"BENCH_DB": str(db)},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
@@ -82,25 +91,33 @@ def run_once(mock: Mock, driver: Driver, workload: str, turns: int) -> Row:
         )
         if done.returncode:
             raise Failed(done.stderr.strip())
-        *printed, last = [line for line in done.stdout.splitlines() if line]
-        usage, stats = json.loads(last), mock.ask("GET", "/stats")
-        if usage["exit"] == UNSUPPORTED:
-            raise Unsupported
-        if stats["rejected"]:
-            raise Failed(f"the mock rejected {stats['rejected']} requests: {stats['first_error']}")
-        if usage["wall"] >= RUN_LIMIT:
-            raise Failed(f"not done after {RUN_LIMIT} s")
-        if usage["exit"]:
-            raise Failed(f"exit status {usage['exit']}: {done.stderr.strip()[-600:]}")
-        if stats["unanswered"]:
-            raise Failed(f"{stats['unanswered']} of {turns + 1} turns were not run")
-        if printed != [stats["checksum"]]:
-            raise Failed(f"printed {printed[-3:]}, expected {stats['checksum']!r}")
+        result = check_run(mock, turns, done.stdout, done.stderr)
         # Some totals coincide by chance, so the count may fall a little short.
         if workload == "sqlite" and (not db.exists() or stored_answers(db) < 0.85 * (turns + 1)):
             raise Failed("the answers are not in BENCH_DB")
-    notes = [line[6:] for line in done.stderr.splitlines() if line.startswith("note: ")]
-    return {**usage, **stats, "cpu": usage["user"] + usage["sys"], "notes": notes}
+    return result
+
+
+def check_run(mock: Mock, turns: int, output: str, errors: str) -> Row:
+    """`output` is a driver's checksum, followed by the usage that `measure` has printed."""
+    *printed, last = [line for line in output.splitlines() if line]
+    usage, stats = json.loads(last), mock.ask("GET", "/stats")
+    if usage["exit"] == UNSUPPORTED:
+        raise Unsupported
+    if stats["rejected"]:
+        raise Failed(f"the mock rejected {stats['rejected']} requests: {stats['first_error']}")
+    if usage["wall"] >= RUN_LIMIT:
+        raise Failed(f"not done after {RUN_LIMIT} s")
+    if usage["exit"]:
+        raise Failed(f"exit status {usage['exit']}: {errors.strip()[-600:]}")
+    if stats["unanswered"]:
+        raise Failed(f"{stats['unanswered']} of {turns + 1} turns were not run: {errors.strip()[-600:]}")
+    if printed != [stats["checksum"]]:
+        raise Failed(f"printed {printed[-3:]}, expected {stats['checksum']!r}")
+    notes = [line[6:] for line in errors.splitlines() if line.startswith("note: ")]
+    delay = re.search(r"^p99 delay: (\d+)$", errors, re.MULTILINE)
+    delay_ms = int(delay[1]) / 1000 if delay else 0.0
+    return {**usage, **stats, "cpu": usage["user"] + usage["sys"], "notes": notes, "delay_ms": delay_ms}
 
 
 def choose_turns(mock: Mock, driver: Driver, workload: str, seconds: float) -> int:

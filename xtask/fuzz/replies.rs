@@ -1,5 +1,5 @@
-//! Any bytes as a provider's reply. The first byte picks the dialect, the framing and the size of
-//! the pieces.
+//! Any bytes as a provider's reply, to an agent with a tool and a typed answer. The first byte picks
+//! the dialect, the framing and the size of the pieces.
 #![no_main]
 
 use std::convert::Infallible;
@@ -8,6 +8,20 @@ use bytes::Bytes;
 use callspec::engine::{AnthropicEngine, ChatEngine, GeminiEngine, Quirks, ResponsesEngine};
 use callspec::http::{Client, Endpoint, ResponseBody, http};
 use callspec::prelude::*;
+
+#[data]
+struct Order {
+    item: String,
+    count: Option<u32>,
+    size: Option<Size>,
+    extras: Option<Vec<Order>>,
+}
+
+#[data]
+enum Size {
+    Small,
+    Large,
+}
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     if let Some((&choice, reply)) = input.split_first() {
@@ -33,7 +47,7 @@ async fn read(choice: u8, reply: &[u8]) -> Result<()> {
     } else {
         "application/json"
     };
-    let status = if choice & 8 == 0 { 200 } else { 429 };
+    let status = if choice & 8 == 0 { 200 } else { [400, 429][reply.len() % 2] };
     let server = tower::service_fn(move |_| {
         let frames = pieces
             .clone()
@@ -54,13 +68,17 @@ async fn read(choice: u8, reply: &[u8]) -> Result<()> {
         .layer(tower::layer::layer_fn(move |_| server.clone()))
         .build()?;
     let endpoint = Endpoint::new("http://localhost").client(client);
-let builder = agent("A").model("m");
+let order = FunctionTool::new("order", "Order.", async |order: Order| Ok(order.item));
+    let builder = agent("A").model("m").tool(order);
     let builder = match choice & 3 {
         0 => builder.engine(ChatEngine::new(endpoint, Quirks::COMPATIBLE)?),
         1 => builder.engine(ResponsesEngine::new(endpoint)?),
         2 => builder.engine(AnthropicEngine::new(endpoint)?),
         _ => builder.engine(GeminiEngine::new(endpoint)?),
     };
+    let typed = builder.clone().output::<Order>().build()?;
+    let answer = typed.call("Hi").max_turns(2).stream().events().finish().await;
+    assert!(!matches!(answer, Err(Error::Panicked(_))));
     // What was read is also sent back, stored and loaded again.
     let runner = Runner::agent(&builder.build()?).max_turns(2).cache_bytes(0);
     runner.run("s", "Hi").events().finish().await?;

@@ -168,7 +168,7 @@ impl Postgres {
     }
 
     /// One of the programs that came with the server.
-    pub fn program(&self, name: &str) -> PathBuf {
+    fn program(&self, name: &str) -> PathBuf {
         self.programs.join(name)
     }
 

@@ -2,6 +2,7 @@
 //! only on a wrong result.
 
 mod detached;
+mod durable;
 mod flows;
 mod front_ends;
 mod instant;
@@ -21,8 +22,11 @@ use xtask::services::{Service, free_port, listener};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// With none, all of them. `peers` and `long` are the yardsticks, and run by themselves
+    /// With none, all of them. `real`, `peers` and `long` are the yardsticks, and run by themselves
     parts: Vec<Part>,
+    /// Fail if `durable` misses its goal
+    #[arg(long)]
+    check: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -32,6 +36,7 @@ enum Part {
     Paths,
     Flows,
     Stores,
+    Durable,
     FrontEnds,
     Mesh,
     Threads,
@@ -49,7 +54,7 @@ pub(crate) enum Role {
     Node,
 }
 
-pub(crate) async fn run(Options { parts }: Options) -> Result<()> {
+pub(crate) async fn run(Options { parts, check }: Options) -> Result<()> {
     for part in if parts.is_empty() {
         Part::value_variants()
     } else {
@@ -59,6 +64,7 @@ pub(crate) async fn run(Options { parts }: Options) -> Result<()> {
             Part::Paths => paths::run().await,
             Part::Flows => flows::run().await,
             Part::Stores => stores::run().await,
+            Part::Durable => durable::run(check).await,
             Part::FrontEnds => front_ends::run().await,
             Part::Record => record::run().await,
             Part::Mesh => mesh::run().await,

@@ -43,7 +43,8 @@ pub(super) async fn run() -> Result<()> {
 
     heading(&[
         "ms to find a turn among 100,000",
-        "from the start",
+        "by its session, at once",
+        "until all are read",
         "slowest search after that",
     ]);
     for (name, kind) in DATABASES {
@@ -155,7 +156,9 @@ async fn search(name: &str, store: Arc<dyn SessionStore>) -> Result<()> {
         anyhow::Ok(serde_json::from_slice::<Value>(&body)?)
     };
     let started = Instant::now();
-    while find("session=chat-99999.").await?["is_whole"] != true {}
+    ensure!(find("session=chat-99999.").await?["found"]["total"] == 1);
+    let named = started.elapsed();
+    while find("").await?["is_whole"] != true {}
     let first = started.elapsed();
 
     let mut slowest = Duration::ZERO;
@@ -177,7 +180,8 @@ async fn search(name: &str, store: Arc<dyn SessionStore>) -> Result<()> {
         ensure!(total == expected as u64, "{query:?} finds {total} turns");
     }
     println!(
-        "| {name} | {} | {} |",
+        "| {name} | {} | {} | {} |",
+        named.as_millis(),
         first.as_millis(),
         slowest.as_millis()
     );

@@ -1,13 +1,11 @@
 //! What a turn costs on each store.
 
-use std::process::Command;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use callspec::prelude::*;
 use callspec::store::{Change, HISTORY, IntoStore, Write};
-use xtask::services::Postgres;
 
 use super::instant::{QUESTION, clerk, stepping};
 use super::{heading, usage};
@@ -17,8 +15,6 @@ const LENGTHS: [u32; 2] = [50, 10_000];
 /// The window moves every ten turns, so ten in a row see each size of it once.
 const TURNS_PER_ROUND: u32 = 10;
 const ROUNDS: usize = 60;
-const CALLERS: usize = 10;
-const LOAD_SECONDS: u64 = 5;
 
 pub(super) async fn run() -> Result<()> {
     heading(&["Median µs for a turn", "50 turns", "10,000 turns", "ratio"]);
@@ -27,37 +23,7 @@ pub(super) async fn run() -> Result<()> {
         let database = Database::create(kind)?;
         compare(name, database::open(&database.location()).await?).await?;
     }
-    rates().await?;
-    beside_pgbench().await
-}
-
-async fn rates() -> Result<()> {
-    heading(&[
-        "Turns a second, 10 callers",
-        "read-only",
-        "with an effect",
-        "ratio",
-    ]);
-    for (name, kind) in [("SQLite", Kind::Sqlite), ("Postgres", Kind::Postgres)] {
-        let database = Database::create(kind)?;
-        let store = database::open(&database.location()).await?;
-        let pure = rate(stepping(false)?.store(store.clone())).await?;
-        let with_effect = rate(stepping(true)?.store(store)).await?;
-        println!(
-            "| {name} | {pure:.0} | {with_effect:.0} | {:.2} |",
-            with_effect / pure
-        );
-    }
     Ok(())
-}
-
-async fn rate(runner: Runner) -> Result<f64> {
-    let turn = move |caller, count| {
-        let turn = runner.run(format!("{caller}-{}", count % 50), QUESTION);
-        async { Ok(turn.await.map(drop)?) }
-    };
-    let load = usage::under_load(CALLERS, Duration::from_secs(LOAD_SECONDS), turn).await?;
-    Ok(load.per_second)
 }
 
 async fn compare(name: &str, store: Arc<dyn SessionStore>) -> Result<()> {
@@ -107,34 +73,5 @@ async fn compare(name: &str, store: Arc<dyn SessionStore>) -> Result<()> {
             long / short
         );
     }
-    Ok(())
-}
-
-async fn beside_pgbench() -> Result<()> {
-    let postgres = Postgres::start()?;
-    let runner =
-        Runner::agent(&clerk()?).store(PostgresStore::connect(&postgres.service.url).await?);
-    let ours = rate(runner).await?;
-
-    let mut pgbench = Command::new(postgres.program("pgbench"));
-    pgbench.args(format!("-n -c {CALLERS} -T {LOAD_SECONDS} -f").split(' '));
-    let report = xtask::output(
-        pgbench
-            .arg(xtask::root().join("xtask/bench/turn.sql"))
-            .arg(&postgres.service.url),
-    )?;
-    let printed = report.lines().find_map(|line| {
-        line.strip_prefix("tps = ")?
-            .split(' ')
-            .next()?
-            .parse::<f64>()
-            .ok()
-    });
-    let theirs = printed.context("pgbench printed no rate")?;
-    heading(&["Postgres, 10 connections", "callspec", "pgbench", "ratio"]);
-    println!(
-        "| turns a second | {ours:.0} | {theirs:.0} | {:.2} |",
-        ours / theirs
-    );
     Ok(())
 }

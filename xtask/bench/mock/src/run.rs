@@ -18,7 +18,7 @@ const STREAM_DELTAS: usize = 500;
 const HOLD_DELTAS: usize = 40;
 const HOLD_GAP: Duration = Duration::from_millis(100);
 const HOLD_LIMIT: Duration = Duration::from_secs(240);
-const WORDS: [&str; 23] = [
+pub const WORDS: [&str; 23] = [
     " The",
     " order",
     " was",
@@ -47,15 +47,19 @@ const WORDS: [&str; 23] = [
 macro_rules! ensure {
     ($ok:expr, $($why:tt)+) => { if !$ok { return Err(format!($($why)+)); } };
 }
+pub(crate) use ensure;
 
 pub struct Run {
-    nonce: u64,
+    pub nonce: u64,
     history: Vec<String>,
     /// One SSE event for each of `WORDS`.
-    events: Rc<[Bytes]>,
+    pub events: Rc<[Bytes]>,
     /// For each turn: 0 not seen, 1 tool call sent, 2 answered.
     pub stage: Vec<u8>,
+    /// The tool calls that the running job has been sent.
+    pub job_rounds: usize,
     pub requests: u64,
+    pub http2_requests: u64,
     pub request_bytes: u64,
     pub connections: u64,
     pub rejected: u64,
@@ -65,7 +69,7 @@ pub struct Run {
     held: watch::Sender<u64>,
 }
 
-fn mix(x: u64) -> u64 {
+pub fn mix(x: u64) -> u64 {
     let x = (x ^ (x >> 30)).wrapping_mul(0xbf58476d1ce4e5b9);
     let x = (x ^ (x >> 27)).wrapping_mul(0x94d049bb133111eb);
     x ^ (x >> 31)
@@ -85,7 +89,9 @@ impl Run {
                 .map(|w| delta(nonce, &json!({"content": w}).to_string(), "null"))
                 .collect(),
             stage: vec![0; turns as usize + 1],
+            job_rounds: 0,
             requests: 0,
+            http2_requests: 0,
             request_bytes: 0,
             connections: 0,
             rejected: 0,
@@ -96,7 +102,7 @@ impl Run {
     }
 
     /// The call id and the two operands of a turn's tool call.
-    fn call(&self, turn: u64) -> (String, u64, u64) {
+    pub fn call(&self, turn: u64) -> (String, u64, u64) {
         let h = mix(self.nonce ^ turn);
         (
             format!("call_Zt4Qe8Lm{h:016x}"),
@@ -105,7 +111,7 @@ impl Run {
         )
     }
 
-    fn answer(&self, turn: u64) -> String {
+    pub fn answer(&self, turn: u64) -> String {
         let (_, a, b) = self.call(turn);
         format!(
             "Your last two orders come to {} cents in total. That includes shipping and tax, and both \
@@ -114,7 +120,7 @@ impl Run {
         )
     }
 
-    fn check_call(&self, turn: u64, call: &Message, result: &Message) -> Result<(), String> {
+    pub fn check_call(&self, turn: u64, call: &Message, result: &Message) -> Result<(), String> {
         let (id, a, b) = self.call(turn);
         let sent = &call.tool_calls[0];
         let args: Value =
@@ -173,10 +179,24 @@ impl Run {
         Ok(())
     }
 
+    /// The turn whose prompt `message` is.
+    pub fn turn_of(&self, message: &Message) -> Result<u64, String> {
+        let text = message.text();
+        text.strip_prefix("Turn ")
+            .and_then(|rest| rest.split(':').next()?.parse().ok())
+            .filter(|&t| t < self.stage.len() as u64 && text == contract::prompt(t))
+            .ok_or_else(|| format!("unexpected prompt {text:?}"))
+    }
+
     pub fn chat(&mut self, body: &[u8]) -> Result<Response<Body>, String> {
         let chat: Chat =
             serde_json::from_slice(body).map_err(|e| format!("bad request JSON: {e}"))?;
         let workload = chat.model.strip_prefix("bench-").unwrap_or("");
+        match workload {
+            "paced" => return self.paced(&chat, body.len() / 4),
+            "job" => return self.job(&chat, body.len() / 4),
+            _ => {}
+        }
         let streaming = matches!(workload, "stream" | "hold");
         ensure!(
             streaming || matches!(workload, "tool" | "history" | "sqlite"),
@@ -188,50 +208,16 @@ impl Run {
             "`stream` must be {streaming}"
         );
 
-        let (system, messages) = chat.messages.split_first().ok_or("no messages")?;
-        ensure!(
-            matches!(system.role.as_str(), "system" | "developer")
-                && system.text().contains(INSTRUCTIONS),
-            "the first message is not the instructions"
-        );
+        let messages = after_instructions(&chat)?;
         let at = messages
             .iter()
             .rposition(|m| m.role == "user")
             .ok_or("no user message")?;
-        let text = messages[at].text();
-        let turn: u64 = text
-            .strip_prefix("Turn ")
-            .and_then(|rest| rest.split(':').next()?.parse().ok())
-            .filter(|&t| t < self.stage.len() as u64 && text == contract::prompt(t))
-            .ok_or_else(|| format!("unexpected prompt {text:?}"))?;
+        let turn = self.turn_of(&messages[at])?;
         self.check_past(workload, turn, &messages[..at])?;
 
         if !streaming {
-            let tools = chat.tools.as_array().map_or(&[][..], Vec::as_slice);
-            ensure!(
-                tools.len() == TOOLS.len(),
-                "{} tools, expected {}",
-                tools.len(),
-                TOOLS.len()
-            );
-            for (name, description, params) in TOOLS {
-                let tool = tools
-                    .iter()
-                    .map(|t| &t["function"])
-                    .find(|f| f["name"] == name);
-                let tool = tool.ok_or_else(|| format!("tool {name} is missing"))?;
-                ensure!(
-                    tool["description"] == description,
-                    "tool {name}: wrong description"
-                );
-                for (param, kind) in params {
-                    let sent = &tool["parameters"]["properties"][param]["type"];
-                    ensure!(
-                        sent == kind || *kind == "integer" && sent == "number",
-                        "tool {name}: {param} is not {kind}"
-                    );
-                }
-            }
+            check_tools(&chat)?;
         }
 
         let prompt_tokens = body.len() / 4;
@@ -264,7 +250,11 @@ impl Run {
             _ => return Err(format!("turn {turn}: repeated or out of order")),
         };
         self.stage[turn as usize] += 1;
-        Ok(respond_json(
+        Ok(self.whole_reply(&message, finish, prompt_tokens))
+    }
+
+    pub fn whole_reply(&self, message: &str, finish: &str, prompt_tokens: usize) -> Response<Body> {
+        respond_json(
             200,
             format!(
                 "{{\"id\":\"chatcmpl-BqX7mK2vTn9Lw{:016x}\",\"object\":\"chat.completion\",\"created\":1750000000,\
@@ -274,7 +264,7 @@ impl Run {
                 mix(self.nonce ^ self.requests),
                 usage(prompt_tokens, 40)
             ),
-        ))
+        )
     }
 
     fn stream(&mut self, turn: u64, hold: bool, prompt_tokens: Option<usize>) -> Response<Body> {
@@ -329,4 +319,43 @@ impl Run {
             StreamBody::new(frames).boxed_unsync(),
         )
     }
+}
+
+pub fn after_instructions(chat: &Chat) -> Result<&[Message], String> {
+    let (system, messages) = chat.messages.split_first().ok_or("no messages")?;
+    ensure!(
+        matches!(system.role.as_str(), "system" | "developer")
+            && system.text().contains(INSTRUCTIONS),
+        "the first message is not the instructions"
+    );
+    Ok(messages)
+}
+
+pub fn check_tools(chat: &Chat) -> Result<(), String> {
+    let tools = chat.tools.as_array().map_or(&[][..], Vec::as_slice);
+    ensure!(
+        tools.len() == TOOLS.len(),
+        "{} tools, expected {}",
+        tools.len(),
+        TOOLS.len()
+    );
+    for (name, description, params) in TOOLS {
+        let tool = tools
+            .iter()
+            .map(|t| &t["function"])
+            .find(|f| f["name"] == name);
+        let tool = tool.ok_or_else(|| format!("tool {name} is missing"))?;
+        ensure!(
+            tool["description"] == description,
+            "tool {name}: wrong description"
+        );
+        for (param, kind) in params {
+            let sent = &tool["parameters"]["properties"][param]["type"];
+            ensure!(
+                sent == kind || *kind == "integer" && sent == "number",
+                "tool {name}: {param} is not {kind}"
+            );
+        }
+    }
+    Ok(())
 }

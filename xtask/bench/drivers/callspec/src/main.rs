@@ -1,6 +1,8 @@
 //! What the build's cost is measured on: the facade with one engine and the memory store, using the
 //! driver's tools, a runner and a stream. `bench-callspec BASE_URL MESSAGE`.
 
+#[path = "../../contract.rs"]
+mod contract;
 #[path = "../../../../../examples/bench_driver/tools.rs"]
 mod tools;
 

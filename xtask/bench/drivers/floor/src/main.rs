@@ -5,6 +5,8 @@
 #[path = "../../contract.rs"]
 mod contract;
 mod parsed;
+#[path = "../../wire.rs"]
+mod wire;
 
 use std::convert::Infallible;
 use std::pin::Pin;
@@ -12,15 +14,16 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use contract::{Args, Checksum, HISTORY_LEN, INSTRUCTIONS, TOOLS};
+use contract::{Args, Checksum};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue};
 use hyper::{Request, Uri};
 use hyper_util::rt::TokioIo;
-use memchr::memmem::{self, Finder};
+use memchr::memmem::Finder;
 use rusqlite::Connection;
+use wire::{between, prefix, tool_messages};
 
 /// A request body of a shared prefix and a tail, sent without copying either.
 struct Parts(std::array::IntoIter<Bytes, 2>);
@@ -51,35 +54,6 @@ struct Floor {
     parse: bool,
 }
 
-fn prefix(args: &Args) -> Bytes {
-    let mut out = format!(r#"{{"model":"{}","#, args.model());
-    if args.streaming() {
-        out += r#""stream":true,"stream_options":{"include_usage":true},"#;
-    } else {
-        let tools = TOOLS.map(|(name, description, params)| {
-            let properties: Vec<_> = params.iter().map(|(p, kind)| format!(r#""{p}":{{"type":"{kind}"}}"#)).collect();
-            let required: Vec<_> = params.iter().map(|(p, _)| format!("\"{p}\"")).collect();
-            let (properties, required) = (properties.join(","), required.join(","));
-            let schema = format!(r#"{{"type":"object","properties":{{{properties}}},"required":[{required}]}}"#);
-            format!(r#"{{"type":"function","function":{{"name":"{name}","description":"{description}","parameters":{schema}}}}}"#)
-        });
-        out += &format!(r#""tools":[{}],"#, tools.join(","));
-    }
-    out += &format!(r#""messages":[{{"role":"system","content":"{INSTRUCTIONS}"}}"#);
-    if args.workload == "history" {
-        for k in 0..HISTORY_LEN {
-            let text = contract::history_text(k)
-                .replace('"', "\\\"")
-                .replace('\n', "\\n");
-            out += &format!(
-                r#",{{"role":"{}","content":"{text}"}}"#,
-                ["user", "assistant"][k % 2]
-            );
-        }
-    }
-    out.into()
-}
-
 fn open_db() -> Connection {
     let db = Connection::open(std::env::var("BENCH_DB").expect("BENCH_DB")).unwrap();
     let sync = std::env::var("BENCH_SYNCHRONOUS").unwrap_or("NORMAL".into());
@@ -90,11 +64,6 @@ fn open_db() -> Connection {
     .unwrap();
     eprintln!("note: journal_mode=wal synchronous={sync}; one read and one commit a turn");
     db
-}
-
-fn between<'a>(reply: &'a [u8], start: &str, end: u8) -> &'a str {
-    let rest = &reply[memmem::find(reply, start.as_bytes()).expect(start) + start.len()..];
-    str::from_utf8(&rest[..memchr::memchr(end, rest).unwrap()]).unwrap()
 }
 
 /// The two messages that send back the tool call in `reply` and its result.
@@ -108,12 +77,6 @@ fn run_tool(reply: &[u8]) -> String {
         .parse()
         .unwrap();
     tool_messages(calls, id, a + b)
-}
-
-fn tool_messages(calls: &str, id: &str, result: u64) -> String {
-    format!(
-        r#",{{"role":"assistant","tool_calls":[{calls}]}},{{"role":"tool","tool_call_id":"{id}","content":"{result}"}}"#
-    )
 }
 
 impl Floor {
@@ -205,16 +168,7 @@ impl Floor {
                     sum.piece(k, text.as_bytes());
                 }
             } else if let Some(at) = self.content.find(event) {
-                text.clear();
-                let mut bytes = event[at + self.content.needle().len()..].iter().copied();
-                while let Some(byte) = bytes.next().filter(|&b| b != b'"') {
-                    let escaped = if byte == b'\\' { bytes.next() } else { None };
-                    text.push(if escaped == Some(b'n') {
-                        b'\n'
-                    } else {
-                        escaped.unwrap_or(byte)
-                    });
-                }
+                wire::unescape(&event[at + self.content.needle().len()..], &mut text);
                 if !text.is_empty() {
                     k += 1;
                     sum.piece(k, &text);

@@ -5,7 +5,7 @@ mod contract;
 
 use std::sync::Arc;
 
-use contract::{Args, Checksum, HISTORY_LEN, INSTRUCTIONS};
+use contract::{Args, Checksum, HISTORY_LEN, INSTRUCTIONS, JOB_ROUNDS};
 use futures::StreamExt;
 use rig::agent::MultiTurnStreamItem;
 use rig::completion::Message;
@@ -26,7 +26,7 @@ fn get_weather(city: String, days: i64) -> Result<String, ToolExecutionError> {
 
 #[rig_tool(description = "Search the help pages for a phrase.")]
 fn search_docs(query: String, limit: i64) -> Result<String, ToolExecutionError> {
-    Ok(format!("{limit} pages about {query}"))
+    Ok(contract::page(&query, limit as usize))
 }
 
 #[rig_tool(description = "Open a support ticket and return its id.")]
@@ -43,7 +43,7 @@ fn convert_currency(
     Ok(format!("{amount} {source} in {target}"))
 }
 
-async fn work(args: Arc<Args>, agent: Arc<Agent>, turns: impl Iterator<Item = u64>) -> Checksum {
+async fn work(args: Arc<Args>, agent: Arc<Agent>, turns: Vec<u64>) -> Checksum {
     let mut history: Vec<Message> = (0..if args.workload == "history" {
         HISTORY_LEN
     } else {
@@ -62,17 +62,26 @@ async fn work(args: Arc<Args>, agent: Arc<Agent>, turns: impl Iterator<Item = u6
     for turn in turns {
         let prompt = contract::prompt(turn);
         if args.streaming() {
-            let mut stream = agent.prompt(prompt).stream();
+            let mut run = agent.prompt(prompt);
+            if args.is_real() {
+                run = run.history(std::mem::take(&mut history));
+            }
+            let mut stream = run.stream();
             let mut k = 0;
             while let Some(item) = stream.next().await {
-                if let MultiTurnStreamItem::StreamAssistantItem(Item::Event(StreamEvent::Text {
-                    text,
-                    ..
-                })) = item.unwrap()
-                    && !text.is_empty()
-                {
-                    k += 1;
-                    sum.piece(k, text.as_bytes());
+                match item.unwrap() {
+                    MultiTurnStreamItem::StreamAssistantItem(Item::Event(StreamEvent::Text {
+                        text,
+                        ..
+                    })) if !text.is_empty() => {
+                        k += 1;
+                        sum.piece(k, text.as_bytes());
+                    }
+                    // A conversation has two turns, so these are all that the next one needs.
+                    MultiTurnStreamItem::FinalResponse(response) if args.is_real() => {
+                        history = response.messages().to_vec()
+                    }
+                    _ => {}
                 }
             }
         } else {
@@ -90,17 +99,22 @@ async fn work(args: Arc<Args>, agent: Arc<Agent>, turns: impl Iterator<Item = u6
     sum
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() {
-    let args = Arc::new(Args::parse(&["tool", "stream", "history", "hold"]));
+fn main() {
+    let args = Arc::new(Args::parse(&[
+        "tool", "stream", "history", "hold", "paced", "job",
+    ]));
+    args.block_on(run(&args));
+}
+
+async fn run(args: &Arc<Args>) {
     let model = OpenAIConfig::new("bench")
         .with_base_url(&args.base_url)
         .client()
         .chat(args.model());
     let builder = AgentBuilder::new(model)
         .preamble(INSTRUCTIONS)
-        .default_max_turns(3);
-    let agent = Arc::new(if args.streaming() {
+        .default_max_turns(JOB_ROUNDS + 2);
+    let agent = Arc::new(if !args.has_tools() {
         builder.build()
     } else {
         builder
@@ -111,12 +125,6 @@ async fn main() {
             .tool(ConvertCurrency)
             .build()
     });
-    let mut sum = work(args.clone(), agent.clone(), 0..1).await;
-    let workers: Vec<_> = (0..args.workers())
-        .map(|w| tokio::spawn(work(args.clone(), agent.clone(), args.share(w))))
-        .collect();
-    for worker in workers {
-        sum.merge(worker.await.unwrap());
-    }
-    println!("{}", sum.line());
+    args.run(|turns| work(args.clone(), agent.clone(), turns))
+        .await;
 }
