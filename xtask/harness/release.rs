@@ -15,6 +15,7 @@ use xtask::{cargo, output, root, run, target};
 use crate::Tally;
 
 const ANSWER: &str = "It left on Monday.";
+const PROGRAMS: [&str; 2] = ["callspec-control", "callspec-inspect"];
 
 pub(crate) async fn check() -> Result<Tally> {
     // The mock runs on this thread.
@@ -87,13 +88,13 @@ fn install_both_ways(provider: &str) -> Result<Tally> {
         "the README's example from git",
         try_example(&folder.path().join("git"), &source, &[], provider),
     );
-    tally.record(
-        "the plane from git",
-        try_plane(
-            &folder.path().join("git"),
-            &[&source[..], &["callspec-control"]].concat(),
-        ),
-    );
+    for program in PROGRAMS {
+        let source = [&source[..], &[program]].concat();
+        tally.record(
+            format!("{program} from git"),
+            try_program(&folder.path().join("git"), program, &source),
+        );
+    }
 
     // Each is built below, from its archive and beside the others.
     run(&mut cargo(
@@ -126,20 +127,29 @@ fn install_both_ways(provider: &str) -> Result<Tally> {
     }
     let config = unpacked.join("patches.toml").display().to_string();
     fs::write(&config, patches)?;
-    let [facade, plane] =
-        ["callspec", "callspec-control"].map(|name| home(name).display().to_string());
+    let path_of = |package| home(package).display().to_string();
     tally.record(
         "the README's example from the archives",
         try_example(
             &unpacked,
-            &["--path", &facade],
+            &["--path", &path_of("callspec")],
             &["--config", &config],
             provider,
         ),
     );
+    for program in PROGRAMS {
+        let source = ["--path", &path_of(program), "--config", &config];
+        tally.record(
+            format!("{program} from the archives"),
+            try_program(&unpacked, program, &source),
+        );
+    }
+    let names = published
+        .iter()
+        .filter_map(|package| package["name"].as_str());
     tally.record(
-        "the plane from the archives",
-        try_plane(&unpacked, &["--path", &plane, "--config", &config]),
+        "every crate from its archive",
+        build_all(&unpacked, names.map(path_of), &config),
     );
     Ok(tally)
 }
@@ -197,10 +207,25 @@ fn try_example(folder: &Path, source: &[&str], config: &[&str], provider: &str) 
     Ok(())
 }
 
-fn try_plane(folder: &Path, source: &[&str]) -> Result<()> {
+/// As dependencies of one project.
+fn build_all(folder: &Path, crates: impl Iterator<Item = String>, config: &str) -> Result<()> {
+    let project = folder.join("everything");
+    fs::create_dir(&project)?;
+    run(&mut users_cargo("init --quiet --vcs none", &project))?;
+    for path in crates {
+        run(users_cargo("add --quiet --path", &project).args([&path, "--config", config]))?;
+    }
+    run(users_cargo("check --quiet --config", &project).arg(config))
+}
+
+/// The inspector opens the store that the README's example has left in `folder`.
+fn try_program(folder: &Path, name: &str, source: &[&str]) -> Result<()> {
     run(users_cargo("install --quiet --debug --root .", folder).args(source))?;
-    let mut plane = Command::new(folder.join("bin/callspec-control"));
+    let mut program = Command::new(folder.join("bin").join(name));
+    if name == "callspec-inspect" {
+        program.arg(folder.join("shop/chat.db"));
+    }
     let port = free_port()?;
-    plane.args(["--listen", &format!("127.0.0.1:{port}")]);
-    listener(plane, port).map(drop)
+    program.args(["--listen", &format!("127.0.0.1:{port}")]);
+    listener(program, port).map(drop)
 }

@@ -68,3 +68,9 @@ pub(crate) fn run_batch(arguments: &[String]) -> Result<ExitCode> {
     batch.arg("--db").arg(folder.path().join("batch.db"));
     crate::status(batch.args(arguments))
 }
+
+pub(crate) fn run_research(arguments: &[String]) -> Result<ExitCode> {
+    let page = build_chat_page()?.join("dist");
+    let mut research = cargo("run --quiet --package callspec-examples --example research --");
+    crate::status(research.arg("--page").arg(page).args(arguments))
+}

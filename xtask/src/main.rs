@@ -25,6 +25,8 @@ enum Task {
         #[arg(long)]
         web: bool,
     },
+    /// Serve a long-running research agent as a chat page on port 8000
+    Research(Forwarded),
     /// Run a batch of extractions on two workers, with a Temporal server of its own
     Batch(Forwarded),
     /// Run every check and test, with the servers that they need
@@ -55,6 +57,7 @@ struct Forwarded {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo { message, web } => demo::run(message, web),
+        Task::Research(forwarded) => demo::run_research(&forwarded.arguments),
         Task::Batch(forwarded) => demo::run_batch(&forwarded.arguments),
         Task::Test { arguments } => test::run(&arguments).map(|()| ExitCode::SUCCESS),
         Task::Acceptance => acceptance::run().map(|()| ExitCode::SUCCESS),

@@ -3,6 +3,7 @@
 mod chat;
 mod demo;
 mod refunds;
+mod research;
 mod teams;
 
 use std::process::Stdio;
