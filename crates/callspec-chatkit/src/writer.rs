@@ -68,6 +68,8 @@ struct State {
     standing_input: Option<PendingInput>,
     /// The messages that then have one more turn before them.
     messages_since_pause: Vec<StoredItem>,
+    /// The messages that failed while this turn was paused. Its commit comes before them.
+    overtaken_messages: Vec<StoredItem>,
 }
 
 impl ThreadWriter {
@@ -270,6 +272,8 @@ impl ThreadWriter {
         if stored.is_none_or(|stored| stored.item["id"] != item["id"]) {
             return not_waiting();
         }
+        let position = self.threads.entry(session, id_of(&item)).await?.position;
+        let later = self.threads.items_after(session, position).await?;
         self.send(&stream_options());
         let notice = self.notice_for(&item);
         let mut at_end = vec![PendingInput::remove()];
@@ -288,6 +292,11 @@ impl ThreadWriter {
         let mut state = lock(&self.state);
         state.answered = Some(input.clone());
         state.changes_at_end = at_end;
+        state.overtaken_messages = later
+            .into_iter()
+            .map(|(_, stored)| stored)
+            .filter(|stored| stored.after_turn.is_some())
+            .collect();
         if !is_new {
             return Ok(Vec::new());
         }
@@ -355,6 +364,10 @@ impl<T: Answer> Companion<T> for ThreadWriter {
         let mut changes = std::mem::take(&mut state.changes_at_end);
         changes.extend(items.into_iter().map(|item| put_item(item, None)));
         changes.extend(input.map(|input| input.put()));
+        if matches!(result, Ok(_) | Err(Error::Stopped)) {
+            let messages = state.overtaken_messages.drain(..);
+            changes.extend(messages.map(StoredItem::put_one_turn_later));
+        }
         if let Some(notice) = state.notice.take() {
             // If it stays, it moves to the end.
             changes.push(remove_item(id_of(&notice)));

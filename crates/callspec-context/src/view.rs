@@ -191,15 +191,21 @@ impl View {
         }
     }
 
-    /// The places of the call's prompt and of the person's message, which are never summarised.
+    /// The places of what is never summarised: the person's message, the call's prompt, and the
+    /// steering messages since.
     pub(crate) fn pinned(&self) -> Vec<usize> {
         let items = Vec::from_iter(self.items().iter());
         let scope = Scope::current();
-        let prompt = items.iter().rposition(|item| item.role == Role::User);
+        let steering = scope.steering();
+        let is_prompt = |item: &&Item| item.role == Role::User && !steering.contains(item);
+        let prompt = items.iter().rposition(is_prompt);
         let message = items
             .iter()
             .rposition(|item| Some(*item) == scope.message());
         let mut pinned = Vec::from_iter(message.into_iter().chain(prompt));
+        let start = pinned.iter().copied().min().unwrap_or_default();
+        pinned.extend((start..items.len()).filter(|&index| steering.contains(items[index])));
+        pinned.sort_unstable();
         pinned.dedup();
         pinned
     }
@@ -247,7 +253,10 @@ impl View {
 
     /// Where the newest round of tools starts, or the prompt if there is none yet.
     pub(crate) fn newest_start(&self) -> usize {
-        let starts_it = |item: &&Item| matches!(item.role, Role::User | Role::Assistant);
+        let steering = Scope::current().steering();
+        let starts_it = |item: &&Item| {
+            matches!(item.role, Role::User | Role::Assistant) && !steering.contains(item)
+        };
         let items = Vec::from_iter(self.items().iter());
         items.iter().rposition(starts_it).unwrap_or_default()
     }

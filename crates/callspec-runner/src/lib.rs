@@ -33,6 +33,7 @@ mod grace;
 mod journal;
 mod pending_writes;
 mod signals;
+mod taken_steering;
 mod tasks;
 
 // Its session.

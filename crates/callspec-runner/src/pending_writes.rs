@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use callspec_core::turn::{FinishedCall, PartialAnswer, TurnInfo};
+use callspec_core::turn::{FinishedCall, PartialAnswer, Steering, TurnInfo};
 use callspec_core::{History, Item, Metadata, Transfer};
+
+use crate::journal::Position;
+use crate::taken_steering::TakenSteering;
 
 #[derive(Default)]
 pub(crate) struct PendingWrites {
@@ -16,8 +19,7 @@ pub(crate) struct PendingWrites {
     /// Whether `items` hold the turn's message.
     has_message: bool,
     input_checks: InputChecks,
-    /// The steering messages that calls in no phase have taken, and may yet lose by failing.
-    steering_in_calls: Vec<Item>,
+    pub(crate) steering: TakenSteering,
     /// What was under way when the turn was stopped.
     partial_answers: Vec<PartialAnswer>,
 }
@@ -54,20 +56,24 @@ impl PendingWrites {
         self.credit(call);
     }
 
-    pub(crate) fn add_steering(&mut self, message: &Item, is_in_call: bool, turn: &TurnInfo) {
-        if is_in_call {
-            self.steering_in_calls.push(message.clone());
-        } else {
+    pub(crate) fn add_steering(
+        &mut self,
+        steering: &Steering,
+        call: &Arc<Position>,
+        is_in_call: bool,
+        turn: &TurnInfo,
+    ) {
+        if self.steering.add(steering, call, !is_in_call) {
             self.add_message_once(&turn.message);
-            self.items.push(message.clone());
+            self.items.push(steering.message.clone());
         }
     }
 
     /// Adds the steering messages whose calls have left nothing.
     pub(crate) fn keep_steering(&mut self) {
-        for message in std::mem::take(&mut self.steering_in_calls) {
-            if !self.items.iter().any(|item| *item == message) {
-                self.items.push(message);
+        for message in self.steering.in_turn(false) {
+            if !self.items.iter().any(|item| item == message) {
+                self.items.push(message.clone());
             }
         }
     }
@@ -103,7 +109,10 @@ impl PendingWrites {
             if answer.is_whole && answers.iter().any(replaces_it) {
                 continue;
             }
-            self.items.append(&answer.items);
+            let is_new = |item: &&Item| !self.steering.in_turn(true).any(|kept| kept == *item);
+            for item in answer.items.iter().filter(is_new) {
+                self.items.push(item.clone());
+            }
             self.agent = Some(answer.agent.clone());
         }
     }

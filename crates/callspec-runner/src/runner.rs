@@ -235,10 +235,14 @@ impl<T> Runner<T> {
         let idle = Runner::storeless_flow(|_| async { Ok(()) });
         let sessions = self.shared.sessions.clone();
         let message = Item::user("End the pause.");
+        let options = TurnOptions {
+            only_ends_pause: true,
+            ..TurnOptions::default()
+        };
         Turn::new(
             idle.entrypoint,
             sessions,
-            TurnOptions::default(),
+            options,
             session.as_ref().into(),
             message,
         )

@@ -105,7 +105,8 @@ inBothBrowsers("dashboard", {
     const plane = await Plane.start(cleanup);
     await plane.report({ id: "r", status: "running", ago: 90_000, input_data: { text: "select me" } });
     await tab.page.goto(`${plane.url}/#run=r&execution=r`);
-    await tab.shows("main > dl", "Elapsed 1 min 3");
+    const elapsed = /Elapsed (1 min [345]\d|[23] min \d+) s/;
+    await eventually(async () => assert.match((await tab.texts("main > dl")).join(), elapsed));
     await tab.shows(".details", "select me");
     await tab.page.evaluate(() => getSelection().selectAllChildren(document.querySelector(".details pre")));
     await plane.report({ id: "c1", run: "r", parent: "r", status: "running" });

@@ -44,25 +44,21 @@ impl Run {
     ) -> Result<bool> {
         let mut has_any = false;
         for steering in arrivals {
-            match self.check_steering(&steering.message).await {
-                // That is no reason to lose the work so far.
-                Err(Error::Guardrail(rejection)) => {
-                    self.frame()
-                        .report(|| steering.missed(Some(rejection.reason)));
-                    continue;
-                }
-                checked => checked?,
+            if !steering.is_handed_on && !self.let_in(&steering).await? {
+                continue;
             }
             if let Some(turn) = &self.frame().turn {
                 turn.update(Update::AddSteering {
-                    message: &steering.message,
+                    steering: &steering,
                     is_in_call: matches!(self.destination, Conversation::Session),
                 })?;
             }
-            self.frame().report(|| EventKind::Steered {
-                id: steering.id,
-                text: steering.message.text().into_owned(),
-            });
+            if !steering.is_handed_on {
+                self.frame().report(|| EventKind::Steered {
+                    id: steering.id,
+                    text: steering.message.text().into_owned(),
+                });
+            }
             for item in answer.take().cloned().into_iter().chain([steering.message]) {
                 self.items.push(item.clone());
                 request.history.push(item);
@@ -70,5 +66,18 @@ impl Run {
             has_any = true;
         }
         Ok(has_any)
+    }
+
+    /// Whether the guardrails pass it. A rejection is reported, but is no reason to lose the work so
+    /// far.
+    async fn let_in(&mut self, steering: &Steering) -> Result<bool> {
+        match self.check_steering(&steering.message).await {
+            Err(Error::Guardrail(rejection)) => {
+                self.frame()
+                    .report(|| steering.missed(Some(rejection.reason)));
+                Ok(false)
+            }
+            checked => checked.map(|()| true),
+        }
     }
 }

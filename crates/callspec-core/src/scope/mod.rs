@@ -101,6 +101,13 @@ impl Scope {
         Some(&self.turn_info()?.message)
     }
 
+    /// The messages that the person has sent to the running turn, as far as its calls have taken
+    /// them.
+    pub fn steering(&self) -> Vec<Item> {
+        let turn = self.0.turn.as_ref();
+        turn.map(|turn| turn.taken_steering()).unwrap_or_default()
+    }
+
     /// The turn's session id.
     pub fn session_id(&self) -> Option<&str> {
         Some(&self.turn_info()?.session)

@@ -75,6 +75,9 @@ pub trait TurnContext: Any + Send + Sync {
         source: SteeringSource,
     ) -> Option<BoxFuture<'_, Result<Vec<Steering>>>>;
 
+    /// The steering messages that the turn's calls have taken so far.
+    fn taken_steering(&self) -> Vec<Item>;
+
     /// The context for a part of the flow that starts here.
     fn enter(self: Arc<Self>, section: Section<'_>) -> Arc<dyn TurnContext>;
 
@@ -171,7 +174,7 @@ pub enum Update<'a> {
     /// Keep a steering message that a call has taken.
     AddSteering {
         /// The message.
-        message: &'a Item,
+        steering: &'a Steering,
         /// Whether it is among the items of a call that is in no phase.
         is_in_call: bool,
     },
@@ -213,6 +216,9 @@ pub struct Steering {
     pub id: String,
     /// What it says.
     pub message: Item,
+    /// Whether another call has taken it before, and failed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_handed_on: bool,
 }
 
 impl Steering {

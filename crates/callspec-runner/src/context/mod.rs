@@ -11,7 +11,7 @@ use callspec_core::turn::{
     self, Notice, Operation, OperationKind, Section, Status, Steering, SteeringSource, TurnContext,
     TurnInfo, Update,
 };
-use callspec_core::{BoxFuture, Effect, Error, History, Metadata, Result};
+use callspec_core::{BoxFuture, Effect, Error, History, Item, Metadata, Result};
 use callspec_util::lock;
 use operation::TurnOperation;
 pub(crate) use state::{SessionView, TurnState};
@@ -158,9 +158,13 @@ impl TurnContext for FlowContext {
             Update::AddAnswer(call) => writes.add_answer(call, info),
             Update::AddPromptAndAnswer(call) => writes.add_prompt_and_answer(call, info),
             Update::AddSteering {
-                message,
+                steering,
                 is_in_call,
-            } => writes.add_steering(message, is_in_call, info),
+            } => {
+                if let Some(call) = &self.position {
+                    writes.add_steering(steering, call, is_in_call, info);
+                }
+            }
             Update::SetMetadata(key, value) => {
                 if let Some(position) = &self.position {
                     position.note_metadata(&key, &value);
@@ -191,6 +195,7 @@ impl TurnContext for FlowContext {
                 journal.note_refused_reply(call, id)
             }
             (Notice::CallLost, Some(journal)) if let Some(call) = &self.position => {
+                session().writes.steering.note_lost_call(call);
                 journal.note_lost_call(call)
             }
             (Notice::WrappedUp, _) => session().writes.is_wrapped_up = true,
@@ -224,12 +229,25 @@ impl TurnContext for FlowContext {
             .as_ref()
             .filter(|_| publisher.is_some() || journal.has_entries())?;
         let live = async move {
-            match publisher {
-                Some(publisher) => publisher.take_steering(source).await,
-                None => Ok(Vec::new()),
+            let mut messages = match source {
+                SteeringSource::Store => lock(&self.turn.session).writes.steering.hand_on(call),
+                _ => Vec::new(),
+            };
+            if let Some(publisher) = publisher {
+                messages.extend(publisher.take_steering(source).await?);
             }
+            Ok(messages)
         };
         Some(Box::pin(journal.steering(call, occasion, live)))
+    }
+
+    fn taken_steering(&self) -> Vec<Item> {
+        lock(&self.turn.session)
+            .writes
+            .steering
+            .all()
+            .cloned()
+            .collect()
     }
 
     fn enter(self: Arc<Self>, section: Section<'_>) -> Arc<dyn TurnContext> {

@@ -10,8 +10,8 @@ use tokio::time::Instant;
 use super::{find_turn, import};
 use crate::Runner;
 use crate::companion::discard_unfinished_turn;
-use crate::detached::remove_events;
-use crate::journal::Receipt;
+use crate::detached::{remove_events, withdraw_stop};
+use crate::journal::{Receipt, StoredJournal};
 use crate::lease::SessionLease;
 use crate::runner::needs_store;
 use crate::session::{LeaseRequest, ReadTurn, Sessions, StoredCheckpoint, remove_draft};
@@ -170,6 +170,9 @@ impl EditKind {
                 let position = find_turn(store, session, &turn).await?.position;
                 let after = if keeps_it { position } else { position - 1 };
                 let (mut changes, metadata) = discard_unfinished_turn();
+                let unfinished = StoredJournal::load(store, session).await?;
+                let its_id = unfinished.and_then(|journal| journal.header.known_id());
+                changes.extend(its_id.map(Receipt::remove));
                 changes.extend(rewind_changes(store, session, after).await?);
                 Ok((changes, metadata))
             }
@@ -182,7 +185,7 @@ impl EditKind {
 }
 
 /// For a [`Companion::begin`](crate::Companion::begin): the writes that leave only the first `turns`
-/// of the history, and remove the events of any detached turn.
+/// of the history, and remove the events of any detached turn and a stop that it has not obeyed.
 ///
 /// # Errors
 /// If the store fails.
@@ -191,7 +194,7 @@ pub async fn rewind_changes(
     session: &str,
     turns: u32,
 ) -> Result<Vec<Change>> {
-    let mut changes = vec![remove_events()];
+    let mut changes = vec![remove_events(), withdraw_stop()];
     let later = Select::After {
         position: turns,
         limit: 1,

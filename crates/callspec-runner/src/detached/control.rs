@@ -112,6 +112,7 @@ impl Address {
         }
         let id = Uuid::new_v4().to_string();
         self.post(Content::Steer(Steering {
+            is_handed_on: false,
             id: id.clone(),
             message,
         }))

@@ -124,6 +124,14 @@ pub(super) async fn read(store: &dyn SessionStore, session: &str) -> Result<Vec<
     entries.iter().map(|entry| decode(&entry.data)).collect()
 }
 
+/// Takes back a stop that was left for a run which died before it could obey.
+pub(crate) fn withdraw_stop() -> Change {
+    Change::Remove {
+        log: INBOX.into(),
+        key: Content::Stop.key(),
+    }
+}
+
 pub(super) fn clear() -> Change {
     Change::Cut {
         log: INBOX.into(),

@@ -30,5 +30,6 @@ mod watch;
 pub(crate) use batch::{remove_events, was_published};
 pub use control::Control;
 pub(crate) use hub::Hub;
+pub(crate) use inbox::withdraw_stop;
 pub(crate) use publisher::{Publication, Publisher, PublisherSetup};
 pub use watch::{Watch, Watched};

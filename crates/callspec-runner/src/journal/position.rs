@@ -149,6 +149,12 @@ impl Position {
         }
     }
 
+    /// Whether some phase holds both this and `other`.
+    pub(crate) fn shares_phase_with(&self, other: &Self) -> bool {
+        let mut phases = self.with_ancestors().filter(|it| it.label.0 == PHASE);
+        phases.any(|phase| other.with_ancestors().any(|it| std::ptr::eq(it, phase)))
+    }
+
     /// Must come before the fingerprint is first read.
     pub(crate) fn set_input(&self, input: Input) {
         self.input.get_or_init(|| input);

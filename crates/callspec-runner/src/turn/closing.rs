@@ -137,7 +137,8 @@ impl RunningTurn {
 
         writes.keep_steering();
         // A turn that was cut short leaves the effects open, and the next one tells of them again.
-        if let Some(note) = note.filter(|_| error.is_none()) {
+        let settles_effects = error.is_none() && !self.only_ends_pause;
+        if let Some(note) = note.filter(|_| settles_effects) {
             reply.items.push(note);
             reply.items.append(&writes.items);
         } else {
@@ -178,7 +179,7 @@ impl RunningTurn {
                 Box::pin(journal.save_failure(error, changes)).await
             }
             _ => {
-                let kept = is_stopped.then_some(&reply.items);
+                let kept = (!settles_effects).then_some(&reply.items);
                 let mut commit = journal.close(kept, || self.fate(&reply, output)).await?;
                 commit.changes.extend(changes);
                 commit.metadata.extend(writes.metadata);

@@ -138,6 +138,7 @@ pub(super) struct RunningTurn {
     context: Arc<FlowContext>,
     /// Whether the agent that answers also answers the next turn.
     pub(super) keeps_active_agent: bool,
+    pub(super) only_ends_pause: bool,
 }
 
 impl RunningTurn {
@@ -174,6 +175,7 @@ impl RunningTurn {
             publication: opening.publication,
             context,
             keeps_active_agent: false,
+            only_ends_pause: spec.options.only_ends_pause,
         }
     }
 

@@ -101,6 +101,8 @@ pub(crate) struct TurnOptions {
     pub(crate) wait: Option<Duration>,
 
     pub(crate) keeps_pause: bool,
+    /// Set for a turn that asks no model, and so leaves the effects for the next one to tell of.
+    pub(crate) only_ends_pause: bool,
     pub(crate) unwatched_timeout: Option<Duration>,
     pub(crate) setup: TurnSetup,
     pub(crate) observers: Observers,

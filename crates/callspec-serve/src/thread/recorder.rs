@@ -3,7 +3,9 @@
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
-use callspec_core::store::{Change, HISTORY, Select, Session, SessionStore, SessionStoreExt, Uuid};
+use callspec_core::store::{
+    Change, HISTORY, Select, Session, SessionStore, SessionStoreExt, Uuid, WAITING_MARK,
+};
 use callspec_core::{BoxFuture, Error, Event, Metadata, Result};
 use callspec_runner::{Companion, Watched, discard_unfinished_turn, rewind_changes};
 use callspec_util::lock;
@@ -58,18 +60,26 @@ impl<T: Answer, P: AsRef<ThreadOptions>> Recorder<T, P> {
         lock(&self.run).as_ref().map(|(answer, _)| answer.clone())
     }
 
-    /// Returns the turns that the history keeps.
+    /// Returns the turns that the history keeps. Fails with [`Error::Conflict`] if a pause must end
+    /// first.
     async fn make_room(
         &self,
+        session: &Session,
         message: &UserMessage,
         changes: &mut Vec<Change>,
         metadata: &mut Metadata,
     ) -> Result<u32> {
-        let (store, session) = (&self.thread.visit.store, &*self.thread.session);
+        let may_be_paused = session.metadata.contains(WAITING_MARK);
+        let (store, session) = (&self.thread.visit.store, &*session.id);
         let Some(known) = store
             .find(session, MESSAGES, &user_key(&message.id))
             .await?
         else {
+            // Even if the pause has expired, its work must get into the history first, or the new
+            // turn's place there would not be known.
+            if may_be_paused {
+                return Err(Error::Conflict);
+            }
             changes.extend(self.close_newest_answer().await?);
             let newest = Select::Before {
                 position: u32::MAX,
@@ -100,8 +110,6 @@ impl<T: Answer, P: AsRef<ThreadOptions>> Recorder<T, P> {
         Ok(answer.after_turn)
     }
 
-    /// Fails with [`Error::Conflict`] if that is paused: its work must get into the history first, or
-    /// the new turn's place there would not be known.
     async fn close_newest_answer(&self) -> Result<Option<Change>> {
         let newest = self.thread.stored_answer().await?;
         let Some(mut answer) =
@@ -110,10 +118,7 @@ impl<T: Answer, P: AsRef<ThreadOptions>> Recorder<T, P> {
             return Ok(None);
         };
         self.thread.catch_up(&mut answer, true).await?;
-        match answer.status {
-            Status::Paused => Err(Error::Conflict),
-            _ => Ok(Some(answer.put())),
-        }
+        Ok(Some(answer.put()))
     }
 }
 
@@ -132,8 +137,10 @@ impl<T: Answer, P: AsRef<ThreadOptions> + Send + Sync + 'static> Companion<T> fo
                     changes.push(message.put());
                     AnswerMessage::new(0)
                 }
-                (Opening::Message(message), Some(_)) => {
-                    let turns = self.make_room(message, &mut changes, &mut metadata).await?;
+                (Opening::Message(message), Some(session)) => {
+                    let turns = self
+                        .make_room(session, message, &mut changes, &mut metadata)
+                        .await?;
                     changes.extend(rewind_changes(store, id, turns).await?);
                     changes.push(message.put());
                     AnswerMessage::new(turns)

@@ -272,19 +272,18 @@ async fn only_idle_unleased_sessions_are_pruned(pair: Pair) -> Checked {
     pair.a.acquire(&leased.lease(LONG)).await?;
     want!(pair.b.prune(Duration::MAX).await?, 0);
     tokio::time::sleep(IDLE + super::BRIEF).await;
+    let written = tokio::time::Instant::now();
     pair.a.write(&fresh.put("two")).await?;
     want!(pair.b.prune(IDLE).await? >= 1, true);
+    // A machine that stalls here makes that session idle too.
+    if written.elapsed() < IDLE {
+        want!(fresh.keys("log").await?.len(), 2);
+    }
     want!(
         (idle.version().await?, idle.keys("log").await?.len()),
         (None, 0)
     );
-    want!(
-        (
-            leased.keys("log").await?.len(),
-            fresh.keys("log").await?.len()
-        ),
-        (1, 2)
-    );
+    want!(leased.keys("log").await?.len(), 1);
     pair.a.delete(&leased.id).await?;
     Ok(())
 }

@@ -329,3 +329,19 @@ async fn an_effect_that_ends_while_its_turn_is_being_stored_shows_as_complete() 
     assert_eq!(task["status_indicator"], "complete");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_retry_of_a_message_that_failed_during_a_pause_keeps_the_paused_turn() {
+    let desk = Desk::new();
+    let mut page = desk.page().await;
+    page.say("20").await;
+    page.say("fail").await;
+    page.stream("threads.add_structured_input", choose(&page, "Approve"))
+        .await;
+    let failed = page.lines().iter().position(|line| line == "user: fail");
+    page.retry(failed.unwrap()).await;
+    assert_eq!(
+        stored_in(&desk.runner, &page.session()).await[0],
+        "user: 20"
+    );
+}

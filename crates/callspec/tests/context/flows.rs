@@ -137,3 +137,38 @@ async fn the_model_reads_of_earlier_effects_word_for_word() -> Result<()> {
     assert!(model.last_sent().contains("FACT-file77 next"));
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_summary_keeps_steering_messages_and_the_round_before_them() -> Result<()> {
+    let model = Model::except(4000, |sent| {
+        let rounds = facts_in(&sent.transcript().concat()).len();
+        let call = Step::call("read", json!({ "left": rounds + 1, "tokens": 900 }));
+        (!is_summary(sent)).then(|| {
+            if rounds < 8 {
+                call.after(millis(100))
+            } else {
+                Step::text("Done.")
+            }
+        })
+    });
+    let runner = model.runner();
+    let running = runner.run("s", "Work").detach().await?;
+    tokio::time::sleep(millis(50)).await;
+    for round in 0..8 {
+        runner.steer("s", format!("Rule {round}")).await?;
+        tokio::time::sleep(millis(100)).await;
+    }
+    running.finish().await?;
+
+    assert!(!model.summaries().is_empty());
+    let requests = model.script.sent().into_iter().filter(|it| !is_summary(it));
+    for (round, request) in requests.skip(1).enumerate() {
+        let lines = request.transcript();
+        assert!(
+            lines[lines.len() - 2].starts_with("result: "),
+            "round {round}"
+        );
+        assert!(lines.contains(&"user: Rule 0".into()), "round {round}");
+    }
+    Ok(())
+}

@@ -276,3 +276,64 @@ async fn looking_for_messages_does_not_change_the_order_of_parallel_calls() -> R
     }
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fallback_gets_the_message_that_a_failed_call_had_taken() -> Result<()> {
+    for place in ["no phase", "one phase", "two phases"] {
+        let engine = ScriptedEngine::new([
+            Step::call("work", "{}"),
+            Step::fail("overloaded"),
+            Step::text("Done."),
+        ]);
+        let worker = agent("Worker")
+            .engine(engine.clone())
+            .tool(work().read_only())
+            .build()?;
+        let runner = flow(&(worker, place), async |(worker, place), message| {
+            let attempt = async || match place {
+                "two phases" => phase("Try", async { worker.call(&message).await }).await,
+                _ => worker.call(&message).await,
+            };
+            let with_fallback = async {
+                match attempt().await {
+                    Err(_) => attempt().await,
+                    answer => answer,
+                }
+            };
+            match place {
+                "one phase" => phase("Work", with_fallback).await,
+                _ => with_fallback.await,
+            }
+        });
+        let running = runner.run("s", "Go").detach().await?;
+        sleep(millis(500)).await;
+        runner.steer("s", "Use staging").await?;
+        running.finish().await?;
+        for lines in [last_sent(&engine), stored(&runner).await] {
+            assert_eq!(
+                lines.concat().matches("staging").count(),
+                1,
+                "{place}: {lines:?}"
+            );
+        }
+        assert_eq!(Seen::of(runner.watch("s")).await?.count("steered"), 1);
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stopped_phase_stores_its_message_once() -> Result<()> {
+    let runner = flow(&worker().0.build()?, async |worker, message| {
+        phase("Work", async { worker.call(message).await })
+            .persist()
+            .await
+    });
+    let running = runner.run("s", "Go").detach().await?;
+    sleep(millis(500)).await;
+    runner.steer("s", "Use staging").await?;
+    sleep(millis(1700)).await;
+    runner.stop("s").await?;
+    assert!(matches!(running.finish().await, Err(Error::Stopped)));
+    assert_eq!(stored(&runner).await.concat().matches("staging").count(), 1);
+    Ok(())
+}

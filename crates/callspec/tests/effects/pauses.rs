@@ -278,3 +278,26 @@ async fn changed_arguments_that_the_tool_cannot_take_leave_the_pause_standing() 
     assert_eq!(approve(json!({ "euros": 15 })).await?.output, "paid 15");
     Ok(())
 }
+
+#[tokio::test]
+async fn ending_a_pause_leaves_its_effects_for_the_next_turn() -> Result<()> {
+    let shop = Shop::new();
+    let runner = shop.runner();
+    shop.fail(&runner, "Pay 5").await;
+    runner.end_pause("s").await?;
+    runner.run("s", "Pay 5").await?;
+    assert_eq!((shop.debits(), shop.notes().len()), (1, 1));
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_id_of_a_paused_turn_runs_afresh_after_a_rewind() -> Result<()> {
+    let shop = Shop::new();
+    let runner = Runner::agent(&shop.clerk(shop.pay().needs_approval()).build()?);
+    runner.run("s", "Hello").await?;
+    pause(runner.run("s", "Pay 5").id("t").await);
+    let first = runner.turns("s", callspec::Page::oldest(1)).await?;
+    runner.rewind("s", &first[0].id).await?;
+    pause(runner.run("s", "Pay 6").id("t").await);
+    Ok(())
+}

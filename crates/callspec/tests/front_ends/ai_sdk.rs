@@ -357,7 +357,9 @@ async fn remembered_nothing(runner: &Runner) -> Result<bool> {
 
 #[test]
 fn a_retry_just_after_a_crash_runs_the_turn_again() -> Result<()> {
-    let (clerk, _) = scripted([Step::text("so far").then_hang(), Step::text("Done.")]);
+    // It is slow enough for a stop to take hold, if the one for the dead run were obeyed.
+    let answer = Step::text("Done.").after(millis(200));
+    let (clerk, _) = scripted([Step::text("so far").then_hang(), answer]);
     let store = MemoryStore::new();
     let runner = move || {
         Runner::agent(&clerk)
@@ -385,5 +387,22 @@ async fn a_shutdown_keeps_the_text_and_says_what_has_happened() -> Result<()> {
     runner.shutdown(millis(0)).await;
     assert_eq!(page.history().await, ["hang", "failed: so far"]);
     assert_eq!(page.post(message("2", "Hi")).await.status(), 503);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_edit_after_a_pause_that_expired_keeps_the_paused_turn() -> Result<()> {
+    let (runner, _) = cashier([refund_of(7), Step::text("A"), Step::text("B")]);
+    let runner = runner.journal_ttl(millis(1));
+    let page = Page::of(&runner).await;
+    page.say("1", "Pay").await;
+    tokio::time::sleep(millis(5)).await;
+    page.say("2", "News?").await;
+    page.say("2", "Well?").await;
+    let history = remembered(&runner).await;
+    assert!(
+        history[0] == "user: Pay" && !history.concat().contains("News?"),
+        "{history:?}"
+    );
     Ok(())
 }

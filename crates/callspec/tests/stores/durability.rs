@@ -40,7 +40,8 @@ async fn without_a_sync_sqlite_commits_no_turn_and_starts_no_effect() -> Result<
         answers.push(clerk.call(message).await?);
         Ok(())
     });
-    let runner = runner.store(store);
+    // A write is tried again for twice this long.
+    let runner = runner.store(store).lease_ttl(SECOND * 5);
     runner.run("s", "Hi").await?;
 
     break_syncing();
