@@ -165,6 +165,8 @@ impl UsageBreakdown {
             Err(index) => {
                 let model = model.to_owned();
                 let phase = phase.map(str::to_owned);
+                // Most have one share.
+                self.0.reserve_exact(1);
                 self.0.insert(
                     index,
                     Share {

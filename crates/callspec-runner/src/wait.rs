@@ -20,14 +20,17 @@ pub(crate) async fn with_store_timeout<T>(operation: impl Future<Output = Result
 
 /// Runs `work` to its end whether or not anyone keeps waiting. It gets a task of its own only if it
 /// has to wait.
-pub(crate) async fn uninterruptible<T: Send + 'static>(
+pub(crate) fn uninterruptible<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
-) -> Result<T> {
+) -> impl Future<Output = Result<T>> {
+    // Outside the block, so that the caller's future has no room set aside for it.
     let mut work = Box::pin(work);
-    if let Some(result) = work.as_mut().now_or_never() {
-        return result;
+    async move {
+        if let Some(result) = work.as_mut().now_or_never() {
+            return result;
+        }
+        tokio::spawn(work).await.map_err(task_failure)?
     }
-    tokio::spawn(work).await.map_err(task_failure)?
 }
 
 pub(crate) fn task_failure(error: tokio::task::JoinError) -> Error {

@@ -44,7 +44,8 @@ struct State {
 
 struct StoredSession {
     session: Session,
-    logs: BTreeMap<String, Log>,
+    /// Boxed, since the map keeps room for eleven and most sessions have one.
+    logs: BTreeMap<String, Box<Log>>,
 }
 
 struct LeaseHolder {
@@ -307,7 +308,7 @@ impl StoredSession {
         OVERHEAD_BYTES
             + 2 * id.len()
             + metadata.len()
-            + self.logs.values().map(Log::bytes).sum::<usize>()
+            + self.logs.values().map(|log| log.bytes()).sum::<usize>()
     }
 }
 

@@ -10,6 +10,7 @@ mod real;
 mod run;
 mod tls;
 mod wire;
+mod words;
 
 use std::cell::RefCell;
 use std::convert::Infallible;

@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::Response;
 use hyper::body::Frame;
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
 use crate::contract::{self, JOB_ROUNDS, PACED_TURNS, STAMP};
-use crate::run::{Run, WORDS, after_instructions, check_tools, ensure, mix};
+use crate::run::{Run, after_instructions, check_tools, ensure, mix};
 use crate::wire::{Body, Chat, chunk, delta, respond, usage};
+use crate::words::WORDS;
 
 const DELTAS: usize = 200;
 const GAP: Duration = Duration::from_millis(20);
@@ -135,7 +136,6 @@ impl Run {
 
     /// A request that ends with neither the prompt nor a result is taken to ask for a summary.
     pub fn job(&mut self, chat: &Chat, prompt_tokens: usize) -> Result<Response<Body>, String> {
-        ensure!(chat.stream != Some(true), "`stream` must be false");
         check_tools(chat)?;
         let last = after_instructions(chat)?.last().ok_or("no message")?;
         let turn = self.stage.iter().position(|stage| *stage != 2);
@@ -147,7 +147,7 @@ impl Run {
         } else if self.turn_of(last) != Ok(turn as u64) {
             let summary = "The pages so far say that returns are free. ".repeat(90);
             let message = format!(r#""content":"<summary>{summary}</summary>""#);
-            return Ok(self.whole_reply(&message, "stop", prompt_tokens));
+            return Ok(self.job_reply(chat, &message, "stop", prompt_tokens));
         }
 
         if self.job_rounds == if turn == 0 { 1 } else { JOB_ROUNDS } {
@@ -156,7 +156,8 @@ impl Run {
             self.job_rounds = 0;
             self.expected.turns += 1;
             self.expected.piece(1, answer.as_bytes());
-            return Ok(self.whole_reply(
+            return Ok(self.job_reply(
+                chat,
                 &format!(r#""content":"{answer}""#),
                 "stop",
                 prompt_tokens,
@@ -167,9 +168,41 @@ impl Run {
         let (query, bytes) = job_call(self.job_rounds);
         let arguments = format!(r#"{{"query":"{query}","limit":{bytes}}}"#);
         let function = json!({ "name": "search_docs", "arguments": arguments });
-        let call = format!(r#"{{"id":"{id}","type":"function","function":{function}}}"#);
+        let index = if chat.stream == Some(true) {
+            r#""index":0,"#
+        } else {
+            ""
+        };
+        let call = format!(r#"{{{index}"id":"{id}","type":"function","function":{function}}}"#);
         let message = format!(r#""content":null,"tool_calls":[{call}]"#);
-        Ok(self.whole_reply(&message, "tool_calls", prompt_tokens))
+        Ok(self.job_reply(chat, &message, "tool_calls", prompt_tokens))
+    }
+
+    /// adk-rust always asks for a stream, and gets the reply in one event.
+    fn job_reply(
+        &self,
+        chat: &Chat,
+        message: &str,
+        finish: &str,
+        prompt_tokens: usize,
+    ) -> Response<Body> {
+        if chat.stream != Some(true) {
+            return self.whole_reply(message, finish, prompt_tokens);
+        }
+        let events = [
+            delta(
+                self.nonce,
+                &format!(r#"{{"role":"assistant",{message}}}"#),
+                "null",
+            ),
+            delta(self.nonce, "{}", &format!("{finish:?}")),
+            Bytes::from_static(b"data: [DONE]\n\n"),
+        ];
+        respond(
+            200,
+            "text/event-stream; charset=utf-8",
+            Full::from(events.concat()).boxed_unsync(),
+        )
     }
 }
 

@@ -13,36 +13,12 @@ use tokio::sync::watch;
 
 use crate::contract::{self, CONVERSATION_TURNS, Checksum, HISTORY_LEN, INSTRUCTIONS, TOOLS};
 use crate::wire::{Body, Chat, MODEL, Message, chunk, delta, respond, respond_json, usage};
+use crate::words::WORDS;
 
 const STREAM_DELTAS: usize = 500;
 const HOLD_DELTAS: usize = 40;
 const HOLD_GAP: Duration = Duration::from_millis(100);
 const HOLD_LIMIT: Duration = Duration::from_secs(240);
-pub const WORDS: [&str; 23] = [
-    " The",
-    " order",
-    " was",
-    " shipped",
-    " on",
-    " Monday",
-    ",",
-    " and",
-    " the",
-    " café",
-    " should",
-    " receive",
-    " it",
-    " within",
-    " two",
-    " days",
-    ".\n\n",
-    " \"",
-    "Tracking",
-    "\"",
-    " is",
-    " available",
-    ".",
-];
 
 macro_rules! ensure {
     ($ok:expr, $($why:tt)+) => { if !$ok { return Err(format!($($why)+)); } };
@@ -323,8 +299,9 @@ impl Run {
 
 pub fn after_instructions(chat: &Chat) -> Result<&[Message], String> {
     let (system, messages) = chat.messages.split_first().ok_or("no messages")?;
+    // adk-rust sends them in the user's role.
     ensure!(
-        matches!(system.role.as_str(), "system" | "developer")
+        matches!(system.role.as_str(), "system" | "developer" | "user")
             && system.text().contains(INSTRUCTIONS),
         "the first message is not the instructions"
     );

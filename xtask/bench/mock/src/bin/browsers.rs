@@ -3,9 +3,11 @@
 
 #[path = "../../../drivers/contract.rs"]
 mod contract;
+#[path = "../words.rs"]
+mod words;
 
 use bytes::Bytes;
-use contract::{Args, Checksum};
+use contract::{Args, Checksum, STAMP};
 use http_body_util::{BodyExt, Full};
 use hyper::Request;
 use hyper::client::conn::http1::handshake;
@@ -36,8 +38,14 @@ impl Answer {
         match chunk.r#type.as_str() {
             "text-delta" => {
                 let delta = chunk.delta.unwrap();
-                self.deltas += 1;
-                sum.piece(self.deltas, delta.as_bytes());
+                // A server may join the deltas that wait for a slow reader.
+                let mut rest = delta.as_str();
+                while !rest.is_empty() {
+                    let piece;
+                    (piece, rest) = rest.split_at(first_piece(rest));
+                    self.deltas += 1;
+                    sum.piece(self.deltas, piece.as_bytes());
+                }
                 self.text += &delta;
             }
             "tool-input-available" => {
@@ -47,6 +55,15 @@ impl Answer {
             kind => assert_ne!(kind, "error"),
         }
     }
+}
+
+/// The length of the model's first delta in `text`.
+fn first_piece(text: &str) -> usize {
+    if let [STAMP, rest @ ..] = text.as_bytes() {
+        return 1 + rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    }
+    let words = words::WORDS.iter().filter(|word| text.starts_with(*word));
+    words.map(|word| word.len()).max().expect("a known word")
 }
 
 async fn converse(args: Args, turns: Vec<u64>) -> Checksum {

@@ -1,0 +1,27 @@
+//! What answers are made of, one word to a delta.
+
+pub const WORDS: [&str; 23] = [
+    " The",
+    " order",
+    " was",
+    " shipped",
+    " on",
+    " Monday",
+    ",",
+    " and",
+    " the",
+    " café",
+    " should",
+    " receive",
+    " it",
+    " within",
+    " two",
+    " days",
+    ".\n\n",
+    " \"",
+    "Tracking",
+    "\"",
+    " is",
+    " available",
+    ".",
+];
