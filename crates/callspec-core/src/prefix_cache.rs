@@ -1,9 +1,10 @@
 //! Folding many histories that start alike, at the cost of only what is new in each.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Weak};
 
-use crate::history::Block;
+use crate::history::{Block, Run};
 use crate::{History, Item};
 
 /// For runners: the state of one fold, such as a hash, after each start of a history that it has
@@ -12,6 +13,15 @@ pub struct PrefixCache<S> {
     /// A tree, in which the path to a node is the start of a history.
     nodes: Vec<Node<S>>,
     newest_root: Option<usize>,
+    /// By the node that a shared run of blocks follows, and the run's address.
+    shortcuts: HashMap<(Option<usize>, usize), Shortcut>,
+}
+
+/// Leads past a whole run of blocks in one step.
+struct Shortcut {
+    /// Keeps the address from being used again.
+    _run: Weak<[Arc<Block>]>,
+    end: Option<usize>,
 }
 
 struct Node<S> {
@@ -25,12 +35,43 @@ struct Node<S> {
 impl<S: Clone + Default> PrefixCache<S> {
     /// Applies `step` to each item of `history`. It must be the same function every time.
     pub fn fold(&mut self, history: &History, mut step: impl FnMut(&mut S, &Item)) -> S {
-        let mut parent = None;
-        for block in history.blocks() {
-            let known = self.find_child(parent, block);
-            parent = Some(known.unwrap_or_else(|| self.add_child(parent, block, &mut step)));
+        let (base, runs, tail) = history.parts();
+        let mut node = self.walk(None, base, &mut step);
+        for run in runs {
+            node = self.skip(node, run, &mut step);
         }
-        self.state_at(parent)
+        node = self.walk(node, tail, &mut step);
+        self.state_at(node)
+    }
+
+    fn walk(
+        &mut self,
+        mut node: Option<usize>,
+        blocks: &[Arc<Block>],
+        step: &mut impl FnMut(&mut S, &Item),
+    ) -> Option<usize> {
+        for block in blocks {
+            let known = self.find_child(node, block);
+            node = Some(known.unwrap_or_else(|| self.add_child(node, block, step)));
+        }
+        node
+    }
+
+    /// As [`walk`](PrefixCache::walk), but only the first time.
+    fn skip(
+        &mut self,
+        node: Option<usize>,
+        run: &Run,
+        step: &mut impl FnMut(&mut S, &Item),
+    ) -> Option<usize> {
+        let key = (node, Arc::as_ptr(run).addr());
+        if let Some(shortcut) = self.shortcuts.get(&key) {
+            return shortcut.end;
+        }
+        let end = self.walk(node, run, step);
+        let _run = Arc::downgrade(run);
+        self.shortcuts.insert(key, Shortcut { _run, end });
+        end
     }
 
     fn find_child(&mut self, parent: Option<usize>, block: &Arc<Block>) -> Option<usize> {
@@ -78,6 +119,7 @@ impl<S> Default for PrefixCache<S> {
         Self {
             nodes: Vec::new(),
             newest_root: None,
+            shortcuts: HashMap::new(),
         }
     }
 }

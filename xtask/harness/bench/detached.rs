@@ -14,6 +14,7 @@ use super::{heading, usage};
 use crate::database::{self, Database, Kind};
 
 const PACE: Duration = Duration::from_millis(20);
+const ROUNDS: usize = 3;
 const TURNS_AT_ONCE: usize = 2000;
 
 pub(super) async fn run() -> Result<()> {
@@ -104,8 +105,16 @@ async fn cost(name: &str, deltas: usize, pace: Duration, at_once: usize) -> Resu
         ensure!(count == deltas, "{count} deltas have come");
         Ok(())
     };
-    let attached = micros_each(at_once, attached).await?;
-    let detached = micros_each(at_once, detached).await?;
+    // In turns, since the machine's speed drifts.
+    let mut rounds = Vec::new();
+    for _ in 0..ROUNDS {
+        rounds.push((
+            micros_each(at_once, &attached).await?,
+            micros_each(at_once, &detached).await?,
+        ));
+    }
+    rounds.sort_by(|one, other| f64::total_cmp(&(one.1 / one.0), &(other.1 / other.0)));
+    let (attached, detached) = rounds[ROUNDS / 2];
     println!(
         "| {name} | {attached:.0} | {detached:.0} | {:.2} |",
         detached / attached

@@ -17,10 +17,18 @@ pub(super) async fn run() -> Result<()> {
         "100 / 1,000 snapshot calls at once",
         [snapshots(100).await?, snapshots(1000).await?],
     );
-    growth_row(
-        "100 / 1,000 calls in one conversation, with an id",
-        [conversation(100).await?, conversation(1000).await?],
-    );
+    for (name, has_id) in [
+        ("100 / 1,000 calls in one conversation", false),
+        ("the same, with an id", true),
+    ] {
+        growth_row(
+            name,
+            [
+                conversation(100, has_id).await?,
+                conversation(1000, has_id).await?,
+            ],
+        );
+    }
     growth_row(
         "summarising an import of 1,000 / 10,000 turns in a window of 4,000",
         [backlog(1000).await?, backlog(10_000).await?],
@@ -46,7 +54,7 @@ async fn snapshots(calls: usize) -> Result<f64> {
     cost(Runner::flow_with(clerk()?, flow), 40).await
 }
 
-async fn conversation(calls: usize) -> Result<f64> {
+async fn conversation(calls: usize, has_id: bool) -> Result<f64> {
     let flow = move |clerk: Agent, message: String| async move {
         for _ in 0..calls {
             clerk.call(&message).await?;
@@ -57,8 +65,11 @@ async fn conversation(calls: usize) -> Result<f64> {
         phase("Talk", flow(clerk, message))
     });
     let turn = async || {
-        let id = fastrand::u64(..).to_string();
-        Ok(runner.run("session", QUESTION).id(id).await.map(drop)?)
+        let mut turn = runner.run("session", QUESTION);
+        if has_id {
+            turn = turn.id(fastrand::u64(..).to_string());
+        }
+        Ok(turn.await.map(drop)?)
     };
     usage::thread_micros(turn).await
 }
