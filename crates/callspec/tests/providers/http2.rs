@@ -43,7 +43,12 @@ impl Provider {
             let (acceptor, provider) = (acceptor.clone(), provider.clone());
             async move {
                 tcp.set_nodelay(true)?;
-                provider.serve(acceptor.accept(tcp).await?).await
+                let mut tls = acceptor.accept(tcp).await?;
+                provider.serve(&mut tls).await?;
+                // It lingers, as real servers do. Closing a socket with unread requests would reset
+                // it, and the client might never see the GOAWAY.
+                tokio::io::copy(tls.get_mut().0, &mut tokio::io::sink()).await?;
+                Ok::<_, BoxError>(())
             }
         };
         let (address, connections) = listen("127.0.0.1:0", serve).await;
@@ -63,7 +68,7 @@ impl Provider {
 
     async fn serve(
         self,
-        io: tokio_rustls::server::TlsStream<tokio::net::TcpStream>,
+        io: &mut tokio_rustls::server::TlsStream<tokio::net::TcpStream>,
     ) -> Result<(), BoxError> {
         let mut builder = h2::server::Builder::new();
         builder.max_concurrent_streams(self.max_streams);
