@@ -26,6 +26,18 @@ pub(super) struct Feed {
 pub(super) struct FeedState {
     pub(super) log: EventLog,
     pub(super) status: Status,
+    /// Whether a watcher has read everything, and is to be woken.
+    pub(super) is_awaited: bool,
+}
+
+impl FeedState {
+    pub(super) fn new(log: EventLog, status: Status) -> Self {
+        Self {
+            log,
+            status,
+            is_awaited: false,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,8 +68,10 @@ impl Feed {
     }
 
     pub(super) fn update(&self, change: impl FnOnce(&mut FeedState)) {
-        change(&mut lock(&self.state));
-        if self.is_watched() {
+        let mut state = lock(&self.state);
+        change(&mut state);
+        if std::mem::take(&mut state.is_awaited) {
+            drop(state);
             self.changed.notify_waiters();
         }
     }

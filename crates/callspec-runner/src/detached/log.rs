@@ -24,6 +24,13 @@ pub(super) struct Chunk {
     starts: Vec<u32>,
 }
 
+/// Events that a watcher has taken from the log in one go, with their cursors.
+#[derive(Default)]
+pub(super) struct Unread {
+    chunk: Option<Chunk>,
+    next: u64,
+}
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct EventLog {
     /// The cursor just before the turn's first event.
@@ -90,11 +97,14 @@ impl EventLog {
         }
     }
 
-    /// The first kept event past `cursor`, with its own.
-    pub(super) fn next_after(&self, cursor: u64) -> Option<(u64, Event)> {
+    /// The first kept event past `cursor`, and the deltas that were joined to it.
+    pub(super) fn next_after(&self, cursor: u64) -> Option<Unread> {
         let chunk = self.chunks.get(self.index_after(cursor))?;
         let next = chunk.first.max(cursor + 1);
-        Some((next, chunk.event_at(next)))
+        Some(Unread {
+            chunk: Some(chunk.rest_from(next)),
+            next,
+        })
     }
 
     /// The kept events past `cursor`.
@@ -179,6 +189,27 @@ impl Chunk {
     fn start_of(&self, cursor: u64) -> usize {
         let index = ((cursor - self.first) as usize).checked_sub(1);
         index.map_or(0, |index| self.starts[index] as usize)
+    }
+}
+
+impl Unread {
+    pub(super) fn last_cursor(&self) -> u64 {
+        self.chunk.as_ref().map_or(0, Chunk::last)
+    }
+}
+
+impl Iterator for Unread {
+    type Item = (u64, Event);
+
+    fn next(&mut self) -> Option<(u64, Event)> {
+        let cursor = self.next;
+        self.next += 1;
+        if let Some(single) = self.chunk.take_if(|chunk| chunk.starts.is_empty()) {
+            return Some((cursor, single.event));
+        }
+        let event = self.chunk.as_ref()?.event_at(cursor);
+        self.chunk.take_if(|chunk| chunk.last() == cursor);
+        Some((cursor, event))
     }
 }
 

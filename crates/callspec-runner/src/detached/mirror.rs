@@ -38,10 +38,7 @@ pub(super) async fn subscribe(
     if let Some(feed) = hub.running_feed(session) {
         return feed.subscribe(owner);
     }
-    let state = FeedState {
-        log: EventLog::default(),
-        status: Status::Ended,
-    };
+    let state = FeedState::new(EventLog::default(), Status::Ended);
     let feed = Feed::new(owner.map(Arc::from), None, state);
     let mut reader = Reader::default();
     reader.catch_up(store, session, &feed).await?;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use callspec_core::{Event, Result};
 use callspec_util::lock;
@@ -12,6 +12,7 @@ use futures_util::{Stream, StreamExt};
 
 use super::feed::{Status, Subscription};
 use super::hub::Hub;
+use super::log::Unread;
 use super::mirror;
 use super::poller::Versions;
 use crate::Runner;
@@ -64,7 +65,14 @@ pub enum Watched {
 pub struct Watch {
     /// Until it is first read.
     watcher: Option<Watcher>,
-    stream: Option<BoxStream<'static, Result<Watched>>>,
+    stream: Option<BoxStream<'static, Result<Found>>>,
+    unread: Unread,
+}
+
+/// What one look at the feed gives.
+enum Found {
+    Events(Unread),
+    Notice(Watched),
 }
 
 struct Watcher {
@@ -110,6 +118,7 @@ impl Watch {
         Self {
             watcher: Some(watcher),
             stream: None,
+            unread: Unread::default(),
         }
     }
 
@@ -148,18 +157,28 @@ impl Stream for Watch {
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         if let Some(watcher) = self.watcher.take() {
             let items = stream::try_unfold(Box::new(watcher), |mut watcher| async move {
-                Ok(watcher.next().await?.map(|watched| (watched, watcher)))
+                Ok(watcher.next().await?.map(|found| (found, watcher)))
             });
             self.stream = Some(items.fuse().boxed());
         }
-        self.stream
-            .as_mut()
-            .map_or(Poll::Ready(None), |stream| stream.poll_next_unpin(cx))
+        loop {
+            if let Some((cursor, event)) = self.unread.next() {
+                return Poll::Ready(Some(Ok(Watched::Event { cursor, event })));
+            }
+            let Some(stream) = &mut self.stream else {
+                return Poll::Ready(None);
+            };
+            match ready!(stream.poll_next_unpin(cx)?) {
+                Some(Found::Events(unread)) => self.unread = unread,
+                Some(Found::Notice(notice)) => return Poll::Ready(Some(Ok(notice))),
+                None => return Poll::Ready(None),
+            }
+        }
     }
 }
 
 impl Watcher {
-    async fn next(&mut self) -> Result<Option<Watched>> {
+    async fn next(&mut self) -> Result<Option<Found>> {
         loop {
             let Some(Subscription(feed)) = &self.subscription else {
                 Box::pin(self.subscribe()).await?;
@@ -168,7 +187,7 @@ impl Watcher {
             // Before the look, so that nothing can come unnoticed in between.
             let changed = feed.changed.notified();
             let status = {
-                let state = lock(&feed.state);
+                let mut state = lock(&feed.state);
                 let log = &state.log;
                 let turn_start = *self.turn_start.get_or_insert(log.turn_start);
                 // Another turn has begun since this watch did.
@@ -178,21 +197,22 @@ impl Watcher {
                 if self.cursor < log.dropped {
                     self.cursor = log.dropped;
                     let transcript = log.transcript.iter().cloned().collect();
-                    return Ok(Some(Watched::Gap {
+                    return Ok(Some(Found::Notice(Watched::Gap {
                         cursor: self.cursor,
                         transcript,
-                    }));
+                    })));
                 }
-                if let Some((cursor, event)) = log.next_after(self.cursor) {
-                    self.cursor = cursor;
-                    return Ok(Some(Watched::Event { cursor, event }));
+                if let Some(unread) = log.next_after(self.cursor) {
+                    self.cursor = unread.last_cursor();
+                    return Ok(Some(Found::Events(unread)));
                 }
+                state.is_awaited = true;
                 state.status
             };
             match status {
                 Status::Running => changed.await,
                 Status::Lost if self.lost_at.replace(self.cursor) != Some(self.cursor) => {
-                    return Ok(Some(Watched::Lost));
+                    return Ok(Some(Found::Notice(Watched::Lost)));
                 }
                 _ if self.follows => {
                     drop(changed);

@@ -76,24 +76,28 @@ pub(super) async fn remove_later(
         let Some(store) = store.upgrade() else {
             return Ok(());
         };
-        let Some(session) = store.session(&id).await? else {
-            return Ok(());
-        };
-        let Some(newest) = Batch::newest(&*store, &id)
-            .await?
-            .filter(|it| it.source.run == run)
-        else {
-            return Ok(());
-        };
-        let empty = EventLog::starting_after(newest.newest);
-        let changes = Batch::whole(newest.source, newest.state, empty).changes()?;
-        let write = Write {
-            expect: Expect::Version(session.version),
-            ..Write::new(&*id, changes)
-        };
-        match store.write(&write).await {
-            Err(Error::Conflict) => {}
-            written => return written.map(drop),
+        match remove(&*store, &id, run).await {
+            Err(error) if matches!(error, Error::Conflict) || error.is_retryable() => {}
+            removed => return removed,
         }
     }
+}
+
+async fn remove(store: &dyn SessionStore, id: &str, run: Uuid) -> Result<()> {
+    let Some(session) = store.session(id).await? else {
+        return Ok(());
+    };
+    let Some(newest) = Batch::newest(store, id)
+        .await?
+        .filter(|it| it.source.run == run)
+    else {
+        return Ok(());
+    };
+    let empty = EventLog::starting_after(newest.newest);
+    let changes = Batch::whole(newest.source, newest.state, empty).changes()?;
+    let write = Write {
+        expect: Expect::Version(session.version),
+        ..Write::new(id, changes)
+    };
+    store.write(&write).await.map(drop)
 }

@@ -3,6 +3,7 @@
 mod ending;
 
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -49,6 +50,7 @@ pub(crate) struct Publisher {
     handle: TurnHandle,
     /// Whether the log has all that the turn's earlier runs have shown.
     has_earlier_runs: bool,
+    is_closing: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -69,7 +71,6 @@ struct State {
     remote_watchers: HashMap<Uuid, Instant>,
     /// What the store says of that.
     is_said_to_be_unwatched: bool,
-    is_closing: bool,
 }
 
 /// A running publisher. Dropping it ends its background work.
@@ -111,10 +112,7 @@ impl Publication {
         }
 
         let has_earlier_runs = is_same_turn && !has_crashed && log.dropped < log.newest;
-        let state = FeedState {
-            log,
-            status: Status::Running,
-        };
+        let state = FeedState::new(log, Status::Running);
         let feed = Feed::new(info.owner.clone(), Some(setup.handle.clone()), state);
         let publisher = Arc::new(Publisher {
             listing: setup.hub.list(info.session.clone(), feed),
@@ -125,6 +123,7 @@ impl Publication {
                 lease_ttl: setup.lease.terms.ttl,
             },
             has_earlier_runs,
+            is_closing: AtomicBool::new(false),
             state: Mutex::new(State {
                 // A run that ended has left the inbox empty.
                 read_at: (!has_crashed).then(|| setup.lease.foreign_writes()),
@@ -161,7 +160,7 @@ impl Publication {
             self.task.abort();
             let _ = (&mut self.task).await;
             let publisher = &self.publisher;
-            lock(&publisher.state).is_closing = true;
+            publisher.is_closing.store(true, SeqCst);
             publisher.lease.set_addendum(Some(Arc::new(last_write)));
             if !is_paused {
                 let listing = &publisher.listing;
@@ -185,15 +184,14 @@ impl Drop for Publication {
 
 impl Publisher {
     pub(crate) fn record(&self, event: &Event) {
-        let mut state = lock(&self.state);
         let is_kept = match &event.kind {
             EventKind::Steered { id, .. } | EventKind::SteeringMissed { id, .. } => {
-                state.reported.insert(id.clone());
+                lock(&self.state).reported.insert(id.clone());
                 !(event.replayed && self.has_earlier_runs)
             }
             EventKind::Paused { .. } | EventKind::TurnEnded { .. } => true,
             // The stored end has its cursors already.
-            _ if state.is_closing => false,
+            _ if self.is_closing.load(SeqCst) => false,
             // Later events refer to these, which have new ids in every run.
             EventKind::PhaseStarted { .. }
             | EventKind::PhaseEnded { .. }
@@ -201,7 +199,6 @@ impl Publisher {
             | EventKind::CallEnded { .. } => true,
             _ => !(event.replayed && self.has_earlier_runs),
         };
-        drop(state);
         if is_kept {
             self.listing.feed.update(|feed| {
                 feed.log.push(event);
