@@ -1,5 +1,6 @@
 //! The mesh at a glance: its nodes, and its runs.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use callspec_http_server::{Refusal, Reply};
@@ -39,6 +40,8 @@ struct Cursor {
 struct Filter {
     /// In lower case.
     search: Option<String>,
+    /// The search as a node and a function, which then may be called anywhere in a run.
+    target: Option<(String, String)>,
     status: Option<Status>,
 }
 
@@ -66,7 +69,9 @@ impl Call {
             Some(run) => (vec![run], None),
             None => {
                 let status = self.parameter("status").map(Status::try_from).transpose();
+                let target = search.as_deref().and_then(|text| text.split_once('.'));
                 let filter = Filter {
+                    target: target.map(|(node, function)| (node.to_owned(), function.to_owned())),
                     search: search.map(|text| text.to_lowercase()),
                     status: status.map_err(Refusal::bad_request)?,
                 };
@@ -116,8 +121,17 @@ impl Call {
                     None => drop(by_run.insert(root.run.clone(), vec![root])),
                 }
             }
+            let mut calling = HashSet::new();
+            if let (Some((node, function)), Some((_, oldest))) = (&filter.target, by_run.front()) {
+                let times = oldest[0].started_at..=cursor.started_at;
+                calling = self
+                    .plane
+                    .database
+                    .runs_calling(node, function, times)
+                    .await?;
+            }
             for roots in by_run.values().rev() {
-                if filter.takes(roots) {
+                if filter.takes(roots, calling.contains(&*roots[0].run)) {
                     if runs.len() == RUNS_PER_PAGE {
                         return Ok((runs, Some(cursor)));
                     }
@@ -169,7 +183,7 @@ impl Call {
 }
 
 impl Filter {
-    fn takes(&self, roots: &[Execution]) -> bool {
+    fn takes(&self, roots: &[Execution], calls_target: bool) -> bool {
         let status = match Status::of_run(roots.iter()) {
             Status::Queued if self.status == Some(Status::Running) => Status::Running,
             status => status,
@@ -187,7 +201,7 @@ impl Filter {
             && self
                 .search
                 .as_ref()
-                .is_none_or(|text| roots.iter().any(|root| mentions(root, text)))
+                .is_none_or(|text| calls_target || roots.iter().any(|root| mentions(root, text)))
     }
 }
 

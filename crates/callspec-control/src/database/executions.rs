@@ -1,5 +1,8 @@
 //! Reading executions, and their notes.
 
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use sqlx::any::{AnyArguments, AnyRow};
@@ -116,6 +119,30 @@ impl Database {
         let (time, run) = before;
         self.executions(query(select).bind(from).bind(time).bind(run).bind(limit))
             .await
+    }
+
+    /// Which of the runs that have a root in this span of time have called `function` on `node`.
+    pub(crate) async fn runs_calling(
+        &self,
+        node: &str,
+        function: &str,
+        times: RangeInclusive<i64>,
+    ) -> Answer<HashSet<String>> {
+        // An origin's JSON starts with these two.
+        let start = format!(
+            r#"{{"node":{},"function":{},"#,
+            Value::from(node),
+            Value::from(function)
+        );
+        let select = query_scalar(
+            "SELECT DISTINCT call.run FROM callspec_mesh_executions AS root
+             JOIN callspec_mesh_executions AS call ON call.run = root.run
+             WHERE root.depth = 0 AND root.started_at BETWEEN $1 AND $2
+             AND substr(call.origin, 1, length($3)) = $3",
+        );
+        let select = select.bind(times.start()).bind(times.end()).bind(start);
+        let runs = select.fetch_all(&self.pool).await.map_err(unavailable)?;
+        Ok(HashSet::from_iter(runs))
     }
 
     pub(crate) async fn overdue(&self, since: i64) -> Answer<Vec<Execution>> {

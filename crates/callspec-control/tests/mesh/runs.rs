@@ -44,6 +44,10 @@ async fn check_runs(api: &Api) {
     let mut events =
         Vec::from_iter((0..120).map(|run| root(run, format!("e{run}"), "succeeded", run / 10)));
     events.push(root(3, "late".into(), "failed", 500));
+    events.push(json!({
+        "execution_id": "inner", "run_id": "r005", "parent_execution_id": "e5", "depth": 1, "status": "succeeded",
+        "agent_node_id": "bank", "reasoner_id": "zählen", "started_at_us": (first_ms + 900) * 1000,
+    }));
     let body = String::from_iter(events.iter().map(Value::to_string));
     assert_eq!(
         api.send("/api/v1/workflow/executions/events", Some(body), &[])
@@ -58,6 +62,7 @@ async fn check_runs(api: &Api) {
     );
     assert_eq!(all_pages(api, "status=failed").await, ["r003"]);
     assert_eq!(all_pages(api, "search=+SHOP.PR%C3%9C").await, ["r007"]);
+    assert_eq!(all_pages(api, "search=bank.z%C3%A4hlen").await, ["r005"]);
     assert_eq!(all_pages(api, "search=late").await, ["r003"]);
     assert_eq!(all_pages(api, "search=r100").await, ["r100"]);
     assert_eq!(all_pages(api, "search=%25").await, [""; 0]);
