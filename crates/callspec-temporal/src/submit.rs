@@ -9,7 +9,7 @@ use callspec_runner::Lookup;
 use serde_json::Value;
 use temporalio_client::WorkflowStartOptions;
 
-use crate::submission::Submission;
+use crate::submission::{Stage, Submission};
 use crate::workflow::{SessionQueue, SessionWorkflow};
 use crate::{Fleet, Submitted, temporal_failure};
 
@@ -37,7 +37,8 @@ impl<T> Fleet<T> {
 
 impl<T> Submit<T> {
     /// Names the turn, so that it is safe to submit again if you cannot tell whether that worked. An
-    /// id is committed once. One that has failed carries on from its journal.
+    /// id is committed once. One that has failed carries on from its journal, and one that was
+    /// cancelled stays so.
     pub fn id(mut self, id: impl Into<String>) -> Self {
         self.turn.place.turn = id.into();
         self
@@ -70,13 +71,15 @@ impl<T> Submit<T> {
                 "the turn {:?} was begun with another message",
                 place.turn
             ))),
-            Some(earlier) if !earlier.is_over() => Ok(()),
+            Some(earlier) if !matches!(earlier.stage, Stage::Failed { .. }) => Ok(()),
             _ => {
                 *stored = Some(Submission::new(self.message.clone(), self.metadata.clone()));
                 Ok(())
             }
         });
-        stored.await?;
+        if stored.await?.is_some_and(|it| it.is_over()) {
+            return Ok(self.turn);
+        }
 
         let queue = SessionQueue::new(place.session.clone(), fleet.heartbeat_timeout);
         let options =

@@ -24,6 +24,9 @@ use crate::activity::{Activities, Next, Ticket};
 const NO_LIMIT: Duration = Duration::from_hours(10 * 365 * 24);
 /// After a worker has died. A run that fails names its own delay.
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(5);
+/// Between two looks at a pause that holds other turns up. Each adds to the workflow's history.
+const FIRST_TIME_TO_NEXT_LOOK: Duration = Duration::from_secs(2);
+const LONGEST_TIME_TO_NEXT_LOOK: Duration = Duration::from_mins(15);
 
 /// All that Temporal knows of a session.
 #[derive(Clone, Serialize, Deserialize)]
@@ -110,12 +113,21 @@ async fn see_through(ctx: &Context, turn: String) {
         turn,
         has_lapsed: false,
     };
+    let mut next_look = FIRST_TIME_TO_NEXT_LOOK;
     loop {
         ctx.state_mut(|it| (it.has_news, it.is_cancelled) = (false, false));
         ticket.has_lapsed = match run_once(ctx, &ticket).await {
             Next::Nothing => return,
             Next::RunAgain => false,
-            Next::WaitForDecision(limit) => has_lapsed(ctx, limit).await,
+            // The pause may be ended outside the fleet, and nobody tells those who wait behind it.
+            Next::WaitForDecision(limit)
+                if limit > next_look && ctx.state(|it| it.queue.turns.len() > 1) =>
+            {
+                is_silent_for(ctx, next_look).await;
+                next_look = (next_look * 2).min(LONGEST_TIME_TO_NEXT_LOOK);
+                false
+            }
+            Next::WaitForDecision(limit) => is_silent_for(ctx, limit).await,
         };
     }
 }
@@ -170,7 +182,7 @@ async fn cancel_turn_if_workflow_is(ctx: &Context, ticket: &Ticket) -> bool {
 }
 
 /// Waits for word on the paused turn, and returns whether none came within `limit`.
-async fn has_lapsed(ctx: &Context, limit: Duration) -> bool {
+async fn is_silent_for(ctx: &Context, limit: Duration) -> bool {
     let mut timer = pin!(ctx.timer(limit));
     select! {
         _ = ctx.wait_condition(|it| it.has_news || it.is_cancelled) => {

@@ -11,7 +11,8 @@ async fn cancelling_stops_a_running_turn_and_takes_a_queued_one_out() -> Result<
     );
     first_delta(&fleet).await?;
     queued.cancel().await?;
-    assert!(matches!(queued.status().await?, Status::Stopped));
+    let again = fleet.submit("s", "Never").id(queued.id()).await?;
+    assert!(matches!(again.status().await?, Status::Stopped));
     running.cancel().await?;
     output(&last).await?;
     assert!(matches!(running.status().await?, Status::Stopped));

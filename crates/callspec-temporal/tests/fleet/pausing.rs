@@ -129,3 +129,25 @@ async fn a_pause_that_was_ended_outside_the_fleet_holds_nothing_up() -> Result<(
     assert_eq!(failure_code(&paused).await?, "not_resumable");
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_message_behind_a_pause_runs_once_a_supervisor_has_decided_through_the_runner()
+-> Result<()> {
+    let fleet = fleet!(cashier());
+    let _worker = start(fleet.worker());
+    let paused = fleet.submit("s", "pay").await?;
+    let behind = fleet.submit("s", "Hi").await?;
+    pause_of(&paused).await?;
+    // By then the workflow has looked at the pause for the second message.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let pause = fleet.runner().paused("s").await?.unwrap();
+    let approval = [Decision::approve(&pause.waiting[0].id)];
+    fleet
+        .runner()
+        .resume("s", approval)
+        .wait_in_line(Duration::from_secs(5))
+        .await?;
+    output(&behind).await?;
+    assert!(matches!(paused.status().await?, Status::Committed(_)));
+    Ok(())
+}
