@@ -75,13 +75,20 @@ async fn steer(runner: Runner, store: Arc<dyn SessionStore>) -> Result<()> {
     while let Some(line) = lines.recv().await.transpose()? {
         for thread in store.list(&threads).await? {
             match runner.steer(thread.id, line.as_str()).owner(USER).await {
-                Ok(_) => println!("Steered."),
-                Err(Error::NotRunning) => {}
+                Ok(_) | Err(Error::NotRunning) => {}
                 Err(error) => eprintln!("{error}"),
             }
         }
     }
     Ok(())
+}
+
+fn report_steering(event: &Event) {
+    match &event.kind {
+        EventKind::Steered { text, .. } if !event.replayed => println!("The agent has it: {text}"),
+        EventKind::SteeringMissed { text, .. } => println!("Too late, so say it again: {text}"),
+        _ => {}
+    }
 }
 
 async fn serve(options: Options) -> Result<()> {
@@ -91,6 +98,7 @@ async fn serve(options: Options) -> Result<()> {
         .max_turns(200)
         .budget(Budget::new().dollars(2.0))
         .run_config(RunConfig::new().wrap_up())
+        .on_event(report_steering)
         .observer(Recorder::new());
     tokio::spawn(steer(runner.clone(), store.clone()));
 
