@@ -242,7 +242,11 @@ impl ThreadWriter {
             .iter()
             .skip_while(|(_, it)| it.after_turn.is_none());
         let cuts_pause = from_next_message.any(|(_, later)| later.item["status"] == "pending");
-        let (discard, metadata) = cuts_pause.then(discard_unfinished_turn).unwrap_or_default();
+        let (discard, metadata) = if cuts_pause {
+            discard_unfinished_turn(&*self.threads.store, session).await?
+        } else {
+            Default::default()
+        };
         changes.extend(discard);
         for (_, later) in later_items {
             for file in later.item["attachments"].as_array().into_iter().flatten() {

@@ -21,6 +21,8 @@ use crate::window::Window;
 /// has a limit.
 const MAX_REFUSALS: u32 = 32;
 const PAYLOAD_TOO_LARGE: u16 = 413;
+/// A note on effects can always shrink to this.
+const MIN_NOTE_BYTES: usize = 512;
 /// A backlog of more windows than this is read as one transcript.
 const LONG_BACKLOG: u64 = 8;
 
@@ -113,8 +115,7 @@ impl<'a> Shortener<'a> {
         self.count_refusal(refusal)?;
         let before = self.view.items().clone();
         // Its bytes are the trouble, and not its tokens.
-        if refusal.status == Some(PAYLOAD_TOO_LARGE) && before.attachment_bytes() > self.size() * 4
-        {
+        if is_about_bytes(refusal) && before.attachment_bytes() > self.size() * 4 {
             lessons::refused_bytes(&self.view.request, self.options);
             let has_less = trim::old_attachments(&mut self.view, 0).await?
                 || trim::attachments_of_results(&mut self.view).await?;
@@ -251,7 +252,7 @@ impl<'a> Shortener<'a> {
     async fn summarise_transcript(&mut self, cut: usize, summariser: Summariser<'a>) -> Result<()> {
         let items = self.view.items().slice(0..cut);
         let mut pieces = Pieces::new(summariser, &self.view.request, &items);
-        let folding = self.view.folding();
+        let folding = self.view.folding(self.max_note_bytes());
         let mut summary = self.view.summary().cloned().unwrap_or_default();
         let following = self.view.items().len() - cut;
         let mut newest = None;
@@ -344,7 +345,8 @@ impl<'a> Shortener<'a> {
     }
 
     async fn replace(&mut self, cut: usize, summary: Summary) -> Result<()> {
-        let checkpoint = self.view.fold(&self.view.folding(), cut, summary);
+        let folding = self.view.folding(self.max_note_bytes());
+        let checkpoint = self.view.fold(&folding, cut, summary);
         self.view.adopt_and_keep(checkpoint).await
     }
 
@@ -352,7 +354,8 @@ impl<'a> Shortener<'a> {
     fn foldable(&self, cut: usize) -> u64 {
         let pinned = self.view.pinned();
         let summary = self.view.summary();
-        let keeps_summary = summary.is_some_and(|it| it.text.len() <= self.max_summary_bytes());
+        let keeps_summary = summary.is_some_and(|it| it.text.len() <= self.max_summary_bytes())
+            && self.view.carried_note_bytes() <= self.max_note_bytes();
         let items = self.view.items().iter().enumerate().take(cut);
         let items = items
             .skip(keeps_summary.into())
@@ -369,6 +372,12 @@ impl<'a> Shortener<'a> {
     fn max_summary_bytes(&self) -> usize {
         let bytes = self.window.comfortable().saturating_mul(2);
         usize::try_from(bytes).unwrap_or(usize::MAX)
+    }
+
+    /// For the note on earlier effects beside a summary: a sixteenth of the threshold, in bytes.
+    fn max_note_bytes(&self) -> usize {
+        let threshold = self.options.threshold.min(self.window.comfortable());
+        usize::try_from(threshold / 4).map_or(usize::MAX, |bytes| bytes.max(MIN_NOTE_BYTES))
     }
 
     fn size(&self) -> u64 {
@@ -401,4 +410,9 @@ impl<'a> Shortener<'a> {
         };
         Error::Input(format!("the message is too large for the model: {why}"))
     }
+}
+
+/// Gemini says so with the status 400.
+fn is_about_bytes(refusal: &ProviderError) -> bool {
+    refusal.status == Some(PAYLOAD_TOO_LARGE) || refusal.message.contains(" bytes")
 }

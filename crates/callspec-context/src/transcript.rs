@@ -78,7 +78,7 @@ fn write(transcript: &mut String, item: &Item, tools: &[ToolDefinition]) {
                 format!("The result of {:?}", result.name),
                 result.text.clone(),
             ),
-            Part::Effects(note) => (speaker.to_owned(), note.render(has_tool)),
+            Part::Effects(note) => (speaker.to_owned(), note.render_for_summary(has_tool)),
             Part::Summary(summary) => ("The earlier summary".to_owned(), summary.text.clone()),
             _ => continue,
         };

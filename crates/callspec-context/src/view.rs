@@ -1,7 +1,7 @@
 //! A request as it will be sent: its history, with a checkpoint in place of the start.
 
 use callspec_core::layer::{Abridger, Checkpoint, ModelRequest, Prefixes};
-use callspec_core::{History, Item, Part, Result, Role, Scope, Summary};
+use callspec_core::{EffectNote, History, Item, Part, Result, Role, Scope, Summary};
 
 pub(crate) struct View {
     pub(crate) request: ModelRequest,
@@ -29,6 +29,10 @@ pub(crate) struct Folding {
     prefixes: Prefixes,
     /// The items that stay word for word, with their places.
     pinned: Vec<(usize, History)>,
+    /// The notes on earlier effects, with their places. They stay beside the summary, whose writer
+    /// may not be shown all their details.
+    notes: Vec<(usize, EffectNote)>,
+    max_note_bytes: usize,
 }
 
 impl View {
@@ -104,18 +108,26 @@ impl View {
     }
 
     /// Readies the view for summaries of ever more of its items.
-    pub(crate) fn folding(&self) -> Folding {
+    pub(crate) fn folding(&self, max_note_bytes: usize) -> Folding {
         let pin = |index| (index, self.items().slice(index..index + 1));
+        let items = self.items().iter().enumerate();
+        let notes = items.filter_map(|(index, item)| Some((index, effects_in(item)?.clone())));
         Folding {
             prefixes: Prefixes::of(self.whole()),
             pinned: self.pinned().into_iter().map(pin).collect(),
+            notes: notes.collect(),
+            max_note_bytes,
         }
     }
 
     /// A checkpoint with `summary` for the first `count` items. It takes no walk over them.
     pub(crate) fn fold(&self, folding: &Folding, count: usize, summary: Summary) -> Checkpoint {
+        let covered_notes = folding.notes.iter().filter(|(index, _)| *index < count);
+        let note = EffectNote::join(covered_notes.map(|(_, note)| note), folding.max_note_bytes);
+        let mut first = Item::from(summary);
+        first.parts.extend(note.map(Part::Effects));
         let mut start = History::new();
-        start.push(summary.into());
+        start.push(first);
         for (_, item) in folding.pinned.iter().filter(|(index, _)| *index < count) {
             start.append(item);
         }
@@ -191,6 +203,12 @@ impl View {
         }
     }
 
+    /// The bytes of the note on earlier effects that stands beside the summary.
+    pub(crate) fn carried_note_bytes(&self) -> usize {
+        let first = self.items().iter().next();
+        first.and_then(effects_in).map_or(0, EffectNote::size)
+    }
+
     /// The places of what is never summarised: the person's message, the call's prompt, and the
     /// steering messages since.
     pub(crate) fn pinned(&self) -> Vec<usize> {
@@ -260,4 +278,11 @@ impl View {
         let items = Vec::from_iter(self.items().iter());
         items.iter().rposition(starts_it).unwrap_or_default()
     }
+}
+
+fn effects_in(item: &Item) -> Option<&EffectNote> {
+    item.parts.iter().find_map(|part| match part {
+        Part::Effects(note) => Some(note),
+        _ => None,
+    })
 }

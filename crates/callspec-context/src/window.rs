@@ -8,6 +8,8 @@ use crate::options::Options;
 
 /// No model has a smaller window, so a smaller number is about something else.
 const SMALLEST: u64 = 256;
+/// Ollama drops the start of a long request and never refuses it, so its smallest default is assumed.
+const OF_OLLAMA: u64 = 4096;
 /// The window of one request's model.
 #[derive(Clone, Copy)]
 pub(crate) struct Window {
@@ -15,6 +17,8 @@ pub(crate) struct Window {
     pub(crate) tokens: Option<u64>,
     /// The part of that which is no guess: from the user, the table or a refusal of this request.
     pub(crate) stated: Option<u64>,
+    /// What the process had learned, or assumes, before this request.
+    learned: Option<u64>,
     /// The request's `max_output_tokens`, which many providers take from the window.
     reserved: u64,
     /// Whether `tokens` is a guess that is worth keeping once a request has fitted in it.
@@ -28,10 +32,13 @@ impl Window {
         let stated = given
             .or_else(of_engine)
             .map(|it| u64::from(it).max(SMALLEST));
-        let learned = lessons::get(Limit::Tokens, request, options);
+        let is_ollama = || request.engine().is_some_and(|it| it.provider() == "ollama");
+        let assumed = (stated.is_none() && is_ollama()).then_some(OF_OLLAMA);
+        let learned = lessons::get(Limit::Tokens, request, options).or(assumed);
         Self {
             tokens: stated.into_iter().chain(learned).min(),
             stated,
+            learned,
             reserved: request.settings().max_output_tokens.map_or(0, u64::from),
             has_new_guess: false,
         }
@@ -87,7 +94,8 @@ impl Window {
         let Some(tokens) = self.tokens else {
             return;
         };
-        let was_too_low = counted > tokens && self.stated != Some(tokens);
+        let is_too_low = |learned| counted > learned && self.stated != Some(learned);
+        let was_too_low = self.learned.is_some_and(is_too_low);
         if self.has_new_guess || was_too_low {
             lessons::set(Limit::Tokens, request, options, tokens.max(counted));
         }

@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 /// One run of a tool or [`step`](crate::step) that is not `read_only`. It stays on record with its
 /// session, whatever becomes of its turn.
@@ -39,6 +40,11 @@ pub struct Effect {
     pub started_at: SystemTime,
     /// What became of it.
     pub outcome: EffectOutcome,
+    /// The [id](crate::Event::turn) of its turn's first run.
+    pub turn: Option<Uuid>,
+    /// Whether it is a tool that the history would not show even if its turn had committed, as in a
+    /// phase or a sub-agent.
+    pub is_scratch: bool,
 }
 
 /// What an [`Effect`] ran.
@@ -81,6 +87,8 @@ impl Effect {
             idempotency_key: idempotency_key.into(),
             started_at,
             outcome: EffectOutcome::Unknown,
+            turn: None,
+            is_scratch: false,
         }
     }
 }

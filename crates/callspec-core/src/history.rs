@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 
 use crate::encodings::Encodings;
-use crate::{Item, Part, Role};
+use crate::{EffectNote, Item, Part, Role};
 
 /// A list of [`Item`]s that is cheap to clone and remembers its wire forms.
 ///
@@ -257,13 +257,13 @@ impl History {
         });
     }
 
-    /// Turns each note into text for an agent that has these tools.
-    pub(crate) fn render_notes(&mut self, has_tool: impl Fn(&str) -> bool) {
+    /// Turns each note into text.
+    pub(crate) fn render_notes(&mut self, render_effects: impl Fn(&EffectNote) -> String) {
         if self.contents().notes == 0 {
             return;
         }
         let render = |part: &Part| match part {
-            Part::Effects(note) => Part::text(note.render(&has_tool)),
+            Part::Effects(note) => Part::text(render_effects(note)),
             Part::Summary(summary) => Part::text(summary.render()),
             other => other.clone(),
         };

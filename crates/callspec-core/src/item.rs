@@ -287,7 +287,7 @@ impl Item {
             Part::ToolResult(result) => {
                 result.call_id.len() + result.name.len() + result.memory_size()
             }
-            Part::Effects(note) => note.memory_size(),
+            Part::Effects(note) => note.size(),
             Part::HostedCall { call, opaque: data } => {
                 call.name.len() + call.arguments.len() + opaque(data)
             }

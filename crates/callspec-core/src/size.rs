@@ -31,7 +31,7 @@ impl Item {
             Part::HostedCall { opaque: data, .. } => opaque(data),
             Part::ToolCall(call) => call.id.len() + call.name.len() + call.arguments.len(),
             Part::ToolResult(result) => result.call_id.len() + result.text.len(),
-            Part::Effects(note) => note.memory_size(),
+            Part::Effects(note) => note.size(),
             Part::Summary(summary) => summary.rendered_size(),
             Part::Media(_) | Part::Citation(_) => 0,
         });

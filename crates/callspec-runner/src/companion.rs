@@ -5,6 +5,8 @@ use std::sync::Arc;
 use callspec_core::store::{Change, Session, SessionStore};
 use callspec_core::{BoxFuture, Error, Metadata, Result};
 
+use crate::journal::{Receipt, StoredJournal, discard};
+
 /// For adapters: keeps logs of its own in a session, in step with a turn. See
 /// [`Turn::companion`](crate::Turn::companion).
 pub trait Companion<T>: Send + Sync + 'static {
@@ -40,12 +42,20 @@ pub trait Companion<T>: Send + Sync + 'static {
 }
 
 /// For a [`Companion::begin`] that takes the message of the session's unfinished turn away: the
-/// writes that discard that turn. Its effects stay on record.
-pub fn discard_unfinished_turn() -> (Vec<Change>, Metadata) {
-    let mut changes = Vec::new();
+/// writes that discard that turn. Its effects stay on record, and its id can run afresh.
+///
+/// # Errors
+/// If the store fails.
+pub async fn discard_unfinished_turn(
+    store: &dyn SessionStore,
+    session: &str,
+) -> Result<(Vec<Change>, Metadata)> {
+    let unfinished = StoredJournal::load(store, session).await?;
+    let its_id = unfinished.and_then(|journal| journal.header.known_id());
+    let mut changes = Vec::from_iter(its_id.map(Receipt::remove));
     let mut metadata = Metadata::new();
-    crate::journal::discard(&mut changes, &mut metadata);
-    (changes, metadata)
+    discard(&mut changes, &mut metadata);
+    Ok((changes, metadata))
 }
 
 /// Calls [`Companion::effects_ended`].

@@ -127,6 +127,19 @@ impl<T> Runner<T> {
         })
     }
 
+    /// As [`effects`](Runner::effects), but each tool has the arguments that its model wrote and the
+    /// result that it was given. What layers add or take out, such as a secret, is not in them.
+    pub fn effects_as_shown(&self, session: impl Into<String>) -> Lookup<Vec<Effect>> {
+        self.lookup(session.into(), |store, session| {
+            Box::pin(async move {
+                let records = EffectRecord::load_all(store, session).await?;
+                let as_shown =
+                    |it: &EffectRecord| it.to_effect_for_model().unwrap_or_else(|| it.to_effect());
+                Ok(oldest_first(records.iter().map(as_shown)))
+            })
+        })
+    }
+
     /// The effects that the history does not know of yet: those of turns that failed, were rewound
     /// or are unfinished. They leave this list when a later turn commits.
     pub fn uncommitted_effects(&self, session: impl Into<String>) -> Lookup<Vec<Effect>> {
@@ -297,7 +310,7 @@ async fn committed_reply<T: DeserializeOwned>(
 
 async fn all_effects(store: &dyn SessionStore, session: &str) -> Result<Vec<Effect>> {
     let records = EffectRecord::load_all(store, session).await?;
-    Ok(oldest_first(&records))
+    Ok(oldest_first(records.iter().map(EffectRecord::to_effect)))
 }
 
 async fn open_effects(store: &dyn SessionStore, session: &str) -> Result<Vec<Effect>> {
@@ -305,11 +318,11 @@ async fn open_effects(store: &dyn SessionStore, session: &str) -> Result<Vec<Eff
         .await?
         .map_or(0, |turn| turn.position);
     let records = EffectRecord::load_open(store, session, turns).await?;
-    Ok(oldest_first(&records))
+    Ok(oldest_first(records.iter().map(EffectRecord::to_effect)))
 }
 
-fn oldest_first(records: &[EffectRecord]) -> Vec<Effect> {
-    let mut effects: Vec<_> = records.iter().map(EffectRecord::to_effect).collect();
+fn oldest_first(effects: impl Iterator<Item = Effect>) -> Vec<Effect> {
+    let mut effects = Vec::from_iter(effects);
     effects.sort_by_key(|effect| effect.started_at);
     effects
 }

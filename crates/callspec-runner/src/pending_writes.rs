@@ -19,6 +19,8 @@ pub(crate) struct PendingWrites {
     /// Whether `items` hold the turn's message.
     has_message: bool,
     input_checks: InputChecks,
+    /// The tokens of the largest prompt that a model has replied to.
+    largest_prompt: u64,
     pub(crate) steering: TakenSteering,
     /// What was under way when the turn was stopped.
     partial_answers: Vec<PartialAnswer>,
@@ -71,7 +73,7 @@ impl PendingWrites {
 
     /// Adds the steering messages whose calls have left nothing.
     pub(crate) fn keep_steering(&mut self) {
-        for message in self.steering.in_turn(false) {
+        for message in self.steering.only_in_calls() {
             if !self.items.iter().any(|item| item == message) {
                 self.items.push(message.clone());
             }
@@ -82,18 +84,24 @@ impl PendingWrites {
         self.input_checks = self.input_checks.max(reached);
     }
 
+    pub(crate) fn note_prompt_taken(&mut self, tokens: u64) {
+        self.largest_prompt = self.largest_prompt.max(tokens);
+    }
+
     pub(crate) fn offer_partial_answer(&mut self, answer: PartialAnswer) {
         self.partial_answers.push(answer);
     }
 
     /// Whether a turn that is cut short now keeps its message. Stopping must not be a way to get one
-    /// into the history that the guardrails or the model would have refused.
-    pub(crate) fn admits_message(&self, may_be_too_large: bool) -> bool {
+    /// into the history that the guardrails or the model would have refused. Any model takes one of
+    /// `safe_tokens`.
+    pub(crate) fn admits_message(&self, message: &Item, safe_tokens: u64) -> bool {
+        let fits = message.estimated_tokens() <= safe_tokens.max(self.largest_prompt);
         let has_answer = self
             .partial_answers
             .iter()
             .any(|answer| !answer.items.is_empty());
-        has_answer || self.input_checks != InputChecks::Due && !may_be_too_large
+        has_answer || self.input_checks != InputChecks::Due && fits
     }
 
     /// Adds what a stopped turn keeps: the message, and the answers as far as they had got.
@@ -109,10 +117,9 @@ impl PendingWrites {
             if answer.is_whole && answers.iter().any(replaces_it) {
                 continue;
             }
-            let is_new = |item: &&Item| !self.steering.in_turn(true).any(|kept| kept == *item);
-            for item in answer.items.iter().filter(is_new) {
-                self.items.push(item.clone());
-            }
+            let mut items = answer.items.clone();
+            items.retain(|item| !self.steering.in_turn().any(|kept| kept == item));
+            self.items.append(&items);
             self.agent = Some(answer.agent.clone());
         }
     }

@@ -71,9 +71,15 @@ impl TakenSteering {
         self.0.iter().map(|taken| &taken.steering.message)
     }
 
-    /// Those that are among the turn's items, or else those that only a call has.
-    pub(crate) fn in_turn(&self, is_in_turn: bool) -> impl Iterator<Item = &Item> {
-        let wanted = self.0.iter().filter(move |it| it.is_in_turn == is_in_turn);
+    /// Those that are among the turn's items.
+    pub(crate) fn in_turn(&self) -> impl Iterator<Item = &Item> {
+        let wanted = self.0.iter().filter(|taken| taken.is_in_turn);
+        wanted.map(|taken| &taken.steering.message)
+    }
+
+    /// Those that only a call has.
+    pub(crate) fn only_in_calls(&self) -> impl Iterator<Item = &Item> {
+        let wanted = self.0.iter().filter(|taken| !taken.is_in_turn);
         wanted.map(|taken| &taken.steering.message)
     }
 }

@@ -6,9 +6,9 @@ use super::tools::Handover;
 use crate::agent::Typed;
 use crate::checkpoint::Checkpoints;
 use crate::engine::Finish;
-
 use crate::layer::{ModelRequest, ModelResponse};
 use crate::run_config::DEFAULT_MAX_HANDOFFS;
+use crate::turn_context::Notice;
 use crate::{Error, EventKind, History, Hook, Item, Omission, Part, Result, Schema, Transfer};
 
 /// What follows a model's reply.
@@ -98,6 +98,7 @@ impl Run {
         }
         let response = Box::new(self.send(request).await?);
         request.keep_changes(&response)?;
+        self.note_prompt_taken();
         if let Some(checkpoints) = self.session_checkpoints() {
             checkpoints.set_measurement(request.measurement);
         }
@@ -116,6 +117,14 @@ impl Run {
         let reason = completion.refusal.or(completion.finish_reason);
         let reason = reason.unwrap_or_else(|| "no reason given".into());
         Err(failure(self.partial(reason, Some(completion.item))))
+    }
+
+    fn note_prompt_taken(&self) {
+        if let Some(turn) = &self.frame().turn
+            && self.items.len() == 1
+        {
+            turn.notify(Notice::PromptTaken(self.items.estimated_tokens()));
+        }
     }
 
     /// Gives the call to another agent, and returns that one's first request.

@@ -13,6 +13,7 @@ use super::run::Run;
 use super::run_tool::RunTool;
 use super::tools::call_event;
 use crate::layer::{Layer, Next, ToolRequest, ToolResponse};
+use crate::scope::Conversation;
 use crate::turn_context::{Clearance, Operation, OperationKind, ToolWork, Work};
 use crate::{BoxFuture, Error, Result, ToolCall};
 
@@ -135,6 +136,7 @@ impl Gate<'_> {
                 call: self.call,
                 is_result_checked: self.run.has_layers() || self.run.holds_back_results(),
                 is_blocking: definition.blocking,
+                is_scratch: !matches!(self.run.destination, Conversation::Session),
                 check_arguments: &|json| request.tool.check_arguments(json),
             }),
         };

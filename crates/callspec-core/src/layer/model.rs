@@ -352,8 +352,14 @@ impl ModelRequest {
     pub(crate) fn prepare_history(&mut self) {
         self.drop_unpaired_tool_items();
         let tools = &self.binding.setup.tools;
-        self.history
-            .render_notes(|name| tools.iter().any(|tool| tool.name == name));
+        let has_tool = |name: &str| tools.iter().any(|tool| tool.name == name);
+        self.history.render_notes(|note| {
+            if self.is_aside {
+                note.render_for_summary(has_tool)
+            } else {
+                note.render(has_tool)
+            }
+        });
     }
 
     fn drop_unpaired_tool_items(&mut self) {

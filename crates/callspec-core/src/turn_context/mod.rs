@@ -199,6 +199,8 @@ pub enum Notice {
     ReplyRefused(ErrorId),
     /// The call has ended without an answer, so no conversation gets its tools' results.
     CallLost,
+    /// A model has replied to a call whose prompt has about this many tokens.
+    PromptTaken(u64),
     /// A call has reached a limit, and has wrapped up.
     WrappedUp,
     /// A call or phase has to be polled again if the turn starts to wind down.

@@ -98,6 +98,8 @@ pub struct ToolWork<'a> {
     pub is_result_checked: bool,
     /// Whether it goes on when its future is dropped.
     pub is_blocking: bool,
+    /// Whether its call keeps its tool rounds out of the session.
+    pub is_scratch: bool,
     /// Checks arguments that the person gives in place of the model's.
     pub check_arguments: &'a (dyn Fn(&str) -> Result<(), String> + Sync),
 }

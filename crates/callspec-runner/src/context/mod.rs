@@ -198,6 +198,7 @@ impl TurnContext for FlowContext {
                 session().writes.steering.note_lost_call(call);
                 journal.note_lost_call(call)
             }
+            (Notice::PromptTaken(tokens), _) => session().writes.note_prompt_taken(tokens),
             (Notice::WrappedUp, _) => session().writes.is_wrapped_up = true,
             (Notice::CutShort(answer), _) => session().writes.offer_partial_answer(answer),
             _ => {}
@@ -229,13 +230,16 @@ impl TurnContext for FlowContext {
             .as_ref()
             .filter(|_| publisher.is_some() || journal.has_entries())?;
         let live = async move {
+            let arrived = match publisher {
+                Some(publisher) => publisher.take_steering(source).await?,
+                None => Vec::new(),
+            };
+            // Only now, or a read that fails would use them up.
             let mut messages = match source {
                 SteeringSource::Store => lock(&self.turn.session).writes.steering.hand_on(call),
                 _ => Vec::new(),
             };
-            if let Some(publisher) = publisher {
-                messages.extend(publisher.take_steering(source).await?);
-            }
+            messages.extend(arrived);
             Ok(messages)
         };
         Some(Box::pin(journal.steering(call, occasion, live)))

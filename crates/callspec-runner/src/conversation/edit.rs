@@ -11,7 +11,7 @@ use super::{find_turn, import};
 use crate::Runner;
 use crate::companion::discard_unfinished_turn;
 use crate::detached::{remove_events, withdraw_stop};
-use crate::journal::{Receipt, StoredJournal};
+use crate::journal::Receipt;
 use crate::lease::SessionLease;
 use crate::runner::needs_store;
 use crate::session::{LeaseRequest, ReadTurn, Sessions, StoredCheckpoint, remove_draft};
@@ -169,10 +169,7 @@ impl EditKind {
             Self::Rewind { turn, keeps_it } => {
                 let position = find_turn(store, session, &turn).await?.position;
                 let after = if keeps_it { position } else { position - 1 };
-                let (mut changes, metadata) = discard_unfinished_turn();
-                let unfinished = StoredJournal::load(store, session).await?;
-                let its_id = unfinished.and_then(|journal| journal.header.known_id());
-                changes.extend(its_id.map(Receipt::remove));
+                let (mut changes, metadata) = discard_unfinished_turn(store, session).await?;
                 changes.extend(rewind_changes(store, session, after).await?);
                 Ok((changes, metadata))
             }

@@ -51,6 +51,8 @@ pub(crate) struct ModelsView {
     pub(crate) id: String,
     pub(crate) arguments: String,
     pub(crate) result: ShownResult,
+    #[serde(default)]
+    pub(crate) is_scratch: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -121,6 +123,8 @@ impl EffectRecord {
             EffectKind::Step
         };
         let mut effect = Effect::new(kind, &self.name, &self.input, &self.key, self.started_at);
+        effect.turn = Some(self.turn);
+        effect.is_scratch = self.call.as_ref().is_some_and(|call| call.is_scratch);
         effect.outcome = match &self.outcome {
             Outcome::Unknown => EffectOutcome::Unknown,
             Outcome::Failed => EffectOutcome::Failed,
@@ -131,7 +135,7 @@ impl EffectRecord {
     }
 
     /// What a model may be told. `None` for a step.
-    pub(super) fn to_effect_for_model(&self) -> Option<Effect> {
+    pub(crate) fn to_effect_for_model(&self) -> Option<Effect> {
         let call = self.call.as_ref()?;
         let mut effect = self.to_effect();
         effect.input.clone_from(&call.arguments);

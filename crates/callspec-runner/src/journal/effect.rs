@@ -116,6 +116,7 @@ impl JournalOperation {
         let call = work.tool.map(|tool| ModelsView {
             id: tool.call.id.clone(),
             arguments: tool.call.arguments.clone(),
+            is_scratch: tool.is_scratch,
             result: if tool.is_result_checked {
                 ShownResult::Withheld
             } else {

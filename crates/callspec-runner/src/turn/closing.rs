@@ -88,16 +88,16 @@ impl RunningTurn {
             return false;
         }
         let message = &self.state.info.message;
-        let has_reply = self.scope.meter().usage_with_replays().total_tokens() > 0;
+
         let window = self
             .state
             .info
             .checkpoints
             .window()
             .unwrap_or(ASSUMED_WINDOW);
-        let may_be_too_large = is_stopped && !has_reply && message.estimated_tokens() > window / 2;
+        let safe_tokens = if is_stopped { window / 2 } else { u64::MAX };
         let writes = &mut lock(&self.state.session).writes;
-        if writes.admits_message(may_be_too_large) {
+        if writes.admits_message(message, safe_tokens) {
             writes.keep_partial_answers(message);
         }
         is_stopped && writes.items.is_empty()

@@ -6,9 +6,9 @@ use callspec_core::{Error, Reply, Result};
 use serde_json::value::RawValue;
 
 use super::TurnSpec;
-use crate::companion::discard_unfinished_turn;
+
 use crate::decision::Decision;
-use crate::journal::{Fate, Receipt, StoredJournal};
+use crate::journal::{Fate, Receipt, StoredJournal, discard};
 use crate::lease::SessionLease;
 use crate::lookup::current_pause;
 use crate::session::OpenSession;
@@ -150,7 +150,8 @@ async fn load_current_journal(session: &OpenSession) -> Result<Option<Box<Stored
     let journal =
         journal.filter(|journal| journal.header.after.as_deref() == session.window.newest_key());
     if journal.is_none() {
-        let (changes, metadata) = discard_unfinished_turn();
+        let (mut changes, mut metadata) = Default::default();
+        discard(&mut changes, &mut metadata);
         lease.write(changes, &metadata).await?;
     }
     Ok(journal.map(Box::new))

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use callspec_core::store::{
     Change, HISTORY, Select, Session, SessionStore, SessionStoreExt, Uuid, WAITING_MARK,
 };
-use callspec_core::{BoxFuture, Error, Event, Metadata, Result};
+use callspec_core::{BoxFuture, Error, Event, Metadata, Pause, Result};
 use callspec_runner::{Companion, Watched, discard_unfinished_turn, rewind_changes};
 use callspec_util::lock;
 use futures_util::FutureExt;
@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::message::{MESSAGES, user_key};
 use super::{AnswerMessage, Failure, Status, Thread, ThreadOptions, UserMessage};
-use crate::transcript::{Narrator, Part};
+use crate::transcript::{Narrator, Part, State};
 use crate::{Answer, Visit, stored};
 
 const TIME_TO_READ_EVENTS: Duration = Duration::from_secs(1);
@@ -101,9 +101,13 @@ impl<T: Answer, P: AsRef<ThreadOptions>> Recorder<T, P> {
             log: MESSAGES.into(),
             after: known.position - 1,
         });
-        // Only a retry of the last message carries its journal on.
-        if later.len() > 1 || stored::decode::<UserMessage>(&known)? != *message {
-            let (discard, fields) = discard_unfinished_turn();
+        // Only a retry of the last message carries its journal on. After a pause that would only lead
+        // to the same pause.
+        if later.len() > 1
+            || answer.status == Status::Paused
+            || stored::decode::<UserMessage>(&known)? != *message
+        {
+            let (discard, fields) = discard_unfinished_turn(&**store, session).await?;
             changes.extend(discard);
             metadata.extend(fields);
         }
@@ -227,6 +231,8 @@ impl<T: Answer, P: AsRef<ThreadOptions>> Thread<T, P> {
         }
         let mut narrator = self.narrator(answer);
         let changed_at = answer.changed_at;
+        self.note_decisions_of_others(answer, pause.as_ref(), &mut narrator)
+            .await?;
         match (pause, output, &answer.status) {
             (Some(pause), ..) => {
                 settle::<T>(answer, &mut narrator, Err(&Error::Paused(Box::new(pause))))
@@ -241,7 +247,33 @@ impl<T: Answer, P: AsRef<ThreadOptions>> Thread<T, P> {
                 answer.status = Status::Failed(Failure::interrupted());
             }
         }
+
         answer.changed_at = changed_at;
+        Ok(())
+    }
+
+    /// Shows what has become of all that `answer` asks and the session no longer waits for.
+    async fn note_decisions_of_others(
+        &self,
+        answer: &AnswerMessage,
+        pause: Option<&Pause>,
+        narrator: &mut Narrator,
+    ) -> Result<()> {
+        let waiting = pause.map(|it| &it.waiting[..]).unwrap_or_default();
+        let asking = answer.parts.iter().filter(|it| it.state == State::Waiting);
+        let mut requests = asking.filter_map(|part| part.tool()?.request.as_ref());
+        if requests.all(|request| waiting.iter().any(|it| it.id == request.id)) {
+            return Ok(());
+        }
+        let Visit { config, user, .. } = &*self.visit;
+        for decision in config.runner.decisions(&*self.session).owner(user).await? {
+            narrator.note_decision(&decision);
+        }
+        for effect in config.runner.effects(&*self.session).owner(user).await? {
+            if effect.started_at >= answer.changed_at {
+                narrator.note_approved_effect(&effect);
+            }
+        }
         Ok(())
     }
 

@@ -140,6 +140,11 @@ impl Part {
     pub(crate) fn ask_again(&mut self) {
         const REMARK: &str = "That answer did not fit. ";
         if let (Content::Tool(tool), State::Waiting) = (&mut self.content, self.state)
+            && let Some(request) = tool.request.as_mut().filter(|_| !tool.has_started)
+        {
+            request.is_granted = None;
+        }
+        if let (Content::Tool(tool), State::Waiting) = (&mut self.content, self.state)
             && tool.result.take().is_some()
         {
             let mut asked = tool.input();

@@ -3,7 +3,7 @@
 //! One call has one part all the way. Its events do not share an id, though: a preview may lack one,
 //! and an approval names only the tool and its arguments. So parts are matched by what is known.
 
-use callspec_core::{DecisionKind, DecisionRecord, Need, Pending};
+use callspec_core::{DecisionKind, DecisionRecord, Effect, EffectOutcome, Need, Pending};
 use serde_json::{Value, json};
 
 use super::narrator::{Call, Narrator};
@@ -178,7 +178,7 @@ impl Narrator {
         }
     }
 
-    pub(super) fn note_decision(&mut self, decision: &DecisionRecord) {
+    pub(crate) fn note_decision(&mut self, decision: &DecisionRecord) {
         let Some(index) = self.find_request(&decision.pending.id) else {
             return;
         };
@@ -186,6 +186,9 @@ impl Narrator {
         self.transcript.edit_tool(index, |tool| {
             if let Some(request) = &mut tool.request {
                 request.is_granted = Some(is_granted);
+            }
+            if let DecisionKind::ApprovedWith(arguments) = &decision.kind {
+                tool.arguments = Some(arguments.clone());
             }
         });
         // A tool's part goes on with its events, but a question has no more.
@@ -202,6 +205,26 @@ impl Narrator {
                     State::Failed
                 },
             );
+        }
+    }
+
+    /// For an effect whose events were not seen. It is done even if its turn has failed since.
+    pub(crate) fn note_approved_effect(&mut self, effect: &Effect) {
+        let is_it = |part: &Part| {
+            part.state == State::Waiting
+                && part.tool().is_some_and(|tool| {
+                    is_decided(tool)
+                        && !tool.is_denied()
+                        && tool.name == effect.name
+                        && tool.arguments.as_ref() == Some(&effect.input)
+                })
+        };
+        if let Some(index) = self.transcript.parts.iter().position(is_it) {
+            let state = match effect.outcome {
+                EffectOutcome::Finished(_) => State::Done,
+                _ => State::Failed,
+            };
+            self.transcript.set_state(index, state);
         }
     }
 
@@ -231,6 +254,14 @@ impl Narrator {
             index
         });
         self.transcript.set_state(index, State::Waiting);
+        // A run that has failed before it acted on an approval leaves it open.
+        if self.tool(index).is_some_and(is_decided) {
+            self.transcript.edit_tool(index, |tool| {
+                if let Some(request) = &mut tool.request {
+                    request.is_granted = None;
+                }
+            });
+        }
         index
     }
 

@@ -140,3 +140,24 @@ async fn a_document_of_very_many_tokens_gives_way_to_later_messages() -> Result<
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_refusal_for_bytes_with_the_status_400_costs_no_summary() -> Result<()> {
+    let server = MockProvider::from_fn(|request| match request.body.to_string().len() {
+        ..1_000_000 => Step::text("Nice.").into(),
+        _ => {
+            let message = "Request payload size exceeds the limit: 1000000 bytes.";
+            MockResponse::json(json!({ "error": { "message": message } })).status(400)
+        }
+    });
+    let runner = Runner::agent(&on(&server, "gemini/gemini-2.5-flash").build()?);
+    chat(&runner, 0..20).await?;
+    for number in 20..22 {
+        runner.run("s", photo(number, 500_000)).await?;
+    }
+    let sent = last_body(&server).to_string();
+    assert_eq!(sent.matches("image/png").count(), 1);
+    assert_eq!(facts_in(&sent).len(), 22);
+    assert_eq!(server.requests().len(), 23);
+    Ok(())
+}

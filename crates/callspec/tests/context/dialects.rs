@@ -156,3 +156,42 @@ async fn what_one_agent_learns_of_a_host_and_model_serves_the_next() -> Result<(
     assert_eq!(refused.count(), 1);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_reply_that_is_cut_off_does_not_shrink_the_window_for_other_sessions() -> Result<()> {
+    let server = MockProvider::from_fn(|request| {
+        if !request.body.to_string().contains("Translate") {
+            return Step::text("Noted.").into();
+        }
+        let usage = json!({ "prompt_tokens": 5000, "completion_tokens": 1000 });
+        let choice = json!({ "message": { "content": "Half" }, "finish_reason": "length" });
+        MockResponse::json(json!({ "choices": [choice], "usage": usage }))
+    });
+    let runner = Runner::agent(&on(&server, "openai-chat/capped").build()?);
+    runner.run("other", "Hi").await?;
+    let long = runner.run("other", format!("Translate {}", filler(5000)));
+    assert!(matches!(long.await, Err(Error::Truncated(_))));
+
+    let before = server.requests().len();
+    chat(&runner, 0..30).await?;
+    assert_eq!(server.requests().len(), before + 30);
+    Ok(())
+}
+
+#[tokio::test]
+async fn ollama_is_sent_no_more_than_it_takes_by_default_unless_told() -> Result<()> {
+    for (compaction, is_summarised) in [
+        (Compaction::new(), true),
+        (Compaction::new().window(32_000), false),
+    ] {
+        let server = MockProvider::from_fn(|_| Step::text("<summary>Noted.</summary>"));
+        let clerk = on(&server, "ollama/qwen3").compaction(compaction);
+        chat(&Runner::agent(&clerk.build()?), 0..30).await?;
+        let sizes = server
+            .requests()
+            .into_iter()
+            .map(|it| it.body.to_string().len());
+        assert_eq!(sizes.max() < Some(4 * 4096), is_summarised);
+    }
+    Ok(())
+}

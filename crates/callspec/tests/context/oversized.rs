@@ -102,3 +102,22 @@ async fn a_call_with_arguments_too_large_to_send_back_goes_on() -> Result<()> {
     assert!(model.last_sent().contains("FACT-file1"));
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn nor_does_it_after_a_reply_to_something_else() -> Result<()> {
+    let engine = ScriptedEngine::from_fn(|_| Step::text("Late.").after(SECOND));
+    let slow = agent("Slow").engine(engine).build()?;
+    let runner = flow(&slow, async |slow, message| {
+        slow.call("Warm up.").isolated().await?;
+        slow.call(message).await
+    });
+    let turn = runner.run("s", filler(50_000));
+    let handle = turn.handle();
+    tokio::spawn(async move {
+        tokio::time::sleep(millis(1500)).await;
+        handle.stop();
+    });
+    assert!(matches!(turn.await, Err(Error::Stopped)));
+    assert!(stored(&runner).await.is_empty());
+    Ok(())
+}

@@ -201,3 +201,66 @@ async fn a_summary_counts_with_words_around_its_tags_or_with_no_tags() -> Result
     }
     Ok(())
 }
+
+/// Pay a customer back.
+#[tool]
+async fn refund(order: u32) -> String {
+    format!("FACT-receipt{order}")
+}
+
+/// It pays when it is told to, and then fails.
+fn failing_cashier() -> Model {
+    Model::except(4000, |sent| match sent.transcript().last()?.as_str() {
+        "user: pay" => Some(Step::call("refund", json!({ "order": 7 }))),
+        line if line.starts_with("result: FACT-receipt7") => Some(Step::fail("down")),
+        _ => None,
+    })
+}
+
+#[tokio::test]
+async fn a_rolled_back_scratch_effect_outlasts_summaries_and_reaches_no_other_agent() -> Result<()>
+{
+    // The first summarises on the cached prefix, and the second from a transcript.
+    let usual = Compaction::new().window(4000);
+    for compaction in [usual.clone(), usual.model("other")] {
+        let model = failing_cashier();
+        let store = MemoryStore::new();
+        let runner = |agent: AgentBuilder| {
+            let agent = agent.compaction(compaction.clone()).build().unwrap();
+            let runner = flow(&agent, async |agent, message| match message.as_str() {
+                "pay" => phase("Pay", agent.call(message)).await,
+                _ => agent.call(message).await,
+            });
+            runner.store(store.clone())
+        };
+        let clerk = runner(model.agent().tool(refund));
+        clerk.run("s", "pay").await.unwrap_err();
+        chat(&clerk, 0..30).await?;
+        assert!(model.summaries().len() >= 2);
+        assert_eq!(model.last_sent().matches("FACT-receipt7").count(), 1);
+
+        assert_eq!(recalled(&runner(model.agent())).await?, 30);
+        assert!(model.last_sent().contains("refund"));
+        assert!(!model.last_sent().contains("FACT-receipt7"));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_note_on_a_large_result_keeps_its_arguments_and_the_cached_prefix() -> Result<()> {
+    let model = failing_cashier();
+    let wordy = FunctionTool::new("refund", "Pay.", async |_: callspec::Value| {
+        Ok(format!("FACT-receipt7 {}", filler(500)))
+    });
+    let runner = Runner::agent(&model.informed().tool(wordy).build()?);
+    runner.run("s", "pay").await.unwrap_err();
+    chat(&runner, 0..30).await?;
+    assert!(model.summaries().len() >= 2);
+    assert!(model.last_sent().contains(r#"{"order":7}"#));
+    for [before, summary] in model.script.sent().array_windows() {
+        if is_summary(summary) {
+            assert!(summary.transcript().starts_with(&before.transcript()));
+        }
+    }
+    Ok(())
+}
