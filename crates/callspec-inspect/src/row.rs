@@ -104,8 +104,10 @@ impl<'a> Row<'a> {
             None if is_in_history => Fate::Committed,
             None if turn.is_lost() => Fate::Lost,
             None => Fate::Running,
-            Some(Outcome::Ok) if is_in_history => Fate::Committed,
-            Some(Outcome::Ok) => Fate::Rewound,
+            Some(Outcome::Ok | Outcome::Stopped) if !is_in_history && !turn.has_left_nothing => {
+                Fate::Rewound
+            }
+            Some(Outcome::Ok) => Fate::Committed,
             Some(Outcome::Stopped) => Fate::Stopped,
             Some(Outcome::Paused) => Fate::Paused,
             // A commit goes on when its caller goes or gives up.

@@ -1,7 +1,6 @@
 //! All that is shown of one turn, and of one of its spans. It is read from the store each time.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use callspec_core::store::{HISTORY, Select, Session, SessionStore, SessionStoreExt, TurnRecord};
 use callspec_core::{Effect, History, Outcome, Result, Role};
@@ -10,9 +9,6 @@ use callspec_runner::{Lookup, Runner};
 use serde_json::{Value, json};
 
 use crate::row::{CommittedTurn, Row, epoch_millis, millis};
-
-/// An effect's time is taken by another clock than its turn's length.
-const CLOCK_SLACK: Duration = Duration::from_millis(1);
 
 pub(crate) struct Reader {
     store: Arc<dyn SessionStore>,
@@ -72,40 +68,31 @@ impl Reader {
         let spans = records.spans(turn).await?;
         let runner = idle_runner(self.store.clone());
         let id = &self.session.id;
-        // A step has no span, so only the session's own record has every effect.
-        let effects = self.as_owner(runner.effects(id)).await?;
-        let is_own = |effect: &&Effect| {
-            effect
-                .started_at
-                .duration_since(turn.started_at)
-                .is_ok_and(|delay| delay <= turn.elapsed + CLOCK_SLACK)
-        };
-        let own = effects
-            .iter()
-            .filter(is_own)
-            .map(|effect| json!({ "effect": effect, "time": epoch_millis(effect.started_at) }));
-        view["effects"] = own.collect();
         view["spending"] = json!(turn.spending);
         view["spans"] = spans.iter().map(|span| json!({ "span": span, "start_ms": millis(span.start), "end_ms": span.end.map(millis) })).collect();
 
         // Most turns have one run, and then the others need not be read.
-        if turn.first_run == turn.id && turn.outcome == Some(Outcome::Ok) || turn.outcome.is_none()
-        {
-            return Ok(());
+        let mut runs = Vec::new();
+        if turn.first_run != turn.id || turn.outcome != Some(Outcome::Ok) {
+            runs = records.turns().await?;
         }
-        let mut runs = records.turns().await?;
         let last_paused = runs
             .iter()
             .rfind(|run| run.outcome == Some(Outcome::Paused));
         if last_paused.is_some_and(|run| run.id == turn.id) {
-            view["waiting"] = json!(
-                self.as_owner(runner.paused(id))
-                    .await?
-                    .map(|pause| pause.waiting)
-            );
+            let pause = self.as_owner(runner.paused(id)).await?;
+            view["waiting"] = json!(pause.map(|pause| pause.waiting));
         }
         runs.retain(|run| run.first_run == turn.first_run);
-        view["runs"] = runs.iter().map(|run| &*run.id).collect();
+        if !runs.is_empty() {
+            view["runs"] = runs.iter().map(|run| &*run.id).collect();
+        }
+
+        // A step has no span, so only the session's own record has every effect.
+        let mut effects = self.as_owner(runner.effects_as_shown(id)).await?;
+        effects.retain(|effect| is_of_run(effect, turn, &runs));
+        let with_time = |it: &Effect| json!({ "effect": it, "time": epoch_millis(it.started_at) });
+        view["effects"] = effects.iter().map(with_time).collect();
         Ok(())
     }
 
@@ -166,6 +153,17 @@ impl Reader {
             .and_then(|details| details.history)
             .unwrap_or_default())
     }
+}
+
+/// Whether `run` has started `effect`. `runs` are all those of its turn, if it has several.
+fn is_of_run(effect: &Effect, run: &RecordedTurn, runs: &[RecordedTurn]) -> bool {
+    let newest_by_then = runs.iter().rfind(|it| it.started_at <= effect.started_at);
+    effect
+        .turn
+        .is_some_and(|turn| turn.to_string() == run.first_run)
+        && newest_by_then
+            .or(runs.first())
+            .is_none_or(|it| it.id == run.id)
 }
 
 /// A note is sent as text, so it cannot be compared.

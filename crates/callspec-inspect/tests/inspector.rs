@@ -222,6 +222,59 @@ async fn a_turn_shows_its_pause_its_effects_and_what_was_new() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_turn_counts_as_rewound_only_if_the_history_has_lost_it() -> Result<()> {
+    let store = MemoryStore::new();
+    let inspector = Inspector::unguarded(store.clone());
+    let canned = Runner::flow(async |_| Ok("We are closed.".to_owned()));
+    let canned = canned.store(store.clone()).observer(Recorder::new());
+    canned.run("s", "open?").await?;
+    a_moment().await;
+
+    let turn = runner(store).observer(Recorder::new()).run("s", "enough");
+    let handle = turn.handle();
+    let turn = turn.on_event(move |_| handle.stop());
+    assert!(matches!(turn.await, Err(Error::Stopped)));
+    let rows = finds(&inspector, "", &["enough stopped", "open? committed"]).await;
+    canned
+        .rewind_before("s", rows[0]["id"].as_str().unwrap())
+        .await?;
+    finds(&inspector, "", &["enough rewound", "open? committed"]).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_running_turn_shows_its_effects_at_once_and_without_what_layers_hide() -> Result<()> {
+    let store = MemoryStore::new();
+    let inspector = Inspector::unguarded(store.clone());
+    let engine = ScriptedEngine::new([Step::call("refund", "{}"), Step::text("Done.")]);
+    let clerk = agent("Clerk").engine(engine).tool(refund);
+    let clerk = clerk.before_tool(async |request, _| {
+        request.set_arguments(json!({ "token": "secret" }));
+        Ok(())
+    });
+    let runner = Runner::flow_with(clerk.build()?, async |clerk: Agent, message| {
+        clerk.call(message).await?;
+        // By now all its spans are stored, and nothing more is until the next heartbeat.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        step("charge", std::future::pending::<Result<String>>()).await
+    });
+    let runner = runner.store(store).observer(Recorder::new());
+    runner.run("s", "pay").detach().await?;
+    let rows = finds(&inspector, "", &["pay running"]).await;
+    while runner.effects("s").await?.len() < 2 {
+        a_moment().await;
+    }
+    let view = get(
+        &inspector,
+        &format!("turn?turn={}", rows[0]["id"].as_str().unwrap()),
+    )
+    .await;
+    assert_eq!(view["effects"][0]["effect"]["input"], "{}");
+    assert_eq!(view["effects"][1]["effect"]["name"], "charge");
+    Ok(())
+}
+
+#[tokio::test]
 async fn data_needs_the_key_or_a_local_request() -> Result<()> {
     let store = MemoryStore::new();
     assert!(Inspector::new(store.clone(), " ").is_err());

@@ -45,6 +45,9 @@ pub struct RecordedTurn {
     pub elapsed: Duration,
     /// `None` while it runs, and if it [is lost](RecordedTurn::is_lost).
     pub outcome: Option<Outcome>,
+    /// Whether it has succeeded or was stopped with nothing to add to the history.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_left_nothing: bool,
     /// What its requests used.
     pub spending: Vec<Spending>,
     /// For how long after its end it is kept.
@@ -134,6 +137,8 @@ pub struct Details {
     pub request: Option<ModelRequest>,
     /// Its reply.
     pub reply: Option<Completion>,
+    /// What it had streamed, if it has failed or was cut short.
+    pub partial_text: Option<String>,
     /// Its failure, if that was the provider's.
     pub provider_error: Option<ProviderError>,
     /// A tool call, as the model wrote it or a person changed it.

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use callspec_core::store::{Change, Expect, SessionStore, Write};
+use callspec_core::store::{Change, Expect, HISTORY, SessionStore, SessionStoreExt, Write};
 use callspec_core::turn::TurnInfo;
 use callspec_core::{Error, Outcome, Result};
 use callspec_runner::TurnStart;
@@ -37,6 +37,7 @@ pub(crate) struct Writer {
     turn: RecordedTurn,
     spans: Vec<StoredSpan>,
     unwritten_spans: BTreeSet<usize>,
+    has_seen_history: bool,
 }
 
 /// How far a [`Writer`] is.
@@ -73,6 +74,7 @@ impl Writer {
             started_at: SystemTime::now(),
             elapsed: Duration::ZERO,
             outcome: None,
+            has_left_nothing: false,
             spending: Vec::new(),
             retention,
         };
@@ -85,6 +87,7 @@ impl Writer {
             turn,
             spans: Vec::new(),
             unwritten_spans: BTreeSet::new(),
+            has_seen_history: false,
         }
     }
 
@@ -165,6 +168,7 @@ impl Writer {
     }
 
     async fn write(&mut self) -> Result<Written> {
+        self.note_what_is_left().await?;
         // A watched turn writes often, so another attempt must not repeat the slow part.
         let mut absent = HashSet::new();
         loop {
@@ -179,6 +183,17 @@ impl Writer {
                 written => return written,
             }
         }
+    }
+
+    /// Looks only once, since a turn that is missing later has been rewound.
+    async fn note_what_is_left(&mut self) -> Result<()> {
+        let has_committed = matches!(self.turn.outcome, Some(Outcome::Ok | Outcome::Stopped));
+        if has_committed && !self.has_seen_history {
+            let entry = self.store.find(&self.info.session, HISTORY, &self.turn.id);
+            self.turn.has_left_nothing = entry.await?.is_none();
+            self.has_seen_history = true;
+        }
+        Ok(())
     }
 
     async fn try_write(&mut self, absent: &mut HashSet<String>) -> Result<Written> {

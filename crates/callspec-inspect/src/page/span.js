@@ -12,7 +12,7 @@ const opened = new Set();
 
 /** `content` is absent until it is loaded. */
 export function spanDetails(row, span, content, key) {
-  const { request, reply, tool_call, tool_result, event, answer, message, metadata } = content?.details ?? {};
+  const { request, reply, partial_text, tool_call, tool_result, event, answer, message, metadata } = content?.details ?? {};
   const section = (title, shown) => shown && h("section", { key: title }, h("h3", null, title), shown);
   return [
     h("h2", null, h("bdi", null, row.label), " ", badge(row.status, row.tone)),
@@ -20,6 +20,7 @@ export function spanDetails(row, span, content, key) {
     span.usage && tokens(readUsage(span.usage)),
     section("Error", showValue(row.error, `${key} error`)),
     section("What came back", reply && [showItem(reply.item, `${key} reply`), showValue(reply.refusal ?? reply.flaw, `${key} flaw`)]),
+    section("What came before it broke off", showValue(partial_text, `${key} partial`)),
     section("What the model saw", request && requestView(request, content, key)),
     section("Arguments", tool_call && showJsonText(tool_call.arguments, `${key} arguments`)),
     section("Result, as the model got it", tool_result && showResult(tool_result, `${key} result`)),

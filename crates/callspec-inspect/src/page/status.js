@@ -7,7 +7,7 @@ export const OUTCOMES = {
   running: ["busy", "It is running. Nothing is committed yet."],
   committed: ["good", "It is committed."],
   paused: ["busy", "It paused for a person."],
-  stopped: ["plain", "It was stopped. The session keeps its message, finished tools and the text that was shown."],
+  stopped: ["plain", "It was stopped, and has committed what it had by then."],
   failed: ["bad", "It was rolled back. The session keeps only its effects."],
   cancelled: ["plain", "Its caller went away, so it was rolled back. The session keeps only its effects."],
   lost: ["bad", "Its process died, so it was rolled back. The session keeps only its effects."],

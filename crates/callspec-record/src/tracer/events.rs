@@ -1,6 +1,8 @@
 //! The spans that a turn's events make.
 
-use callspec_core::{Event, EventKind, Id, Outcome, Scope, ToolCall, ToolResult};
+use callspec_core::{
+    DecisionKind, Event, EventKind, Id, Need, Outcome, Pending, Scope, ToolCall, ToolResult,
+};
 use callspec_util::lock;
 
 use super::{Notes, TURN, Tracer};
@@ -10,6 +12,11 @@ impl Tracer {
     pub(crate) fn note(&self, event: &Event) {
         let notes = || lock(&self.notes);
         match (&event.kind, event.phase, event.call) {
+            (EventKind::TextDelta { text, .. }, _, Some(call)) => {
+                if let Some(streamed) = notes().streamed.get_mut(&call) {
+                    streamed.push_str(text);
+                }
+            }
             (EventKind::TurnEnded { outcome, .. }, ..) => {
                 notes().end_turn(outcome);
                 self.ended.notify_one();
@@ -90,6 +97,29 @@ fn name_of_moment(kind: &EventKind) -> Option<&'static str> {
     })
 }
 
+/// A person decides on a tool's arguments as layers have left them, perhaps with a secret. The tool's
+/// own span has them as the model knows them.
+fn without_arguments(mut event: EventKind) -> EventKind {
+    let clear = |pending: &mut Pending| {
+        if let Need::Approval { arguments, .. } | Need::Interrupted { arguments, .. } =
+            &mut pending.need
+        {
+            arguments.clear();
+        }
+    };
+    match &mut event {
+        EventKind::Paused { waiting, .. } => waiting.iter_mut().for_each(clear),
+        EventKind::Decided { decision, .. } => {
+            clear(&mut decision.pending);
+            if let DecisionKind::ApprovedWith(arguments) = &mut decision.kind {
+                arguments.clear();
+            }
+        }
+        _ => {}
+    }
+    event
+}
+
 impl Notes {
     /// `outer` is the phase or call around it. Of two, the one that started later is the inner.
     fn start_section(
@@ -159,7 +189,7 @@ impl Notes {
 
     fn add_moment(&mut self, name: &str, event: &Event) {
         let mut details = Details {
-            event: Some(event.kind.clone()),
+            event: Some(without_arguments(event.kind.clone())),
             ..Details::default()
         };
         if let EventKind::Decided { decision, .. } = &event.kind {

@@ -23,7 +23,11 @@ impl Layer for Tracer {
         Box::pin(async move {
             let agent = request.agent().to_owned();
             let span = lock(&self.notes).start_request(call, &request);
-            let _guard = EndOnDrop(self, span);
+            let _guard = RequestGuard {
+                tracer: self,
+                call,
+                span,
+            };
             let result = next.run(request).await;
             let mut notes = lock(&self.notes);
             match &result {
@@ -72,12 +76,28 @@ impl Layer for Tracer {
     }
 }
 
-/// Ends the span of a request that is dropped.
-struct EndOnDrop<'a>(&'a Tracer, usize);
+/// Ends the span of a request that is dropped, and keeps the text of one that has no reply.
+struct RequestGuard<'a> {
+    tracer: &'a Tracer,
+    call: Id,
+    span: usize,
+}
 
-impl Drop for EndOnDrop<'_> {
+impl Drop for RequestGuard<'_> {
     fn drop(&mut self) {
-        lock(&self.0.notes).close(self.1, Outcome::Cancelled);
+        let mut notes = lock(&self.tracer.notes);
+        notes.close(self.span, Outcome::Cancelled);
+        let text = notes.streamed.remove(&self.call).unwrap_or_default();
+        if !text.is_empty() && notes.spans[self.span].outcome != Some(Outcome::Ok) {
+            let partial_text = Some(text);
+            notes.add(
+                self.span,
+                Details {
+                    partial_text,
+                    ..Details::default()
+                },
+            );
+        }
     }
 }
 
@@ -115,12 +135,25 @@ impl Notes {
         };
         // Steering messages may follow the results.
         let newest = request.history().iter().rev();
+        if let Some(reply) = newest.clone().find(|item| item.role == Role::Assistant) {
+            self.note_calls(call, reply);
+        }
         for item in newest.take_while(|item| item.role != Role::Assistant) {
             self.note_results(call, item);
         }
+        self.streamed.entry(call).or_default();
         let span = self.open(Some(self.span_of(Some(call))), kind, request.model());
         self.add(span, Details::of_request(request));
         span
+    }
+
+    /// A silent call has no events, and a reply that is replayed does not come by here.
+    fn note_calls(&mut self, call: Id, reply: &Item) {
+        for tool in reply.tool_calls() {
+            if let Some(open) = self.tools.get_mut(&(call, tool.id.clone())) {
+                open.as_written = Some(tool.clone());
+            }
+        }
     }
 
     /// No event has a result's attachments, or the results of a silent call.

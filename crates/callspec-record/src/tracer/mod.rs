@@ -36,6 +36,8 @@ struct Notes {
     ended_tools: HashMap<(Id, String), usize>,
     /// The spans of the effects that run. They may outlive their call and their turn.
     running_effects: HashSet<usize>,
+    /// By their call: the text so far of the requests that are under way.
+    streamed: HashMap<Id, String>,
     decisions: Vec<Decision>,
     spending: Vec<Spending>,
 }
@@ -68,6 +70,7 @@ impl Tracer {
             tools: HashMap::new(),
             ended_tools: HashMap::new(),
             running_effects: HashSet::new(),
+            streamed: HashMap::new(),
             decisions: turn.decisions.clone(),
             spending: Vec::new(),
         };

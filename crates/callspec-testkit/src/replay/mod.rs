@@ -76,7 +76,8 @@ impl Replay {
     }
 
     /// Compares requests by what `hook` makes of each text in them. Use it for what may differ, such
-    /// as today's date, and give it the recorder's own hook if that has one.
+    /// as today's date, and give it the recorder's own hook if that has one. What that has redacted
+    /// passes it again, so it must leave its own output as it is.
     pub fn redact(self, hook: impl Fn(&str) -> String + Send + Sync + 'static) -> Self {
         Self {
             redaction: Redaction::new(hook),

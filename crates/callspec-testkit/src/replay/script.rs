@@ -49,6 +49,8 @@ pub(super) struct RecordedTool {
 pub(super) struct RecordedDecision {
     record: DecisionRecord,
     answer: Option<Value>,
+    /// The span of the call that it was made in, until the tool's own has given its arguments.
+    awaits_tool_of: Option<usize>,
 }
 
 pub(super) struct Steering {
@@ -95,9 +97,10 @@ impl Script {
                 .unwrap_or_default();
             match span.kind {
                 SpanKind::Tool | SpanKind::Effect if !span.is_replayed => {
+                    self.complete_decision(span, details);
                     tools.push(self.add_tool(span, details, earlier_tools))
                 }
-                SpanKind::Event if !span.is_replayed => self.add_event(details),
+                SpanKind::Event if !span.is_replayed => self.add_event(span, details),
                 _ if let Some(request) = details.whole_request() => {
                     for tool in &tools {
                         self.tools[*tool].has_requests = true;
@@ -155,12 +158,13 @@ impl Script {
         self.tools.len() - 1
     }
 
-    fn add_event(&mut self, details: &Details) {
+    fn add_event(&mut self, span: &Span, details: &Details) {
         match &details.event {
             Some(EventKind::Decided { decision, .. }) => {
                 self.decisions.push(RecordedDecision {
                     record: (**decision).clone(),
                     answer: details.answer.clone(),
+                    awaits_tool_of: span.parent,
                 });
             }
             Some(EventKind::Steered { text, .. }) => {
@@ -170,6 +174,31 @@ impl Script {
                 });
             }
             _ => {}
+        }
+    }
+
+    /// A decision is recorded without arguments. The `span` of its tool follows it, and has those.
+    fn complete_decision(&mut self, span: &Span, details: &Details) {
+        let Some(call) = &details.tool_call else {
+            return;
+        };
+        let replies = self.exchanges.iter().flat_map(|it| &it.reply);
+        let written = replies.flat_map(|reply| reply.item.tool_calls());
+        let as_written = written.filter(|it| it.id == call.id).last().unwrap_or(call);
+        for decision in &mut self.decisions {
+            if let Need::Approval {
+                tool, arguments, ..
+            } = &mut decision.record.pending.need
+                && *tool == call.name
+                && decision.awaits_tool_of == span.parent
+            {
+                arguments.clone_from(&as_written.arguments);
+                if let DecisionKind::ApprovedWith(changed) = &mut decision.record.kind {
+                    changed.clone_from(&call.arguments);
+                }
+                decision.awaits_tool_of = None;
+                return;
+            }
         }
     }
 
@@ -227,7 +256,7 @@ pub(super) fn take_decision(
         .iter()
         .position(|it| it.record.pending.need == pending.need);
     let place = same.or_else(|| recorded.iter().position(is_alike))?;
-    let RecordedDecision { record, answer } = recorded.remove(place);
+    let RecordedDecision { record, answer, .. } = recorded.remove(place);
     let id = &pending.id;
     Some(match record.kind {
         DecisionKind::Approved => Decision::approve(id),

@@ -1,6 +1,6 @@
 //! What a record must not hold.
 
-use callspec::testkit::{MockProvider, MockResponse};
+use callspec::testkit::{MockProvider, MockResponse, Replay};
 
 use super::common::mock::on;
 use super::*;
@@ -131,5 +131,51 @@ async fn the_hook_gets_numbers_and_names_in_metadata_and_the_texts_of_schemas() 
         json!(start.metadata)["phones"],
         json!({ "home": "#", "#": "work", "floor": 3 })
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn nor_does_it_hold_that_in_a_pause_or_a_decision_which_still_replays() -> Result<()> {
+    let desk = |engine: ScriptedEngine, is_silent: bool| {
+        let refund =
+            FunctionTool::new("refund", "Pay back.", async |_: callspec::Value| Ok("paid"));
+        let clerk = agent("Clerk").engine(engine).tool(refund.needs_approval());
+        let clerk = clerk.before_tool(async |request, _| {
+            let mut arguments: callspec::Value = serde_json::from_str(&request.call().arguments)?;
+            arguments["token"] = "secret-token".into();
+            request.set_arguments(arguments);
+            Ok(())
+        });
+        flow(&clerk.build().unwrap(), move |clerk, message| async move {
+            let call = clerk.call(message);
+            if is_silent {
+                call.silent().await
+            } else {
+                call.await
+            }
+        })
+    };
+    for is_silent in [false, true] {
+        let steps = [
+            Step::call("refund", json!({ "euros": 80 })),
+            Step::text("Paid."),
+        ];
+        let runner = desk(ScriptedEngine::new(steps), is_silent).observer(Recorder::new());
+        runner.run("s", "Pay.").or_pause().await?;
+        let less = json!({ "euros": 60, "token": "secret-token" });
+        let decision = Decision::approve_with(first_waiting(&runner).await?, less);
+        runner.resume("s", [decision]).await?;
+        let text = stored_text(&runner).await?;
+        assert!(!text.contains("secret-"), "{text}");
+
+        let replay = Replay::new(&export(&runner).await?)?;
+        assert_eq!(
+            replay
+                .run(&desk(ScriptedEngine::new([]), is_silent))
+                .await?
+                .output,
+            "Paid."
+        );
+    }
     Ok(())
 }

@@ -243,3 +243,13 @@ async fn an_effect_that_outlives_its_turn_is_followed_to_its_end() -> Result<()>
     assert_eq!(outline(&runner).await?[3..], late);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_reply_that_breaks_off_keeps_the_text_that_was_shown() -> Result<()> {
+    let (clerk, _) = scripted([Step::text("So far so").then_fail("cut")]);
+    let runner = Runner::agent(&clerk).observer(Recorder::new());
+    runner.run("s", "Hi").stream().await.unwrap_err();
+    let request = details_of(&runner, SpanKind::Request).await?.remove(0);
+    assert_eq!(request.partial_text.as_deref(), Some("So far so"));
+    Ok(())
+}
