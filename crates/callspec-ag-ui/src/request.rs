@@ -41,6 +41,13 @@ impl Fields {
             .is_some_and(|entries| !entries.is_empty())
     }
 
+    pub(crate) fn resumes(&self, request: &Request) -> bool {
+        self.resume
+            .iter()
+            .flatten()
+            .any(|entry| entry.interrupt_id == request.id)
+    }
+
     pub(crate) fn resolves_anything(&self) -> bool {
         self.resume
             .iter()

@@ -1,10 +1,11 @@
 //! From a request to the run that answers it.
 
 use axum::body::Body;
-use callspec_core::Result;
+use callspec_core::{Error, Result};
 use callspec_http_server::{self as server, Refusal, Reply};
 use callspec_serve::thread::{Posted, Reader, Status, Thread, UserMessage};
 use callspec_serve::{Answer, Rejection, Visit};
+use tracing::Instrument;
 
 use crate::encoder::EventEncoder;
 use crate::request::{Fields, Message};
@@ -14,14 +15,36 @@ pub(crate) async fn answer<T: Answer>(
     mut visit: Visit<T, Options>,
     body: Body,
 ) -> Result<Reply, Rejection> {
-    let is_result = |message: &Message| message.role == "tool";
     let Posted { fields, tail, .. }: Posted<Fields, _> = visit.read_posted(body, is_result).await?;
     let thread = visit.thread(&fields.thread_id)?;
+    // In a task, so that a turn gets the follower that stops it even if the client has gone by then.
+    let starting = tokio::spawn(start(thread, fields, tail).in_current_span());
+    starting.await.map_err(Error::other)?
+}
+
+fn is_result(message: &Message) -> bool {
+    message.role == "tool"
+}
+
+async fn start<T: Answer>(
+    thread: Thread<T, Options>,
+    fields: Fields,
+    tail: Vec<Message>,
+) -> Result<Reply, Rejection> {
     let encoder = EventEncoder::new(thread.clone(), &fields);
     let last = tail.first();
-    if let Some(message) = last.filter(|it| it.role == "user") {
-        let message = message.to_user_message()?;
-        if !fields.has_resume() || !is_all_of_the_newest_turn(&thread, &message, &fields).await? {
+    if let Some(posted) = last.filter(|it| it.role == "user") {
+        let mut message = posted.to_user_message()?;
+        let known = thread.message(&message.id).await?;
+        let is_known = known.is_some();
+        if let Some(known) = known.filter(|_| message.attachments.is_empty())
+            && snapshot::leaves_out_files(&thread, &known).await?
+        {
+            message.attachments = known.attachments;
+        }
+        if !(is_known && fields.has_resume())
+            || asks_for_new_turn(&thread, &message, &fields).await?
+        {
             if fields.resolves_anything() {
                 let why = "send a new message and the answer to an interrupt in two runs";
                 return Err(Refusal::bad_request(why).into());
@@ -30,12 +53,13 @@ pub(crate) async fn answer<T: Answer>(
             return Ok(thread.follow(answer, encoder, Reader::StopsByLeaving));
         }
     }
+    let is_only_results = last.is_some_and(is_result) && !fields.has_resume();
     match thread
         .decide(|call_id, request| fields.verdict_on(&tail, call_id, request))
         .await
     {
         // The page asks for the thread, or is behind another tab. This run brings it up to date.
-        Err(error) if error.downcast_ref::<Refusal>().is_some() && !last.is_some_and(is_result) => {
+        Err(error) if error.downcast_ref::<Refusal>().is_some() && !is_only_results => {
             let paused = thread
                 .newest_answer()
                 .await?
@@ -49,19 +73,33 @@ pub(crate) async fn answer<T: Answer>(
     }
 }
 
-/// A question adds no message, so the list of a page that answers one may end with the turn's own.
-/// With more to show, such a list and a cancelled interrupt ask for the turn to be run again.
-async fn is_all_of_the_newest_turn<T: Answer>(
+/// For a run that has a `resume`, and whose list ends with a `message` that the thread has.
+///
+/// That is how a page regenerates or edits while an interrupt is open. But a question adds no
+/// message, so the list of a page that answers one may end likewise, even if that page is far behind.
+async fn asks_for_new_turn<T: Answer>(
     thread: &Thread<T, Options>,
     message: &UserMessage,
     fields: &Fields,
 ) -> Result<bool> {
-    let Some(answer) = thread.newest_answer_to(message).await? else {
+    let Some(newest) = thread.newest_answer().await? else {
         return Ok(false);
     };
-    let shows_nothing = answer
+    let mut requests = newest
         .parts
         .iter()
-        .all(|part| snapshot::of_part(&answer, part).is_empty());
-    Ok(shows_nothing || fields.resolves_anything())
+        .filter_map(|part| part.tool()?.request.as_ref());
+    let is_up_to_date = matches!(newest.status, Status::Paused | Status::Failed(_))
+        && requests.any(|request| fields.resumes(request));
+    if !is_up_to_date {
+        return Ok(false);
+    }
+    if thread.newest_answer_to(message).await?.is_none() {
+        return Ok(true);
+    }
+    let shows_something = newest
+        .parts
+        .iter()
+        .any(|part| !snapshot::of_part(&newest, part).is_empty());
+    Ok(shows_something && !fields.resolves_anything())
 }

@@ -2,7 +2,7 @@
 
 use callspec_core::Result;
 use callspec_serve::Answer;
-use callspec_serve::thread::{AnswerMessage, Attachment, Thread, UserMessage};
+use callspec_serve::thread::{AnswerMessage, Attachment, Status, Thread, UserMessage};
 use callspec_serve::transcript::{Content, Part, RequestKind, State, Tool};
 use serde_json::{Value, json};
 
@@ -28,7 +28,12 @@ pub(crate) async fn messages<T: Answer>(thread: &Thread<T, Options>) -> Result<V
                 .iter()
                 .flat_map(|part| of_part(&exchange.answer, part));
             let user = user_message(&exchange.user, MAX_FILE_BYTES.saturating_sub(bytes));
-            let messages = Vec::from_iter([user].into_iter().chain(parts));
+            let messages = Vec::from_iter(
+                [user]
+                    .into_iter()
+                    .chain(parts)
+                    .chain(ending(&exchange.answer)),
+            );
             bytes += messages
                 .iter()
                 .map(|message| message.to_string().len())
@@ -43,6 +48,26 @@ pub(crate) async fn messages<T: Answer>(thread: &Thread<T, Options>) -> Result<V
         }
     }
     Ok(exchanges.into_iter().rev().flatten().collect())
+}
+
+/// Whether a page that has the thread from a snapshot has `message` without its files.
+pub(crate) async fn leaves_out_files<T: Answer>(
+    thread: &Thread<T, Options>,
+    message: &UserMessage,
+) -> Result<bool> {
+    let is_it_bare = |shown: &Value| shown["id"] == *message.id && shown["content"].is_string();
+    Ok(!message.attachments.is_empty() && messages(thread).await?.iter().any(is_it_bare))
+}
+
+/// Marks an answer that is not whole.
+fn ending(answer: &AnswerMessage) -> Option<Value> {
+    let content = match &answer.status {
+        Status::Failed(failure) => json!({ "status": "failed", "error": failure }),
+        Status::Stopped => json!({ "status": "stopped" }),
+        _ => return None,
+    };
+    let id = format!("{}_ending", answer.id);
+    Some(json!({ "id": id, "role": "activity", "activityType": "ending", "content": content }))
 }
 
 fn user_message(message: &UserMessage, room_for_files: usize) -> Value {

@@ -1,6 +1,7 @@
 //! A server for an application that has routes of its own.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use axum::body::{Bytes, HttpBody};
 use axum::http::{Request, Response};
@@ -10,8 +11,10 @@ use futures_util::FutureExt;
 use tokio::net::TcpListener;
 use tower::{Service, ServiceExt};
 
-/// Serves `app`, such as an axum `Router`, over HTTP/1 until `shutdown` comes, and then waits for
-/// the requests under way.
+const TIME_TO_FINISH: Duration = Duration::from_secs(10);
+
+/// Serves `app`, such as an axum `Router`, over HTTP/1 until `shutdown` comes, and then gives
+/// the requests under way ten seconds to finish. A stream may go on for hours.
 ///
 /// Unlike `axum::serve`, it cannot be blocked by idle clients. It keeps at most half as many
 /// connections as the process may open files, and closes the one that has been idle for longest to
@@ -37,5 +40,9 @@ where
     B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     let answer = move |request| app.clone().oneshot(request).map(|Ok(reply)| reply);
-    server::serve(listener, answer, shutdown).await;
+    let shutdown = shutdown.shared();
+    tokio::select! {
+        () = server::serve(listener, answer, shutdown.clone()) => {}
+        () = shutdown.then(|()| tokio::time::sleep(TIME_TO_FINISH)) => {}
+    }
 }

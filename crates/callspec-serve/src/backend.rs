@@ -23,7 +23,7 @@ use tokio::net::{TcpListener, ToSocketAddrs};
 use tower::ServiceExt;
 use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
 
-use crate::{Answer, Parts, Rejection, serve_app};
+use crate::{Answer, Parts, Rejection};
 
 /// With the time for effects, this is within the 30 s after which Kubernetes kills a process.
 const DEFAULT_SHUTDOWN_GRACE: Duration = Duration::from_secs(10);
@@ -182,7 +182,8 @@ impl<T: Answer, P: Protocol<T>> Backend<T, P> {
         };
 
         let signal = config.shutdown_signal.clone();
-        let mut serving = pin!(serve_app(listener, router, signal.clone()));
+        let answer = move |request| router.clone().oneshot(request).map(|Ok(reply)| reply);
+        let mut serving = pin!(server::serve(listener, answer, signal.clone()));
         let mut shutting_down =
             pin!(signal.then(|()| config.runner.shutdown(config.shutdown_grace)));
         tokio::select! {

@@ -141,6 +141,20 @@ impl<T: Answer, P: AsRef<ThreadOptions>> Thread<T, P> {
         self.exchanges(before, EXCHANGES_PER_PAGE).await
     }
 
+    /// The user's message with this id, as the thread has it.
+    ///
+    /// # Errors
+    /// If the store fails.
+    pub async fn message(&self, id: &str) -> Result<Option<UserMessage>> {
+        check_client_id("id of the message", id)?;
+        let entry = self
+            .visit
+            .store
+            .find(&self.session, MESSAGES, &user_key(id))
+            .await?;
+        entry.as_ref().map(stored::decode).transpose()
+    }
+
     /// The newest answer, if it is to `message`.
     ///
     /// # Errors

@@ -185,16 +185,25 @@ impl<T: Answer, P: AsRef<ThreadOptions> + Send + Sync + 'static> Thread<T, P> {
 /// `None` for a verdict of a kind that the request does not take, such as a result for a tool of
 /// the server's.
 fn to_decision(tool: &mut Tool, verdict: Verdict) -> Result<Option<Decision>> {
-    let Some(Request { id, kind, .. }) = &tool.request else {
+    let Some(Request {
+        id,
+        kind,
+        is_granted,
+    }) = &mut tool.request
+    else {
         return Ok(None);
     };
     Ok(match (verdict, kind) {
-        (Verdict::Reject(reason), _) => Some(Decision::reject(id, reason)),
-        (Verdict::Approve, RequestKind::Approval { .. }) => Some(Decision::approve(id)),
+        (Verdict::Reject(reason), _) => Some(Decision::reject(&*id, reason)),
+        (Verdict::Approve, RequestKind::Approval { .. }) => {
+            // A page that reloads while the tool runs must not ask again.
+            *is_granted = Some(true);
+            Some(Decision::approve(&*id))
+        }
         (Verdict::Answer(value), RequestKind::BrowserTool | RequestKind::Question) => {
             check_depth(&value)?;
             tool.result = Some(callspec_util::json::to_text(&value));
-            Some(Decision::answer(id, value))
+            Some(Decision::answer(&*id, value))
         }
         _ => None,
     })

@@ -188,3 +188,72 @@ async fn a_question_that_is_all_of_its_turn_can_be_declined_and_a_stale_tab_catc
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn a_tab_that_is_far_behind_rewinds_nothing_by_declining_its_question() -> Result<()> {
+    let runner = flow(&echo().0, async |echo, message| {
+        if message == "Hi" {
+            ask::<u32>("How many?").await?;
+        }
+        echo.call(message).await
+    });
+    let page = open(&runner).await;
+    let paused = run(&page, Some("Hi"), Value::Null).await;
+    let id = &paused.last("RUN_FINISHED")["outcome"]["interrupts"][0]["id"];
+    let resolved = json!([{ "interruptId": id, "status": "resolved", "payload": 4 }]);
+    let cancelled = json!([{ "interruptId": id, "status": "cancelled" }]);
+    run(&page, Some("Hi"), resolved.clone()).await;
+    assert!(
+        run(&page, Some("Hi"), cancelled.clone())
+            .await
+            .has("MESSAGES_SNAPSHOT")
+    );
+    run(&page, Some("More"), Value::Null).await;
+    for resume in [cancelled, resolved] {
+        assert!(run(&page, Some("Hi"), resume).await.has("re More"));
+    }
+    assert_eq!(remembered(&runner).await.len(), 4);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_file_that_the_snapshot_leaves_out_survives_a_regenerate() -> Result<()> {
+    let (clerk, engine) = echo();
+    let page = open(&Runner::agent(&clerk)).await;
+    let png = format!("iVBORw0KGgoA{}", "A".repeat(5 << 20));
+    let file = json!({ "type": "image", "source": { "type": "data", "value": png, "mimeType": "image/png" } });
+    let mut with_file = input(Some("See"), Value::Null);
+    with_file["messages"][0]["content"] = json!([{ "type": "text", "text": "See" }, file]);
+    Chunks::of(page.send("POST", "", with_file).await).await;
+    assert!(!run(&page, None, Value::Null).await.has("image/png"));
+
+    run(&page, Some("See"), Value::Null).await;
+    assert_eq!(
+        engine.sent()[1].transcript(),
+        ["user: See", "media: image/png"]
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn hanging_up_before_the_turn_has_begun_stops_it_too() -> Result<()> {
+    let events = Log::new();
+    let runner = Runner::agent(&echo().0).on_event(events.handler());
+    let page = open(&runner).await;
+    // The page's turn has to wait for this one, which no stop reaches.
+    let earlier = runner.run(session_id("ana", "t"), "hang").owner("ana");
+    let earlier = earlier.events().started().await?;
+    let posting = page.send("POST", "", input(Some("hang"), Value::Null));
+    tokio::time::timeout(millis(500), posting)
+        .await
+        .unwrap_err();
+    tokio::time::sleep(millis(100)).await;
+    drop(earlier);
+    eventually(|| events.kinds().contains(&"turn_ended stopped".into())).await;
+    assert!(
+        run(&page, None, Value::Null)
+            .await
+            .has(r#""status":"stopped""#)
+    );
+    Ok(())
+}

@@ -210,6 +210,55 @@ async fn a_supervisors_decision_shows_in_the_thread() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+async fn so_does_their_refusal_or_their_change_and_a_payment_before_a_failure() -> Result<()> {
+    let refuse: fn(&str) -> Decision = |id| Decision::reject(id, "No.");
+    let halve: fn(&str) -> Decision = |id| Decision::approve_with(id, json!({ "euros": 4 }));
+    for (decide, then, state, euros) in [
+        (refuse, Step::text("Sorry."), "output-denied", 8),
+        (halve, Step::text("Paid."), "output-available", 4),
+        (halve, refund_of(1), "output-available", 4),
+        (halve, Step::fail("down"), "output-available", 4),
+    ] {
+        let (runner, _) = cashier([refund_of(8), then]);
+        let page = Page::of(&runner).await;
+        page.say("1", "Pay").await;
+        let session = session_id("ana", "t");
+        let pause = runner.paused(&session).owner("ana").await?.unwrap();
+        let _ = runner
+            .resume(session, [decide(&pause.waiting[0].id)])
+            .owner("ana")
+            .await;
+        let part = &page.get("/t/messages").await["messages"][1]["parts"][1];
+        assert_eq!(
+            (&part["state"], &part["input"]["euros"]),
+            (&json!(state), &json!(euros))
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn regenerating_a_paused_answer_asks_the_model_again() -> Result<()> {
+    let (runner, _) = cashier([refund_of(7), Step::text("Rather not.")]);
+    let page = Page::of(&runner).await;
+    page.say("1", "Pay").await;
+    assert_eq!(page.say("1", "Pay").await.text(), "Rather not.");
+    assert_eq!(page.history().await, ["Pay", "done: Rather not."]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_page_that_reloads_after_an_approval_is_not_asked_again() -> Result<()> {
+    let (runner, _) = cashier([refund_of(7), Step::text("so far").then_hang()]);
+    let page = Page::of(&runner).await;
+    let approval = page.say("1", "Pay").await.approval();
+    let answer = json!({ "id": "any", "role": "assistant", "parts": [approval] });
+    let _watching = read_until(page.post(answer).await, "far").await;
+    assert_eq!(page.history().await[1], "running: input-available");
+    Ok(())
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn only_a_turn_that_nobody_watches_gives_way_in_any_process() -> Result<()> {
     let store = MemoryStore::new();

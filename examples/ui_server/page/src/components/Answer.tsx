@@ -49,6 +49,12 @@ function AnswerPart({ chat, message, status, part }: Props & { part: Part }) {
           Source: <Link href={part.url}>{part.title ?? part.url}</Link>
         </p>
       );
+    case "source-document":
+      return (
+        <p className="source">
+          Source: <bdi>{part.title || "a document"}</bdi>
+        </p>
+      );
     case "data-phase":
       return (
         <p className="phase step">
