@@ -2,6 +2,7 @@
 
 mod audience;
 mod queue;
+mod when_woken;
 
 use std::fmt;
 use std::pin::Pin;
@@ -11,6 +12,7 @@ use std::task::{Context, Poll};
 pub(crate) use audience::{Ambient, Audience};
 use futures_util::{Stream, StreamExt};
 pub(crate) use queue::Queue;
+use when_woken::WhenWoken;
 
 use crate::{BoxFuture, Event, EventKind, Reply, Result};
 
@@ -39,7 +41,7 @@ use crate::{BoxFuture, Event, EventKind, Reply, Result};
 /// ```
 #[must_use = "nothing runs until the events are read"]
 pub struct Events<T = String> {
-    work: Option<BoxFuture<'static, Result<Reply<T>>>>,
+    work: Option<WhenWoken<Result<Reply<T>>>>,
     result: Option<Box<Result<Reply<T>>>>,
     queue: Arc<Queue>,
 }
@@ -50,7 +52,7 @@ impl<T> Events<T> {
     ) -> Self {
         let queue = Arc::<Queue>::default();
         Self {
-            work: Some(start(queue.clone())),
+            work: Some(WhenWoken::new(start(queue.clone()))),
             result: None,
             queue,
         }
@@ -108,7 +110,7 @@ impl<T> Stream for Events<T> {
         let Some(work) = &mut self.work else {
             return Poll::Ready(None);
         };
-        let Poll::Ready(result) = work.as_mut().poll(cx) else {
+        let Poll::Ready(result) = Pin::new(work).poll(cx) else {
             return self
                 .queue
                 .pop(Some(cx.waker()))
