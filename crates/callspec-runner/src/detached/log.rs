@@ -10,6 +10,7 @@ const MAX_BYTES: usize = 1 << 20;
 /// These stay however large they are, or a watcher that keeps up could still miss one.
 const MIN_CHUNKS: usize = 16;
 const MAX_TRANSCRIPT_BYTES: usize = 256 << 10;
+/// A chunk that has this much takes no more deltas, so their starts fit in 16 bits.
 const MAX_CHUNK_BYTES: usize = 16 << 10;
 /// What a transcript keeps of a tool's arguments or result.
 const MAX_DETAIL_BYTES: usize = 256;
@@ -20,8 +21,12 @@ pub(super) struct Chunk {
     first: u64,
     event: Event,
     /// Where the text of each delta but the first starts.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    starts: Vec<u32>,
+    #[serde(
+        default,
+        skip_serializing_if = "Vec::is_empty",
+        with = "super::offsets"
+    )]
+    starts: Vec<u16>,
 }
 
 /// Events that a watcher has taken from the log in one go, with their cursors.
@@ -60,8 +65,8 @@ impl EventLog {
     pub(super) fn keep_end_of_earlier_turn(&mut self, chunks: Vec<Chunk>) {
         if let Some(first) = chunks.first() {
             self.dropped = first.first - 1;
-            self.newest = self.dropped;
-            self.append(&chunks);
+            self.bytes = chunks.iter().map(Chunk::size).sum();
+            self.chunks = chunks.into();
         }
     }
 
@@ -124,8 +129,7 @@ impl EventLog {
             && self.chunks.len() > MIN_CHUNKS
             && let Some(oldest) = self.chunks.pop_front()
         {
-            let bytes = size_of_event(&oldest.event) + oldest.starts.len() * size_of::<u32>();
-            self.bytes = self.bytes.saturating_sub(bytes);
+            self.bytes = self.bytes.saturating_sub(oldest.size());
             self.dropped = oldest.last();
             if self.dropped > self.turn_start {
                 self.transcript.extend(condense(oldest.event));
@@ -145,6 +149,10 @@ impl Chunk {
         self.first + self.starts.len() as u64
     }
 
+    fn size(&self) -> usize {
+        size_of_event(&self.event) + size_of_val(&*self.starts)
+    }
+
     /// Adds `event` if it is a delta that goes on from this one's, and returns the bytes it takes.
     fn extend(&mut self, event: &Event) -> Option<usize> {
         let is_alike = self.event.call == event.call
@@ -152,9 +160,9 @@ impl Chunk {
             && is_same_stream(&self.event.kind, &event.kind);
         let more = delta_text(event).filter(|_| is_alike)?;
         let text = delta_text_mut(&mut self.event).filter(|text| text.len() < MAX_CHUNK_BYTES)?;
-        self.starts.push(text.len() as u32);
+        self.starts.push(text.len() as u16);
         text.push_str(more);
-        Some(more.len() + size_of::<u32>())
+        Some(more.len() + size_of::<u16>())
     }
 
     fn event_at(&self, cursor: u64) -> Event {
@@ -181,7 +189,7 @@ impl Chunk {
                 .event
                 .with_delta(joined.get(start..).unwrap_or_default()),
             starts: starts
-                .map(|later| later.saturating_sub(start as u32))
+                .map(|later| later.saturating_sub(start as u16))
                 .collect(),
         }
     }

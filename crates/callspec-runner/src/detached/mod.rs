@@ -23,6 +23,7 @@ mod hub;
 mod inbox;
 mod log;
 mod mirror;
+mod offsets;
 mod poller;
 mod publisher;
 mod watch;
