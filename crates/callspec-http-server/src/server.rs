@@ -22,6 +22,7 @@ use crate::connections::{self, Busy, Idle, Standing};
 
 const PAUSE_WHEN_FULL: Duration = Duration::from_millis(50);
 const TIME_TO_LEAVE: Duration = Duration::from_secs(1);
+const BACKLOG: i32 = 4096;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 /// Also how long a client may take none of its reply, and how long an idle connection is kept,
 /// which must outlast the client's pool.
@@ -40,6 +41,8 @@ pub async fn serve<F, B>(
     F: Future<Output = Response<B>> + Send + 'static,
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
+    // Tokio's default of 128 drops most of a burst, as when all clients come back after a restart.
+    let _ = socket2::SockRef::from(&listener).listen(BACKLOG);
     let (closing, _) = watch::channel(());
     let mut connections = JoinSet::new();
     let idle = Arc::<Idle>::default();

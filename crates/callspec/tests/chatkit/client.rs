@@ -29,10 +29,7 @@ pub(crate) struct Page {
 
 impl Page {
     pub(crate) async fn open<T: Answer>(chat: ChatKit<T>) -> Self {
-        // The usual backlog of 128 would drop most of a burst of connections.
-        let socket = tokio::net::TcpSocket::new_v4().unwrap();
-        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let listener = socket.listen(4096).unwrap();
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/chat", listener.local_addr().unwrap());
         tokio::spawn(chat.serve_on(listener));
         Self::at(url)
