@@ -164,6 +164,10 @@ async fn a_database_of_schema_1_opens() {
         &["--retention-hours", "999999"],
     )
     .await;
+    check_what_0_1_left(&api).await;
+}
+
+async fn check_what_0_1_left(api: &Api) {
     api.expect_tree(&json!("r"), "n.f failed").await;
     assert_eq!(
         api.graph(&json!("r")).await["dag"]["notes"][0]["message"],
@@ -186,8 +190,9 @@ async fn a_postgres_database_of_schema_1_opens_and_a_newer_one_is_refused() {
     let as_release_0_1_left_it = format!(
         "CREATE SCHEMA {schema}; SET search_path = {schema}; {}
          CREATE TABLE callspec_mesh_migrations (version BIGINT PRIMARY KEY);
-         INSERT INTO callspec_mesh_migrations VALUES (1)",
+         {}",
         include_str!("../../migrations/1.sql"),
+        include_str!("schema-1.rows.sql"),
     );
     let mut db = PgConnection::connect(&server).await.unwrap();
     let created = raw_sql(AssertSqlSafe(as_release_0_1_left_it)).execute(&mut db);
@@ -197,8 +202,11 @@ async fn a_postgres_database_of_schema_1_opens_and_a_newer_one_is_refused() {
     let mut config = Config::default();
     config.listen = "127.0.0.1:0".into();
     config.database = format!("{server}{joint}options[search_path]={schema}");
+    config.retention_hours = 999_999;
     let start = || ControlPlane::start(config.clone());
-    drop(try_join!(start(), start(), start()).unwrap());
+    let planes = try_join!(start(), start(), start()).unwrap();
+    check_what_0_1_left(&Api(planes.0.url().to_owned())).await;
+    drop(planes);
 
     let upgrade = raw_sql("UPDATE callspec_mesh_schema SET version = 99").execute(&mut db);
     assert_eq!(upgrade.await.unwrap().rows_affected(), 1);

@@ -10,6 +10,7 @@ mod effects;
 mod load;
 mod mapping;
 mod pausing;
+mod released;
 mod safety;
 mod shutdown;
 mod widgets;

@@ -25,7 +25,7 @@ async fn pay() -> &'static str {
     "Paid."
 }
 
-fn clerk() -> Runner {
+pub(crate) fn clerk() -> Runner {
     let engine =
         ScriptedEngine::from_fn(|sent| match (sent.tool_result(), sent.prompt().as_str()) {
             (Some(result), _) => Step::text(result),
@@ -40,7 +40,7 @@ fn clerk() -> Runner {
     Runner::agent(&clerk.build().unwrap())
 }
 
-fn answers(page: &Page, answers: Value) -> Value {
+pub(crate) fn answers(page: &Page, answers: Value) -> Value {
     json!({ "item_id": page.items.last().unwrap()["id"], "input": { "answers": answers } })
 }
 

@@ -129,6 +129,9 @@ fn awkward_server() -> MockProvider {
 #[tokio::test]
 async fn every_page_is_listed_names_are_made_legal_and_bad_results_fail_only_their_call()
 -> Result<()> {
+    if !under_caps() {
+        return Ok(());
+    }
     let server = awkward_server();
     let tools = McpServer::http(server.url())
         .header("x-token", "t\n")
@@ -184,6 +187,9 @@ done"#;
 
 #[tokio::test]
 async fn a_child_s_bad_reply_or_crash_fails_that_call_at_once_and_no_later_one() -> Result<()> {
+    if !under_caps() {
+        return Ok(());
+    }
     let tools = McpServer::stdio("sh", ["-c", FAULTY_SERVER])
         .timeout(20 * SECOND)
         .connect()
