@@ -14,7 +14,7 @@ use super::{heading, usage};
 use crate::database::{self, Database, Kind};
 
 const PACE: Duration = Duration::from_millis(20);
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 9;
 const TURNS_AT_ONCE: usize = 2000;
 
 pub(super) async fn run() -> Result<()> {

@@ -10,7 +10,9 @@ use callspec_core::Result;
 use callspec_core::error::StoreError;
 use callspec_core::store::{Change, Entry, Select, SessionStore, SessionStoreExt};
 use callspec_util::json::read_versioned;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use super::log::{Chunk, EventLog};
@@ -20,7 +22,7 @@ pub(super) const EVENTS: &str = "events";
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Batch {
+pub(super) struct Batch<C = Vec<Chunk>> {
     format: u32,
     pub(super) source: Source,
     pub(super) state: RunState,
@@ -32,9 +34,11 @@ pub(super) struct Batch {
     /// Set in the first batch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     whole: Option<EventLog>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    chunks: Vec<Chunk>,
+    chunks: C,
 }
+
+/// A batch that is read for what it says of its run. Its chunks stay JSON.
+pub(super) type Unparsed = Batch<Option<Box<RawValue>>>;
 
 /// The run of a turn that writes the batches.
 #[derive(Clone, Serialize, Deserialize)]
@@ -99,7 +103,29 @@ impl Batch {
         log.append(&self.chunks);
     }
 
-    pub(super) fn into_chunks(self) -> Vec<Chunk> {
+    pub(super) async fn newest(
+        store: &dyn SessionStore,
+        session: &str,
+    ) -> Result<Option<Unparsed>> {
+        let newest = Select::Before {
+            position: u32::MAX,
+            limit: 1,
+        };
+        let entries = store.read(session, EVENTS, &newest).await?;
+        entries.first().map(Unparsed::decode).transpose()
+    }
+
+    pub(super) async fn read_log(store: &dyn SessionStore, session: &str) -> Result<EventLog> {
+        let mut log = EventLog::default();
+        for entry in store.read_all(session, EVENTS).await? {
+            Self::decode(&entry)?.add_to(&mut log);
+        }
+        Ok(log)
+    }
+}
+
+impl<C: DeserializeOwned> Batch<C> {
+    pub(super) fn into_chunks(self) -> C {
         self.chunks
     }
 
@@ -116,23 +142,6 @@ impl Batch {
     pub(super) fn decode(entry: &Entry) -> Result<Self> {
         read_versioned(&entry.data, FORMAT, |batch: &Self| batch.format)
             .map_err(|why| StoreError::permanent(format!("a turn's events cannot be read: {why}")))
-    }
-
-    pub(super) async fn newest(store: &dyn SessionStore, session: &str) -> Result<Option<Self>> {
-        let newest = Select::Before {
-            position: u32::MAX,
-            limit: 1,
-        };
-        let entries = store.read(session, EVENTS, &newest).await?;
-        entries.first().map(Self::decode).transpose()
-    }
-
-    pub(super) async fn read_log(store: &dyn SessionStore, session: &str) -> Result<EventLog> {
-        let mut log = EventLog::default();
-        for entry in store.read_all(session, EVENTS).await? {
-            Self::decode(&entry)?.add_to(&mut log);
-        }
-        Ok(log)
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use callspec_core::{Event, EventKind};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 /// When the log has more, it drops its older half.
 const MAX_BYTES: usize = 1 << 20;
@@ -48,6 +49,10 @@ pub(super) struct EventLog {
     pub(super) transcript: VecDeque<Event>,
     chunks: VecDeque<Chunk>,
     bytes: usize,
+    /// The last chunks of the turn before, for a watcher that has not read them. That is rare, so
+    /// they stay JSON until one comes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) earlier_end: Option<Box<RawValue>>,
 }
 
 impl EventLog {
@@ -61,12 +66,16 @@ impl EventLog {
         }
     }
 
-    /// For a log that has no events yet: `chunks` end where its turn starts.
-    pub(super) fn keep_end_of_earlier_turn(&mut self, chunks: Vec<Chunk>) {
-        if let Some(first) = chunks.first() {
-            self.dropped = first.first - 1;
-            self.bytes = chunks.iter().map(Chunk::size).sum();
-            self.chunks = chunks.into();
+    /// Puts the end of the turn before in front of its own events. If that cannot be read, it is a gap.
+    pub(super) fn unpack_earlier_end(&mut self) {
+        let Some(json) = self.earlier_end.take() else {
+            return;
+        };
+        let chunks: Vec<Chunk> = serde_json::from_str(json.get()).unwrap_or_default();
+        for chunk in chunks.into_iter().rev() {
+            self.dropped = chunk.first - 1;
+            self.bytes += chunk.size();
+            self.chunks.push_front(chunk);
         }
     }
 
@@ -125,6 +134,7 @@ impl EventLog {
     }
 
     fn drop_older_half(&mut self) {
+        self.earlier_end = None;
         while self.bytes > MAX_BYTES / 2
             && self.chunks.len() > MIN_CHUNKS
             && let Some(oldest) = self.chunks.pop_front()

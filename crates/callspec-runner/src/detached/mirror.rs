@@ -93,7 +93,7 @@ impl Reader {
         }
         let has_news = !entries.is_empty();
         for entry in entries {
-            let mut batch = Batch::decode(&entry)?;
+            let mut batch: Batch = Batch::decode(&entry)?;
             // The session was deleted, and its id taken by someone else.
             if batch.source.owner != feed.owner {
                 return Err(Error::NotOwner);

@@ -188,6 +188,9 @@ impl Watcher {
             let changed = feed.changed.notified();
             let status = {
                 let mut state = lock(&feed.state);
+                if self.cursor < state.log.turn_start {
+                    state.log.unpack_earlier_end();
+                }
                 let log = &state.log;
                 let turn_start = *self.turn_start.get_or_insert(log.turn_start);
                 // Another turn has begun since this watch did.

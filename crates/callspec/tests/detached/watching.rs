@@ -303,3 +303,16 @@ async fn any_process_can_tell_whether_a_turn_is_watched() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_watcher_that_returns_during_the_next_turn_gets_the_end_of_its_own() -> Result<()> {
+    for watching in 0..2 {
+        let runners = two(Runner::agent(&talker()));
+        runners[0].run("s", "20").detach().await?;
+        let whole = Seen::of(runners[0].watch("s")).await?;
+        runners[0].run("s", "500").detach().await?;
+        let again = runners[watching].watch("s").after(whole.cursors()[9]);
+        assert!(Seen::of(again).await?.0.starts_with(&whole.0[10..]));
+    }
+    Ok(())
+}

@@ -105,7 +105,7 @@ impl Publication {
             .is_some_and(|batch| batch.source.turn == setup.turn);
         if !is_same_turn && let Some(ended) = earlier.filter(|_| !has_crashed) {
             // Its watchers may not have read its end yet.
-            log.keep_end_of_earlier_turn(ended.into_chunks());
+            log.earlier_end = ended.into_chunks();
         } else if is_same_turn {
             log = with_store_timeout(Batch::read_log(store, &info.session)).await?;
             log.newest += skipped;
