@@ -10,6 +10,7 @@ use crate::options::Options;
 const SMALLEST: u64 = 256;
 /// Ollama drops the start of a long request and never refuses it, so its smallest default is assumed.
 const OF_OLLAMA: u64 = 4096;
+
 /// The window of one request's model.
 #[derive(Clone, Copy)]
 pub(crate) struct Window {

@@ -88,7 +88,6 @@ impl RunningTurn {
             return false;
         }
         let message = &self.state.info.message;
-
         let window = self
             .state
             .info

@@ -6,7 +6,6 @@ use callspec_core::{Error, Reply, Result};
 use serde_json::value::RawValue;
 
 use super::TurnSpec;
-
 use crate::decision::Decision;
 use crate::journal::{Fate, Receipt, StoredJournal, discard};
 use crate::lease::SessionLease;

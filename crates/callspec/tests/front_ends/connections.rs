@@ -46,3 +46,18 @@ async fn idle_connections_give_way_and_a_stream_does_not() -> Result<()> {
     eventually(|| idle.iter().filter(is_closed).count() >= 70).await;
     Ok(())
 }
+
+#[tokio::test]
+async fn a_stream_that_never_ends_does_not_hold_up_a_shutdown() -> Result<()> {
+    let (listener, page) = listen("/chat").await;
+    let chat = AiSdk::new(Runner::agent(&echo().0), user);
+    let app = axum::Router::new().nest_service("/chat", chat);
+    let (signal, shutdown) = tokio::sync::oneshot::channel::<()>();
+    let serving = tokio::spawn(serve_app(listener, app, async { drop(shutdown.await) }));
+    let _watching = read_until(page.post(message("1", "hang")).await, "far").await;
+
+    tokio::time::pause();
+    drop(signal);
+    assert!(tokio::time::timeout(SECOND * 11, serving).await.is_ok());
+    Ok(())
+}
