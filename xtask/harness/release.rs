@@ -97,9 +97,11 @@ fn install_both_ways(provider: &str) -> Result<Tally> {
     }
 
     // Each is built below, from its archive and beside the others.
-    run(&mut cargo(
-        "package --quiet --workspace --no-verify --locked",
-    ))?;
+    let mut pack = cargo("package --quiet --no-verify --locked");
+    for package in &published {
+        pack.args(["--package", package["name"].as_str().unwrap_or_default()]);
+    }
+    run(&mut pack)?;
     let unpacked = folder.path().join("archives");
     let mut patches = "[patch.crates-io]\n".to_owned();
     fs::create_dir(&unpacked)?;
