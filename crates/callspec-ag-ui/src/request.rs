@@ -96,6 +96,10 @@ impl Fields {
 }
 
 impl Message {
+    pub(crate) fn is_plain_text(&self) -> bool {
+        self.content.is_string()
+    }
+
     pub(crate) fn to_user_message(&self) -> Result<UserMessage, Refusal> {
         let mut texts = Vec::from_iter(self.content.as_str());
         let mut attachments = Vec::new();

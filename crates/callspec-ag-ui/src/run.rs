@@ -37,9 +37,8 @@ async fn start<T: Answer>(
         let mut message = posted.to_user_message()?;
         let known = thread.message(&message.id).await?;
         let is_known = known.is_some();
-        if let Some(known) = known.filter(|_| message.attachments.is_empty())
-            && snapshot::leaves_out_files(&thread, &known).await?
-        {
+        // The page may have it from a snapshot that has left its files out.
+        if let Some(known) = known.filter(|_| posted.is_plain_text()) {
             message.attachments = known.attachments;
         }
         if !(is_known && fields.has_resume())

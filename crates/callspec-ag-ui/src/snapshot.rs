@@ -50,15 +50,6 @@ pub(crate) async fn messages<T: Answer>(thread: &Thread<T, Options>) -> Result<V
     Ok(exchanges.into_iter().rev().flatten().collect())
 }
 
-/// Whether a page that has the thread from a snapshot has `message` without its files.
-pub(crate) async fn leaves_out_files<T: Answer>(
-    thread: &Thread<T, Options>,
-    message: &UserMessage,
-) -> Result<bool> {
-    let is_it_bare = |shown: &Value| shown["id"] == *message.id && shown["content"].is_string();
-    Ok(!message.attachments.is_empty() && messages(thread).await?.iter().any(is_it_bare))
-}
-
 /// Marks an answer that is not whole.
 fn ending(answer: &AnswerMessage) -> Option<Value> {
     let content = match &answer.status {
@@ -72,6 +63,7 @@ fn ending(answer: &AnswerMessage) -> Option<Value> {
 
 fn user_message(message: &UserMessage, room_for_files: usize) -> Value {
     let file_bytes: usize = message.attachments.iter().map(|file| file.url.len()).sum();
+    // Plain text also tells a later edit to keep the files that are left out here.
     let content = if (1..=room_for_files).contains(&file_bytes) {
         let text = json!({ "type": "text", "text": message.text });
         [text]
