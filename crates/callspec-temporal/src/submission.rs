@@ -77,6 +77,10 @@ impl Submission {
         matches!(self.stage, Stage::Stopped | Stage::Failed { .. })
     }
 
+    pub(crate) fn may_run_again(&self) -> bool {
+        matches!(self.stage, Stage::Failed { .. }) && self.early_end != Some(EarlyEnd::Cancelled)
+    }
+
     fn decode(data: &str) -> Result<Self, String> {
         read_versioned(data, FORMAT, |it: &Self| it.format).map_err(|why| why.to_string())
     }

@@ -9,7 +9,7 @@ use callspec_runner::Lookup;
 use serde_json::Value;
 use temporalio_client::WorkflowStartOptions;
 
-use crate::submission::{Stage, Submission};
+use crate::submission::Submission;
 use crate::workflow::{SessionQueue, SessionWorkflow};
 use crate::{Fleet, Submitted, temporal_failure};
 
@@ -71,7 +71,7 @@ impl<T> Submit<T> {
                 "the turn {:?} was begun with another message",
                 place.turn
             ))),
-            Some(earlier) if !matches!(earlier.stage, Stage::Failed { .. }) => Ok(()),
+            Some(earlier) if !earlier.may_run_again() => Ok(()),
             _ => {
                 *stored = Some(Submission::new(self.message.clone(), self.metadata.clone()));
                 Ok(())

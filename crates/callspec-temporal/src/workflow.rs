@@ -24,9 +24,11 @@ use crate::activity::{Activities, Next, Ticket};
 const NO_LIMIT: Duration = Duration::from_hours(10 * 365 * 24);
 /// After a worker has died. A run that fails names its own delay.
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(5);
-/// Between two looks at a pause that holds other turns up. Each adds to the workflow's history.
+/// Between two looks at a pause that holds other turns up.
 const FIRST_TIME_TO_NEXT_LOOK: Duration = Duration::from_secs(2);
 const LONGEST_TIME_TO_NEXT_LOOK: Duration = Duration::from_mins(15);
+/// Each adds to the workflow's history, which Temporal limits. These last for ten days.
+const MAX_LOOKS: u32 = 1000;
 
 /// All that Temporal knows of a session.
 #[derive(Clone, Serialize, Deserialize)]
@@ -114,6 +116,7 @@ async fn see_through(ctx: &Context, turn: String) {
         has_lapsed: false,
     };
     let mut next_look = FIRST_TIME_TO_NEXT_LOOK;
+    let mut looks = 0;
     loop {
         ctx.state_mut(|it| (it.has_news, it.is_cancelled) = (false, false));
         ticket.has_lapsed = match run_once(ctx, &ticket).await {
@@ -121,9 +124,12 @@ async fn see_through(ctx: &Context, turn: String) {
             Next::RunAgain => false,
             // The pause may be ended outside the fleet, and nobody tells those who wait behind it.
             Next::WaitForDecision(limit)
-                if limit > next_look && ctx.state(|it| it.queue.turns.len() > 1) =>
+                if limit > next_look
+                    && looks < MAX_LOOKS
+                    && ctx.state(|it| it.queue.turns.len() > 1) =>
             {
                 is_silent_for(ctx, next_look).await;
+                looks += 1;
                 next_look = (next_look * 2).min(LONGEST_TIME_TO_NEXT_LOOK);
                 false
             }
