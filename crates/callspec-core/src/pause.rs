@@ -33,6 +33,9 @@ pub struct Pending {
     pub id: String,
     /// What the person is to be shown.
     pub need: Need,
+    /// If it is about a tool call, the model's id for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call_id: Option<String>,
 }
 
 /// What a [`Pending`] needs from the person.
@@ -134,6 +137,7 @@ impl Pending {
         Self {
             id: id.into(),
             need,
+            call_id: None,
         }
     }
 }

@@ -120,14 +120,14 @@ impl Decision {
         }
     }
 
-    pub(crate) fn to_record(&self, need: Need) -> DecisionRecord {
+    pub(crate) fn to_record(&self, asked: Pending) -> DecisionRecord {
         let kind = match &self.choice {
             Choice::Approve => DecisionKind::Approved,
             Choice::ApproveWith(arguments) => DecisionKind::ApprovedWith(arguments.clone()),
             Choice::Reject(reason) => DecisionKind::Rejected(reason.clone()),
             Choice::Answer(_) => DecisionKind::Answered,
         };
-        DecisionRecord::new(Pending::new(&self.id, need), kind, self.by.clone())
+        DecisionRecord::new(asked, kind, self.by.clone())
     }
 
     fn new(id: &str, choice: Choice) -> Self {

@@ -62,11 +62,13 @@ impl JournalOperation {
         let name = self.position.name();
         let would_run =
             !self.is_recorded() && !cleared.effect.as_ref().is_some_and(|it| it.has_result());
+        let call_id = work.tool.map(|tool| tool.call.id.as_str());
         let mut new_arguments = None;
 
         if let Some(approval) = self.begin_question("approval", work.needs_approval && would_run) {
             let check = |choice: &Choice| check_new_arguments(choice, work);
-            match approval.wait(Need::approval(name, work.input), check).await {
+            let need = Need::approval(name, work.input);
+            match approval.wait(need, call_id, check).await {
                 Choice::Reject(reason) => return Clearance::Rejected(reason),
                 Choice::ApproveWith(arguments) => new_arguments = Some(arguments),
                 _ => {}
@@ -91,7 +93,11 @@ impl JournalOperation {
         };
         let need = Need::interrupted(name, new_arguments.as_deref().unwrap_or(work.input), key);
         let ask_about_run = async |kind, is_needed| match self.begin_question(kind, is_needed) {
-            Some(question) => question.wait(need.clone(), answers_fit(work.fits)).await,
+            Some(question) => {
+                question
+                    .wait(need.clone(), call_id, answers_fit(work.fits))
+                    .await
+            }
             None => Choice::Approve,
         };
 
@@ -143,22 +149,29 @@ impl JournalOperation {
             }
             self.position.set_input(Input::Text(asked));
         }
-        self.wait(question, answers_fit(fits)).await.into()
+        self.wait(question, None, answers_fit(fits)).await.into()
     }
 
     /// What the person has decided here. If nothing yet, this never returns, and the turn pauses.
-    async fn wait(&self, need: Need, check: impl Fn(&Choice) -> Result<()>) -> Choice {
+    async fn wait(
+        &self,
+        need: Need,
+        call_id: Option<&str>,
+        check: impl Fn(&Choice) -> Result<()>,
+    ) -> Choice {
         if let Some(entry) = self.recall().await {
             return match &entry.output {
                 StoredOutput::Decided(choice) => choice.clone(),
                 _ => self.diverge("was no question before").await,
             };
         }
+        let mut asked = Pending::new(self.id(), need);
+        asked.call_id = call_id.map(str::to_owned);
         if let Some(decision) = self.decision() {
             if let Err(misfit) = check(&decision.choice) {
                 return self.halt(misfit).await;
             }
-            let record = decision.to_record(need);
+            let record = decision.to_record(asked);
             let change = crate::decision::put(&record, self.journal.info.id);
             self.let_siblings_begin().await;
             self.journal.note(
@@ -178,7 +191,7 @@ impl JournalOperation {
             ));
             return self.halt(refusal).await;
         }
-        let _waiting = WaitGuard::new(self, need);
+        let _waiting = WaitGuard::new(self, asked);
         pending().await
     }
 
@@ -257,14 +270,12 @@ struct WaitGuard<'a> {
 }
 
 impl<'a> WaitGuard<'a> {
-    fn new(operation: &'a JournalOperation, need: Need) -> Self {
-        let id = operation.id();
+    fn new(operation: &'a JournalOperation, asked: Pending) -> Self {
+        let id = asked.id.clone();
         for position in operation.position.held_up() {
             position.waiters.fetch_add(1, SeqCst);
         }
-        lock(&operation.journal.state)
-            .waiting
-            .push(Pending::new(&id, need));
+        lock(&operation.journal.state).waiting.push(asked);
         Self { operation, id }
     }
 }

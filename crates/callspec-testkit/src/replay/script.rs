@@ -23,6 +23,8 @@ pub(super) struct Script {
     pub(super) exchanges: Vec<Exchange>,
     pub(super) tools: Vec<RecordedTool>,
     pub(super) decisions: Vec<RecordedDecision>,
+    /// The ids of all that the turn has waited for, in the order in which it asked.
+    asked: Vec<String>,
     pub(super) steering: Vec<Steering>,
 }
 
@@ -49,8 +51,6 @@ pub(super) struct RecordedTool {
 pub(super) struct RecordedDecision {
     record: DecisionRecord,
     answer: Option<Value>,
-    /// The span of the call that it was made in, until the tool's own has given its arguments.
-    awaits_tool_of: Option<usize>,
 }
 
 pub(super) struct Steering {
@@ -78,11 +78,16 @@ impl Script {
             exchanges: Vec::new(),
             tools: Vec::new(),
             decisions: Vec::new(),
+            asked: Vec::new(),
             steering: Vec::new(),
         };
         for (index, run) in runs.iter().enumerate() {
             script.add_run(run, index + 1 == runs.len());
         }
+        let place_of = |id: &String| script.asked.iter().position(|asked| asked == id);
+        script
+            .decisions
+            .sort_by_key(|it| place_of(&it.record.pending.id));
         Ok(script)
     }
 
@@ -97,10 +102,10 @@ impl Script {
                 .unwrap_or_default();
             match span.kind {
                 SpanKind::Tool | SpanKind::Effect if !span.is_replayed => {
-                    self.complete_decision(span, details);
+                    self.complete_decision(details);
                     tools.push(self.add_tool(span, details, earlier_tools))
                 }
-                SpanKind::Event if !span.is_replayed => self.add_event(span, details),
+                SpanKind::Event if !span.is_replayed => self.add_event(details),
                 _ if let Some(request) = details.whole_request() => {
                     for tool in &tools {
                         self.tools[*tool].has_requests = true;
@@ -158,14 +163,16 @@ impl Script {
         self.tools.len() - 1
     }
 
-    fn add_event(&mut self, span: &Span, details: &Details) {
+    fn add_event(&mut self, details: &Details) {
         match &details.event {
             Some(EventKind::Decided { decision, .. }) => {
                 self.decisions.push(RecordedDecision {
                     record: (**decision).clone(),
                     answer: details.answer.clone(),
-                    awaits_tool_of: span.parent,
                 });
+            }
+            Some(EventKind::Paused { waiting, .. }) => {
+                self.asked.extend(waiting.iter().map(|it| it.id.clone()));
             }
             Some(EventKind::Steered { text, .. }) => {
                 self.steering.push(Steering {
@@ -177,27 +184,17 @@ impl Script {
         }
     }
 
-    /// A decision is recorded without arguments. The `span` of its tool follows it, and has those.
-    fn complete_decision(&mut self, span: &Span, details: &Details) {
+    /// A decision is recorded without the arguments that it has changed. Its tool's span has those.
+    fn complete_decision(&mut self, details: &Details) {
         let Some(call) = &details.tool_call else {
             return;
         };
-        let replies = self.exchanges.iter().flat_map(|it| &it.reply);
-        let written = replies.flat_map(|reply| reply.item.tool_calls());
-        let as_written = written.filter(|it| it.id == call.id).last().unwrap_or(call);
-        for decision in &mut self.decisions {
-            if let Need::Approval {
-                tool, arguments, ..
-            } = &mut decision.record.pending.need
-                && *tool == call.name
-                && decision.awaits_tool_of == span.parent
+        for RecordedDecision { record, .. } in &mut self.decisions {
+            if let DecisionKind::ApprovedWith(changed) = &mut record.kind
+                && changed.is_empty()
+                && record.pending.call_id.as_ref() == Some(&call.id)
             {
-                arguments.clone_from(&as_written.arguments);
-                if let DecisionKind::ApprovedWith(changed) = &mut decision.record.kind {
-                    changed.clone_from(&call.arguments);
-                }
-                decision.awaits_tool_of = None;
-                return;
+                changed.clone_from(&call.arguments);
             }
         }
     }
@@ -248,7 +245,9 @@ pub(super) fn take_decision(
     pending: &Pending,
 ) -> Option<Decision> {
     let is_alike = |it: &RecordedDecision| match (&it.record.pending.need, &pending.need) {
-        (Need::Approval { tool, .. }, Need::Approval { tool: same, .. }) => tool == same,
+        (Need::Approval { tool, .. }, Need::Approval { tool: same, .. }) => {
+            tool == same && it.record.pending.call_id == pending.call_id
+        }
         (Need::Question { .. }, Need::Question { .. }) => true,
         _ => false,
     };

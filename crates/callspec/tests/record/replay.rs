@@ -380,3 +380,36 @@ async fn calls_that_share_an_id_get_their_own_results() -> Result<()> {
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn decisions_that_came_out_of_order_go_to_their_own_calls_and_steps() -> Result<()> {
+    let desk = |engine| {
+        flow(
+            &clerk(engine, &Log::new()).build().unwrap(),
+            async |clerk, message| {
+                let mail = async |to: &str| {
+                    let sending = step("mail", async { Ok(()) }).input(&to).needs_approval();
+                    Ok::<_, Error>(sending.await.is_ok())
+                };
+                let sent = try_join!(mail("ana"), mail("bo"))?;
+                clerk.call(format!("{message} {sent:?}")).await
+            },
+        )
+    };
+    let both = paying(80).and_call("refund", json!({ "euros": 90 }));
+    let runner = desk(ScriptedEngine::new([both, Step::text("Done.")])).observer(Recorder::new());
+    runner.run("s", "Pay.").or_pause().await?;
+    for changed in [None, Some(json!({ "euros": 60 }))] {
+        let waiting = runner.paused("s").await?.unwrap().waiting;
+        let second = match changed {
+            Some(arguments) => Decision::approve_with(&waiting[1].id, arguments),
+            None => Decision::approve(&waiting[1].id),
+        };
+        for decision in [second, Decision::reject(&waiting[0].id, "No.")] {
+            runner.resume("s", [decision]).or_pause().await?;
+        }
+    }
+    let replay = Replay::new(&export(&runner).await?)?;
+    assert_eq!(replay.run(&desk(no_provider())).await?.output, "Done.");
+    Ok(())
+}
