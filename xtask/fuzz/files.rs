@@ -10,7 +10,11 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let _ = Replay::new(&recording);
     }
     let mut runtime = tokio::runtime::Builder::new_current_thread();
-    let outcome = runtime.enable_time().build().unwrap().block_on(import(text));
+    let outcome = runtime
+        .enable_time()
+        .build()
+        .unwrap()
+        .block_on(import(text));
     assert!(!matches!(outcome, Err(Error::Panicked(_))));
 });
 

@@ -47,7 +47,11 @@ async fn read(choice: u8, reply: &[u8]) -> Result<()> {
     } else {
         "application/json"
     };
-    let status = if choice & 8 == 0 { 200 } else { [400, 429][reply.len() % 2] };
+    let status = if choice & 8 == 0 {
+        200
+    } else {
+        [400, 429][reply.len() % 2]
+    };
     let server = tower::service_fn(move |_| {
         let frames = pieces
             .clone()
@@ -68,7 +72,7 @@ async fn read(choice: u8, reply: &[u8]) -> Result<()> {
         .layer(tower::layer::layer_fn(move |_| server.clone()))
         .build()?;
     let endpoint = Endpoint::new("http://localhost").client(client);
-let order = FunctionTool::new("order", "Order.", async |order: Order| Ok(order.item));
+    let order = FunctionTool::new("order", "Order.", async |order: Order| Ok(order.item));
     let builder = agent("A").model("m").tool(order);
     let builder = match choice & 3 {
         0 => builder.engine(ChatEngine::new(endpoint, Quirks::COMPATIBLE)?),
@@ -77,7 +81,13 @@ let order = FunctionTool::new("order", "Order.", async |order: Order| Ok(order.i
         _ => builder.engine(GeminiEngine::new(endpoint)?),
     };
     let typed = builder.clone().output::<Order>().build()?;
-    let answer = typed.call("Hi").max_turns(2).stream().events().finish().await;
+    let answer = typed
+        .call("Hi")
+        .max_turns(2)
+        .stream()
+        .events()
+        .finish()
+        .await;
     assert!(!matches!(answer, Err(Error::Panicked(_))));
     // What was read is also sent back, stored and loaded again.
     let runner = Runner::agent(&builder.build()?).max_turns(2).cache_bytes(0);

@@ -29,17 +29,22 @@ async fn post(choice: u8, bodies: &[u8]) {
         None if sent.prompt() == "pay" => Step::call("refund", "{}"),
         _ => Step::text("Done."),
     });
-    let clerk = agent("Clerk").engine(engine).tool(refund().needs_approval());
+    let clerk = agent("Clerk")
+        .engine(engine)
+        .tool(refund().needs_approval());
     let runner = Runner::agent(&clerk.build().unwrap());
     for body in bodies.split(|byte| *byte == b'\n').take(4) {
-        let request = http::Request::post("/").header("content-type", "application/json");
+        let request = http::Request::post("/")
+            .header("host", "localhost")
+            .header("content-type", "application/json");
         let request = request.body(Body::from(body.to_vec())).unwrap();
         let Ok(reply) = match choice % 3 {
             0 => AiSdk::single_user(runner.clone()).oneshot(request).await,
             1 => AgUi::single_user(runner.clone()).oneshot(request).await,
             _ => ChatKit::single_user(runner.clone()).oneshot(request).await,
         };
-        assert!(!reply.status().is_server_error(), "{}", reply.status());
+        let status = reply.status();
+        assert!(!status.is_server_error() && status != 401, "{status}");
         reply.into_body().collect().await.unwrap();
     }
 }
