@@ -1,5 +1,7 @@
 //! Judging an answer, and showing the model its mistakes.
 
+use std::pin::pin;
+
 use super::converse::NextStep;
 use super::run::Run;
 use crate::agent::Typed;
@@ -119,9 +121,8 @@ impl Run {
         let journalled = step("validate the answer", validate)
             .input(&text)
             .read_only();
-        self.checking_scope(None, true)
-            .enter(journalled.into_future())
-            .await
+        let scope = self.checking_scope(None, true);
+        self.host(pin!(scope.enter(journalled.into_future()))).await
     }
 
     fn invalid_output(&self, flaw: Flaw, answer: Item) -> Error {

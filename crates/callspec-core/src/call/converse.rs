@@ -1,5 +1,7 @@
 //! The loop: ask the model, run its tools, and again, until there is an answer.
 
+use std::pin::pin;
+
 use super::answer::Correction;
 use super::run::Run;
 use super::tools::Handover;
@@ -69,7 +71,9 @@ impl Run {
         })
         .await?;
         let binding = self.agent.binding(self.frame().config())?;
-        let instructions = self.agent.instructions(&self.scope).await?;
+        let instructions = self
+            .host(pin!(self.agent.instructions(&self.scope)))
+            .await?;
         let mut request = ModelRequest::from_parts(binding, instructions, history);
         request.measurement = self
             .session_checkpoints()
@@ -96,7 +100,7 @@ impl Run {
         } else {
             self.open_deltas();
         }
-        let response = Box::new(self.send(request).await?);
+        let response = Box::new(self.host(pin!(self.send(request))).await?);
         request.keep_changes(&response)?;
         self.note_prompt_taken();
         if let Some(checkpoints) = self.session_checkpoints() {

@@ -1,5 +1,6 @@
 //! Running a call's guardrails. With none, nothing here allocates.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use super::run::Run;
@@ -121,7 +122,7 @@ impl Run {
                 Some(require_pass(guardrail.name.clone(), stage, pending))
             }))
         });
-        scope.enter(verdicts).await?;
+        self.host(pin!(scope.enter(verdicts))).await?;
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! Running a call's hooks. With none, nothing here allocates.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use super::run::Run;
@@ -28,7 +29,8 @@ impl Run {
             return Ok(());
         }
         let scope = self.checking_scope(None, false);
-        Box::pin(call_each(self.hooks(), scope, point())).await
+        let mut calling = Box::pin(call_each(self.hooks(), scope, point()));
+        self.host(calling.as_mut()).await
     }
 
     /// A handoff concerns the hooks of both agents.
@@ -38,7 +40,8 @@ impl Run {
             to: target.name.clone(),
         };
         let scope = self.checking_scope(None, false);
-        call_each(self.hooks().chain(target.hooks()), scope, point).await
+        let hooks = self.hooks().chain(target.hooks());
+        self.host(pin!(call_each(hooks, scope, point))).await
     }
 }
 

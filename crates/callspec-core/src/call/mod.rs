@@ -4,6 +4,7 @@ mod answer;
 mod attachments;
 mod compaction;
 mod converse;
+mod ending;
 mod guardrails;
 mod hooks;
 mod invoke;

@@ -270,10 +270,16 @@ impl Layer for AskEngine<'_> {
         request: ModelRequest,
         _: Next<'a, ModelRequest>,
     ) -> BoxFuture<'a, Result<ModelResponse>> {
-        Box::pin(async move {
+        let asking = Box::pin(async move {
             let completion = self.ask(&request).await?;
             Ok(request.respond(completion))
-        })
+        });
+        // Only a layer can run a step beside the request.
+        if self.run.has_layers() {
+            Box::pin(self.run.until_turn_ends(asking))
+        } else {
+            asking
+        }
     }
 }
 

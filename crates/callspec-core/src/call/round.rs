@@ -16,7 +16,7 @@ pub(super) struct Round {
 }
 
 /// What is known of one call.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Progress {
     pub(super) has_started: bool,
     /// The arguments that a person has put in place of the model's.
@@ -48,6 +48,16 @@ impl Round {
             .iter()
             .filter_map(|progress| lock(progress).result.clone())
             .collect()
+    }
+
+    /// As [`into_items`](Round::into_items), while the calls may still be running.
+    pub(super) fn to_items(&self) -> History {
+        let copy = |progress| Mutex::new(Progress::clone(&lock(progress)));
+        let round = Self {
+            reply: self.reply.clone(),
+            progress: self.progress.iter().map(copy).collect(),
+        };
+        round.into_items()
     }
 
     /// The reply, and an item that answers each of its calls, finished or not.

@@ -1,7 +1,8 @@
-//! A call's life: where it reads, how it ends and where it writes.
+//! A call's life: where it reads, what it keeps while it runs, and where it writes.
 
 use std::future::{pending, poll_fn};
 use std::pin::pin;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
@@ -17,9 +18,7 @@ use crate::error::Partial;
 use crate::error::id::ErrorId;
 use crate::observe::Queue;
 use crate::scope::{Conversation, Frame, WindDownWatch};
-use crate::turn_context::{
-    FinishedCall, Notice, Operation, OperationKind, PartialAnswer, Section, Update,
-};
+use crate::turn_context::{FinishedCall, Notice, Operation, OperationKind, Section, Update};
 use crate::{
     Error, EventKind, History, Id, Item, Media, Outcome, Reply, Result, Role, Scope, Transfer,
     trace,
@@ -37,10 +36,21 @@ pub(super) async fn run(spec: Spec, queue: Option<Arc<Queue>>) -> Result<Reply<O
         let mut conversing = pin!(scope.enter(run.converse(history)).instrument(span.clone()));
         let mut wind_down = WindDownWatch::default();
         poll_fn(|cx| {
-            if wind_down.poll(&scope.0, cx) {
-                return Poll::Ready(None);
+            if !wind_down.poll(&scope.0, cx) {
+                return conversing.as_mut().poll(cx).map(Some);
             }
-            conversing.as_mut().poll(cx).map(Some)
+            // A step in it goes on, and the call ends where it hosts that.
+            let has_running_step = || {
+                scope
+                    .0
+                    .turn
+                    .as_ref()
+                    .is_some_and(|it| it.has_running_step())
+            };
+            if has_running_step() && conversing.as_mut().poll(cx).is_pending() {
+                return Poll::Pending;
+            }
+            Poll::Ready(None)
         })
         .await
     };
@@ -54,7 +64,7 @@ pub(super) async fn run(spec: Spec, queue: Option<Arc<Queue>>) -> Result<Reply<O
     let result = answered.and_then(|output| run.write(output));
     trace::record_usage(&span, &run.meter.usage());
     trace::record_result(&span, &result);
-    run.outcome = Some(Outcome::of(&result));
+    run.end(Outcome::of(&result));
     result
 }
 
@@ -92,8 +102,8 @@ pub(super) struct Run {
     /// Where the call writes.
     pub(super) destination: Conversation,
     /// Set only if someone is watching.
-    started: Option<Instant>,
-    outcome: Option<Outcome>,
+    pub(super) started: Option<Instant>,
+    pub(super) has_ended: AtomicBool,
 }
 
 impl Run {
@@ -191,7 +201,7 @@ impl Run {
             steering_checks: 0,
             answer_root: None,
             destination,
-            outcome: None,
+            has_ended: AtomicBool::new(false),
         };
         Ok((run, history))
     }
@@ -305,57 +315,5 @@ impl Run {
                 .into_owned(),
         });
         Ok(reply)
-    }
-
-    /// Offers a stopped or paused turn the finished tools, and the text that was shown since.
-    fn offer_partial_answer(&mut self, is_paused: bool) {
-        // The turn keeps its own message, not the call's prompt.
-        let mut items = self.items.clone();
-        items.drop_oldest(1);
-
-        let text = self.deltas.take_kept_text();
-        let has_text = !text.trim().is_empty();
-        match self.round.take() {
-            // Its reply has the text too.
-            Some(round) if is_paused || round.has_results() => items.append(&round.into_items()),
-            _ if has_text => items.push(Item::assistant(text)),
-            _ => {}
-        }
-        let Some(turn) = &self.frame().turn else {
-            return;
-        };
-        turn.notify(Notice::CutShort(PartialAnswer {
-            phase: self.frame().phase.as_ref().map(|phase| phase.id),
-            agent: self.agent.name.clone(),
-            items,
-            has_text,
-            is_whole: false,
-        }));
-    }
-}
-
-impl Drop for Run {
-    fn drop(&mut self) {
-        let outcome = match self.outcome.take() {
-            Some(outcome) => outcome,
-            None if std::thread::panicking() => Outcome::Panicked,
-            None => self.frame().outcome_of_drop(),
-        };
-        if outcome != Outcome::Ok
-            && let Some(turn) = &self.frame().turn
-        {
-            turn.notify(Notice::CallLost);
-        }
-        let is_cut_short = matches!(outcome, Outcome::Stopped | Outcome::Paused);
-        if is_cut_short && self.destination.keeps_answers() {
-            self.offer_partial_answer(outcome == Outcome::Paused);
-        }
-        self.frame().report(|| EventKind::CallEnded {
-            outcome,
-            elapsed: self
-                .started
-                .map(|started| started.elapsed())
-                .unwrap_or_default(),
-        });
     }
 }

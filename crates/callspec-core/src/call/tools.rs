@@ -1,5 +1,6 @@
 //! One round of tool calls.
 
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 
 use callspec_util::lock;
@@ -61,10 +62,8 @@ impl Run {
             let holds_back_results = self.holds_back_results();
             let may_run = self.reserve_tool_calls(round.calls().count() as u64)?;
             self.is_wrapping_up |= !may_run;
-            match self
-                .run_round(round, &response.binding, !holds_back_results)
-                .await?
-            {
+            let running = pin!(self.run_round(round, &response.binding, !holds_back_results));
+            match self.host(running).await? {
                 Some(handover) => next = NextStep::HandOff(handover),
                 None if after_tools.may_answer() => answer = after_tools.answer(&round.results()),
                 None => {}

@@ -55,6 +55,9 @@ pub trait TurnContext: Any + Send + Sync {
     /// inside it can finish. Calls and phases must then end as if they were dropped.
     fn is_winding_down(&self) -> bool;
 
+    /// Whether a step is running that dropping the call here would cut short.
+    fn has_running_step(&self) -> bool;
+
     /// Adds to what the turn will commit. Fails once the turn has ended.
     fn update(&self, update: Update<'_>) -> Result<()>;
 

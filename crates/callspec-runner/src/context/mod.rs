@@ -145,6 +145,13 @@ impl TurnContext for FlowContext {
         self.has_ended() && grace::is_winding_down()
     }
 
+    fn has_running_step(&self) -> bool {
+        match (&self.turn.journal, &self.position) {
+            (Some(journal), Some(position)) => journal.running.depend_on(position),
+            _ => false,
+        }
+    }
+
     fn update(&self, update: Update<'_>) -> Result<()> {
         let info = &self.turn.info;
         let writes = &mut lock(&self.turn.session).writes;

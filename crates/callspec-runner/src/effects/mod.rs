@@ -12,7 +12,8 @@
 //! run.
 //!
 //! Some commits leave the history ignorant of an effect: that of a stopped turn, or of one with a
-//! call that failed. They **carry** the record over, by counting one more turn in it.
+//! call that failed. They **carry** the record over, by counting one more turn in it. A step of
+//! another message is [set aside](set_aside).
 //!
 //! # What must stay true
 //!
@@ -21,8 +22,10 @@
 //! - One idempotency key has one record. A run under an earlier key replaces that record.
 
 mod record;
+mod set_aside;
 pub(crate) mod signature;
 
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::RandomState;
 
@@ -31,7 +34,10 @@ use callspec_core::turn::{NOT_FINISHED, NOT_RUN};
 use callspec_core::{Effect, EffectNote, History, Item, Metadata, Part, ToolResult};
 use hashlink::LinkedHashMap;
 pub(crate) use record::{EffectRecord, FORMAT, ModelsView, Outcome, ShownResult};
+pub(crate) use set_aside::AwaitedMessages;
 use uuid::Uuid;
+
+use crate::digest::digest;
 
 /// The field of the metadata that has the highest [`EffectRecord::after_turn`].
 pub(crate) const NEWEST_EFFECT: &str = "$effects";
@@ -57,6 +63,7 @@ pub(crate) struct EffectLog {
     warnings: KeysBySignature,
     /// Records of which only a call that was lost has heard.
     lost: HashSet<String>,
+    awaited: AwaitedMessages,
     unwritten: Vec<Change>,
 }
 
@@ -82,16 +89,23 @@ impl Precedent {
 }
 
 impl EffectLog {
-    pub(crate) fn new(turn: Uuid, turns: u32, open: Vec<EffectRecord>) -> Self {
+    pub(crate) fn new(
+        turn: Uuid,
+        turns: u32,
+        open: Vec<EffectRecord>,
+        awaited: AwaitedMessages,
+    ) -> Self {
         let mut log = Self {
             turn,
             turns,
+            awaited,
             ..Self::default()
         };
         for mut record in open {
             // After a rewind, the next commit is what settles it.
-            if record.after_turn > turns {
+            if record.after_turn > turns || record.is_set_aside {
                 record.after_turn = turns;
+                record.is_set_aside = false;
                 log.unwritten.push(record.put());
             }
             if record.turn == turn {
@@ -103,6 +117,22 @@ impl EffectLog {
             log.records.insert(record.key.clone(), record);
         }
         log
+    }
+
+    /// Opens steps again that were set aside.
+    pub(crate) fn reopen(&mut self, steps: Vec<EffectRecord>) {
+        for mut record in steps {
+            // A rewind may have opened it.
+            if self.records.contains_key(&record.key) {
+                continue;
+            }
+            record.after_turn = self.turns;
+            record.is_set_aside = false;
+            // It moves behind those that are settled.
+            self.unwritten.push(EffectRecord::remove(&record.key));
+            self.offers.add(&record);
+            self.store(record);
+        }
     }
 
     /// The model's ids for this turn's tool calls that have returned a result.
@@ -257,10 +287,25 @@ impl EffectLog {
         self.records.replace(record.key.clone(), record);
     }
 
-    /// For the commit of a turn that succeeds: keeps open what no conversation has heard of.
-    pub(crate) fn carry_over_unheard(&mut self, is_running: impl Fn(&str) -> bool) {
+    /// For the commit of a turn that succeeds with `message`: keeps open what no conversation has
+    /// heard of.
+    pub(crate) fn carry_over_unheard(&mut self, message: &Item, is_running: impl Fn(&str) -> bool) {
+        self.set_aside_steps_of_others(message);
         let lost = std::mem::take(&mut self.lost);
         self.carry_over(|record| lost.contains(&record.key) || is_running(&record.key));
+    }
+
+    fn set_aside_steps_of_others(&mut self, message: &Item) {
+        let own_message = LazyCell::new(|| digest(message));
+        for record in self.records.values_mut() {
+            if let Some(message) = &record.message
+                && *message != *own_message
+            {
+                self.awaited.add(message);
+                record.is_set_aside = true;
+                self.unwritten.push(record.put());
+            }
+        }
     }
 
     /// For the commit of a `turn` that was cut short: keeps open all but those of its tools whose
@@ -324,6 +369,7 @@ impl EffectLog {
 
     /// Adds what has yet to be written.
     pub(crate) fn drain(&mut self, changes: &mut Vec<Change>, metadata: &mut Metadata) {
+        self.awaited.write_if_changed(metadata);
         if !self.unwritten.is_empty() {
             changes.append(&mut self.unwritten);
             self.write_count(metadata);

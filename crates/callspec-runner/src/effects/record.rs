@@ -30,6 +30,11 @@ pub(crate) struct EffectRecord {
     pub(crate) attempt: String,
     /// The key of the effect that it ran in.
     pub(crate) within: Option<String>,
+    /// For a step that ran in no effect: the digest of its turn's message.
+    pub(crate) message: Option<String>,
+    /// Whether it [waits](super::set_aside) for that message to come again.
+    #[serde(default)]
+    pub(crate) is_set_aside: bool,
     /// What another turn's work must match to be the same: as asked for, and as approved.
     pub(crate) signatures: Vec<String>,
     pub(crate) name: String,

@@ -105,12 +105,14 @@ impl JournalOperation {
             .position
             .bodies()
             .find_map(|(_, body)| body.effect_key.clone());
-        let signature = match (work.tool, &within) {
+        let is_for_message = work.tool.is_none() && within.is_none();
+        let message = is_for_message.then(|| digest(&self.journal.info.message));
+        let signature = match work.tool {
             // What a layer adds, such as a time, may differ from one turn to the next.
-            (Some(tool), _) => signature::of_tool(name, &tool.call.arguments),
-            (None, Some(effect)) => signature::of_step(name, work.input, effect),
-            (None, None) => {
-                signature::of_step(name, work.input, &digest(&self.journal.info.message))
+            Some(tool) => signature::of_tool(name, &tool.call.arguments),
+            None => {
+                let cause = within.as_deref().or(message.as_deref());
+                signature::of_step(name, work.input, cause.unwrap_or_default())
             }
         };
         let call = work.tool.map(|tool| ModelsView {
@@ -131,6 +133,8 @@ impl JournalOperation {
             place,
             attempt: self.position.key().to_owned(),
             within,
+            message,
+            is_set_aside: false,
             signatures: vec![signature],
             name: name.to_owned(),
             input: work.input.to_owned(),

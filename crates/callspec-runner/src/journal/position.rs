@@ -215,6 +215,11 @@ impl Position {
         self.label.0
     }
 
+    pub(super) fn is_tool_with_effect(&self) -> bool {
+        let is_effect = self.body.get().is_some_and(|it| it.effect_key.is_some());
+        is_effect && self.first_attempt().kind() == TOOL
+    }
+
     pub(super) fn is_child_of(&self, parent: &Position) -> bool {
         self.parent
             .as_deref()

@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use super::position::{CALL, Position, STEP, TASK};
+use super::position::{Position, STEP, TASK};
 use crate::metadata::GRACE_MILLIS;
 
 pub(crate) struct RunningEffects {
@@ -76,13 +76,13 @@ impl RunningEffects {
         position.bodies().any(|(work, _)| is_running(work))
     }
 
-    /// Whether one would be cut short if the flow, or the task at `host`, were dropped.
+    /// Whether one would be cut short if the flow, task or call at `host` were dropped.
     pub(crate) fn depend_on(&self, host: &Arc<Position>) -> bool {
+        // These go on by themselves, and take their steps along.
+        let outlives_host = |it: &Position| it.kind() == TASK || it.is_tool_with_effect();
         let is_hosted_step = |running: &Running| {
-            // A call ends with its turn, and takes the steps of its hooks and layers along.
             let mut way_up = running.position.with_ancestors();
-            let end =
-                way_up.find(|it| matches!(it.kind(), CALL | TASK) || std::ptr::eq(*it, &**host));
+            let end = way_up.find(|it| outlives_host(it) || std::ptr::eq(*it, &**host));
             running.position.kind() == STEP && end.is_some_and(|end| std::ptr::eq(end, &**host))
         };
         self.any(is_hosted_step) || self.contain(host)

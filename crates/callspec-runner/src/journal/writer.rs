@@ -280,11 +280,12 @@ impl Journal {
         }
 
         let running = self.running.keys();
+        let is_running = |key: &str| running.iter().any(|running| running == key);
         let mut effects = lock(&self.effects);
         let has_effects = !effects.is_empty();
         match kept {
             Some(kept) => effects.carry_over_all_but(self.nonce, kept),
-            None => effects.carry_over_unheard(|key| running.iter().any(|running| running == key)),
+            None => effects.carry_over_unheard(&self.info.message, is_running),
         }
         if has_effects {
             effects.drain(&mut changes, &mut metadata);

@@ -12,7 +12,7 @@ use super::TurnSpec;
 use super::resume::{Intent, Standing, find_standing};
 use crate::companion::Companions;
 use crate::context::SessionView;
-use crate::effects::{EffectLog, EffectRecord, NEWEST_EFFECT};
+use crate::effects::{AwaitedMessages, EffectLog, EffectRecord, NEWEST_EFFECT};
 use crate::journal::{
     Fate, HAS_JOURNAL, Journal, JournalHeader, JournalSetup, Start, StoredJournal, Takeover,
 };
@@ -54,6 +54,7 @@ pub(super) async fn load<T: 'static>(
         ..SessionView::default()
     };
     let marks = Marks::take(&mut view.stored_metadata);
+    let mut awaited = AwaitedMessages::take_from(&mut view.stored_metadata);
 
     let standing = match spec.intent {
         Intent::Anonymous if !marks.has_journal => Standing::New {
@@ -67,10 +68,14 @@ pub(super) async fn load<T: 'static>(
         _ => lease.terms.token,
     };
     let turns = session.window.turn_count();
-    let mut effects = if marks.has_grace || marks.has_open_effects(turns) {
-        Box::pin(load_effects(session, nonce, &marks)).await?
+    let repeated = match standing {
+        Standing::New { .. } => awaited.remove(&spec.message),
+        _ => None,
+    };
+    let mut effects = if marks.has_grace || marks.has_open_effects(turns) || repeated.is_some() {
+        Box::pin(load_effects(session, nonce, &marks, awaited, repeated)).await?
     } else {
-        EffectLog::new(nonce, turns, Vec::new())
+        EffectLog::new(nonce, turns, Vec::new(), awaited)
     };
 
     let mut entries = Vec::new();
@@ -173,21 +178,26 @@ impl Marks {
     }
 }
 
-/// Reads the open effects, and tidies up after a rewind or a process that died.
+/// Reads the open effects, and the steps of the message with the `repeated` digest. It also tidies up
+/// after a rewind or a process that died.
 async fn load_effects(
     session: &OpenSession,
     nonce: uuid::Uuid,
     marks: &Marks,
+    awaited: AwaitedMessages,
+    repeated: Option<String>,
 ) -> Result<EffectLog> {
     let lease = session.lease();
     let turns = session.window.turn_count();
-    let open = with_store_timeout(EffectRecord::load_open(
-        &*lease.store,
-        &lease.terms.session,
-        turns,
-    ))
-    .await?;
-    let mut effects = EffectLog::new(nonce, turns, open);
+    let store = &*lease.store;
+    let id = &lease.terms.session;
+    let open = with_store_timeout(EffectRecord::load_open(store, id, turns)).await?;
+    let mut effects = EffectLog::new(nonce, turns, open, awaited);
+    if let Some(message) = repeated {
+        let ttl = session.options().journal_ttl;
+        let steps = EffectRecord::load_set_aside(store, id, &message, ttl);
+        effects.reopen(with_store_timeout(steps).await?);
+    }
 
     let mut changes = Vec::new();
     let mut metadata = Metadata::new();

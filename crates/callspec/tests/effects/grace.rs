@@ -3,9 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use callspec::EffectOutcome;
+use callspec::layer::{Layer, ModelRequest, ModelResponse, Next};
 use callspec::prelude::*;
-use callspec::testkit::Step;
+use callspec::testkit::{ScriptedEngine, Step};
+use callspec::{BoxFuture, EffectOutcome};
+use futures_util::TryFutureExt;
+use futures_util::future::OptionFuture;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::common::*;
@@ -143,6 +146,126 @@ async fn a_step_finishes_while_the_calls_beside_it_end_and_nothing_follows_it() 
             assert_eq!(stored(&runner).await, ["user: Go", "assistant: so far"]);
         }
     }
+    Ok(())
+}
+
+/// Agents that pay 5 euros with their tool, and then 500 in a step inside their call.
+fn clerks_with_a_step(shop: &Shop) -> Vec<(&'static str, AgentBuilder)> {
+    let bank = shop.clone();
+    let charge = move || {
+        let bank = bank.clone();
+        async move {
+            step("charge", async { Ok(bank.transfer(500).await) }).await?;
+            bank.ledger.push("the call went on".into());
+            Ok(())
+        }
+    };
+    let clerk = || shop.clerk(shop.pay());
+    let in_layer = clerk().layer(ChargeBesideReply(shop.clone()));
+    let in_hook = clerk().hook({
+        let charge = charge.clone();
+        move |hook| {
+            let charging = matches!(hook, Hook::AgentEnd { .. }).then(&charge);
+            async { OptionFuture::from(charging).await.unwrap_or(Ok(())) }
+        }
+    });
+    let in_guardrail = clerk().guardrail(Guardrail::output("audit", {
+        let charge = charge.clone();
+        move |_| charge().map_ok(|()| Verdict::Pass)
+    }));
+    let lookup = FunctionTool::new("look", "Look.", move |_: Payment| charge().err_into());
+    let rounds = [
+        Step::call("pay", json!({ "euros": 5 })),
+        Step::call("look", json!({ "euros": 0 })),
+    ];
+    let in_tool = clerk()
+        .engine(ScriptedEngine::new(rounds))
+        .tool(lookup.read_only());
+    vec![
+        ("layer", in_layer),
+        ("hook", in_hook),
+        ("guardrail", in_guardrail),
+        ("read-only tool", in_tool),
+    ]
+}
+
+/// After a tool round it runs a step, and beside that a request that starts 200 ms later.
+struct ChargeBesideReply(Shop);
+
+impl Layer for ChargeBesideReply {
+    fn model<'a>(
+        &'a self,
+        request: ModelRequest,
+        next: Next<'a, ModelRequest>,
+    ) -> BoxFuture<'a, Result<ModelResponse>> {
+        if request.history().len() == 1 {
+            return next.run(request);
+        }
+        Box::pin(async move {
+            let charging = step("charge", async { Ok(self.0.transfer(500).await) });
+            let asking = async {
+                sleep(millis(200)).await;
+                next.run(request).await
+            };
+            Ok(try_join!(charging, asking)?.1)
+        })
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_inside_a_call_finishes_while_the_call_ends_at_once() -> Result<()> {
+    let cuts = [Cut::Stop, Cut::Drop, Cut::Timeout];
+    for (cut, index) in cuts
+        .into_iter()
+        .flat_map(|cut| (0..4).map(move |it| (cut, it)))
+    {
+        let shop = Shop::new();
+        let (place, clerk) = clerks_with_a_step(&shop).swap_remove(index);
+        let runner = Runner::agent(&clerk.build()?);
+        let events = cut_short(&runner, "5", cut).await;
+        let kinds = events.kinds();
+        let count = |word| kinds.iter().filter(|kind| kind.contains(word)).count();
+        assert_eq!(count("_started"), count("_ended"), "{place}: {kinds:?}");
+        assert!(kinds.last().unwrap().starts_with("turn_ended"));
+
+        let requests = shop.engine.sent().len();
+        runner.flush().await;
+        let ledger = shop.ledger.all();
+        assert_eq!(ledger[2..], ["debit 500", "credit 500"], "{place}, {cut:?}");
+        assert_eq!(
+            (shop.engine.sent().len(), events.kinds()),
+            (requests, kinds)
+        );
+        let effects = runner.effects("s").await?;
+        assert_eq!(
+            effects[1].outcome,
+            EffectOutcome::Finished(r#""paid 500""#.into())
+        );
+        if let Cut::Stop = cut {
+            assert!(
+                stored(&runner).await.contains(&"result: paid 5".into()),
+                "{place}"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_beside_a_step_in_a_layer_ends_with_the_turn() -> Result<()> {
+    let shop = Shop::new();
+    let replies = [
+        Step::call("pay", json!({ "euros": 5 })),
+        Step::text("Too late.").after(millis(200)),
+    ];
+    let clerk = shop.clerk(shop.pay()).engine(ScriptedEngine::new(replies));
+    let runner = Runner::agent(&clerk.layer(ChargeBesideReply(shop.clone())).build()?);
+    let events = Log::new();
+    let turn = runner.run("s", "5").stream().on_event(events.handler());
+    assert!(turn.timeout(millis(300)).await.is_err());
+    runner.flush().await;
+    assert_eq!(shop.ledger.all().last().unwrap(), "credit 500");
+    assert!(events.kinds().last().unwrap().starts_with("turn_ended"));
     Ok(())
 }
 

@@ -159,6 +159,51 @@ async fn a_step_gives_its_recorded_result_when_the_same_message_comes_again() ->
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_step_waits_for_its_message_while_other_turns_succeed() -> Result<()> {
+    let shop = Shop::new();
+    let runner = charging(&shop);
+    let times_paid = |euros: u32| {
+        let debits = shop.ledger.all().into_iter();
+        debits.filter(|it| *it == format!("debit {euros}")).count()
+    };
+    shop.fail(&runner, "a").await;
+    shop.fail(&runner, "bb").await;
+    runner.run("s", "news?").await?;
+    runner.run("s", "news?").await?;
+    assert!(runner.uncommitted_effects("s").await?.is_empty());
+
+    shop.fail(&runner, "a").await;
+    runner.run("s", "news?").await?;
+    assert_eq!(runner.run("s", "a").await?.output, "paid 1");
+    rewind(&runner, 3).await;
+    runner.run("s", "a").await?;
+    assert_eq!(times_paid(1), 1);
+    runner.run("s", "a").await?;
+    assert_eq!(times_paid(1), 2, "after a commit it is a new order");
+
+    // The rewind finds it set aside.
+    rewind(&runner, 0).await;
+    runner.run("s", "bb").await?;
+    assert_eq!(times_paid(2), 1);
+    runner.run("s", "bb").await?;
+    assert_eq!(times_paid(2), 2);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_waits_for_its_message_only_as_long_as_a_journal_is_kept() -> Result<()> {
+    let shop = Shop::new();
+    let runner = charging(&shop).journal_ttl(millis(1));
+    shop.fail(&runner, "a").await;
+    runner.run("s", "news?").await?;
+    // Records have the time of day, which tokio does not pause.
+    std::thread::sleep(millis(5));
+    runner.run("s", "a").await?;
+    assert_eq!(shop.debits(), 3);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_step_with_an_unknown_outcome_asks_a_person() -> Result<()> {
     let shop = Shop::new();
     let runner = charging(&shop).effect_grace(millis(0));
