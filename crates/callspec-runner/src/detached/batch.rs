@@ -91,7 +91,7 @@ impl Batch {
 
     pub(super) fn changes(&self) -> Result<Vec<Change>> {
         let mut changes = Vec::from_iter(self.is_whole().then(remove_events));
-        let key = Uuid::new_v4().to_string();
+        let key = fastrand::u64(..).to_string();
         changes.push(Change::put(EVENTS, key, serde_json::to_string(self)?));
         Ok(changes)
     }

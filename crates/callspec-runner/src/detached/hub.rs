@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use callspec_core::store::SessionStore;
 use callspec_util::lock;
@@ -12,10 +13,16 @@ use super::poller::Poller;
 
 /// Leaves most of a store's connections to the writes that turns wait for.
 const BATCHES_AT_ONCE: usize = 4;
+const EVENT_POLL_PAUSE: Duration = Duration::from_millis(20);
+/// Longer, since every detached turn pays for it, and most never get a letter.
+const INBOX_POLL_PAUSE: Duration = Duration::from_millis(50);
 
 pub(crate) struct Hub {
     pub(super) store: Arc<dyn SessionStore>,
-    pub(super) poller: Arc<Poller>,
+    /// Tells watchers of the writes of turns in other processes.
+    pub(super) event_poller: Arc<Poller>,
+    /// Tells turns of writes from other processes.
+    pub(super) inbox_poller: Arc<Poller>,
     pub(super) batch_slots: Semaphore,
     /// By session: of a turn in this process, or else a mirror's.
     feeds: Mutex<HashMap<Arc<str>, Arc<Feed>>>,
@@ -31,7 +38,8 @@ pub(super) struct Listing {
 impl Hub {
     pub(crate) fn new(store: Arc<dyn SessionStore>) -> Arc<Self> {
         Arc::new(Self {
-            poller: Poller::new(store.clone()),
+            event_poller: Poller::new(store.clone(), EVENT_POLL_PAUSE),
+            inbox_poller: Poller::new(store.clone(), INBOX_POLL_PAUSE),
             store,
             batch_slots: Semaphore::new(BATCHES_AT_ONCE),
             feeds: Mutex::default(),

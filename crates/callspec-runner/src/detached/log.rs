@@ -130,7 +130,13 @@ impl EventLog {
     }
 
     fn index_after(&self, cursor: u64) -> usize {
-        self.chunks.partition_point(|chunk| chunk.last() <= cursor)
+        match self.chunks.back() {
+            // A watcher that keeps up is spared the search.
+            Some(newest) if newest.first <= cursor.saturating_add(1) => {
+                self.chunks.len() - usize::from(cursor < newest.last())
+            }
+            _ => self.chunks.partition_point(|chunk| chunk.last() <= cursor),
+        }
     }
 
     fn drop_older_half(&mut self) {

@@ -48,7 +48,7 @@ pub(super) async fn subscribe(
     match hub.list_first(session.clone(), feed.clone()) {
         Ok(listing) => {
             let subscription = feed.subscribe(owner);
-            tokio::spawn(Mirror { listing, reader }.run(hub.poller.subscribe(session)));
+            tokio::spawn(Mirror { listing, reader }.run(hub.event_poller.subscribe(session)));
             subscription
         }
         Err(listed) => listed.subscribe(owner),

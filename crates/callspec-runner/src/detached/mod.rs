@@ -5,7 +5,7 @@
 //! The turn's [publisher] puts its events in a [feed], from which watchers in this process read. It
 //! also writes them to the session, in [batches](batch). In another process a [mirror] reads those
 //! into a feed of its own. The other way, steering messages, stops and word of a watcher go to the
-//! session's [inbox]. Each side learns of the other's writes from its runner's [poller].
+//! session's [inbox]. Each side learns of the other's writes from a [poller].
 //!
 //! # What must stay true
 //!

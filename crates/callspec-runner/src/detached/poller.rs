@@ -13,7 +13,6 @@ use tokio::time::{Instant, sleep};
 
 use crate::wait::with_store_timeout;
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// A store that answers slowly is left alone for this many times as long.
 const PAUSE_PER_QUERY: u32 = 3;
@@ -23,6 +22,7 @@ pub(super) type Versions = watch::Receiver<Option<Version>>;
 
 pub(super) struct Poller {
     store: Arc<dyn SessionStore>,
+    shortest_pause: Duration,
     state: Mutex<State>,
 }
 
@@ -33,9 +33,10 @@ struct State {
 }
 
 impl Poller {
-    pub(super) fn new(store: Arc<dyn SessionStore>) -> Arc<Self> {
+    pub(super) fn new(store: Arc<dyn SessionStore>, shortest_pause: Duration) -> Arc<Self> {
         Arc::new(Self {
             store,
+            shortest_pause,
             state: Mutex::default(),
         })
     }
@@ -84,15 +85,15 @@ struct PollingTask(Option<Arc<Poller>>);
 
 impl PollingTask {
     async fn run(mut self) {
-        let mut pause = SHORTEST_PAUSE;
+        let mut query_time = Duration::ZERO;
         while let Some(poller) = &self.0 {
-            sleep(pause).await;
+            sleep((query_time * PAUSE_PER_QUERY).clamp(poller.shortest_pause, LONGEST_PAUSE)).await;
             let Some(ids) = poller.wanted_or_retire() else {
                 break;
             };
             let started = Instant::now();
             poller.poll(&ids).await;
-            pause = (started.elapsed() * PAUSE_PER_QUERY).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            query_time = started.elapsed();
         }
         self.0 = None;
     }

@@ -230,7 +230,7 @@ impl Watcher {
         let hub = self.hub.as_ref().ok_or_else(needs_store)?;
         match &mut self.versions {
             Some(versions) => drop(versions.changed().await),
-            None if self.follows => self.versions = Some(hub.poller.subscribe(&self.session)),
+            None if self.follows => self.versions = Some(hub.event_poller.subscribe(&self.session)),
             None => {}
         }
         let subscription = mirror::subscribe(hub, &self.session, self.owner.as_deref()).await?;

@@ -274,7 +274,11 @@ impl Publisher {
 
     async fn run(self: Arc<Self>, unwatched_limit: Option<Duration>) {
         let heartbeat = self.source.lease_ttl / HEARTBEATS_PER_TTL;
-        let mut versions = self.listing.hub.poller.subscribe(&self.listing.session);
+        let mut versions = self
+            .listing
+            .hub
+            .inbox_poller
+            .subscribe(&self.listing.session);
         let mut written_at = Instant::now();
         let mut watched_at = Instant::now();
         let interval = || {
