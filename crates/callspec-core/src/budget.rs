@@ -8,7 +8,11 @@ use crate::error::Limit;
 use crate::prices::to_nanodollars;
 use crate::{Error, Result, Usage, UsageBreakdown};
 
-/// Limits on a whole turn or call, with everything nested in it. None by default.
+const UNKNOWN_COST: &str = "the budget in dollars cannot be kept: a reply came without a count of \
+                            its tokens, or used a hosted tool that has no price";
+
+/// Limits on a whole turn or call, with everything nested in it. None by default. A resumed
+/// turn goes on with what is left.
 ///
 /// ```
 /// # use callspec::prelude::*;
@@ -72,20 +76,23 @@ impl Budget {
         }
     }
 
-    fn check(&self, used: &Usage) -> Result<()> {
-        if let Some(limit) = self.exceeded_by(used) {
+    fn check(&self, spent: Usage, replayed: Usage) -> Result<()> {
+        let mut used = spent;
+        used += replayed;
+        if let Some(limit) = self.exceeded_by(&used) {
             return Err(Error::Budget(limit));
         }
         let Some(limit) = self.nanodollars else {
             return Ok(());
         };
-        match used.known_nanodollars() {
-Some(spent) if spent < limit => Ok(()),
-Some(_) => Err(Error::Budget(Limit::Nanodollars(limit))),
-None => Err(Error::Config(
-    "the budget in dollars cannot be kept: a reply came without a count of its tokens, \
-                 or used a hosted tool that has no price".into())),
-}
+        // An earlier run may have had no need of prices.
+        if spent.known_nanodollars().is_none() {
+            return Err(Error::Config(UNKNOWN_COST.into()));
+        }
+        if used.priced_nanodollars() >= limit {
+            return Err(Error::Budget(Limit::Nanodollars(limit)));
+        }
+        Ok(())
     }
 
     fn exceeded_by(&self, used: &Usage) -> Option<Limit> {
@@ -175,7 +182,7 @@ impl Meter {
         let mut counts = lock(&self.counts);
         let mut after = counts.spent;
         after += work;
-        self.budget.check(&after)?;
+        self.budget.check(after, counts.replayed)?;
         if let Some(parent) = &self.parent {
             parent.reserve(work)?;
         }
@@ -208,7 +215,7 @@ impl Meter {
     /// Whether `count` more tool calls are within every limit on tool calls.
     pub(crate) fn has_room_for_tool_calls(&self, count: u64) -> bool {
         self.with_parents().all(|meter| {
-            let after = lock(&meter.counts).spent.tool_calls + count;
+            let after = meter.usage_with_replays().tool_calls + count;
             meter.budget.tool_calls.is_none_or(|limit| after <= limit)
         })
     }

@@ -108,6 +108,7 @@ pub use usage::{Usage, UsageBreakdown};
 pub mod turn {
     pub use crate::checkpoint::Checkpoints;
     pub use crate::error::id::ErrorId;
+    pub use crate::error::recorded::RecordedError;
     pub use crate::prefix_cache::PrefixCache;
     pub use crate::size::Measurement;
     pub use crate::turn_context::{

@@ -97,6 +97,11 @@ impl Usage {
         is_known.then_some(self.nanodollars)
     }
 
+    /// The cost of the part that has a price.
+    pub(crate) fn priced_nanodollars(&self) -> u64 {
+        self.nanodollars
+    }
+
     /// For engines: gives the usage of one reply its cost, unless it has one. Without `prices`
     /// the cost stays unknown.
     pub fn apply_prices(&mut self, prices: Option<Prices>) {

@@ -150,6 +150,13 @@ impl Signals {
         self.waker.wake();
     }
 
+    /// Fails if the flow has diverged in the very poll in which it ended.
+    pub(crate) fn check_not_diverged(&self) -> Result<()> {
+        let mut reason = lock(&self.halt_reason);
+        let divergence = reason.take_if(|it| matches!(it, Error::Diverged(_)));
+        divergence.map_or(Ok(()), Err)
+    }
+
     pub(crate) fn is_lease_lost(&self) -> bool {
         self.is_lease_lost.load(SeqCst)
     }

@@ -60,10 +60,8 @@ impl Run {
         if self.has_ended.swap(true, Relaxed) {
             return;
         }
-        if outcome != Outcome::Ok
-            && let Some(turn) = &self.frame().turn
-        {
-            turn.notify(Notice::CallLost);
+        if outcome != Outcome::Ok {
+            self.frame().notify(Notice::CallLost);
         }
         let is_cut_short = matches!(outcome, Outcome::Stopped | Outcome::Paused);
         if is_cut_short && self.destination.keeps_answers() {
@@ -92,10 +90,7 @@ impl Run {
             _ if has_text => items.push(Item::assistant(text)),
             _ => {}
         }
-        let Some(turn) = &self.frame().turn else {
-            return;
-        };
-        turn.notify(Notice::CutShort(PartialAnswer {
+        self.frame().notify(Notice::CutShort(PartialAnswer {
             phase: self.frame().phase.as_ref().map(|phase| phase.id),
             agent: self.agent.name.clone(),
             items,

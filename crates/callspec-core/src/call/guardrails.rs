@@ -10,10 +10,6 @@ use crate::guardrail::{Check, PendingVerdict};
 use crate::turn_context::{Notice, Operation};
 use crate::{Error, Guardrail, Item, Result, Role, Scope, ToolCall, Verdict, try_join_all};
 
-const INPUT: &str = "input";
-pub(super) const OUTPUT: &str = "output";
-const TOOL_CALL: &str = "tool call";
-
 impl Run {
     fn guardrails(&self) -> impl Iterator<Item = &Guardrail> + Send {
         let of_run = self.frame().config().map(|config| &config.guardrails[..]);
@@ -32,16 +28,11 @@ impl Run {
         if !self.guardrails().any(Guardrail::is_on_input) {
             return Ok(());
         }
-        let notify = |notice| {
-            if let Some(turn) = &self.frame().turn {
-                turn.notify(notice);
-            }
-        };
-        notify(Notice::InputChecksStarted);
+        self.frame().notify(Notice::InputChecksStarted);
         if let Some(prompt) = self.items.iter().next() {
             self.check_input(self.guardrails(), prompt).await?;
         }
-        notify(Notice::InputChecksPassed);
+        self.frame().notify(Notice::InputChecksPassed);
         Ok(())
     }
 
@@ -70,7 +61,8 @@ impl Run {
             Check::Input(check) => Some(check(input.clone())),
             _ => None,
         };
-        self.enforce(guardrails, None, INPUT, start).await
+        self.enforce(guardrails, None, Rejection::INPUT, start)
+            .await
     }
 
     pub(super) async fn check_output(&self, answer: &Item) -> Result<()> {
@@ -78,7 +70,8 @@ impl Run {
             Check::Output(check) => Some(check(answer.text().into_owned())),
             _ => None,
         };
-        self.enforce(self.guardrails(), None, OUTPUT, start).await
+        self.enforce(self.guardrails(), None, Rejection::OUTPUT, start)
+            .await
     }
 
     /// What to tell the model if the call is refused.
@@ -92,11 +85,11 @@ impl Run {
             _ => None,
         };
         match self
-            .enforce(self.guardrails(), operation, TOOL_CALL, start)
+            .enforce(self.guardrails(), operation, Rejection::TOOL_CALL, start)
             .await
         {
             Ok(()) => Ok(None),
-            Err(Error::Guardrail(refusal)) if refusal.stage == TOOL_CALL => {
+            Err(Error::Guardrail(refusal)) if refusal.stage == Rejection::TOOL_CALL => {
                 Ok(Some(format!("Not run: {}", refusal.reason)))
             }
             Err(error) => Err(error),
@@ -115,7 +108,7 @@ impl Run {
             return Ok(());
         }
         // An agent that judges an answer may quote it.
-        let scope = self.checking_scope(operation, stage == OUTPUT);
+        let scope = self.checking_scope(operation, stage == Rejection::OUTPUT);
         let verdicts = scope.run_sync(|| {
             try_join_all(guardrails.filter_map(|guardrail| {
                 let pending = start(&guardrail.check)?;

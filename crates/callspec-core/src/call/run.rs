@@ -10,12 +10,12 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::round::Round;
-use super::{Spec, guardrails, prompt};
+use super::{Spec, prompt};
 use crate::agent::{Blueprint, Typed};
 use crate::budget::Meter;
 use crate::engine::Deltas;
-use crate::error::Partial;
 use crate::error::id::ErrorId;
+use crate::error::{Partial, Rejection};
 use crate::observe::Queue;
 use crate::scope::{Conversation, Frame, WindDownWatch};
 use crate::turn_context::{FinishedCall, Notice, Operation, OperationKind, Section, Update};
@@ -266,7 +266,7 @@ impl Run {
     fn note_refused_reply(&self, error: &Error) {
         let is_about_reply = match error {
             Error::Truncated(_) | Error::Refused(_) | Error::InvalidOutput(_) => true,
-            Error::Guardrail(rejection) => rejection.stage == guardrails::OUTPUT,
+            Error::Guardrail(rejection) => rejection.stage == Rejection::OUTPUT,
             _ => false,
         };
         if is_about_reply

@@ -1,7 +1,7 @@
 //! Spending the budget, and wrapping up once it or the call's requests are used up.
 //!
 //! The last request takes the place of the one that the limit refuses, and its reply is marked. A
-//! resumed turn, whose budgets start afresh, thus comes to the same end.
+//! resumed turn thus comes to the same end.
 
 use super::run::Run;
 use crate::layer::{Layer, ModelRequest, ModelResponse, Next};
@@ -35,7 +35,7 @@ impl Run {
         if !self.wraps_up() {
             return self.meter.reserve(work).map(|()| true);
         }
-        // A resumed turn counts its tool calls again, but not its tokens.
+        // Spent tokens make the next request the last, which may as well have these results.
         let has_room = self.meter.has_room_for_tool_calls(count);
         if has_room {
             self.meter.overdraw(work);
@@ -44,7 +44,7 @@ impl Run {
     }
 }
 
-/// Counts the request against every budget around the call. A replay costs nothing.
+/// Counts the request against every budget around the call. A replay counts what it once used.
 pub(super) struct SpendBudget<'a> {
     pub(super) run: &'a Run,
     pub(super) operation: Option<&'a dyn Operation>,

@@ -3,6 +3,7 @@
 mod convert;
 pub(crate) mod id;
 mod provider;
+pub(crate) mod recorded;
 
 use std::any::Any;
 use std::fmt;
@@ -12,6 +13,7 @@ pub use callspec_util::{BoxError, ConfigError};
 pub use convert::ApplicationError;
 use id::{ErrorId, Identified};
 pub use provider::{ProviderError, ProviderErrorKind};
+use serde::{Deserialize, Serialize};
 
 use crate::prices::to_dollars;
 use crate::{History, Pause, Usage};
@@ -344,7 +346,7 @@ impl std::error::Error for Error {
 }
 
 /// What arrived before a call gave up.
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Partial {
     /// The agent that was answering.
@@ -357,6 +359,7 @@ pub struct Partial {
     pub items: History,
     /// What the call had used.
     pub usage: Usage,
+    #[serde(skip, default = "ErrorId::next")]
     pub(crate) id: ErrorId,
 }
 
@@ -390,8 +393,15 @@ pub struct Rejection {
     pub(crate) id: ErrorId,
 }
 
+impl Rejection {
+    pub(crate) const INPUT: &str = "input";
+    pub(crate) const OUTPUT: &str = "output";
+    pub(crate) const TOOL_CALL: &str = "tool call";
+}
+
 /// The part of a [`Budget`](crate::Budget) that ran out, with its size.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Limit {
     /// Model requests.

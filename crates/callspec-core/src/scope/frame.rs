@@ -9,7 +9,7 @@ use crate::checkpoint::Checkpoints;
 use crate::engine::DeltaSink;
 use crate::layer::SharedLayer;
 use crate::observe::Audience;
-use crate::turn_context::{Operation, Section, Status, TurnContext};
+use crate::turn_context::{Notice, Operation, Section, Status, TurnContext};
 use crate::{Event, EventKind, History, Id, Outcome, RunConfig, Tracing};
 
 /// The contents of a scope. It never changes: what is nested in it gets a changed copy.
@@ -126,6 +126,13 @@ impl Frame {
         self.config()
             .map(RunConfig::tracing_level)
             .unwrap_or_default()
+    }
+
+    /// Tells the turn, if there is one.
+    pub(crate) fn notify(&self, notice: Notice) {
+        if let Some(turn) = &self.turn {
+            turn.notify(notice);
+        }
     }
 
     pub(crate) fn status(&self) -> Status {

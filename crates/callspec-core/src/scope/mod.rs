@@ -24,7 +24,7 @@ mod phase_state;
 mod values;
 mod wind_down;
 
-use std::any::Any;
+use std::any::{Any, type_name};
 use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
@@ -182,11 +182,16 @@ impl Scope {
 
     /// The innermost phase's value of this type.
     pub fn phase_data<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.0.notify(Notice::PhaseDataRead(type_name::<T>()));
+
         lock(&self.0.phase.as_ref()?.scratch).data.get_shared()
     }
 
     /// Gives the innermost phase a value, replacing any of the same type. It goes when the phase
     /// ends.
+    ///
+    /// A resumed turn does not run finished tools and steps again, so it lacks what they have set.
+    /// Reading such a value fails the turn with [`Error::Diverged`].
     ///
     /// # Errors
     /// Outside a phase.
@@ -197,6 +202,7 @@ impl Scope {
             ));
         };
         lock(&phase.scratch).data.insert(value);
+        self.0.notify(Notice::PhaseDataSet(type_name::<T>()));
         Ok(())
     }
 

@@ -204,6 +204,10 @@ pub enum Notice {
     CallLost,
     /// A model has replied to a call whose prompt has about this many tokens.
     PromptTaken(u64),
+    /// The innermost phase has been given data of the type with this name.
+    PhaseDataSet(&'static str),
+    /// Its data of that type has been asked for.
+    PhaseDataRead(&'static str),
     /// A call has reached a limit, and has wrapped up.
     WrappedUp,
     /// A call or phase has to be polled again if the turn starts to wind down.

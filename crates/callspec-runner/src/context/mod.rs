@@ -205,6 +205,12 @@ impl TurnContext for FlowContext {
                 session().writes.steering.note_lost_call(call);
                 journal.note_lost_call(call)
             }
+            (Notice::PhaseDataSet(name), Some(journal)) if let Some(here) = &self.position => {
+                journal.phase_data_set(here, name)
+            }
+            (Notice::PhaseDataRead(name), Some(journal)) if let Some(here) = &self.position => {
+                journal.phase_data_read(here, name)
+            }
             (Notice::PromptTaken(tokens), _) => session().writes.note_prompt_taken(tokens),
             (Notice::WrappedUp, _) => session().writes.is_wrapped_up = true,
             (Notice::CutShort(answer), _) => session().writes.offer_partial_answer(answer),

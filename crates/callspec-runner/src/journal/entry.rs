@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use callspec_core::engine::Completion;
 use callspec_core::error::{ProviderError, ToolFailure};
-use callspec_core::turn::{ErrorId, Output, Start};
+use callspec_core::turn::{ErrorId, Output, RecordedError, Start};
 use callspec_core::{Error, Metadata, ToolResult, Usage};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -29,6 +29,9 @@ pub(crate) struct JournalEntry {
     /// The indexes of the message's attachments that the calls inside it saw.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) seen_attachments: BTreeSet<usize>,
+    /// The types of the phase data that it set, which no replay can bring back.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) phase_data: BTreeSet<String>,
     /// The keys of the effects that the calls inside it got.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) effects: BTreeMap<String, Heard>,
@@ -111,6 +114,8 @@ pub(crate) struct Failure {
     provider: Option<ProviderError>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     tool: Option<FailedTool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    typed: Option<RecordedError>,
     /// The keys of the entries that go with it, if the operation is to be tried again.
     #[serde(rename = "with")]
     pub(super) related_keys: Vec<String>,
@@ -128,6 +133,7 @@ impl Failure {
             message: error.to_string(),
             provider: None,
             tool: None,
+            typed: RecordedError::new(error),
             related_keys,
         };
         match error {
@@ -144,6 +150,10 @@ impl Failure {
     }
 
     fn to_error(&self) -> Error {
+        if let Some(error) = self.typed.as_ref().and_then(RecordedError::to_error) {
+            return error;
+        }
+
         match (&self.provider, &self.tool) {
             (Some(error), _) => {
                 let mut error = error.clone();

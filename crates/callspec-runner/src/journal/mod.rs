@@ -46,6 +46,7 @@ mod entry;
 mod failures;
 mod header;
 mod operation;
+mod phase_data;
 pub(crate) mod position;
 mod question;
 mod replay;
@@ -70,6 +71,7 @@ pub(crate) use header::{
     Fate, HAS_JOURNAL, JournalHeader, PausedWork, Receipt, StoredJournal, discard,
 };
 pub(crate) use operation::JournalOperation;
+use phase_data::LostPhaseData;
 pub(crate) use position::{Input, Position};
 use question::UnsortedQuestions;
 use replay::Replay;
@@ -123,6 +125,7 @@ struct State {
     effect_calls: Vec<(Arc<Position>, String)>,
     live_operations: Vec<Arc<Position>>,
     waiting: Vec<Pending>,
+    lost_phase_data: Vec<LostPhaseData>,
     wake_at_end: Vec<Waker>,
     /// The turn's tasks that are being polled, or have yet to start.
     active_polls: usize,
@@ -321,6 +324,7 @@ impl Note {
             gap: self.gap,
             metadata: changes.metadata,
             seen_attachments: changes.seen_attachments,
+            phase_data: changes.phase_data,
             effects: changes.effects,
             usage: self.usage,
             output: self.output,

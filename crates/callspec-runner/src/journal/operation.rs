@@ -104,6 +104,8 @@ impl JournalOperation {
         {
             self.add_failure(error, failure);
         }
+        self.journal
+            .lose_phase_data(&self.position, &entry.phase_data);
         self.replay_inner_effects(&entry.effects);
         if self.position.may_act.load(SeqCst) {
             self.replay_effect(&entry.output);

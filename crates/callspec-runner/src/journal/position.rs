@@ -81,6 +81,7 @@ pub(super) struct Body {
 pub(super) struct TurnChanges {
     pub(super) metadata: Metadata,
     pub(super) seen_attachments: BTreeSet<usize>,
+    pub(super) phase_data: BTreeSet<String>,
     pub(super) effects: BTreeMap<String, Heard>,
 }
 
@@ -250,6 +251,18 @@ impl Position {
         for (_, body) in self.bodies() {
             lock(&body.changes).seen_attachments.insert(index);
         }
+    }
+
+    /// Those that the innermost phase is in are not concerned, since its data ends with it.
+    pub(super) fn note_phase_data(&self, type_name: &str) {
+        let in_phase = self.with_ancestors().take_while(|it| it.kind() != PHASE);
+        for body in in_phase.filter_map(|it| it.body.get()) {
+            lock(&body.changes).phase_data.insert(type_name.to_owned());
+        }
+    }
+
+    pub(super) fn innermost_phase(&self) -> Option<&Position> {
+        self.with_ancestors().find(|it| it.kind() == PHASE)
     }
 
     pub(super) fn note_effect(self: &Arc<Self>, key: &str, heard: Heard) {

@@ -201,7 +201,11 @@ impl RunningTurn {
                     None => flow.as_mut().poll(cx),
                 };
                 match polled {
-                    Poll::Ready(Ok(result)) => return Poll::Ready(result.map_err(disown)),
+                    Poll::Ready(Ok(result)) => {
+                        return Poll::Ready(
+                            signals.check_not_diverged().and(result.map_err(disown)),
+                        );
+                    }
                     Poll::Ready(Err(panic)) => return Poll::Ready(Err(Error::from_panic(panic))),
                     Poll::Pending => {}
                 }

@@ -1,6 +1,7 @@
 //! Turns that are run again by their id, and turns that pause.
 
 mod approvals;
+mod carried_over;
 #[path = "../common/mod.rs"]
 mod common;
 mod interruptions;

@@ -115,17 +115,17 @@ async fn an_overtaken_or_expired_turn_that_has_acted_is_not_run_afresh() -> Resu
         step("send", async { Ok(()) }).await?;
         agent.call(message).await
     });
-    for (id, later) in [
-        ("a", runner.run("s", "Hi")),
-        ("b", runner.run("s", "Hi").id("other")),
+    for (session, later) in [
+        ("a", runner.run("a", "Hi")),
+        ("b", runner.run("b", "Hi").id("other")),
     ] {
-        runner.run("s", "fail").id(id).await.unwrap_err();
+        runner.run(session, "fail").id("t").await.unwrap_err();
         later.await?;
-        refusal(runner.run("s", "fail").id(id).await, "overtaken");
+        refusal(runner.run(session, "fail").id("t").await, "overtaken");
     }
     let runner = runner.journal_ttl(millis(0));
-    runner.run("s", "fail").id("c").await.unwrap_err();
-    refusal(runner.run("s", "fail").id("c").await, "expired");
+    runner.run("c", "fail").id("t").await.unwrap_err();
+    refusal(runner.run("c", "fail").id("t").await, "expired");
     assert_eq!(engine.sent().len(), 5);
     refusal(
         Runner::storeless_agent(&agent).run("s", "Hi").id("d").await,
