@@ -221,18 +221,29 @@ async fn carry<T>(
                 .await
                 .is_ok()
     };
+    let mut is_amid_deltas = false;
     let is_read = loop {
         if !flush().await {
             break false;
         }
-        tokio::select! {
-            biased;
-            event = events.next() => if event.is_none() { break true },
-            () = pieces.closed() => break false,
+        if is_amid_deltas {
+            server::gather_deltas().await;
         }
-        while lock(view).output_len() < BATCH_BYTES
-            && events.next().now_or_never().flatten().is_some()
-        {}
+        let mut newest = tokio::select! {
+            biased;
+            event = events.next() => event,
+            () = pieces.closed() => break false,
+        };
+        if newest.is_none() {
+            break true;
+        }
+        let is_full = || lock(view).output_len() >= BATCH_BYTES;
+        while !is_full()
+            && let Some(Some(event)) = events.next().now_or_never()
+        {
+            newest = Some(event);
+        }
+        is_amid_deltas = !is_full() && newest.is_some_and(|event| event.is_delta());
     };
     handle.stop();
     let error = events.finish().await.err();

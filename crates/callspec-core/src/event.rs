@@ -30,6 +30,16 @@ pub struct Event {
 }
 
 impl Event {
+    /// Whether it is a piece of text, reasoning or a tool's arguments, as the model writes it.
+    pub fn is_delta(&self) -> bool {
+        matches!(
+            self.kind,
+            EventKind::TextDelta { .. }
+                | EventKind::ReasoningDelta { .. }
+                | EventKind::ToolArgumentsDelta { .. }
+        )
+    }
+
     /// For runners: a delta like this one, with another text. Any other event is just copied.
     #[must_use]
     pub fn with_delta(&self, text: &str) -> Self {

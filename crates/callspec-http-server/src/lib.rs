@@ -13,12 +13,14 @@
 //! ```
 
 mod connections;
+mod event_stream;
 mod reply;
 mod request;
 mod server;
 
+pub use event_stream::{KEEP_ALIVE, event_stream, gather_deltas, write_event};
 pub use hyper::body::Incoming;
-pub use reply::{KEEP_ALIVE, Refusal, Reply, bytes, event_stream, json, write_event};
+pub use reply::{Refusal, Reply, bytes, json};
 pub use request::{header, is_loopback_host, is_same_secret, limit_values, parse_json, read_body};
 pub use server::serve;
 

@@ -1,22 +1,14 @@
 use std::convert::Infallible;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, Response, StatusCode};
-use http_body::{Body, Frame};
+use http_body::Body;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use serde::Serialize;
-use tokio::sync::mpsc;
-use tokio::time::{Interval, MissedTickBehavior};
 
 use callspec_util::json::WriteJson;
-
-/// How often a silent event stream sends a comment, so that proxies keep it open.
-pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 /// A response with any body.
 pub type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
@@ -79,7 +71,7 @@ impl std::fmt::Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
-fn reply(
+pub(crate) fn reply(
     content_type: &'static str,
     body: impl Body<Data = Bytes, Error = Infallible> + Send + 'static,
 ) -> Reply {
@@ -102,49 +94,4 @@ pub fn json(status: StatusCode, value: &(impl Serialize + ?Sized)) -> Reply {
     let mut reply = bytes("application/json", body);
     *reply.status_mut() = status;
     reply
-}
-
-/// Adds one event of a stream to `out`.
-pub fn write_event(out: &mut Vec<u8>, data: &(impl Serialize + ?Sized)) {
-    out.raw("data: ").json(data).raw("\n\n");
-}
-
-/// A stream of the whole events that come in `pieces`, which proxies are asked not to buffer. The
-/// channel closes when the client goes away.
-pub fn event_stream(pieces: mpsc::Receiver<Bytes>) -> Reply {
-    let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut reply = reply("text/event-stream", EventStream { pieces, ticks });
-    let headers = reply.headers_mut();
-    headers.insert(
-        CACHE_CONTROL,
-        HeaderValue::from_static("no-cache, no-transform"),
-    );
-    headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
-    reply
-}
-
-struct EventStream {
-    pieces: mpsc::Receiver<Bytes>,
-    ticks: Interval,
-}
-
-impl Body for EventStream {
-    type Data = Bytes;
-    type Error = Infallible;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let piece = match self.pieces.poll_recv(cx) {
-            Poll::Ready(Some(piece)) => piece,
-            Poll::Ready(None) => return Poll::Ready(None),
-            Poll::Pending => {
-                ready!(self.ticks.poll_tick(cx));
-                Bytes::from_static(b": keep-alive\n\n")
-            }
-        };
-        Poll::Ready(Some(Ok(Frame::data(piece))))
-    }
 }

@@ -124,6 +124,7 @@ impl<T: Answer, P: AsRef<ThreadOptions>, E: Encoder> Follower<T, P, E> {
             .owner(&visit.user)
             .after(*cursor);
         let mut unsent = 0;
+        let mut is_amid_deltas = false;
         loop {
             let ready = watch.next().now_or_never();
             let watched = match ready {
@@ -131,9 +132,13 @@ impl<T: Answer, P: AsRef<ThreadOptions>, E: Encoder> Follower<T, P, E> {
                 None => {
                     self.flush().await?;
                     unsent = 0;
+                    if is_amid_deltas {
+                        server::gather_deltas().await;
+                    }
                     tokio::select! {
-                        watched = watch.next() => watched,
+                        biased;
                         () = self.pieces.closed() => return Err(Gone),
+                        watched = watch.next() => watched,
                     }
                 }
             };
@@ -144,6 +149,7 @@ impl<T: Answer, P: AsRef<ThreadOptions>, E: Encoder> Follower<T, P, E> {
                     ..
                 })) => {
                     *cursor = newest;
+                    is_amid_deltas = event.is_delta();
                     self.apply(&event);
                 }
                 Some(Ok(Watched::Gap {
