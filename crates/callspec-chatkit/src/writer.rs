@@ -7,7 +7,7 @@
 use std::sync::{Arc, Mutex};
 
 use callspec_core::store::{Change, HISTORY, Select, Session, SessionStore};
-use callspec_core::{BoxFuture, Error, Metadata, Pause, Result};
+use callspec_core::{BoxFuture, Error, Metadata, Pause, Result, ToolResult};
 use callspec_runner::{Companion, discard_unfinished_turn, rewind_changes};
 use callspec_serve::stored::title_field;
 use callspec_util::lock;
@@ -384,8 +384,8 @@ impl<T: Answer> Companion<T> for ThreadWriter {
         lock(&self.view).is_saved = true;
     }
 
-    fn effects_ended(&self, call_ids: &[String]) -> Vec<Change> {
-        let items = lock(&self.view).finish_late(call_ids);
+    fn effects_ended(&self, results: &[ToolResult]) -> Vec<Change> {
+        let items = lock(&self.view).finish_late(results);
         items.into_iter().map(|item| put_item(item, None)).collect()
     }
 

@@ -16,7 +16,7 @@ pub struct Pause {
     pub turn: String,
     /// What it waits for.
     pub waiting: Vec<Pending>,
-    /// What the run that paused had used.
+    /// What the turn has used so far, in all its runs.
     pub usage: Usage,
     /// The message that started the turn.
     pub message: Item,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use callspec_core::store::{Change, Session, SessionStore};
-use callspec_core::{BoxFuture, Error, Metadata, Result};
+use callspec_core::{BoxFuture, Error, Metadata, Result, ToolResult};
 
 use crate::journal::{Receipt, StoredJournal, discard};
 
@@ -27,10 +27,10 @@ pub trait Companion<T>: Send + Sync + 'static {
     fn saved(&self) {}
 
     /// The turn had to leave [effects](callspec_core::Effect) running when it ended, and those have
-    /// ended too. `call_ids` are the model's ids for all of its effects that have succeeded. The
-    /// changes are written before the session is free.
-    fn effects_ended(&self, call_ids: &[String]) -> Vec<Change> {
-        let _ = call_ids;
+    /// ended too. `results` are those of all its effects that have succeeded, with no text if
+    /// layers have yet to see that. The changes are written before the session is free.
+    fn effects_ended(&self, results: &[ToolResult]) -> Vec<Change> {
+        let _ = results;
         Vec::new()
     }
 
@@ -59,7 +59,7 @@ pub async fn discard_unfinished_turn(
 }
 
 /// Calls [`Companion::effects_ended`].
-pub(crate) type LateChanges = Box<dyn FnOnce(&[String]) -> Vec<Change> + Send>;
+pub(crate) type LateChanges = Box<dyn FnOnce(&[ToolResult]) -> Vec<Change> + Send>;
 
 /// The companions of one turn, in the order in which they were added.
 pub(crate) struct Companions<T>(pub(crate) Vec<Arc<dyn Companion<T>>>);
@@ -100,10 +100,10 @@ impl<T: 'static> Companions<T> {
 
     pub(crate) fn on_effects_ended(&self) -> LateChanges {
         let companions = self.0.clone();
-        Box::new(move |call_ids| {
+        Box::new(move |results| {
             companions
                 .iter()
-                .flat_map(|it| it.effects_ended(call_ids))
+                .flat_map(|it| it.effects_ended(results))
                 .collect()
         })
     }

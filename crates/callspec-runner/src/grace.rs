@@ -105,8 +105,8 @@ pub(crate) fn release_after_effects(
         let finish = async {
             let _ = journal.flush().await;
             journal.running.wait_out_grace().await;
-            let call_ids = lock(&journal.effects).successful_calls();
-            let changes = late_changes.map(|changes| changes(&call_ids));
+            let results = lock(&journal.effects).successful_results();
+            let changes = late_changes.map(|changes| changes(&results));
             journal.flush_with(changes.unwrap_or_default()).await
         };
         let mut finish = pin!(finish);

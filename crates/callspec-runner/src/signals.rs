@@ -64,6 +64,8 @@ pub(crate) struct Signals {
     halt_reason: Mutex<Option<Error>>,
     is_stopped: AtomicBool,
     pub(crate) fails_at_shutdown: AtomicBool,
+    /// Tells the turn's own timeout from that of a turn which it has run.
+    pub(crate) has_timed_out: AtomicBool,
     is_lease_lost: AtomicBool,
     /// Wake-ups from the renewer since the turn was last polled.
     unanswered_pings: AtomicU32,

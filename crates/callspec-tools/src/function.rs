@@ -142,7 +142,7 @@ impl FunctionTool {
 
     /// Says that the tool changes nothing outside its turn. It is then
     /// [`repeatable`](FunctionTool::repeatable), and no [effect](callspec_core::Effect): it costs
-    /// no write to the store, and is cancelled at once with its turn.
+    /// no write to the store, and is cancelled at once with its turn, but for a [step](callspec_core::step) in it.
     pub fn read_only(mut self) -> Self {
         self.definition.read_only = true;
         self.repeatable()

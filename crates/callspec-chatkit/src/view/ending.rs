@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use callspec_core::{Error, Pause, Pending};
+use callspec_core::{Error, Pause, Pending, ToolResult};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -63,8 +63,8 @@ impl View {
 
     /// Marks the tasks of tools that have succeeded after the turn's end, and gives their items to
     /// be stored again.
-    pub(crate) fn finish_late(&mut self, call_ids: &[String]) -> Vec<Value> {
-        let parts = self.narrator.finish_late(call_ids);
+    pub(crate) fn finish_late(&mut self, results: &[ToolResult]) -> Vec<Value> {
+        let parts = self.narrator.finish_late(results);
         let tasks = parts.iter().filter_map(|part| self.tasks.get(part));
         let changed = BTreeSet::from_iter(tasks.map(|task| self.items.complete_closed_task(*task)));
         changed
@@ -118,7 +118,8 @@ impl View {
         };
         let is_interruption = self.is_paused || matches!(error, Error::Stopped);
         if !(self.is_saved && is_interruption) {
-            tracing::warn!(code = error.code(), "a ChatKit turn failed");
+            let thread = &*self.items.thread;
+            tracing::warn!(thread, code = error.code(), %error, "a ChatKit turn failed");
             if let Some(notice) = self.failure_notice.take() {
                 self.items
                     .send(&json!({ "type": "thread.item.done", "item": notice }));

@@ -18,7 +18,7 @@ use crate::{new_id, now};
 const GROWTH_BETWEEN_UPDATES: usize = 4;
 
 pub(super) struct ItemList {
-    thread: String,
+    pub(super) thread: String,
     pub(super) out: Vec<u8>,
     /// In the order in which they first appeared.
     list: Vec<ThreadItem>,

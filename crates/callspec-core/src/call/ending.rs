@@ -11,7 +11,7 @@ use std::task::Poll;
 
 use super::run::Run;
 use crate::turn_context::{Notice, PartialAnswer};
-use crate::{EventKind, Item, Outcome};
+use crate::{BoxFuture, EventKind, Item, Outcome};
 
 impl Run {
     /// Runs `code` that may have steps in it. If the turn ends meanwhile, so does the call, and this
@@ -35,22 +35,7 @@ impl Run {
         })
     }
 
-    /// Runs `work` that must not outlive the turn, even if a step beside it does.
-    pub(super) async fn until_turn_ends<F: Future>(&self, mut work: Pin<Box<F>>) -> F::Output {
-        let finished = poll_fn(move |cx| {
-            if self.is_winding_down() {
-                return Poll::Ready(None);
-            }
-            work.as_mut().poll(cx).map(Some)
-        });
-        let output = finished.await;
-        match output {
-            Some(output) => output,
-            None => pending().await,
-        }
-    }
-
-    fn is_winding_down(&self) -> bool {
+    pub(super) fn is_winding_down(&self) -> bool {
         let turn = self.frame().turn.as_ref();
         turn.is_some_and(|turn| turn.is_winding_down())
     }
@@ -97,6 +82,22 @@ impl Run {
             has_text,
             is_whole: false,
         }));
+    }
+}
+
+/// Runs `work` that must not outlive its turn, even if a step beside it does. Once it `must_end`, it
+/// is dropped and this never returns.
+pub(super) async fn until<T>(must_end: impl Fn() -> bool, mut work: BoxFuture<'_, T>) -> T {
+    let finished = poll_fn(move |cx| {
+        if must_end() {
+            return Poll::Ready(None);
+        }
+        work.as_mut().poll(cx).map(Some)
+    });
+    let output = finished.await;
+    match output {
+        Some(output) => output,
+        None => pending().await,
     }
 }
 

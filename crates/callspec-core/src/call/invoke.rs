@@ -10,6 +10,7 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{Instrument, Span};
 
+use super::ending::until;
 use super::layers::innermost_chain;
 use crate::error::{BoxError, ToolFailure};
 use crate::layer::{Layer, Next, ToolRequest, ToolResponse};
@@ -65,9 +66,16 @@ pub(super) async fn invoke(
     operation: Option<&dyn Operation>,
 ) -> Invoked {
     let span = trace::tool(scope, request.call());
-    let invoked = match operation.filter(|_| request.definition().is_effect()) {
-        Some(operation) => Box::pin(run_effect(request, scope, &span, operation)).await,
-        None => within_timeout(request, run(request, scope, &span)).await,
+    let running = || within_timeout(request, run(request, scope, &span));
+    let invoked = match (operation, &scope.0.turn) {
+        (Some(operation), _) if request.definition().is_effect() => {
+            Box::pin(run_effect(request, scope, &span, operation)).await
+        }
+        (Some(_), Some(turn)) => {
+            let must_end = || turn.is_winding_down() && !turn.has_running_step();
+            until(must_end, Box::pin(running())).await
+        }
+        _ => running().await,
     };
     if let Err(failure) = &invoked {
         trace::record_error(&span, &failure.error);

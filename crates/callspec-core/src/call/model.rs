@@ -9,6 +9,7 @@ use tracing::Instrument;
 
 use super::attachments::SkipRefusedAttachments;
 use super::compaction::Compacted;
+use super::ending::until;
 use super::hooks::RunHooks;
 use super::layers::{Attempts, chain, innermost_chain};
 use super::mend::mend;
@@ -185,7 +186,7 @@ impl Layer for Journal<'_> {
         Box::pin(async move {
             if let Start::Replay { result, usage } = operation.start().await {
                 self.run.meter.record_replayed(usage);
-                self.run.meter.record_replayed(Usage::one_request());
+
                 let Output::Model(completion) = (*result)? else {
                     match operation.diverge("was no model step before").await {}
                 };
@@ -208,6 +209,9 @@ impl Journal<'_> {
         self.run
             .meter
             .record_replayed(completion.usage.tokens_only());
+        if completion.is_last {
+            self.run.count_last_request();
+        }
         if !request.is_text_held_back
             && let Some(shown) = self.run.deltas.claim()
         {
@@ -276,7 +280,7 @@ impl Layer for AskEngine<'_> {
         });
         // Only a layer can run a step beside the request.
         if self.run.has_layers() {
-            Box::pin(self.run.until_turn_ends(asking))
+            Box::pin(until(|| self.run.is_winding_down(), asking))
         } else {
             asking
         }

@@ -29,6 +29,13 @@ impl Run {
         made < self.max_turns.saturating_add(extra)
     }
 
+    /// Whether the call may make a last request. One that has done no work uses up a late one.
+    pub(super) fn count_last_request(&self) -> bool {
+        let has_work = self.items.len() > 1 || self.corrections > 0;
+        let is_nested = self.frame().depth > 1;
+        has_work || self.meter.allow_late_request(is_nested)
+    }
+
     /// Counts a round of tool calls. Returns false if none may run, and the call is to wrap up.
     pub(super) fn reserve_tool_calls(&self, count: u64) -> Result<bool> {
         let work = Usage::counts(0, count);
@@ -64,10 +71,7 @@ impl SpendBudget<'_> {
     }
 
     fn may_overdraw(&self, request: &ModelRequest) -> bool {
-        let run = self.run;
-        let has_work = run.items.len() > 1 || run.corrections > 0;
-        let is_nested = run.frame().depth > 1;
-        run.wraps_up() && !request.is_aside && (has_work || run.meter.allow_late_request(is_nested))
+        self.run.wraps_up() && !request.is_aside && self.run.count_last_request()
     }
 }
 
@@ -77,9 +81,14 @@ impl Layer for SpendBudget<'_> {
         mut request: ModelRequest,
         next: Next<'a, ModelRequest>,
     ) -> BoxFuture<'a, Result<ModelResponse>> {
-        if !self.operation.is_some_and(Operation::is_recorded)
-            && let Err(spent) = self.spend(&mut request)
-        {
+        let meter = &self.run.meter;
+        if let Some(usage) = self.operation.and_then(Operation::discarded_usage) {
+            meter.record_replayed(usage);
+        }
+        if self.operation.is_some_and(Operation::is_recorded) {
+            // Now, as the first time, or a call beside this one could take its place.
+            meter.record_replayed(Usage::one_request());
+        } else if let Err(spent) = self.spend(&mut request) {
             return Box::pin(std::future::ready(Err(spent)));
         }
         if request.is_last {

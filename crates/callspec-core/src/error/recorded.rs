@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, ErrorId, Limit, Partial, Rejection, StoreError};
+use crate::Pause;
 
 /// For runners: an error as a journal keeps it, so that a flow which matches on it takes the same
 /// path when it is resumed.
@@ -32,8 +33,10 @@ enum Kind {
         is_transient: bool,
     },
     Timeout(Duration),
+    Paused(Box<Pause>),
     BadDecision(String),
     Declined(String),
+    Diverged(String),
     Panicked(String),
     /// The [code](Error::code) of one of [`errors_without_data`].
     Code(String),
@@ -57,7 +60,8 @@ fn errors_without_data() -> impl Iterator<Item = Error> {
 }
 
 impl RecordedError {
-    /// `None` for an error that holds an application's own, or is a provider's or a tool's.
+    /// `None` for a provider's or a tool's error, which have forms of their own, and for one that can
+    /// be kept only as its message, such as an application's.
     pub fn new(error: &Error) -> Option<Self> {
         Some(Self(match error {
             Error::Config(message) => Kind::Config(message.clone()),
@@ -78,6 +82,8 @@ impl RecordedError {
                 is_transient: failure.transient,
             },
             Error::Timeout(limit) => Kind::Timeout(*limit),
+            Error::Paused(pause) => Kind::Paused(pause.clone()),
+            Error::Diverged(place) => Kind::Diverged(place.clone()),
             Error::BadDecision(message) => Kind::BadDecision(message.clone()),
             Error::Declined(reason) => Kind::Declined(reason.clone()),
             Error::Panicked(message) => Kind::Panicked(message.clone()),
@@ -118,6 +124,8 @@ impl RecordedError {
             } => StoreError::transient(cause),
             Kind::Store { cause, .. } => StoreError::permanent(cause),
             Kind::Timeout(limit) => Error::Timeout(limit),
+            Kind::Paused(pause) => Error::Paused(pause),
+            Kind::Diverged(place) => Error::Diverged(place),
             Kind::BadDecision(message) => Error::BadDecision(message),
             Kind::Declined(reason) => Error::Declined(reason),
             Kind::Panicked(message) => Error::Panicked(message),

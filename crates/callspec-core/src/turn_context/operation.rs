@@ -41,6 +41,9 @@ pub trait Operation: Send + Sync {
     /// Whether an earlier run of the turn started it.
     fn was_started(&self) -> bool;
 
+    /// What earlier runs spent on this model request for results that were not worth keeping.
+    fn discarded_usage(&self) -> Option<Usage>;
+
     /// The context for the layers and hooks around it.
     fn context(&self) -> Arc<dyn TurnContext>;
 

@@ -60,6 +60,10 @@ impl Operation for TurnOperation {
         self.logged.was_started()
     }
 
+    fn discarded_usage(&self) -> Option<Usage> {
+        self.logged.discarded_usage()
+    }
+
     fn context(&self) -> Arc<dyn TurnContext> {
         Arc::new(FlowContext {
             turn: self.turn.clone(),

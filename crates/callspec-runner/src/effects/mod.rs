@@ -135,17 +135,20 @@ impl EffectLog {
         }
     }
 
-    /// The model's ids for this turn's tool calls that have returned a result.
-    pub(crate) fn successful_calls(&self) -> Vec<String> {
+    /// What this turn's tools have returned, as far as a model may be told. Errors are left out.
+    pub(crate) fn successful_results(&self) -> Vec<ToolResult> {
         let own = self
             .records
             .values()
             .filter(|record| record.turn == self.turn);
-        let id_if_successful = |record: &EffectRecord| match &record.outcome {
-            Outcome::Tool(result, _) if !result.is_error => Some(record.call.as_ref()?.id.clone()),
+        let shown_if_successful = |record: &EffectRecord| match &record.outcome {
+            Outcome::Tool(result, _) if !result.is_error => {
+                let text = record.shown_result().unwrap_or_default();
+                Some(ToolResult::new(&record.tool_call()?, text))
+            }
             _ => None,
         };
-        own.filter_map(id_if_successful).collect()
+        own.filter_map(shown_if_successful).collect()
     }
 
     pub(crate) fn is_empty(&self) -> bool {

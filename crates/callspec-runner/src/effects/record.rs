@@ -1,5 +1,6 @@
 //! The stored form of one effect.
 
+use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use callspec_core::error::StoreError;
@@ -30,7 +31,7 @@ pub(crate) struct EffectRecord {
     pub(crate) attempt: String,
     /// The key of the effect that it ran in.
     pub(crate) within: Option<String>,
-    /// For a step that ran in no effect: the digest of its turn's message.
+    /// For a step that ran in no tool with an effect: the digest of its turn's message.
     pub(crate) message: Option<String>,
     /// Whether it [waits](super::set_aside) for that message to come again.
     #[serde(default)]
@@ -45,6 +46,9 @@ pub(crate) struct EffectRecord {
     pub(crate) outcome: Outcome,
     /// What it set in the session's metadata.
     pub(crate) metadata: Metadata,
+    /// The types of the phase data that it set.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) phase_data: BTreeSet<String>,
     /// An earlier turn's run under the same key.
     pub(crate) replaces: Option<Box<EffectRecord>>,
 }

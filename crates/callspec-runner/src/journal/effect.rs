@@ -1,6 +1,6 @@
 //! An operation that is an effect: looking for it in the session's record, and adding it there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::SystemTime;
@@ -105,7 +105,11 @@ impl JournalOperation {
             .position
             .bodies()
             .find_map(|(_, body)| body.effect_key.clone());
-        let is_for_message = work.tool.is_none() && within.is_none();
+        let is_in_tool = self
+            .position
+            .with_ancestors()
+            .any(Position::is_tool_with_effect);
+        let is_for_message = work.tool.is_none() && !is_in_tool;
         let message = is_for_message.then(|| digest(&self.journal.info.message));
         let signature = match work.tool {
             // What a layer adds, such as a time, may differ from one turn to the next.
@@ -142,6 +146,7 @@ impl JournalOperation {
             started_at: SystemTime::UNIX_EPOCH,
             outcome: Outcome::Unknown,
             metadata: Metadata::new(),
+            phase_data: BTreeSet::new(),
             replaces: None,
         }
     }
@@ -387,10 +392,11 @@ impl Journal {
 
 impl RunningEffect {
     pub(super) fn end(&self, outcome: Outcome) {
-        let metadata = self.position.turn_changes().metadata;
+        let changes = self.position.turn_changes();
         lock(&self.journal.effects).update(&self.key, |record| {
             if !matches!(outcome, Outcome::Unknown | Outcome::Failed) {
-                record.metadata = metadata;
+                record.metadata = changes.metadata;
+                record.phase_data = changes.phase_data;
             }
             record.outcome = outcome;
         });

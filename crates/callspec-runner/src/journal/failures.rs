@@ -3,13 +3,15 @@
 //! A failure that the flow caught stays in the journal, so that the flow takes the same path again.
 //! The one that ended the run is forgotten, so that its operation is tried again.
 
+use std::collections::BTreeMap;
 use std::error::Error as StdError;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use callspec_core::Error;
 use callspec_core::turn::ErrorId;
+use callspec_core::{Error, Usage};
 
+use super::StoredOutput;
 use super::position::{MODEL, Position};
 
 /// What the flow was given in this run, live or replayed.
@@ -20,6 +22,8 @@ pub(super) struct Failures {
     failures: Vec<Failure>,
     /// From this index on, no operation has succeeded since.
     trailing_from: usize,
+    /// What each model request has used.
+    usage: Vec<(Arc<Position>, Usage)>,
 }
 
 struct Failure {
@@ -35,6 +39,34 @@ impl Failures {
     pub(super) fn add_success(&mut self, position: &Arc<Position>) {
         self.trail.push(position.clone());
         self.trailing_from = self.failures.len();
+    }
+
+    /// `aside` is what the entry has of summaries.
+    pub(super) fn add_usage(
+        &mut self,
+        position: &Arc<Position>,
+        output: &StoredOutput,
+        aside: Usage,
+    ) {
+        if position.first_attempt().kind() != MODEL {
+            return;
+        }
+        let mut used = aside;
+        if let StoredOutput::Model(reply) = output {
+            let mut of_reply = reply.usage;
+            of_reply.requests = 1;
+            used += of_reply;
+        }
+        self.usage.push((position.clone(), used));
+    }
+
+    /// Adds what the model requests with these `keys` have used to `totals`.
+    pub(super) fn sum_usage(&self, keys: &[String], totals: &mut BTreeMap<String, Usage>) {
+        for (position, used) in &self.usage {
+            if keys.iter().any(|key| key == position.key()) {
+                *totals.entry(position.key().to_owned()).or_default() += *used;
+            }
+        }
     }
 
     pub(super) fn add_failure(

@@ -1,5 +1,6 @@
 //! What is stored of a turn with an id besides its entries: the journal's header, and a receipt.
 
+use std::collections::BTreeMap;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -67,6 +68,9 @@ pub(crate) struct JournalHeader {
     /// The keys of the entries that were removed so that their operations run again.
     #[serde(default)]
     pub(crate) forgotten: BTreeSet<String>,
+    /// What the model requests among those had used.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) discarded_usage: BTreeMap<String, Usage>,
     /// Set if the turn began in format 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) unsorted_questions: Option<UnsortedQuestions>,
@@ -149,6 +153,7 @@ impl JournalHeader {
             is_harmless: true,
             is_stuck: false,
             forgotten: BTreeSet::new(),
+            discarded_usage: BTreeMap::new(),
             unsorted_questions: None,
         }
     }

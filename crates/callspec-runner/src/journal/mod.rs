@@ -55,7 +55,7 @@ mod stall;
 mod steering;
 mod writer;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
@@ -103,6 +103,7 @@ pub(crate) struct Journal {
     /// What earlier runs have left, by key.
     recorded: HashMap<String, JournalEntry>,
     forgotten: BTreeSet<String>,
+    discarded_usage: BTreeMap<String, Usage>,
     decisions: Vec<Decision>,
     unsorted_questions: Option<UnsortedQuestions>,
     state: Mutex<State>,
@@ -183,6 +184,9 @@ impl Journal {
             is_resumable: header.is_some(),
             forgotten: header
                 .map(|header| header.forgotten.clone())
+                .unwrap_or_default(),
+            discarded_usage: header
+                .map(|header| header.discarded_usage.clone())
                 .unwrap_or_default(),
             unsorted_questions: header.and_then(|header| header.unsorted_questions.clone()),
             lease: setup.lease,
@@ -296,6 +300,7 @@ impl Journal {
         if !matches!(output, StoredOutput::Started | StoredOutput::Failed(_)) {
             state.failures.add_success(position);
         }
+        state.failures.add_usage(position, &output, usage);
         state.notes.push(Note {
             position: position.clone(),
             begun: position.begun(),

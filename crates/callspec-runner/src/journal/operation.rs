@@ -13,7 +13,7 @@ use super::clearance::{Cleared, START};
 use super::effect::RunningEffect;
 use super::entry::{Failure, JournalEntry, StoredOutput};
 use super::{Journal, Position};
-use crate::effects::Outcome;
+use crate::effects::{EffectRecord, Outcome};
 
 /// Keeps the turn from pausing for as long as it lives, unless it is held up by a wait for a
 /// person.
@@ -52,6 +52,11 @@ impl JournalOperation {
     pub(crate) fn was_started(&self) -> bool {
         let recorded = &self.journal.recorded;
         !recorded.is_empty() && recorded.contains_key(&self.position.first_annotation_key(START))
+    }
+
+    pub(crate) fn discarded_usage(&self) -> Option<Usage> {
+        let discarded = Some(&self.journal.discarded_usage).filter(|it| !it.is_empty())?;
+        discarded.get(self.position.key()).copied()
     }
 
     /// What an earlier run got here, when its turn has come. If none did, `None` once the replay is
@@ -104,6 +109,9 @@ impl JournalOperation {
         {
             self.add_failure(error, failure);
         }
+        lock(&self.journal.state)
+            .failures
+            .add_usage(&self.position, &entry.output, entry.usage);
         self.journal
             .lose_phase_data(&self.position, &entry.phase_data);
         self.replay_inner_effects(&entry.effects);
@@ -118,6 +126,12 @@ impl JournalOperation {
         let effect = self.cleared.get()?.effect.as_ref()?;
         let found = Box::pin(self.recall_effect(effect)).await?;
         self.position.open_body(true, None);
+        let set_data = |record: &EffectRecord| record.phase_data.clone();
+        let types = lock(&self.journal.effects)
+            .get(&effect.record.key)
+            .map(set_data);
+        self.journal
+            .lose_phase_data(&self.position, &types.unwrap_or_default());
         Some(found)
     }
 

@@ -25,7 +25,7 @@ impl LostPhaseData {
 }
 
 impl Journal {
-    /// Notes that the tool or step at `setter`, which is replayed, had set data of these types.
+    /// Notes that the tool or step at `setter`, which does not run again, had set data of these types.
     pub(super) fn lose_phase_data(&self, setter: &Arc<Position>, types: &BTreeSet<String>) {
         for type_name in types {
             setter.note_phase_data(type_name);
@@ -42,11 +42,12 @@ impl Journal {
         lost.retain(|it| !it.is_meant(setter, type_name));
     }
 
-    pub(crate) fn phase_data_read(&self, reader: &Position, type_name: &str) {
+    /// Ends the turn, and returns false, if what `reader` asks for is lost.
+    pub(crate) fn check_phase_data(&self, reader: &Position, type_name: &str) -> bool {
         let state = lock(&self.state);
         let mut lost = state.lost_phase_data.iter();
         let Some(lost) = lost.rfind(|it| it.is_meant(reader, type_name)) else {
-            return;
+            return true;
         };
         let how = format!(
             "{} had set phase data of type {type_name}, which a resumed turn cannot restore; \
@@ -55,5 +56,6 @@ impl Journal {
         );
         drop(state);
         self.halt(Error::Diverged(how));
+        false
     }
 }

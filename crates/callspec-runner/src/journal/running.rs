@@ -83,7 +83,11 @@ impl RunningEffects {
         let is_hosted_step = |running: &Running| {
             let mut way_up = running.position.with_ancestors();
             let end = way_up.find(|it| outlives_host(it) || std::ptr::eq(*it, &**host));
-            running.position.kind() == STEP && end.is_some_and(|end| std::ptr::eq(end, &**host))
+            // One that waits for a person goes on when the turn is resumed.
+            let is_at_work = running.position.waiters.load(SeqCst) == 0;
+            running.position.kind() == STEP
+                && is_at_work
+                && end.is_some_and(|end| std::ptr::eq(end, &**host))
         };
         self.any(is_hosted_step) || self.contain(host)
     }

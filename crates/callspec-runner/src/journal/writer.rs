@@ -1,6 +1,7 @@
 //! Getting the journal and the effects into the store, and out of it again at the commit.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use callspec_core::store::Change;
@@ -241,7 +242,10 @@ impl Journal {
         let (forgotten, is_stuck) = {
             let state = lock(&self.state);
             // These come from outside the flow, and say nothing of its failures.
-            if state.is_halted || matches!(error, Error::Timeout(_) | Error::LeaseLost) {
+            if state.is_halted
+                || self.signals.has_timed_out.load(SeqCst)
+                || self.signals.is_lease_lost()
+            {
                 (Vec::new(), matches!(error, Error::Diverged(_)))
             } else {
                 let forgotten = state.failures.blame(error, None);
@@ -253,6 +257,9 @@ impl Journal {
             let header = writer.edit_header(self);
             header.is_stuck = is_stuck;
             header.forgotten.extend(forgotten.iter().cloned());
+            lock(&self.state)
+                .failures
+                .sum_usage(&forgotten, &mut header.discarded_usage);
         }
         changes.extend(forgotten.into_iter().map(remove_entry));
         writer.flush(self, changes).await

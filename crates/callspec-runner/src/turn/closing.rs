@@ -168,7 +168,7 @@ impl RunningTurn {
                     items: reply.items.clone(),
                     agent,
                     metadata: writes.metadata,
-                    usage: reply.usage,
+                    usage: details.usage,
                     details: Some(details),
                 };
                 let saved = Box::pin(journal.save_pause(pause, work, changes)).await;

@@ -2,8 +2,9 @@
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
-use std::task::Poll;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use callspec_core::turn::{ErrorId, TurnScope};
@@ -200,22 +201,16 @@ impl RunningTurn {
                     Some(watch) => watch.poll(flow.as_mut(), cx),
                     None => flow.as_mut().poll(cx),
                 };
-                match polled {
-                    Poll::Ready(Ok(result)) => {
-                        return Poll::Ready(
-                            signals.check_not_diverged().and(result.map_err(disown)),
-                        );
-                    }
-                    Poll::Ready(Err(panic)) => return Poll::Ready(Err(Error::from_panic(panic))),
-                    Poll::Pending => {}
+                if let Poll::Ready(ended) = polled {
+                    signals.check_not_diverged()?;
+                    return Poll::Ready(ended.map_err(Error::from_panic)?.map_err(disown));
                 }
                 let Some((limit, timer)) = &mut deadline else {
                     return Poll::Pending;
                 };
-                timer
-                    .as_mut()
-                    .poll(cx)
-                    .map(|()| Err(Error::Timeout(*limit)))
+                ready!(timer.as_mut().poll(cx));
+                signals.has_timed_out.store(true, SeqCst);
+                Poll::Ready(Err(Error::Timeout(*limit)))
             })
             .await;
             // Before the flow is dropped, so that its calls and phases know why they end.

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use callspec_core::store::{
     Change, HISTORY, Select, Session, SessionStore, SessionStoreExt, Uuid, WAITING_MARK,
 };
-use callspec_core::{BoxFuture, Error, Event, Metadata, Pause, Result};
+use callspec_core::{BoxFuture, Error, Event, Metadata, Pause, Result, ToolResult};
 use callspec_runner::{Companion, Watched, discard_unfinished_turn, rewind_changes};
 use callspec_util::lock;
 use futures_util::FutureExt;
@@ -174,6 +174,12 @@ impl<T: Answer, P: AsRef<ThreadOptions> + Send + Sync + 'static> Companion<T> fo
         let Some((at_start, narrator)) = &mut *lock(&self.run) else {
             return Vec::new();
         };
+        if let Err(error) = result
+            && !matches!(error, Error::Stopped | Error::Paused(_))
+        {
+            let session = &*self.thread.session;
+            tracing::warn!(session, code = error.code(), %error, "the turn of a thread failed");
+        }
         let mut answer = at_start.clone();
         answer.last_run = self.run_id.get().copied();
         match result {
@@ -191,12 +197,12 @@ impl<T: Answer, P: AsRef<ThreadOptions> + Send + Sync + 'static> Companion<T> fo
         vec![lock(&self.ended).insert(answer).put()]
     }
 
-    fn effects_ended(&self, call_ids: &[String]) -> Vec<Change> {
+    fn effects_ended(&self, results: &[ToolResult]) -> Vec<Change> {
         let mut run = lock(&self.run);
         let (Some((_, narrator)), Some(mut answer)) = (&mut *run, lock(&self.ended).take()) else {
             return Vec::new();
         };
-        if narrator.finish_late(call_ids).is_empty() {
+        if narrator.finish_late(results).is_empty() {
             return Vec::new();
         }
         answer.parts = narrator.transcript.public_parts();
@@ -269,9 +275,17 @@ impl<T: Answer, P: AsRef<ThreadOptions>> Thread<T, P> {
         for decision in config.runner.decisions(&*self.session).owner(user).await? {
             narrator.note_decision(&decision);
         }
-        for effect in config.runner.effects(&*self.session).owner(user).await? {
-            if effect.started_at >= answer.changed_at {
-                narrator.note_approved_effect(&effect);
+        let effects = config.runner.effects(&*self.session).owner(user).await?;
+        let shown = config
+            .runner
+            .effects_as_shown(&*self.session)
+            .owner(user)
+            .await?;
+        for (effect, as_shown) in effects.iter().zip(&shown) {
+            if effect.started_at >= answer.changed_at
+                && effect.idempotency_key == as_shown.idempotency_key
+            {
+                narrator.note_approved_effect(effect, as_shown);
             }
         }
         Ok(())
@@ -320,7 +334,6 @@ fn settle<T: Answer>(
             Status::Paused
         }
         Err(error) => {
-            tracing::warn!(code = error.code(), "the turn of a thread failed");
             narrator.end_failed(!matches!(error, Error::Refused(_) | Error::Guardrail(_)));
             Status::Failed(Failure::of(error))
         }

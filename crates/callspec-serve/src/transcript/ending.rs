@@ -1,6 +1,6 @@
 //! Settling a transcript when its run has ended.
 
-use callspec_core::Pending;
+use callspec_core::{Pending, ToolResult};
 use serde::Serialize;
 
 use super::narrator::{Message, Narrator};
@@ -58,19 +58,20 @@ impl Narrator {
         self.settle(State::Failed, &[]);
     }
 
-    /// For the tool calls with these ids, which the turn's end had cut short and which have
+    /// For the tool calls with these `results`, which the turn's end had cut short and which have
     /// succeeded all the same. Returns the indices of their parts.
-    pub fn finish_late(&mut self, call_ids: &[String]) -> Vec<usize> {
-        let is_late = |part: &Part| {
-            part.state == State::Failed
-                && part
-                    .tool()
-                    .is_some_and(|tool| tool.result.is_none() && call_ids.contains(&tool.call_id))
+    pub fn finish_late(&mut self, results: &[ToolResult]) -> Vec<usize> {
+        let result_of = |part: &Part| {
+            let tool = part.tool().filter(|tool| tool.result.is_none())?;
+            let result = results.iter().find(|it| it.call_id == tool.call_id);
+            result.filter(|_| part.state == State::Failed)
         };
-        let parts = &self.transcript.parts;
-        let late = Vec::from_iter((0..parts.len()).filter(|index| is_late(&parts[*index])));
-        for index in &late {
-            self.transcript.set_state(*index, State::Done);
+        let mut late = Vec::new();
+        for index in 0..self.transcript.parts.len() {
+            if let Some(result) = result_of(&self.transcript.parts[index]) {
+                self.set_result(index, &result.text, State::Done);
+                late.push(index);
+            }
         }
         late
     }

@@ -3,7 +3,9 @@
 //! One call has one part all the way. Its events do not share an id, though: a preview may lack one,
 //! and an approval names only the tool and its arguments. So parts are matched by what is known.
 
-use callspec_core::{DecisionKind, DecisionRecord, Effect, EffectOutcome, Need, Pending};
+use callspec_core::{
+    DecisionKind, DecisionRecord, Effect, EffectKind, EffectOutcome, Need, Pending,
+};
 use serde_json::{Value, json};
 
 use super::narrator::{Call, Narrator};
@@ -140,6 +142,15 @@ impl Narrator {
             return;
         };
         call.tools.retain(|open| *open != index);
+        self.set_result(
+            index,
+            result,
+            if is_error { State::Failed } else { State::Done },
+        );
+    }
+
+    /// Ends the tool call at `index`. Its result is kept only if the browser may see it.
+    pub(super) fn set_result(&mut self, index: usize, result: &str, state: State) {
         if self
             .tool(index)
             .is_some_and(|tool| (self.shows_tool)(&tool.name))
@@ -147,8 +158,7 @@ impl Narrator {
             self.transcript
                 .edit_tool(index, |tool| tool.result = Some(result.to_owned()));
         }
-        self.transcript
-            .set_state(index, if is_error { State::Failed } else { State::Done });
+        self.transcript.set_state(index, state);
     }
 
     /// For a call that has ended in this `state`.
@@ -209,7 +219,7 @@ impl Narrator {
     }
 
     /// For an effect whose events were not seen. It is done even if its turn has failed since.
-    pub(crate) fn note_approved_effect(&mut self, effect: &Effect) {
+    pub(crate) fn note_approved_effect(&mut self, effect: &Effect, as_shown: &Effect) {
         let is_it = |part: &Part| {
             part.state == State::Waiting
                 && part.tool().is_some_and(|tool| {
@@ -220,11 +230,14 @@ impl Narrator {
                 })
         };
         if let Some(index) = self.transcript.parts.iter().position(is_it) {
-            let state = match effect.outcome {
-                EffectOutcome::Finished(_) => State::Done,
-                _ => State::Failed,
-            };
-            self.transcript.set_state(index, state);
+            match &as_shown.outcome {
+                // A step's result is not for the person.
+                EffectOutcome::Finished(text) if effect.kind == EffectKind::Tool => {
+                    self.set_result(index, text, State::Done)
+                }
+                EffectOutcome::Finished(_) => self.transcript.set_state(index, State::Done),
+                _ => self.transcript.set_state(index, State::Failed),
+            }
         }
     }
 

@@ -270,6 +270,37 @@ async fn a_reply_beside_a_step_in_a_layer_ends_with_the_turn() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_read_only_tool_beside_a_step_is_cancelled_at_once() -> Result<()> {
+    let shop = Shop::new();
+    let bank = shop.clone();
+    let pay = FunctionTool::new("pay", "Pay.", move |Payment { euros }| {
+        let bank = bank.clone();
+        async move {
+            match euros {
+                500 => Ok(step("charge", async { Ok(bank.transfer(euros).await) }).await?),
+                _ => Ok(bank.transfer(euros).await),
+            }
+        }
+    });
+    let runner = Runner::agent(&shop.clerk(pay.read_only()).build()?);
+    cut_short(&runner, "200 500", Cut::Stop).await;
+    runner.flush().await;
+    assert_eq!(shop.ledger.all()[2..], ["credit 500"]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_that_waits_for_a_person_does_not_hold_the_session() -> Result<()> {
+    let runner = Runner::flow(async |_| step("confirm", ask::<String>("Sure?")).repeatable().await);
+    let started = Instant::now();
+    let question = crate::pause(runner.run("s", "Go").await).waiting.remove(0);
+    let resumed = runner.resume("s", [Decision::answer(question.id, "Yes")]);
+    assert_eq!(resumed.await?.output, "Yes");
+    assert!(started.elapsed() < millis(1000));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_tool_can_use_its_turn_until_it_has_finished() -> Result<()> {
     let shop = Shop::new();
     let bank = shop.clone();

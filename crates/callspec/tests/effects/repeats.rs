@@ -191,6 +191,29 @@ async fn a_step_waits_for_its_message_while_other_turns_succeed() -> Result<()> 
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_step_in_a_step_waits_for_its_message_too() -> Result<()> {
+    let shop = Shop::new();
+    let runner = flow(&shop, async |shop, message| {
+        if message == "news?" {
+            return Ok("None.".into());
+        }
+        step("order", async {
+            let paid = step("charge", async { Ok(shop.transfer(1).await) }).await?;
+            if shop.is_down.load(std::sync::atomic::Ordering::SeqCst) {
+                return Err(Error::other("overloaded"));
+            }
+            Ok(paid)
+        })
+        .await
+    });
+    shop.fail(&runner, "a").await;
+    runner.run("s", "news?").await?;
+    runner.run("s", "a").await?;
+    assert_eq!(shop.debits(), 1);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_step_waits_for_its_message_only_as_long_as_a_journal_is_kept() -> Result<()> {
     let shop = Shop::new();
     let runner = charging(&shop).journal_ttl(millis(1));

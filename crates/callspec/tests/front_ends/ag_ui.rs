@@ -129,7 +129,9 @@ async fn an_effect_that_outlasts_a_hang_up_is_shown_as_done() -> Result<()> {
     let (clerk, _) = scripted([Step::call("pay", "{}"), Step::text("Fine.")]);
     let events = Log::new();
     let runner = Runner::agent(&clerk.to_builder().tool(pay).build()?).on_event(events.handler());
-    let page = open(&runner).await;
+    let (listener, page) = listen("/").await;
+    let backend = AgUi::new(runner.clone(), user).show_tools(|_| true);
+    tokio::spawn(backend.serve_on(listener));
     let reply = page.send("POST", "", input(Some("Pay"), Value::Null)).await;
     drop(read_until(reply, "Asking the bank").await);
     eventually(|| events.kinds().contains(&"turn_ended stopped".into())).await;
@@ -138,7 +140,7 @@ async fn an_effect_that_outlasts_a_hang_up_is_shown_as_done() -> Result<()> {
     bank.notify_one();
     runner.flush().await;
     let reloaded = run(&page, None, Value::Null).await;
-    assert!(reloaded.has("pay") && !reloaded.has("did not finish"));
+    assert!(reloaded.has("paid") && !reloaded.has("did not finish"));
     Ok(())
 }
 

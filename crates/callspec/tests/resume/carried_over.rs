@@ -1,9 +1,10 @@
 //! What a resumed turn keeps of its earlier runs besides their results.
 
+use callspec::engine::Finish;
 use callspec::error::Limit;
 use callspec::prelude::*;
 use callspec::testkit::{ScriptedEngine, Step};
-use callspec::{Prices, Turn};
+use callspec::{Prices, Turn, join};
 
 use crate::common::*;
 use crate::waiting;
@@ -36,6 +37,88 @@ async fn a_budget_covers_all_the_runs_of_a_turn() -> Result<()> {
     }
     let enough = runner.budget(Budget::new().requests(2));
     answer_yes(&enough, enough.run("s", "Go")).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn replies_that_are_asked_for_again_still_count() -> Result<()> {
+    let (clerk, engine) = scripted((0..9).map(|_| Step::text("No number.")));
+    let counter = clerk.to_builder().output::<u32>().max_attempts(1).build()?;
+    let runner = Runner::agent(&counter).budget(Budget::new().tokens(40));
+    let mut codes = Vec::new();
+    for _ in 0..5 {
+        codes.push(runner.run("s", "Count").id("t").await.unwrap_err().code());
+    }
+    assert_eq!(codes[2..], ["invalid_output", "budget", "budget"]);
+    assert_eq!(engine.sent().len(), 3, "each has 15 tokens");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pause_and_the_history_have_the_usage_of_all_runs() -> Result<()> {
+    let cut_off = Step::text("Hal").finish(Finish::Truncated);
+    let (clerk, _) = scripted([Step::text("One."), cut_off, Step::text("Two.")]);
+    let runner = flow(&clerk, async |clerk, _| {
+        clerk.call("One").await?;
+        clerk.call("Two").await?;
+        ask::<bool>("Go on?").await.map(|yes| yes.to_string())
+    });
+    refusal(runner.run("s", "Go").id("t").await, "cut off");
+    let question = waiting(runner.run("s", "Go").id("t")).await.remove(0);
+    let usage = runner.paused("s").await?.unwrap().usage;
+    assert_eq!((usage.requests, usage.total_tokens()), (3, 45));
+
+    runner
+        .resume("s", [Decision::answer(question.id, true)])
+        .await?;
+    assert_eq!(runner.reply("s", "t").await?.unwrap().usage, usage);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_call_that_the_budget_refused_is_refused_again() -> Result<()> {
+    let (clerk, engine) = echo();
+    let side_by_side = flow(&clerk, async |clerk, _| {
+        let (_, second) = join!(clerk.call("a").into_future(), clerk.call("b").into_future());
+        ask::<bool>("Go on?").await?;
+        second
+    });
+    let runner = side_by_side.budget(Budget::new().requests(1));
+    refusal(answer_yes(&runner, runner.run("s", "Go")).await, "budget");
+    assert_eq!(engine.sent().len(), 1);
+
+    let (clerk, engine) = echo();
+    let until_refused = flow(&clerk, async |clerk, _| {
+        while clerk.call("More").await.is_ok() {}
+        ask::<bool>("Go on?").await.map(|yes| yes.to_string())
+    });
+    let runner = until_refused
+        .budget(Budget::new().requests(1))
+        .run_config(RunConfig::new().wrap_up());
+    answer_yes(&runner, runner.run("s", "Go")).await?;
+    assert_eq!(
+        engine.sent().len(),
+        5,
+        "one within the budget, and four late ones"
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_step_that_passes_on_a_timeout_is_tried_again() -> Result<()> {
+    let attempts = Log::new();
+    let runner = flow(&attempts, async |attempts, _| {
+        step("nest", async {
+            attempts.push(());
+            match attempts.all().len() {
+                1 => Err(Error::Timeout(millis(5))),
+                _ => Ok("Done.".to_owned()),
+            }
+        })
+        .await
+    });
+    refusal(runner.run("s", "Go").id("t").await, "did not finish");
+    assert_eq!(runner.run("s", "Go").id("t").await?.output, "Done.");
     Ok(())
 }
 
@@ -105,4 +188,29 @@ async fn phase_data_that_a_replay_lacks_is_never_read_as_missing() -> Result<()>
     let lost = answer_yes(&runner, runner.run("s", "read it")).await;
     refusal(lost, r#"step "count" #1 had set phase data of type u32"#);
     Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_effect_goes_on_without_the_phase_data_of_one_that_is_not_run_again() {
+    let paid = Log::new();
+    let runner = flow(&paid, async |paid, _| {
+        phase("Pay", async {
+            step("quote", async {
+                tokio::time::sleep(millis(50)).await;
+                Scope::current().set_phase_data(7_u32)
+            })
+            .await?;
+            step("pay", async {
+                paid.push(Scope::current().phase_data::<u32>());
+                Ok("Paid.".to_owned())
+            })
+            .await
+        })
+        .await
+    });
+    // The quote ends in its grace period, so only the record of effects has it.
+    let cut_short = runner.run("s", "Go").id("t").timeout(millis(10));
+    refusal(cut_short.await, "did not finish");
+    refusal(runner.run("s", "Go").id("t").await, "had set phase data");
+    assert_eq!(paid.all(), []);
 }
