@@ -235,19 +235,19 @@ impl ThreadWriter {
             after: position,
         });
         let turns = message.after_turn.unwrap_or(u32::MAX);
-        changes.extend(rewind_changes(&*self.threads.store, session, turns).await?);
+        let (rewind, mut metadata) = rewind_changes(&*self.threads.store, session, turns).await?;
+        changes.extend(rewind);
         let later_items = self.threads.items_after(session, position).await?;
         // A turn that is paused for a later message goes with that message.
         let mut from_next_message = later_items
             .iter()
             .skip_while(|(_, it)| it.after_turn.is_none());
         let cuts_pause = from_next_message.any(|(_, later)| later.item["status"] == "pending");
-        let (discard, metadata) = if cuts_pause {
-            discard_unfinished_turn(&*self.threads.store, session).await?
-        } else {
-            Default::default()
-        };
-        changes.extend(discard);
+        if cuts_pause {
+            let (discard, fields) = discard_unfinished_turn(&*self.threads.store, session).await?;
+            metadata.extend(fields);
+            changes.extend(discard);
+        }
         for (_, later) in later_items {
             for file in later.item["attachments"].as_array().into_iter().flatten() {
                 changes.push(Change::Remove {

@@ -33,7 +33,12 @@ impl Window {
         let stated = given
             .or_else(of_engine)
             .map(|it| u64::from(it).max(SMALLEST));
-        let is_ollama = || request.engine().is_some_and(|it| it.provider() == "ollama");
+        let is_ollama = || {
+            request.engine().is_some_and(|engine| {
+                let has_its_port = engine.host().is_some_and(|host| host.ends_with(":11434"));
+                has_its_port || engine.provider() == "ollama"
+            })
+        };
         let assumed = (stated.is_none() && is_ollama()).then_some(OF_OLLAMA);
         let learned = lessons::get(Limit::Tokens, request, options).or(assumed);
         Self {

@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::to_raw_value;
 
 use crate::budget::Meter;
+use crate::error::codec::ErrorCodec;
 use crate::error::id::ErrorId;
 use crate::question::{check_fit, read_answer};
 use crate::scope::{Conversation, Frame};
@@ -39,6 +40,7 @@ where
         is_repeatable: false,
         is_read_only: false,
         needs_approval: false,
+        error_codec: None,
         body: Box::pin(body.into_future()),
     }
 }
@@ -51,6 +53,7 @@ pub struct FlowStep<'a, T> {
     is_repeatable: bool,
     is_read_only: bool,
     needs_approval: bool,
+    error_codec: Option<ErrorCodec>,
     body: BoxFuture<'a, Result<T>>,
 }
 
@@ -73,6 +76,16 @@ impl<T> FlowStep<'_, T> {
     /// they reject it, it fails with [`Error::Declined`].
     pub fn needs_approval(mut self) -> Self {
         self.needs_approval = true;
+        self
+    }
+
+    /// Has the journal keep an error of this type whole. If the flow catches one and is resumed,
+    /// [`downcast_ref`](Error::downcast_ref) then finds it again.
+    pub fn error_type<E>(mut self) -> Self
+    where
+        E: std::error::Error + Serialize + DeserializeOwned + Send + Sync + 'static,
+    {
+        self.error_codec = Some(ErrorCodec::of::<E>());
         self
     }
 
@@ -117,7 +130,7 @@ impl<'a, T: Serialize + DeserializeOwned + Send + 'a> IntoFuture for FlowStep<'a
             };
             match operation.clear(work).await {
                 Clearance::Granted | Clearance::GrantedWith { .. } => {
-                    run_once(frame, &*operation, self.body).await
+                    run_once(frame, &*operation, self.body, self.error_codec).await
                 }
                 Clearance::Rejected(reason) | Clearance::LeftInDoubt(reason) => {
                     Err(Error::Declined(reason))
@@ -132,11 +145,15 @@ async fn run_once<T: Serialize + DeserializeOwned>(
     mut frame: Frame,
     operation: &dyn Operation,
     body: BoxFuture<'_, Result<T>>,
+    error_codec: Option<ErrorCodec>,
 ) -> Result<T> {
     let meter = Meter::for_work(Budget::new(), frame.meter.take());
     let context = match operation.start().await {
         Start::Run(context) => context,
-        Start::Replay { result, usage } => {
+        Start::Replay { mut result, usage } => {
+            if let (Err(error), Some(codec)) = (&mut *result, error_codec) {
+                codec.decode(error);
+            }
             meter.record_replayed(usage);
             return Ok(read_recorded(Some((*result)?), operation).await);
         }
@@ -146,10 +163,13 @@ async fn run_once<T: Serialize + DeserializeOwned>(
     };
     frame.turn = Some(context);
     frame.meter = Some(meter.clone());
-    let result = Scope::from(frame)
+    let mut result = Scope::from(frame)
         .enter(body)
         .await
         .map_err(ErrorId::attach);
+    if let (Err(error), Some(codec)) = (&mut result, error_codec) {
+        codec.encode(error);
+    }
     let ending = match &result {
         Ok(value) => Ending::Output(Output::Value(to_raw_value(value).map_err(Error::other)?)),
         Err(error) => Ending::Failed(error),

@@ -131,6 +131,7 @@ impl<T: DeserializeOwned + 'static> IntoFuture for MeshCall<T> {
                     step(&spec.target, async { Ok(spec.run(&input).await?) })
                         .input(&input)
                         .repeatable()
+                        .error_type::<MeshError>()
                         .await?
                 }
             };

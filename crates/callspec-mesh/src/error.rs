@@ -1,6 +1,7 @@
 use std::fmt;
 
 use callspec_core::Error;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 /// What an execution ends with: its result as JSON, or why it has none.
@@ -8,7 +9,8 @@ pub(crate) type Outcome = Result<Box<RawValue>, MeshError>;
 
 /// Why a call has no result. It comes inside an [`Error`]: get it with
 /// `error.downcast_ref::<MeshError>()`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum MeshError {
     /// No node has registered that function.

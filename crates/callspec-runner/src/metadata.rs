@@ -3,6 +3,7 @@
 use callspec_core::error::StoreError;
 use callspec_core::store::parse_metadata;
 use callspec_core::{Error, Metadata, Result};
+use serde_json::Value;
 
 /// The field that is set while a turn that has ended keeps the session for its effects. It says for
 /// how long at most.
@@ -34,4 +35,13 @@ pub(crate) fn apply(metadata: &mut Metadata, changes: &Metadata) {
             metadata.insert(key.clone(), value.clone());
         }
     }
+}
+
+/// The changes that would undo `changes` to `metadata`.
+pub(crate) fn inverse(metadata: &Metadata, changes: &Metadata) -> Metadata {
+    let undo = |(key, new): (&String, &Value)| {
+        let old = metadata.get(key).unwrap_or(&Value::Null);
+        (old != new).then(|| (key.clone(), old.clone()))
+    };
+    changes.iter().filter_map(undo).collect()
 }

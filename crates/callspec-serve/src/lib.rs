@@ -40,7 +40,7 @@ pub use axum::http::request::Parts;
 pub use backend::{Backend, Config, Protocol, Routes};
 pub use callspec_http_server::termination;
 pub use client_tool::{ClientTool, client_tool};
-pub use rejection::{Rejection, refuse};
+pub use rejection::{Rejection, cause_for_log, refuse};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use visit::{RequestFields, Visit};

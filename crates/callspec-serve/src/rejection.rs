@@ -55,8 +55,7 @@ fn explain(error: &Error) -> Refusal {
         }
         Error::Input(message) => Refusal::bad_request(message),
         _ => {
-            let cause =
-                matches!(error, Error::Config(_) | Error::Store(_)).then(|| error.to_string());
+            let cause = cause_for_log(error);
             tracing::error!(code = error.code(), cause, "a front end's request failed");
             let status = if error.is_retryable() {
                 StatusCode::SERVICE_UNAVAILABLE
@@ -65,5 +64,18 @@ fn explain(error: &Error) -> Refusal {
             };
             Refusal::new(status, "the server could not do that")
         }
+    }
+}
+
+/// The error's message, unless that may quote the conversation.
+pub fn cause_for_log(error: &Error) -> Option<String> {
+    match error {
+        Error::Input(_)
+        | Error::Declined(_)
+        | Error::BadDecision(_)
+        | Error::Guardrail(_)
+        | Error::Refused(_)
+        | Error::InvalidOutput(_) => None,
+        other => Some(other.to_string()),
     }
 }

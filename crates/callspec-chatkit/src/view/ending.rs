@@ -119,7 +119,8 @@ impl View {
         let is_interruption = self.is_paused || matches!(error, Error::Stopped);
         if !(self.is_saved && is_interruption) {
             let thread = &*self.items.thread;
-            tracing::warn!(thread, code = error.code(), %error, "a ChatKit turn failed");
+            let cause = callspec_serve::cause_for_log(error);
+            tracing::warn!(thread, code = error.code(), cause, "a ChatKit turn failed");
             if let Some(notice) = self.failure_notice.take() {
                 self.items
                     .send(&json!({ "type": "thread.item.done", "item": notice }));

@@ -1,7 +1,7 @@
 //! The end of a call: reporting it, and offering a turn what a call that is cut short has.
 //!
 //! Usually a call ends when its [`Run`] is dropped. But a step in one of its layers, hooks,
-//! guardrails or tools borrows from the call, and [goes on](crate::scope::WindDownWatch) after the
+//! guardrails or tools borrows from the call, and [goes on](WindDownWatch) after the
 //! turn's end. So the call [hosts](Run::host) such code, and can end while that is still polled.
 
 use std::future::{pending, poll_fn};
@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use super::run::Run;
+use crate::scope::{Frame, WindDownWatch};
 use crate::turn_context::{Notice, PartialAnswer};
 use crate::{BoxFuture, EventKind, Item, Outcome};
 
@@ -35,7 +36,7 @@ impl Run {
         })
     }
 
-    pub(super) fn is_winding_down(&self) -> bool {
+    fn is_winding_down(&self) -> bool {
         let turn = self.frame().turn.as_ref();
         turn.is_some_and(|turn| turn.is_winding_down())
     }
@@ -85,11 +86,16 @@ impl Run {
     }
 }
 
-/// Runs `work` that must not outlive its turn, even if a step beside it does. Once it `must_end`, it
-/// is dropped and this never returns.
-pub(super) async fn until<T>(must_end: impl Fn() -> bool, mut work: BoxFuture<'_, T>) -> T {
+/// Runs `work` that must not outlive the turn of `frame`, even if a step beside it does. Unless it
+/// `is_needed` then, it is dropped and this never returns.
+pub(super) async fn until_turn_ends<T>(
+    frame: &Frame,
+    is_needed: impl Fn() -> bool,
+    mut work: BoxFuture<'_, T>,
+) -> T {
+    let mut wind_down = WindDownWatch::default();
     let finished = poll_fn(move |cx| {
-        if must_end() {
+        if wind_down.poll(frame, cx) && !is_needed() {
             return Poll::Ready(None);
         }
         work.as_mut().poll(cx).map(Some)

@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{Instrument, Span};
 
-use super::ending::until;
+use super::ending::until_turn_ends;
 use super::layers::innermost_chain;
 use crate::error::{BoxError, ToolFailure};
 use crate::layer::{Layer, Next, ToolRequest, ToolResponse};
@@ -72,8 +72,7 @@ pub(super) async fn invoke(
             Box::pin(run_effect(request, scope, &span, operation)).await
         }
         (Some(_), Some(turn)) => {
-            let must_end = || turn.is_winding_down() && !turn.has_running_step();
-            until(must_end, Box::pin(running())).await
+            until_turn_ends(&scope.0, || turn.has_running_step(), Box::pin(running())).await
         }
         _ => running().await,
     };

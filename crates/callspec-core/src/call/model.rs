@@ -9,7 +9,7 @@ use tracing::Instrument;
 
 use super::attachments::SkipRefusedAttachments;
 use super::compaction::Compacted;
-use super::ending::until;
+use super::ending::until_turn_ends;
 use super::hooks::RunHooks;
 use super::layers::{Attempts, chain, innermost_chain};
 use super::mend::mend;
@@ -209,9 +209,7 @@ impl Journal<'_> {
         self.run
             .meter
             .record_replayed(completion.usage.tokens_only());
-        if completion.is_last {
-            self.run.count_last_request();
-        }
+
         if !request.is_text_held_back
             && let Some(shown) = self.run.deltas.claim()
         {
@@ -280,7 +278,7 @@ impl Layer for AskEngine<'_> {
         });
         // Only a layer can run a step beside the request.
         if self.run.has_layers() {
-            Box::pin(until(|| self.run.is_winding_down(), asking))
+            Box::pin(until_turn_ends(self.run.frame(), || false, asking))
         } else {
             asking
         }

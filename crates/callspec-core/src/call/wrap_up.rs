@@ -30,7 +30,7 @@ impl Run {
     }
 
     /// Whether the call may make a last request. One that has done no work uses up a late one.
-    pub(super) fn count_last_request(&self) -> bool {
+    fn count_last_request(&self) -> bool {
         let has_work = self.items.len() > 1 || self.corrections > 0;
         let is_nested = self.frame().depth > 1;
         has_work || self.meter.allow_late_request(is_nested)
@@ -85,9 +85,12 @@ impl Layer for SpendBudget<'_> {
         if let Some(usage) = self.operation.and_then(Operation::discarded_usage) {
             meter.record_replayed(usage);
         }
-        if self.operation.is_some_and(Operation::is_recorded) {
+        if let Some(recorded) = self.operation.filter(|it| it.is_recorded()) {
             // Now, as the first time, or a call beside this one could take its place.
             meter.record_replayed(Usage::one_request());
+            if recorded.recorded_reply().is_some_and(|reply| reply.is_last) {
+                self.run.count_last_request();
+            }
         } else if let Err(spent) = self.spend(&mut request) {
             return Box::pin(std::future::ready(Err(spent)));
         }

@@ -1,8 +1,10 @@
 //! Telling one error from another that has the same text.
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::downcasts::DowncastWatch;
 use super::{BoxError, Error, ToolFailure};
 
 /// For runners: names one failure, wherever its error is passed on.
@@ -13,6 +15,20 @@ pub struct ErrorId(u64);
 pub(super) struct Identified {
     id: ErrorId,
     pub(super) cause: BoxError,
+    pub(super) downcasts: DowncastWatch,
+    /// The cause as a journal keeps it, if a step has named its type.
+    pub(super) json: Option<String>,
+}
+
+impl Identified {
+    pub(super) fn wrap(cause: BoxError, json: Option<String>) -> Error {
+        Error::Other(Box::new(Self {
+            id: ErrorId::next(),
+            cause,
+            downcasts: DowncastWatch::default(),
+            json,
+        }))
+    }
 }
 
 impl ErrorId {
@@ -35,12 +51,7 @@ impl ErrorId {
     /// Gives an [`Error::Other`] an id, unless it has one.
     pub fn attach(error: Error) -> Error {
         match error {
-            Error::Other(cause) if !cause.is::<Identified>() => {
-                Error::Other(Box::new(Identified {
-                    id: Self::next(),
-                    cause,
-                }))
-            }
+            Error::Other(cause) if !cause.is::<Identified>() => Identified::wrap(cause, None),
             error => error,
         }
     }
@@ -54,6 +65,21 @@ impl ErrorId {
     }
 }
 
+/// For runners: has each [`Error::downcast_ref`] on `error` tell `watcher` the name of the type, and
+/// whether it was found. It replaces any earlier one, and needs an error with an [`ErrorId`].
+pub fn watch_downcasts(
+    error: &Error,
+    watcher: impl Fn(&'static str, bool) + Send + Sync + 'static,
+) {
+    match error {
+        Error::Tool(failure) => failure.downcasts.set(Arc::new(watcher)),
+        Error::Other(cause) if let Some(identified) = cause.downcast_ref::<Identified>() => {
+            identified.downcasts.set(Arc::new(watcher))
+        }
+        _ => {}
+    }
+}
+
 impl ToolFailure {
     /// The failure of the tool of this name.
     pub fn new(tool: impl Into<String>, cause: impl Into<BoxError>) -> Self {
@@ -63,6 +89,7 @@ impl ToolFailure {
             tool: tool.into(),
             cause,
             id: id.unwrap_or_else(ErrorId::next),
+            downcasts: DowncastWatch::default(),
         }
     }
 }

@@ -1,6 +1,8 @@
 //! The one error type, and what its variants carry.
 
+pub(crate) mod codec;
 mod convert;
+mod downcasts;
 pub(crate) mod id;
 mod provider;
 pub(crate) mod recorded;
@@ -11,6 +13,7 @@ use std::time::Duration;
 
 pub use callspec_util::{BoxError, ConfigError};
 pub use convert::ApplicationError;
+use downcasts::DowncastWatch;
 use id::{ErrorId, Identified};
 pub use provider::{ProviderError, ProviderErrorKind};
 use serde::{Deserialize, Serialize};
@@ -144,10 +147,10 @@ impl Error {
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         match self {
             Error::Other(cause) => match cause.downcast_ref::<Identified>() {
-                Some(identified) => identified.cause.downcast_ref(),
+                Some(identified) => identified.downcasts.report(identified.cause.downcast_ref()),
                 None => cause.downcast_ref(),
             },
-            Error::Tool(failure) => failure.cause.downcast_ref(),
+            Error::Tool(failure) => failure.downcasts.report(failure.cause.downcast_ref()),
             Error::Store(failure) => failure.cause.downcast_ref(),
             _ => None,
         }
@@ -372,6 +375,7 @@ pub struct ToolFailure {
     /// What it returned.
     pub cause: BoxError,
     id: ErrorId,
+    downcasts: DowncastWatch,
 }
 
 impl From<ToolFailure> for Error {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::id::Identified;
 use super::{Error, ErrorId, Limit, Partial, Rejection, StoreError};
 use crate::Pause;
 
@@ -38,6 +39,10 @@ enum Kind {
     Declined(String),
     Diverged(String),
     Panicked(String),
+    Application {
+        message: String,
+        json: String,
+    },
     /// The [code](Error::code) of one of [`errors_without_data`].
     Code(String),
 }
@@ -61,7 +66,7 @@ fn errors_without_data() -> impl Iterator<Item = Error> {
 
 impl RecordedError {
     /// `None` for a provider's or a tool's error, which have forms of their own, and for one that can
-    /// be kept only as its message, such as an application's.
+    /// be kept only as its message, such as most of an application's.
     pub fn new(error: &Error) -> Option<Self> {
         Some(Self(match error {
             Error::Config(message) => Kind::Config(message.clone()),
@@ -87,6 +92,10 @@ impl RecordedError {
             Error::BadDecision(message) => Kind::BadDecision(message.clone()),
             Error::Declined(reason) => Kind::Declined(reason.clone()),
             Error::Panicked(message) => Kind::Panicked(message.clone()),
+            Error::Other(cause) => Kind::Application {
+                json: cause.downcast_ref::<Identified>()?.json.clone()?,
+                message: cause.to_string(),
+            },
             other => {
                 let plain = errors_without_data().find(|it| it.code() == other.code())?;
                 Kind::Code(plain.code().into())
@@ -129,6 +138,7 @@ impl RecordedError {
             Kind::BadDecision(message) => Error::BadDecision(message),
             Kind::Declined(reason) => Error::Declined(reason),
             Kind::Panicked(message) => Error::Panicked(message),
+            Kind::Application { message, json } => Identified::wrap(message.into(), Some(json)),
             Kind::Code(code) => errors_without_data().find(|it| it.code() == code)?,
         })
     }

@@ -182,14 +182,7 @@ impl Scope {
 
     /// The innermost phase's value of this type.
     pub fn phase_data<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
-        let turn = self.0.turn.as_ref();
-        if turn.is_some_and(|turn| !turn.check_phase_data(type_name::<T>()))
-            && cfg!(panic = "unwind")
-        {
-            // The turn fails, but an effect would first go on with a wrong value.
-            std::panic::resume_unwind(Box::new("phase data was lost in a replay"));
-        }
-
+        self.0.notify(Notice::PhaseDataRead(type_name::<T>()));
         lock(&self.0.phase.as_ref()?.scratch).data.get_shared()
     }
 

@@ -47,6 +47,9 @@ pub struct TurnDetails {
     pub answered_by: Option<Arc<str>>,
     /// What its work used, in all its runs.
     pub usage: Usage,
+    /// What the fields of the session's metadata that it changed had been, or null.
+    #[serde(default, skip_serializing_if = "Metadata::is_empty")]
+    pub replaced_metadata: Metadata,
 }
 
 /// The part of a session that a model is sent.
@@ -68,6 +71,7 @@ impl TurnDetails {
             given_id: None,
             answered_by: None,
             usage,
+            replaced_metadata: Metadata::new(),
         }
     }
 }

@@ -58,10 +58,6 @@ pub trait TurnContext: Any + Send + Sync {
     /// Whether a step is running that dropping the call or tool here would cut short.
     fn has_running_step(&self) -> bool;
 
-    /// Whether the innermost phase's data of the type with this name is as the flow has left it. If
-    /// a replay has lost it, this ends the turn.
-    fn check_phase_data(&self, type_name: &str) -> bool;
-
     /// Adds to what the turn will commit. Fails once the turn has ended.
     fn update(&self, update: Update<'_>) -> Result<()>;
 
@@ -210,6 +206,8 @@ pub enum Notice {
     PromptTaken(u64),
     /// The innermost phase has been given data of the type with this name.
     PhaseDataSet(&'static str),
+    /// Its data of that type is about to be read. If a replay has lost that, the turn ends.
+    PhaseDataRead(&'static str),
 
     /// A call has reached a limit, and has wrapped up.
     WrappedUp,

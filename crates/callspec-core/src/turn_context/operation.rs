@@ -38,6 +38,9 @@ pub trait Operation: Send + Sync {
     /// Whether an earlier run of the turn left its result.
     fn is_recorded(&self) -> bool;
 
+    /// That result, if it is a model's reply.
+    fn recorded_reply(&self) -> Option<&Completion>;
+
     /// Whether an earlier run of the turn started it.
     fn was_started(&self) -> bool;
 

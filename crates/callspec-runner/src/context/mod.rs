@@ -152,13 +152,6 @@ impl TurnContext for FlowContext {
         }
     }
 
-    fn check_phase_data(&self, type_name: &str) -> bool {
-        match (&self.turn.journal, &self.position) {
-            (Some(journal), Some(position)) => journal.check_phase_data(position, type_name),
-            _ => true,
-        }
-    }
-
     fn update(&self, update: Update<'_>) -> Result<()> {
         let info = &self.turn.info;
         let writes = &mut lock(&self.turn.session).writes;
@@ -214,6 +207,9 @@ impl TurnContext for FlowContext {
             }
             (Notice::PhaseDataSet(name), Some(journal)) if let Some(here) = &self.position => {
                 journal.phase_data_set(here, name)
+            }
+            (Notice::PhaseDataRead(name), Some(journal)) if let Some(here) = &self.position => {
+                journal.phase_data_read(here, name)
             }
             (Notice::PromptTaken(tokens), _) => session().writes.note_prompt_taken(tokens),
             (Notice::WrappedUp, _) => session().writes.is_wrapped_up = true,

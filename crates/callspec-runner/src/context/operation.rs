@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use callspec_core::engine::Completion;
 use callspec_core::turn::{
     Clearance, Ending, FitCheck, Notice, Operation, Output, Start, TurnContext, Update, Work,
 };
@@ -44,9 +45,11 @@ impl TurnOperation {
     /// The result of the same effect in the session's record, if that has one.
     async fn take_from_record(&self) -> Option<Start> {
         let (output, metadata) = self.logged.find_on_record().await?;
-        let start = output.to_start(Usage::default());
+        // It may have ended in the grace period of an earlier run.
+        let usage = self.logged.recorded_inner_usage();
+        let start = output.to_start(usage);
         self.restore(&metadata, &BTreeSet::new());
-        Box::pin(self.logged.succeed(output, Usage::default())).await;
+        Box::pin(self.logged.succeed(output, usage)).await;
         start
     }
 }
@@ -54,6 +57,10 @@ impl TurnOperation {
 impl Operation for TurnOperation {
     fn is_recorded(&self) -> bool {
         self.logged.is_recorded()
+    }
+
+    fn recorded_reply(&self) -> Option<&Completion> {
+        self.logged.recorded_reply()
     }
 
     fn was_started(&self) -> bool {

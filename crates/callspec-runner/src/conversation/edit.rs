@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use callspec_core::store::{Change, HISTORY, List, Select, SessionStore, Uuid, check_id};
+use callspec_core::store::{
+    Change, HISTORY, List, Select, SessionStore, TurnDetails, Uuid, check_id,
+};
 use callspec_core::{BoxFuture, Error, Item, Metadata, Result};
 use tokio::time::Instant;
 
@@ -169,8 +171,10 @@ impl EditKind {
             Self::Rewind { turn, keeps_it } => {
                 let position = find_turn(store, session, &turn).await?.position;
                 let after = if keeps_it { position } else { position - 1 };
-                let (mut changes, metadata) = discard_unfinished_turn(store, session).await?;
-                changes.extend(rewind_changes(store, session, after).await?);
+                let (mut changes, mut metadata) = discard_unfinished_turn(store, session).await?;
+                let (rewind, restored) = rewind_changes(store, session, after).await?;
+                changes.extend(rewind);
+                metadata.extend(restored);
                 Ok((changes, metadata))
             }
             Self::Import(_) if lease.known.lock().await.stored.is_some() => Err(Error::Input(
@@ -182,7 +186,7 @@ impl EditKind {
 }
 
 /// For a [`Companion::begin`](crate::Companion::begin): the writes that leave only the first `turns`
-/// of the history, and remove the events of any detached turn and a stop that it has not obeyed.
+/// of the history and the metadata as those had left it, and remove the events of any detached turn and a stop that it has not obeyed.
 ///
 /// # Errors
 /// If the store fails.
@@ -190,8 +194,9 @@ pub async fn rewind_changes(
     store: &dyn SessionStore,
     session: &str,
     turns: u32,
-) -> Result<Vec<Change>> {
+) -> Result<(Vec<Change>, Metadata)> {
     let mut changes = vec![remove_events(), withdraw_stop()];
+    let mut metadata = Metadata::new();
     let later = Select::After {
         position: turns,
         limit: 1,
@@ -204,19 +209,27 @@ pub async fn rewind_changes(
             },
             remove_draft(),
         ]);
-        changes.extend(remove_receipts_after(store, session, turns).await?);
+        for details in details_after(store, session, turns)
+            .await?
+            .into_iter()
+            .rev()
+        {
+            // Its id can then run afresh.
+            changes.extend(details.given_id.map(Receipt::remove));
+            metadata.extend(details.replaced_metadata);
+        }
         changes.extend(StoredCheckpoint::remove_after(store, session, turns).await?);
     }
-    Ok(changes)
+    Ok((changes, metadata))
 }
 
-/// The writes that let the ids of the turns past `position` run afresh.
-async fn remove_receipts_after(
+/// Those of the turns past `position`, oldest first.
+async fn details_after(
     store: &dyn SessionStore,
     session: &str,
     mut position: u32,
-) -> Result<Vec<Change>> {
-    let mut changes = Vec::new();
+) -> Result<Vec<TurnDetails>> {
+    let mut details = Vec::new();
     loop {
         let select = Select::After {
             position,
@@ -224,12 +237,11 @@ async fn remove_receipts_after(
         };
         let entries = store.read(session, HISTORY, &select).await?;
         let Some(last) = entries.last() else {
-            return Ok(changes);
+            return Ok(details);
         };
         position = last.position;
         for entry in entries {
-            let details = ReadTurn::decode(entry)?.record.details;
-            changes.extend(details.and_then(|it| it.given_id).map(Receipt::remove));
+            details.extend(ReadTurn::decode(entry)?.record.details);
         }
     }
 }

@@ -137,10 +137,11 @@ impl EffectLog {
 
     /// What this turn's tools have returned, as far as a model may be told. Errors are left out.
     pub(crate) fn successful_results(&self) -> Vec<ToolResult> {
-        let own = self
-            .records
-            .values()
-            .filter(|record| record.turn == self.turn);
+        // Some providers use the same ids in every reply, and only the newest call can be late.
+        let mut seen = HashSet::new();
+        let own = self.records.values().rev().filter(|record| {
+            record.turn == self.turn && seen.insert(record.call.as_ref().map(|call| &call.id))
+        });
         let shown_if_successful = |record: &EffectRecord| match &record.outcome {
             Outcome::Tool(result, _) if !result.is_error => {
                 let text = record.shown_result().unwrap_or_default();

@@ -87,6 +87,16 @@ impl StoredOutput {
         })
     }
 
+    /// What a model's reply has used.
+    pub(super) fn usage(&self) -> Usage {
+        let Self::Model(reply) = self else {
+            return Usage::default();
+        };
+        let mut used = reply.usage;
+        used.requests = 1;
+        used
+    }
+
     fn to_output(&self) -> Option<Output> {
         match self {
             Self::Model(completion) => Some(Output::Model(completion.clone())),

@@ -52,11 +52,7 @@ impl Failures {
             return;
         }
         let mut used = aside;
-        if let StoredOutput::Model(reply) = output {
-            let mut of_reply = reply.usage;
-            of_reply.requests = 1;
-            used += of_reply;
-        }
+        used += output.usage();
         self.usage.push((position.clone(), used));
     }
 

@@ -45,8 +45,8 @@ mod effect;
 mod entry;
 mod failures;
 mod header;
+mod lost_values;
 mod operation;
-mod phase_data;
 pub(crate) mod position;
 mod question;
 mod replay;
@@ -70,8 +70,8 @@ use failures::Failures;
 pub(crate) use header::{
     Fate, HAS_JOURNAL, JournalHeader, PausedWork, Receipt, StoredJournal, discard,
 };
+use lost_values::LostPhaseData;
 pub(crate) use operation::JournalOperation;
-use phase_data::LostPhaseData;
 pub(crate) use position::{Input, Position};
 use question::UnsortedQuestions;
 use replay::Replay;
@@ -104,6 +104,7 @@ pub(crate) struct Journal {
     recorded: HashMap<String, JournalEntry>,
     forgotten: BTreeSet<String>,
     discarded_usage: BTreeMap<String, Usage>,
+    downcasts: BTreeSet<String>,
     decisions: Vec<Decision>,
     unsorted_questions: Option<UnsortedQuestions>,
     state: Mutex<State>,
@@ -127,6 +128,8 @@ struct State {
     live_operations: Vec<Arc<Position>>,
     waiting: Vec<Pending>,
     lost_phase_data: Vec<LostPhaseData>,
+    /// For the header's `downcasts`.
+    new_downcasts: BTreeSet<String>,
     wake_at_end: Vec<Waker>,
     /// The turn's tasks that are being polled, or have yet to start.
     active_polls: usize,
@@ -187,6 +190,9 @@ impl Journal {
                 .unwrap_or_default(),
             discarded_usage: header
                 .map(|header| header.discarded_usage.clone())
+                .unwrap_or_default(),
+            downcasts: header
+                .map(|header| header.downcasts.clone())
                 .unwrap_or_default(),
             unsorted_questions: header.and_then(|header| header.unsorted_questions.clone()),
             lease: setup.lease,

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Poll;
 
+use callspec_core::engine::Completion;
 use callspec_core::turn::{Ending, Start};
 use callspec_core::{Error, Metadata, Usage};
 use callspec_util::lock;
@@ -47,6 +48,24 @@ impl JournalOperation {
 
     pub(crate) fn is_recorded(&self) -> bool {
         self.journal.has_entry(&self.position)
+    }
+
+    pub(crate) fn recorded_reply(&self) -> Option<&Completion> {
+        match &self.journal.entry(&self.position)?.output {
+            StoredOutput::Model(reply) => Some(reply),
+            _ => None,
+        }
+    }
+
+    /// What the recorded work inside this tool or step has used.
+    pub(crate) fn recorded_inner_usage(&self) -> Usage {
+        let entries = self.journal.recorded.values();
+        let mut total = Usage::default();
+        for entry in entries.filter(|entry| entry.within == self.position.key()) {
+            total += entry.usage;
+            total += entry.output.usage();
+        }
+        total
     }
 
     pub(crate) fn was_started(&self) -> bool {
@@ -233,6 +252,7 @@ impl JournalOperation {
     }
 
     fn add_failure(&self, error: &Error, failure: &Failure) {
+        self.journal.watch_downcasts(&self.position, error);
         let is_safe_to_repeat = self.cleared.get().is_none_or(|it| it.start_mark.is_none());
         let failures = &mut lock(&self.journal.state).failures;
         failures.add_failure(

@@ -122,6 +122,7 @@ impl Writer {
         let mut state = lock(&journal.state);
         let notes = std::mem::take(&mut state.notes);
         let mut other_changes = std::mem::take(&mut state.other_changes);
+        let new_downcasts = std::mem::take(&mut state.new_downcasts);
         let has_acted = state.has_acted;
         state.is_stored = true;
         drop(state);
@@ -132,6 +133,9 @@ impl Writer {
         self.stage_takeover();
         if has_acted && self.header().is_none_or(|header| header.is_harmless) {
             self.edit_header(journal).is_harmless = false;
+        }
+        if !new_downcasts.is_empty() {
+            self.edit_header(journal).downcasts.extend(new_downcasts);
         }
         if std::mem::take(&mut self.is_header_outdated)
             && let Some(header) = &mut self.header
@@ -234,7 +238,7 @@ impl Journal {
 
     /// Stores `changes` and, if the journal is in the store, the rest of it. The failure that ended
     /// the flow is left out, so that the next run tries that operation again.
-    pub(crate) async fn save_failure(&self, error: &Error, mut changes: Vec<Change>) -> Result<()> {
+    pub(crate) async fn save_failure(&self, error: &Error, changes: Vec<Change>) -> Result<()> {
         if !self.is_stored() {
             return self.lease.write(changes, &Metadata::new()).await;
         }
@@ -261,7 +265,9 @@ impl Journal {
                 .failures
                 .sum_usage(&forgotten, &mut header.discarded_usage);
         }
-        changes.extend(forgotten.into_iter().map(remove_entry));
+        // Like the header, they are written again if this write fails.
+        let removals = forgotten.into_iter().map(remove_entry);
+        lock(&self.state).other_changes.extend(removals);
         writer.flush(self, changes).await
     }
 

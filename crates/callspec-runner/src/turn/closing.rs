@@ -10,6 +10,7 @@ use super::drive::RunningTurn;
 use crate::companion::Companions;
 use crate::grace::release_after_effects;
 use crate::journal::{Fate, Journal, PausedWork};
+use crate::metadata;
 
 /// For a model of which nothing is known.
 const ASSUMED_WINDOW: u64 = 8000;
@@ -129,9 +130,9 @@ impl RunningTurn {
         reply.unseen_attachments = self.unseen_attachments();
         // This also lets go of the stored history: the window grows in place only if it is not
         // shared.
-        let (mut writes, note) = {
+        let (mut writes, note, stored_metadata) = {
             let view = std::mem::take(&mut *lock(&self.state.session));
-            (view.writes, view.note)
+            (view.writes, view.note, view.stored_metadata)
         };
 
         writes.keep_steering();
@@ -159,7 +160,8 @@ impl RunningTurn {
         let is_stopped = matches!(error, Some(Error::Stopped));
         // A message that was never let in must not end a pause.
         let is_void = is_stopped && reply.items.is_empty() && journal.would_end_pause().await;
-        let details = self.details(&reply, journal).await;
+        let mut details = self.details(&reply, journal).await;
+        details.replaced_metadata = metadata::inverse(&stored_metadata, &writes.metadata);
         // An effect may also have lost its caller since the companions were told.
         let holds_session = || has_late_effects || journal.running.need_session();
         let saved = match error {

@@ -145,7 +145,9 @@ impl<T: Answer, P: AsRef<ThreadOptions> + Send + Sync + 'static> Companion<T> fo
                     let turns = self
                         .make_room(session, message, &mut changes, &mut metadata)
                         .await?;
-                    changes.extend(rewind_changes(store, id, turns).await?);
+                    let (rewind, restored) = rewind_changes(store, id, turns).await?;
+                    changes.extend(rewind);
+                    metadata.extend(restored);
                     changes.push(message.put());
                     AnswerMessage::new(turns)
                 }
@@ -155,7 +157,7 @@ impl<T: Answer, P: AsRef<ThreadOptions> + Send + Sync + 'static> Companion<T> fo
                         return Err(Error::NotResumable("it has been decided already"));
                     }
                     // So that a watcher gets the events of this run alone.
-                    changes.extend(rewind_changes(store, id, u32::MAX).await?);
+                    (changes, metadata) = rewind_changes(store, id, u32::MAX).await?;
                     AnswerMessage {
                         status: Status::Running,
                         changed_at: SystemTime::now(),
@@ -174,12 +176,6 @@ impl<T: Answer, P: AsRef<ThreadOptions> + Send + Sync + 'static> Companion<T> fo
         let Some((at_start, narrator)) = &mut *lock(&self.run) else {
             return Vec::new();
         };
-        if let Err(error) = result
-            && !matches!(error, Error::Stopped | Error::Paused(_))
-        {
-            let session = &*self.thread.session;
-            tracing::warn!(session, code = error.code(), %error, "the turn of a thread failed");
-        }
         let mut answer = at_start.clone();
         answer.last_run = self.run_id.get().copied();
         match result {

@@ -7,16 +7,17 @@ use axum::http::StatusCode;
 use callspec_core::store::SessionStoreExt;
 use callspec_core::{Error, Result};
 use callspec_http_server::Refusal;
-use callspec_runner::{Decision, Turn};
+use callspec_runner::{Decision, Detached, Turn};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
+use tracing::Instrument;
 
 use super::message::{MESSAGES, user_key};
 use super::recorder::{Opening, Recorder};
 use super::{AnswerMessage, Status, Thread, ThreadOptions, UserMessage};
 use crate::stored::check_depth;
 use crate::transcript::{Content, Request, RequestKind, State, Tool};
-use crate::{Answer, Visit, refuse};
+use crate::{Answer, Visit, cause_for_log, refuse};
 
 /// A turn learns this late, at worst, that its client has hung up.
 const WAIT_FOR_WATCHER_TO_GO: Duration = Duration::from_millis(1500);
@@ -175,10 +176,25 @@ impl<T: Answer, P: AsRef<ThreadOptions> + Send + Sync + 'static> Thread<T, P> {
         let recorder = Arc::new(Recorder::new(self.clone(), opening));
         let listening = recorder.clone();
         let turn = self.visit.prepare(turn).companion(recorder.clone());
-        turn.on_event(move |event| listening.apply(event))
-            .detach()
-            .await?;
+        let turn = turn.on_event(move |event| listening.apply(event));
+        let running = turn.detach().await?;
+        tokio::spawn(log_failure(running, self.session.to_string()).in_current_span());
         recorder.answer_at_start().ok_or(Error::SessionBusy)
+    }
+}
+
+async fn log_failure<T>(running: Detached<T>, session: String) {
+    match running.finish().await {
+        Ok(_) | Err(Error::Stopped | Error::Paused(_)) => {}
+        Err(error) => {
+            let cause = cause_for_log(&error);
+            tracing::warn!(
+                session,
+                code = error.code(),
+                cause,
+                "the turn of a thread failed"
+            );
+        }
     }
 }
 

@@ -63,7 +63,9 @@ impl Narrator {
     pub fn finish_late(&mut self, results: &[ToolResult]) -> Vec<usize> {
         let result_of = |part: &Part| {
             let tool = part.tool().filter(|tool| tool.result.is_none())?;
-            let result = results.iter().find(|it| it.call_id == tool.call_id);
+            let result = results
+                .iter()
+                .find(|it| it.call_id == tool.call_id && it.name == tool.name);
             result.filter(|_| part.state == State::Failed)
         };
         let mut late = Vec::new();

@@ -66,6 +66,24 @@ async fn a_rewind_removes_later_turns_summaries_and_pauses_but_tells_of_effects(
     Ok(())
 }
 
+#[tokio::test]
+async fn a_rewind_takes_the_metadata_back() -> Result<()> {
+    let runner = flow(&echo().0, async |echo, message| {
+        let scope = Scope::current();
+        let before = json!(scope.metadata()).to_string();
+        scope.set_metadata("last", &*message)?;
+        scope.set_metadata(&message, true)?;
+        echo.call(message).await.map(|_| before)
+    });
+    for message in ["a", "b", "c"] {
+        runner.run("s", message).id(message).await?;
+    }
+    runner.rewind("s", "a").await?;
+    let seen = runner.run("s", "d").await?.output;
+    assert_eq!(seen, r#"{"a":true,"last":"a"}"#);
+    Ok(())
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_session_is_not_rewound_under_a_running_turn() -> Result<()> {
     let runner = Runner::agent(&echo().0);

@@ -273,17 +273,24 @@ async fn a_reply_beside_a_step_in_a_layer_ends_with_the_turn() -> Result<()> {
 async fn a_read_only_tool_beside_a_step_is_cancelled_at_once() -> Result<()> {
     let shop = Shop::new();
     let bank = shop.clone();
+    let resource = Arc::new(tokio::sync::Mutex::new(()));
+    let held = resource.clone();
     let pay = FunctionTool::new("pay", "Pay.", move |Payment { euros }| {
         let bank = bank.clone();
+        let held = held.clone();
         async move {
             match euros {
                 500 => Ok(step("charge", async { Ok(bank.transfer(euros).await) }).await?),
-                _ => Ok(bank.transfer(euros).await),
+                _ => {
+                    let _held = held.lock().await;
+                    Ok(bank.transfer(euros).await)
+                }
             }
         }
     });
     let runner = Runner::agent(&shop.clerk(pay.read_only()).build()?);
     cut_short(&runner, "200 500", Cut::Stop).await;
+    assert!(resource.try_lock().is_ok());
     runner.flush().await;
     assert_eq!(shop.ledger.all()[2..], ["credit 500"]);
     Ok(())

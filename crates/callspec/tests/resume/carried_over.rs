@@ -2,6 +2,7 @@
 
 use callspec::engine::Finish;
 use callspec::error::Limit;
+use callspec::mesh::MeshError;
 use callspec::prelude::*;
 use callspec::testkit::{ScriptedEngine, Step};
 use callspec::{Prices, Turn, join};
@@ -88,11 +89,12 @@ async fn a_call_that_the_budget_refused_is_refused_again() -> Result<()> {
     assert_eq!(engine.sent().len(), 1);
 
     let (clerk, engine) = echo();
-    let until_refused = flow(&clerk, async |clerk, _| {
-        while clerk.call("More").await.is_ok() {}
+    let too_many = flow(&clerk, async |clerk, _| {
+        let calls = (0..6).map(|_| clerk.call("More").into_future());
+        futures_util::future::join_all(calls).await;
         ask::<bool>("Go on?").await.map(|yes| yes.to_string())
     });
-    let runner = until_refused
+    let runner = too_many
         .budget(Budget::new().requests(1))
         .run_config(RunConfig::new().wrap_up());
     answer_yes(&runner, runner.run("s", "Go")).await?;
@@ -153,6 +155,54 @@ async fn a_caught_error_comes_back_with_its_type() -> Result<()> {
     });
     let reply = answer_yes(&runner, runner.run("s", "Go")).await?;
     assert_eq!(reply.output, "3 input");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_flow_never_takes_another_branch_for_an_error_that_has_lost_its_type() -> Result<()> {
+    let runner = Runner::flow(async |message: String| {
+        let read = step("read", async { Ok(std::fs::read_to_string("")?) }).await;
+        let is_known = read.is_err_and(|error| match &*message {
+            "its type" => error.downcast_ref::<std::io::Error>().is_some(),
+            _ => error.downcast_ref::<std::fmt::Error>().is_some(),
+        });
+        ask::<bool>("Go on?").await?;
+        Ok(is_known.to_string())
+    });
+    let reply = answer_yes(&runner, runner.run("s", "another type")).await?;
+    assert_eq!(reply.output, "false");
+    let lost = answer_yes(&runner, runner.run("s", "its type")).await;
+    refusal(lost, r#"step "read" #1 had failed with a"#);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_error_type_that_a_step_names_comes_back_whole() -> Result<()> {
+    let runner = Runner::flow(async |_| {
+        let refuse = async { Err::<(), _>(MeshError::Refused("too deep".into()).into()) };
+        let error = step("call", refuse)
+            .error_type::<MeshError>()
+            .await
+            .unwrap_err();
+        let found = format!("{:?}", error.downcast_ref::<MeshError>());
+        ask::<bool>("Go on?").await.map(|_| found)
+    });
+    let reply = answer_yes(&runner, runner.run("s", "Go")).await?;
+    assert_eq!(reply.output, r#"Some(Refused("too deep"))"#);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_calls_of_a_step_that_ends_in_its_grace_period_count() -> Result<()> {
+    let (clerk, _) = scripted([Step::text("Done.").after(millis(50))]);
+    let runner = flow(&clerk, async |clerk, _| {
+        step("draft", clerk.call("Draft.")).await
+    });
+    let cut_short = runner.run("s", "Go").id("t").timeout(millis(10));
+    refusal(cut_short.await, "did not finish");
+    runner.run("s", "Go").id("t").await?;
+    let usage = runner.reply("s", "t").await?.unwrap().usage;
+    assert_eq!((usage.requests, usage.total_tokens()), (1, 15));
     Ok(())
 }
 
