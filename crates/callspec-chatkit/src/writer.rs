@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use callspec_core::store::{Change, HISTORY, Select, Session, SessionStore};
 use callspec_core::{BoxFuture, Error, Metadata, Pause, Result, ToolResult};
-use callspec_runner::{Companion, discard_unfinished_turn, rewind_changes};
+use callspec_runner::{Companion, discard_unfinished_turn};
 use callspec_serve::stored::title_field;
 use callspec_util::lock;
 use serde_json::{Value, json};
@@ -235,7 +235,8 @@ impl ThreadWriter {
             after: position,
         });
         let turns = message.after_turn.unwrap_or(u32::MAX);
-        let (rewind, mut metadata) = rewind_changes(&*self.threads.store, session, turns).await?;
+        let (rewind, mut metadata) =
+            callspec_serve::stored::rewind(&*self.threads.store, session, turns).await?;
         changes.extend(rewind);
         let later_items = self.threads.items_after(session, position).await?;
         // A turn that is paused for a later message goes with that message.

@@ -107,7 +107,7 @@ pub use usage::{Usage, UsageBreakdown};
 /// [`TurnSetup::start`](turn::TurnSetup::start), and runs the flow in the scope that this returns.
 pub mod turn {
     pub use crate::checkpoint::Checkpoints;
-    pub use crate::error::id::{ErrorId, watch_downcasts};
+    pub use crate::error::id::{ErrorId, watch_missed_downcasts};
     pub use crate::error::recorded::RecordedError;
     pub use crate::prefix_cache::PrefixCache;
     pub use crate::size::Measurement;

@@ -27,7 +27,7 @@ pub trait Companion<T>: Send + Sync + 'static {
     fn saved(&self) {}
 
     /// The turn had to leave [effects](callspec_core::Effect) running when it ended, and those have
-    /// ended too. `results` are those of its newest effect for each call id, if that has succeeded, with no text if
+    /// ended too. `results` are those of its newest effect for each tool and call id, if that has succeeded, with no text if
     /// layers have yet to see that. The changes are written before the session is free.
     fn effects_ended(&self, results: &[ToolResult]) -> Vec<Change> {
         let _ = results;

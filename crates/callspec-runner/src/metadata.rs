@@ -37,11 +37,15 @@ pub(crate) fn apply(metadata: &mut Metadata, changes: &Metadata) {
     }
 }
 
-/// The changes that would undo `changes` to `metadata`.
-pub(crate) fn inverse(metadata: &Metadata, changes: &Metadata) -> Metadata {
+/// The changes that would undo `changes` to `metadata`, as [`decode`] reads them.
+pub(crate) fn inverse(metadata: &Metadata, changes: &Metadata) -> String {
     let undo = |(key, new): (&String, &Value)| {
         let old = metadata.get(key).unwrap_or(&Value::Null);
         (old != new).then(|| (key.clone(), old.clone()))
     };
-    changes.iter().filter_map(undo).collect()
+    let inverse: Metadata = changes.iter().filter_map(undo).collect();
+    if inverse.is_empty() {
+        return String::new();
+    }
+    Value::Object(inverse).to_string()
 }

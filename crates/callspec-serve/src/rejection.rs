@@ -67,7 +67,7 @@ fn explain(error: &Error) -> Refusal {
     }
 }
 
-/// The error's message, unless that may quote the conversation.
+/// The error's message, unless it is of a kind that quotes the person or the model.
 pub fn cause_for_log(error: &Error) -> Option<String> {
     match error {
         Error::Input(_)

@@ -4,6 +4,7 @@ use callspec_core::error::StoreError;
 use callspec_core::store::{Change, Entry, Expect, Session, SessionStore, Write};
 use callspec_core::{Error, Metadata, Result};
 use callspec_http_server::Refusal;
+use callspec_runner::rewind_changes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -91,6 +92,21 @@ pub fn first_title(text: &str) -> String {
 /// The metadata field that gives a new thread its title.
 pub fn title_field(title: &str) -> Metadata {
     Metadata::from_iter([(TITLE.to_owned(), title.into())])
+}
+
+/// The writes that leave a thread's session with its first `turns`. Its title stays, since the
+/// person may have chosen that.
+///
+/// # Errors
+/// If the store fails.
+pub async fn rewind(
+    store: &dyn SessionStore,
+    id: &str,
+    turns: u32,
+) -> Result<(Vec<Change>, Metadata)> {
+    let (changes, mut metadata) = rewind_changes(store, id, turns).await?;
+    metadata.remove(TITLE);
+    Ok((changes, metadata))
 }
 
 fn metadata(session: &Session) -> Metadata {

@@ -37,6 +37,7 @@ impl ErrorCodec {
             && let Some(cause) = identified.json.as_deref().and_then(self.decode)
         {
             identified.cause = cause;
+            identified.downcasts.clear();
         }
     }
 }

@@ -1,11 +1,11 @@
-//! Telling a runner which types a flow looks for in an error.
+//! Telling a runner which types a flow looks for in vain in an error.
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use callspec_util::lock;
 
-type Watcher = Arc<dyn Fn(&'static str, bool) + Send + Sync>;
+type Watcher = Arc<dyn Fn(&'static str) + Send + Sync>;
 
 /// Where an error keeps the one who is told.
 #[derive(Default)]
@@ -16,11 +16,15 @@ impl DowncastWatch {
         *lock(&self.0) = Some(watcher);
     }
 
-    /// Reports that `found` came of looking for an `E`, and passes it on.
+    pub(super) fn clear(&mut self) {
+        *self = Self::default();
+    }
+
+    /// Passes on what came of looking for an `E`, and reports it if that is nothing.
     pub(super) fn report<'a, E>(&self, found: Option<&'a E>) -> Option<&'a E> {
         let watcher = lock(&self.0).clone();
-        if let Some(watcher) = watcher {
-            watcher(std::any::type_name::<E>(), found.is_some());
+        if let (Some(watcher), None) = (watcher, found) {
+            watcher(std::any::type_name::<E>());
         }
         found
     }

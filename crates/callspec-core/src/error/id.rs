@@ -65,11 +65,11 @@ impl ErrorId {
     }
 }
 
-/// For runners: has each [`Error::downcast_ref`] on `error` tell `watcher` the name of the type, and
-/// whether it was found. It replaces any earlier one, and needs an error with an [`ErrorId`].
-pub fn watch_downcasts(
+/// For runners: has each [`Error::downcast_ref`] on `error` that finds nothing tell `watcher` the name
+/// of the type. It replaces any earlier one, and needs an error with an [`ErrorId`].
+pub fn watch_missed_downcasts(
     error: &Error,
-    watcher: impl Fn(&'static str, bool) + Send + Sync + 'static,
+    watcher: impl Fn(&'static str) + Send + Sync + 'static,
 ) {
     match error {
         Error::Tool(failure) => failure.downcasts.set(Arc::new(watcher)),

@@ -47,9 +47,10 @@ pub struct TurnDetails {
     pub answered_by: Option<Arc<str>>,
     /// What its work used, in all its runs.
     pub usage: Usage,
-    /// What the fields of the session's metadata that it changed had been, or null.
-    #[serde(default, skip_serializing_if = "Metadata::is_empty")]
-    pub replaced_metadata: Metadata,
+    /// What the fields of the session's metadata that it changed had been, or null. It is JSON in
+    /// text, since it may be nested too deeply to be a part of the entry.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub replaced_metadata: String,
 }
 
 /// The part of a session that a model is sent.
@@ -71,7 +72,7 @@ impl TurnDetails {
             given_id: None,
             answered_by: None,
             usage,
-            replaced_metadata: Metadata::new(),
+            replaced_metadata: String::new(),
         }
     }
 }

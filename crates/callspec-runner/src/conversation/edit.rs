@@ -41,7 +41,8 @@ enum EditKind {
 impl<T> Runner<T> {
     /// Removes every turn after the one with this [id](crate::StoredTurn::id), and any that is
     /// paused. The next turn's model is told of their [effects](callspec_core::Effect). The
-    /// session's metadata stays as it is, and the ids that they were given can run afresh.
+    /// session's metadata goes back to what it was, and the ids that they were given can
+    /// run afresh.
     ///
     /// ```
     /// # use callspec::prelude::*;
@@ -216,7 +217,7 @@ pub async fn rewind_changes(
         {
             // Its id can then run afresh.
             changes.extend(details.given_id.map(Receipt::remove));
-            metadata.extend(details.replaced_metadata);
+            metadata.extend(crate::metadata::decode(&details.replaced_metadata)?);
         }
         changes.extend(StoredCheckpoint::remove_after(store, session, turns).await?);
     }

@@ -140,7 +140,8 @@ impl EffectLog {
         // Some providers use the same ids in every reply, and only the newest call can be late.
         let mut seen = HashSet::new();
         let own = self.records.values().rev().filter(|record| {
-            record.turn == self.turn && seen.insert(record.call.as_ref().map(|call| &call.id))
+            let id = record.call.as_ref().map(|call| &call.id);
+            record.turn == self.turn && seen.insert((id, &record.name))
         });
         let shown_if_successful = |record: &EffectRecord| match &record.outcome {
             Outcome::Tool(result, _) if !result.is_error => {

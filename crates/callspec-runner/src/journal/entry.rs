@@ -120,12 +120,15 @@ impl From<Output> for StoredOutput {
 /// An error, kept so that a flow or layer which caught it takes the same path again.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Failure {
-    message: String,
+    pub(super) message: String,
     provider: Option<ProviderError>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     tool: Option<FailedTool>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     typed: Option<RecordedError>,
+    /// Whether the header has the flow's missed downcasts on it. Format 1 has none.
+    #[serde(default)]
+    pub(super) was_watched: bool,
     /// The keys of the entries that go with it, if the operation is to be tried again.
     #[serde(rename = "with")]
     pub(super) related_keys: Vec<String>,
@@ -144,6 +147,7 @@ impl Failure {
             provider: None,
             tool: None,
             typed: RecordedError::new(error),
+            was_watched: true,
             related_keys,
         };
         match error {

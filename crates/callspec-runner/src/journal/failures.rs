@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use callspec_core::turn::ErrorId;
 use callspec_core::{Error, Usage};
 
-use super::StoredOutput;
+use super::entry::{self, StoredOutput};
 use super::position::{MODEL, Position};
 
 /// What the flow was given in this run, live or replayed.
@@ -33,6 +33,21 @@ struct Failure {
     is_safe_to_repeat: bool,
     /// The entries to forget with it.
     keys: Vec<String>,
+}
+
+/// What an error says of its cause. Reading it runs the application's code, so hold no lock.
+pub(super) struct Cause {
+    ids: Vec<ErrorId>,
+    message: String,
+}
+
+impl Cause {
+    pub(super) fn of(error: &Error) -> Self {
+        Self {
+            ids: ids_in(error),
+            message: error.to_string(),
+        }
+    }
 }
 
 impl Failures {
@@ -68,17 +83,17 @@ impl Failures {
     pub(super) fn add_failure(
         &mut self,
         position: &Arc<Position>,
-        error: &Error,
-        related_keys: &[String],
+        id: Option<ErrorId>,
+        stored: &entry::Failure,
         is_safe_to_repeat: bool,
     ) {
         self.trail.push(position.clone());
-        let mut keys = related_keys.to_vec();
+        let mut keys = stored.related_keys.clone();
         keys.push(position.key().to_owned());
         self.failures.push(Failure {
             position: position.clone(),
-            id: ErrorId::of(error),
-            message: error.to_string(),
+            id,
+            message: stored.message.clone(),
             is_safe_to_repeat,
             keys,
         });
@@ -116,15 +131,14 @@ impl Failures {
     }
 
     /// The entries behind `error`, among the failures inside `within` or else in the whole flow.
-    pub(super) fn blame(&self, error: &Error, within: Option<&Position>) -> Vec<String> {
+    pub(super) fn blame(&self, error: &Cause, within: Option<&Position>) -> Vec<String> {
         let is_in_reach =
             |failure: &&Failure| within.is_none_or(|outer| failure.position.is_inside(outer));
-        let ids = ids_in(error);
-        let message = error.to_string();
+        let Cause { ids, message } = error;
         let is_cause = |failure: &&Failure| match failure.id {
             Some(id) => ids.contains(&id),
             // Errors such as a spent budget are plain values.
-            None => failure.message == message,
+            None => failure.message == *message,
         };
         if let Some(cause) = self.failures.iter().filter(is_in_reach).rfind(is_cause) {
             return cause.keys.clone();

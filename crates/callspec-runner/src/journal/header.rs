@@ -71,9 +71,9 @@ pub(crate) struct JournalHeader {
     /// What the model requests among those had used.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) discarded_usage: BTreeMap<String, Usage>,
-    /// A digest for each failure and type that the flow has found in it.
+    /// A digest for each failure and type that the flow has looked for in it in vain.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub(crate) downcasts: BTreeSet<String>,
+    pub(crate) missed_downcasts: BTreeSet<String>,
     /// Set if the turn began in format 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) unsorted_questions: Option<UnsortedQuestions>,
@@ -157,7 +157,7 @@ impl JournalHeader {
             is_stuck: false,
             forgotten: BTreeSet::new(),
             discarded_usage: BTreeMap::new(),
-            downcasts: BTreeSet::new(),
+            missed_downcasts: BTreeSet::new(),
             unsorted_questions: None,
         }
     }

@@ -7,8 +7,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use callspec_core::Error;
-use callspec_core::turn::watch_downcasts;
+use callspec_core::turn::watch_missed_downcasts;
+use callspec_core::{Error, Scope};
 use callspec_util::lock;
 
 use super::{Journal, Position};
@@ -45,7 +45,7 @@ impl Journal {
         lost.retain(|it| !it.is_meant(setter, type_name));
     }
 
-    pub(crate) fn phase_data_read(&self, reader: &Arc<Position>, type_name: &str) {
+    pub(crate) fn phase_data_read(&self, reader: &Position, type_name: &str) {
         let state = lock(&self.state);
         let mut lost = state.lost_phase_data.iter();
         let Some(lost) = lost.rfind(|it| it.is_meant(reader, type_name)) else {
@@ -57,36 +57,57 @@ impl Journal {
             lost.setter
         );
         drop(state);
-        self.fail_for_lost_value(reader, how);
+        self.fail_for_lost_value(how);
     }
 
-    /// Notes the types that the flow finds in `error`, with which the work at `position` has failed.
-    /// A replay of it fails the turn if the flow looks for one of those in vain.
-    pub(super) fn watch_downcasts(self: &Arc<Self>, position: &Arc<Position>, error: &Error) {
-        let journal = Arc::downgrade(self);
-        let position = position.clone();
-        let message = error.to_string();
-        watch_downcasts(error, move |type_name, is_found| {
-            let Some(journal) = journal.upgrade().filter(|it| it.signals.ended().is_none()) else {
-                return;
-            };
-            let mark = digest(&(position.key(), &message, type_name));
-            if is_found {
-                lock(&journal.state).new_downcasts.insert(mark);
-            } else if journal.downcasts.contains(&mark) {
-                let how = format!(
-                    "{position} had failed with a {type_name}, which a resumed turn has only as its \
-                     message; name it with the step's `error_type`"
-                );
-                journal.fail_for_lost_value(&position, how);
+    /// Notes each type that the flow looks for in vain in the `error` of the work at `position`.
+    pub(super) fn watch_error(self: &Arc<Self>, position: &Arc<Position>, error: &Error) {
+        self.on_missed_downcast(position, error, |journal, _, mark| {
+            lock(&journal.state).new_missed_downcasts.insert(mark);
+        });
+    }
+
+    /// Of an `error` that is replayed as its message, it is only known that it has none of those
+    /// types. Looking for any other fails the turn.
+    pub(super) fn guard_replayed_error(self: &Arc<Self>, position: &Arc<Position>, error: &Error) {
+        let failed = position.to_string();
+        self.on_missed_downcast(position, error, move |journal, type_name, mark| {
+            if !journal.missed_downcasts.contains(&mark) {
+                journal.fail_for_lost_value(format!(
+                    "{failed} may have failed with a {type_name}, but a resumed turn has only the \
+                     message; name the type with `error_type` on the outermost step, or have a tool \
+                     return it as its result"
+                ));
             }
         });
     }
 
-    fn fail_for_lost_value(&self, place: &Arc<Position>, how: String) {
+    /// `act` is given the name of the type, and a digest of that with the failure.
+    fn on_missed_downcast(
+        self: &Arc<Self>,
+        position: &Arc<Position>,
+        error: &Error,
+        act: impl Fn(&Journal, &str, String) + Send + Sync + 'static,
+    ) {
+        let journal = Arc::downgrade(self);
+        let position = position.clone();
+        let message = error.to_string();
+        watch_missed_downcasts(error, move |type_name| {
+            if let Some(journal) = journal.upgrade().filter(|it| it.signals.ended().is_none()) {
+                act(
+                    &journal,
+                    type_name,
+                    digest(&(position.key(), &message, type_name)),
+                );
+            }
+        });
+    }
+
+    fn fail_for_lost_value(&self, how: String) {
         self.halt(Error::Diverged(how));
-        // Other code stops at its next call or step, but an effect would run to its end.
-        if self.running.contain(place) && cfg!(panic = "unwind") {
+        // Other code stops at its next call or step, but a tool or step would run to its end.
+        let is_in_work = Scope::current().idempotency_key().is_some();
+        if is_in_work && cfg!(panic = "unwind") {
             std::panic::resume_unwind(Box::new("a value was lost in a replay"));
         }
     }

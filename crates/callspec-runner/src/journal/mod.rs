@@ -104,7 +104,7 @@ pub(crate) struct Journal {
     recorded: HashMap<String, JournalEntry>,
     forgotten: BTreeSet<String>,
     discarded_usage: BTreeMap<String, Usage>,
-    downcasts: BTreeSet<String>,
+    missed_downcasts: BTreeSet<String>,
     decisions: Vec<Decision>,
     unsorted_questions: Option<UnsortedQuestions>,
     state: Mutex<State>,
@@ -128,8 +128,8 @@ struct State {
     live_operations: Vec<Arc<Position>>,
     waiting: Vec<Pending>,
     lost_phase_data: Vec<LostPhaseData>,
-    /// For the header's `downcasts`.
-    new_downcasts: BTreeSet<String>,
+    /// For the header's `missed_downcasts`.
+    new_missed_downcasts: BTreeSet<String>,
     wake_at_end: Vec<Waker>,
     /// The turn's tasks that are being polled, or have yet to start.
     active_polls: usize,
@@ -191,8 +191,8 @@ impl Journal {
             discarded_usage: header
                 .map(|header| header.discarded_usage.clone())
                 .unwrap_or_default(),
-            downcasts: header
-                .map(|header| header.downcasts.clone())
+            missed_downcasts: header
+                .map(|header| header.missed_downcasts.clone())
                 .unwrap_or_default(),
             unsorted_questions: header.and_then(|header| header.unsorted_questions.clone()),
             lease: setup.lease,

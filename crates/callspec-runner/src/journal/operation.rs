@@ -6,13 +6,14 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Poll;
 
 use callspec_core::engine::Completion;
-use callspec_core::turn::{Ending, Start};
+use callspec_core::turn::{Ending, ErrorId, Start};
 use callspec_core::{Error, Metadata, Usage};
 use callspec_util::lock;
 
 use super::clearance::{Cleared, START};
 use super::effect::RunningEffect;
 use super::entry::{Failure, JournalEntry, StoredOutput};
+use super::failures::Cause;
 use super::{Journal, Position};
 use crate::effects::{EffectRecord, Outcome};
 
@@ -126,6 +127,9 @@ impl JournalOperation {
             (&entry.output, &start)
             && let Err(error) = &**result
         {
+            if failure.was_watched {
+                self.journal.guard_replayed_error(&self.position, error);
+            }
             self.add_failure(error, failure);
         }
         lock(&self.journal.state)
@@ -236,14 +240,16 @@ impl JournalOperation {
     /// With `may_run_again`, it returned the error itself. If not, what it did is unknown.
     async fn fail(&self, error: &Error, may_run_again: bool, usage: Usage) {
         self.let_siblings_begin().await;
+        let cause = Cause::of(error);
         let mut related_keys = lock(&self.journal.state)
             .failures
-            .blame(error, Some(&self.position));
+            .blame(&cause, Some(&self.position));
         if may_run_again && let Some(cleared) = self.cleared.get() {
             let related = cleared.approval.iter().chain(&cleared.start_mark);
             related_keys.extend(related.map(|position| position.key().to_owned()));
         }
         let failure = Failure::new(error, related_keys);
+        self.journal.watch_error(&self.position, error);
         self.add_failure(error, &failure);
         // It matters only if the flow goes on, so it is written with whatever comes next.
         self.journal
@@ -252,13 +258,12 @@ impl JournalOperation {
     }
 
     fn add_failure(&self, error: &Error, failure: &Failure) {
-        self.journal.watch_downcasts(&self.position, error);
         let is_safe_to_repeat = self.cleared.get().is_none_or(|it| it.start_mark.is_none());
         let failures = &mut lock(&self.journal.state).failures;
         failures.add_failure(
             &self.position,
-            error,
-            &failure.related_keys,
+            ErrorId::of(error),
+            failure,
             is_safe_to_repeat,
         );
     }

@@ -9,6 +9,7 @@ use callspec_core::{Error, History, Metadata, Pause, Result};
 use callspec_util::lock;
 use tokio::sync::MutexGuard;
 
+use super::failures::Cause;
 use super::header::put_checkpoint;
 use super::{Fate, Journal, JournalHeader, PausedWork, discard, remove_entry};
 
@@ -122,7 +123,7 @@ impl Writer {
         let mut state = lock(&journal.state);
         let notes = std::mem::take(&mut state.notes);
         let mut other_changes = std::mem::take(&mut state.other_changes);
-        let new_downcasts = std::mem::take(&mut state.new_downcasts);
+        let new_missed_downcasts = std::mem::take(&mut state.new_missed_downcasts);
         let has_acted = state.has_acted;
         state.is_stored = true;
         drop(state);
@@ -134,8 +135,10 @@ impl Writer {
         if has_acted && self.header().is_none_or(|header| header.is_harmless) {
             self.edit_header(journal).is_harmless = false;
         }
-        if !new_downcasts.is_empty() {
-            self.edit_header(journal).downcasts.extend(new_downcasts);
+        if !new_missed_downcasts.is_empty() {
+            self.edit_header(journal)
+                .missed_downcasts
+                .extend(new_missed_downcasts);
         }
         if std::mem::take(&mut self.is_header_outdated)
             && let Some(header) = &mut self.header
@@ -243,6 +246,7 @@ impl Journal {
             return self.lease.write(changes, &Metadata::new()).await;
         }
         let mut writer = self.writer.lock().await;
+        let cause = Cause::of(error);
         let (forgotten, is_stuck) = {
             let state = lock(&self.state);
             // These come from outside the flow, and say nothing of its failures.
@@ -252,7 +256,7 @@ impl Journal {
             {
                 (Vec::new(), matches!(error, Error::Diverged(_)))
             } else {
-                let forgotten = state.failures.blame(error, None);
+                let forgotten = state.failures.blame(&cause, None);
                 let is_stuck = forgotten.is_empty() && !state.has_progressed;
                 (forgotten, is_stuck)
             }

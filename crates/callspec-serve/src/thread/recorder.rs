@@ -7,7 +7,7 @@ use callspec_core::store::{
     Change, HISTORY, Select, Session, SessionStore, SessionStoreExt, Uuid, WAITING_MARK,
 };
 use callspec_core::{BoxFuture, Error, Event, Metadata, Pause, Result, ToolResult};
-use callspec_runner::{Companion, Watched, discard_unfinished_turn, rewind_changes};
+use callspec_runner::{Companion, Watched, discard_unfinished_turn};
 use callspec_util::lock;
 use futures_util::FutureExt;
 use tokio::time::timeout;
@@ -145,7 +145,7 @@ impl<T: Answer, P: AsRef<ThreadOptions> + Send + Sync + 'static> Companion<T> fo
                     let turns = self
                         .make_room(session, message, &mut changes, &mut metadata)
                         .await?;
-                    let (rewind, restored) = rewind_changes(store, id, turns).await?;
+                    let (rewind, restored) = stored::rewind(store, id, turns).await?;
                     changes.extend(rewind);
                     metadata.extend(restored);
                     changes.push(message.put());
@@ -157,7 +157,7 @@ impl<T: Answer, P: AsRef<ThreadOptions> + Send + Sync + 'static> Companion<T> fo
                         return Err(Error::NotResumable("it has been decided already"));
                     }
                     // So that a watcher gets the events of this run alone.
-                    (changes, metadata) = rewind_changes(store, id, u32::MAX).await?;
+                    (changes, metadata) = stored::rewind(store, id, u32::MAX).await?;
                     AnswerMessage {
                         status: Status::Running,
                         changed_at: SystemTime::now(),

@@ -4,7 +4,7 @@ use callspec_core::{Pending, ToolResult};
 use serde::Serialize;
 
 use super::narrator::{Message, Narrator};
-use super::{Content, Part, State};
+use super::{Content, Part, State, Tool};
 
 impl Narrator {
     /// For a turn that has succeeded. Returns the part that has the flow's answer as its text.
@@ -61,16 +61,19 @@ impl Narrator {
     /// For the tool calls with these `results`, which the turn's end had cut short and which have
     /// succeeded all the same. Returns the indices of their parts.
     pub fn finish_late(&mut self, results: &[ToolResult]) -> Vec<usize> {
-        let result_of = |part: &Part| {
-            let tool = part.tool().filter(|tool| tool.result.is_none())?;
-            let result = results
-                .iter()
-                .find(|it| it.call_id == tool.call_id && it.name == tool.name);
-            result.filter(|_| part.state == State::Failed)
-        };
         let mut late = Vec::new();
-        for index in 0..self.transcript.parts.len() {
-            if let Some(result) = result_of(&self.transcript.parts[index]) {
+        for result in results {
+            let is_its_call =
+                |tool: &Tool| tool.call_id == result.call_id && tool.name == result.name;
+            let parts = &self.transcript.parts;
+            if let Some(index) = parts
+                .iter()
+                .rposition(|part| part.tool().is_some_and(is_its_call))
+                && parts[index].state == State::Failed
+                && parts[index]
+                    .tool()
+                    .is_some_and(|tool| tool.result.is_none())
+            {
                 self.set_result(index, &result.text, State::Done);
                 late.push(index);
             }

@@ -176,3 +176,15 @@ async fn a_rewind_takes_the_id_that_a_turn_was_given_and_lets_it_run_afresh() ->
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn the_deepest_metadata_can_be_replaced_and_taken_back() -> Result<()> {
+    let deep = (0..125).fold(json!(1), |inner, _| json!([inner]));
+    let runner = Runner::agent(&echo().0);
+    runner.run("s", "a").id("a").metadata("tree", deep).await?;
+    runner.run("s", "b").metadata("tree", 2).await?;
+    runner.rewind("s", "a").await?;
+    let session = runner.session_store().unwrap().session("s").await?.unwrap();
+    assert!(session.metadata.contains("[[1]]"));
+    Ok(())
+}

@@ -161,18 +161,22 @@ async fn a_caught_error_comes_back_with_its_type() -> Result<()> {
 #[tokio::test]
 async fn a_flow_never_takes_another_branch_for_an_error_that_has_lost_its_type() -> Result<()> {
     let runner = Runner::flow(async |message: String| {
-        let read = step("read", async { Ok(std::fs::read_to_string("")?) }).await;
-        let is_known = read.is_err_and(|error| match &*message {
-            "its type" => error.downcast_ref::<std::io::Error>().is_some(),
-            _ => error.downcast_ref::<std::fmt::Error>().is_some(),
-        });
+        let read = step("read", async { Ok(std::fs::read_to_string("")?) }).read_only();
+        let error = read.await.unwrap_err();
+        let is_known = || match &*message {
+            "another type" => error.downcast_ref::<std::fmt::Error>().is_some(),
+            _ => error.downcast_ref::<std::io::Error>().is_some(),
+        };
+        let was_known = message != "only afterwards" && is_known();
         ask::<bool>("Go on?").await?;
-        Ok(is_known.to_string())
+        Ok((was_known || is_known()).to_string())
     });
     let reply = answer_yes(&runner, runner.run("s", "another type")).await?;
     assert_eq!(reply.output, "false");
-    let lost = answer_yes(&runner, runner.run("s", "its type")).await;
-    refusal(lost, r#"step "read" #1 had failed with a"#);
+    for message in ["its type", "only afterwards"] {
+        let lost = answer_yes(&runner, runner.run("s", message)).await;
+        refusal(lost, r#"step "read" #1 may have failed with a"#);
+    }
     Ok(())
 }
 
