@@ -8,6 +8,7 @@ use callspec_core::store::SessionStore;
 use callspec_util::lock;
 use tokio::sync::Semaphore;
 
+use super::cleanup::Cleanups;
 use super::feed::{Feed, Status};
 use super::poller::Poller;
 
@@ -24,6 +25,7 @@ pub(crate) struct Hub {
     /// Tells turns of writes from other processes.
     pub(super) inbox_poller: Arc<Poller>,
     pub(super) batch_slots: Semaphore,
+    pub(super) cleanups: Cleanups,
     /// By session: of a turn in this process, or else a mirror's.
     feeds: Mutex<HashMap<Arc<str>, Arc<Feed>>>,
 }
@@ -42,6 +44,7 @@ impl Hub {
             inbox_poller: Poller::new(store.clone(), INBOX_POLL_PAUSE),
             store,
             batch_slots: Semaphore::new(BATCHES_AT_ONCE),
+            cleanups: Cleanups::default(),
             feeds: Mutex::default(),
         })
     }

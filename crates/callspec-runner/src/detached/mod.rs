@@ -17,6 +17,7 @@
 //! - Nothing that a turn does waits for a watcher.
 
 mod batch;
+mod cleanup;
 mod control;
 mod feed;
 mod hub;

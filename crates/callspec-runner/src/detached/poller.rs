@@ -29,7 +29,15 @@ pub(super) struct Poller {
 #[derive(Default)]
 struct State {
     sessions: HashMap<String, watch::Sender<Option<Version>>>,
+    has_new_session: bool,
     has_task: bool,
+}
+
+/// The task's own copy of the sessions, which it makes anew only when they change.
+#[derive(Default)]
+struct Wanted {
+    ids: Vec<String>,
+    senders: Vec<watch::Sender<Option<Version>>>,
 }
 
 impl Poller {
@@ -48,6 +56,7 @@ impl Poller {
             .entry(session.to_owned())
             .or_default()
             .subscribe();
+        state.has_new_session = true;
         let needs_task = !std::mem::replace(&mut state.has_task, true);
         drop(state);
         if needs_task {
@@ -56,26 +65,25 @@ impl Poller {
         versions
     }
 
-    /// With nobody left to tell, the task ends, and the next subscriber starts another.
-    fn wanted_or_retire(&self) -> Option<Vec<String>> {
+    /// Returns false with nobody left to tell. The task then ends, and the next subscriber starts another.
+    fn update_or_retire(&self, wanted: &mut Wanted) -> bool {
         let mut state = lock(&self.state);
+        let count = state.sessions.len();
         state.sessions.retain(|_, sender| !sender.is_closed());
+        if std::mem::take(&mut state.has_new_session) || state.sessions.len() < count {
+            (wanted.ids, wanted.senders) = state.sessions.clone().into_iter().unzip();
+        }
         state.has_task = !state.sessions.is_empty();
-        state
-            .has_task
-            .then(|| state.sessions.keys().cloned().collect())
+        state.has_task
     }
 
-    async fn poll(&self, ids: &[String]) {
+    async fn poll(&self, wanted: &Wanted) {
         // A watcher that hears nothing for too long is told so.
-        let Ok(versions) = with_store_timeout(self.store.versions(ids)).await else {
+        let Ok(versions) = with_store_timeout(self.store.versions(&wanted.ids)).await else {
             return;
         };
-        let state = lock(&self.state);
-        for (id, version) in ids.iter().zip(versions) {
-            if let Some(sender) = state.sessions.get(id) {
-                sender.send_if_modified(|known| std::mem::replace(known, version) != version);
-            }
+        for (sender, version) in wanted.senders.iter().zip(versions) {
+            sender.send_if_modified(|known| std::mem::replace(known, version) != version);
         }
     }
 }
@@ -85,14 +93,15 @@ struct PollingTask(Option<Arc<Poller>>);
 
 impl PollingTask {
     async fn run(mut self) {
+        let mut wanted = Wanted::default();
         let mut query_time = Duration::ZERO;
         while let Some(poller) = &self.0 {
             sleep((query_time * PAUSE_PER_QUERY).clamp(poller.shortest_pause, LONGEST_PAUSE)).await;
-            let Some(ids) = poller.wanted_or_retire() else {
+            if !poller.update_or_retire(&mut wanted) {
                 break;
-            };
+            }
             let started = Instant::now();
-            poller.poll(&ids).await;
+            poller.poll(&wanted).await;
             query_time = started.elapsed();
         }
         self.0 = None;

@@ -1,23 +1,17 @@
-//! The last events of a turn, and their removal.
+//! The last events of a turn.
 
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 
-use callspec_core::store::{Change, Expect, SessionStore, Write};
+use callspec_core::store::Change;
 use callspec_core::turn::Steering;
-use callspec_core::{BoxFuture, Error, Event, Result};
+use callspec_core::{BoxFuture, Event, Result};
 use callspec_util::lock;
-use tokio::time::sleep;
-use uuid::Uuid;
 
 use super::Publisher;
-use crate::detached::batch::Batch;
+
 use crate::detached::inbox;
 use crate::detached::log::EventLog;
 use crate::lease::Addendum;
-
-/// How long the events of a turn that has ended stay in the store.
-const AFTERLIFE: Duration = Duration::from_secs(60);
 
 /// What goes with the write that commits, pauses or fails the turn.
 pub(super) struct LastWrite {
@@ -63,41 +57,4 @@ impl Addendum for LastWrite {
     fn releases(&self) -> bool {
         self.releases
     }
-}
-
-/// Leaves only the cursor of a `run` that has ended, unless another has begun.
-pub(super) async fn remove_later(
-    store: Weak<dyn SessionStore>,
-    id: Arc<str>,
-    run: Uuid,
-) -> Result<()> {
-    loop {
-        sleep(AFTERLIFE).await;
-        let Some(store) = store.upgrade() else {
-            return Ok(());
-        };
-        match remove(&*store, &id, run).await {
-            Err(error) if matches!(error, Error::Conflict) || error.is_retryable() => {}
-            removed => return removed,
-        }
-    }
-}
-
-async fn remove(store: &dyn SessionStore, id: &str, run: Uuid) -> Result<()> {
-    let Some(session) = store.session(id).await? else {
-        return Ok(());
-    };
-    let Some(newest) = Batch::newest(store, id)
-        .await?
-        .filter(|it| it.source.run == run)
-    else {
-        return Ok(());
-    };
-    let empty = EventLog::starting_after(newest.newest);
-    let changes = Batch::whole(newest.source, newest.state, empty).changes()?;
-    let write = Write {
-        expect: Expect::Version(session.version),
-        ..Write::new(id, changes)
-    };
-    store.write(&write).await.map(drop)
 }

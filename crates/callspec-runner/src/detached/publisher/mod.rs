@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use callspec_core::turn::{Steering, SteeringSource, TurnInfo, TurnScope};
 use callspec_core::{Error, Event, EventKind, Metadata, Result};
 use callspec_util::lock;
-use ending::{LastWrite, remove_later};
+use ending::LastWrite;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
 use uuid::Uuid;
@@ -133,6 +133,7 @@ impl Publication {
             handle: setup.handle,
         });
         publisher.write_batch().await?;
+        setup.hub.cleanups.cancel(&info.session);
         let task = tokio::spawn(publisher.clone().run(setup.unwatched_limit));
         Ok(Self { publisher, task })
     }
@@ -163,13 +164,9 @@ impl Publication {
             publisher.is_closing.store(true, SeqCst);
             publisher.lease.set_addendum(Some(Arc::new(last_write)));
             if !is_paused {
-                let listing = &publisher.listing;
-                let store = Arc::downgrade(&listing.hub.store);
-                tokio::spawn(remove_later(
-                    store,
-                    listing.session.clone(),
-                    publisher.source.run,
-                ));
+                let Listing { hub, session, .. } = &publisher.listing;
+                hub.cleanups
+                    .schedule(&hub.store, session.clone(), publisher.source.run);
             }
         }
     }
