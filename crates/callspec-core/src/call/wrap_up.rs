@@ -88,7 +88,12 @@ impl Layer for SpendBudget<'_> {
         if let Some(recorded) = self.operation.filter(|it| it.is_recorded()) {
             // Now, as the first time, or a call beside this one could take its place.
             meter.record_replayed(Usage::one_request());
-            if recorded.recorded_reply().is_some_and(|reply| reply.is_last) {
+            // A failure does not say, but the budget does.
+            let is_overdrawn = || meter.reserve(Usage::default()).is_err();
+            if recorded
+                .recorded_reply()
+                .map_or_else(is_overdrawn, |reply| reply.is_last)
+            {
                 self.run.count_last_request();
             }
         } else if let Err(spent) = self.spend(&mut request) {

@@ -90,7 +90,8 @@ async fn a_call_that_the_budget_refused_is_refused_again() -> Result<()> {
 
     let (clerk, engine) = echo();
     let too_many = flow(&clerk, async |clerk, _| {
-        let calls = (0..6).map(|_| clerk.call("More").into_future());
+        let prompts = ["a", "b", "fail", "d", "e", "f"];
+        let calls = prompts.map(|prompt| clerk.call(prompt).into_future());
         futures_util::future::join_all(calls).await;
         ask::<bool>("Go on?").await.map(|yes| yes.to_string())
     });
