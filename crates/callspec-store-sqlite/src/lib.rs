@@ -14,6 +14,7 @@
 //! ```
 
 mod error;
+mod free_pages;
 mod open;
 mod scrub;
 mod sql;

@@ -7,6 +7,8 @@ use rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG;
 use rusqlite::{Connection, OpenFlags};
 
 use crate::error::{Outcome, failure};
+use crate::free_pages::BEGIN_OVERWRITING;
+use crate::scrub::NOTE_DELETION;
 
 const MIGRATIONS: [&str; 3] = [
     include_str!("../migrations/1.sql"),
@@ -78,6 +80,11 @@ fn connect_and_migrate(path: &Path) -> Outcome<Connection> {
     for (migration, version) in pending.iter().zip(found + 1..) {
         db.execute_batch(migration)?;
         db.execute("INSERT INTO callspec_migrations VALUES (?)", [version])?;
+    }
+    // What version 1 has deleted is still in the file.
+    if found == 1 {
+        db.execute_batch(NOTE_DELETION)?;
+        db.execute_batch(BEGIN_OVERWRITING)?;
     }
     // Writes nothing, but fails now on a file that cannot be written.
     db.execute_batch("DELETE FROM callspec_migrations WHERE version < 0; COMMIT")?;

@@ -16,6 +16,8 @@ use std::time::{Duration, Instant};
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER;
 use rusqlite::{Connection, OptionalExtension, Result};
 
+use crate::free_pages;
+
 /// Runs with a deletion, and before it.
 pub(crate) const NOTE_DELETION: &str =
     "INSERT INTO callspec_scrubbing SELECT 1, coalesce(max(rowid), 0) FROM callspec_entries WHERE true
@@ -30,6 +32,7 @@ const BYTES_BESIDE_DATA: i64 = 200;
 const TIME_SHARE: u32 = 20;
 /// How much of that share may be used ahead, so that a few deletions in a row need not wait.
 const ADVANCE: Duration = Duration::from_secs(2);
+const TIME_FOR_FREE_PAGES: Duration = Duration::from_millis(200);
 
 pub(crate) struct Scrubber {
     may_have_traces: bool,
@@ -118,6 +121,13 @@ fn rewrite_some(db: &Connection) -> Result<bool> {
     let Some(last_entry) = last_entry_with_traces(db)? else {
         return Ok(false);
     };
+    // As far as that is quick, a small file is done at once.
+    let started = Instant::now();
+    while free_pages::overwrite_some(db, BYTES_PER_STEP)? {
+        if started.elapsed() > TIME_FOR_FREE_PAGES {
+            return Ok(true);
+        }
+    }
     let bytes_in_use = "SELECT (page_count - freelist_count) * page_size
                         FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
     if db.query_one(bytes_in_use, [], |row| row.get::<_, i64>(0))? <= SMALL_FILE_BYTES {

@@ -140,6 +140,32 @@ async fn delete_every_other_session(other_bytes: i64) -> Result<()> {
 }
 
 #[tokio::test]
+async fn what_schema_1_has_deleted_is_overwritten_when_its_file_is_upgraded() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("chat.db");
+    std::fs::write(&path, include_bytes!("fixtures/schema-1.sqlite"))?;
+    let old = sqlx::SqlitePool::connect(&format!("sqlite://{}", path.display()))
+        .await
+        .unwrap();
+    // One entry is within a page of those that stay, and the other fills 11 MB of its own.
+    let write_and_delete = "PRAGMA secure_delete = OFF;
+        CREATE TABLE photos AS SELECT 'kept' AS name;
+        INSERT INTO callspec_entries (session, log, position, key, data) VALUES
+            ('gone', 'history', 1, 'a', 'a classified word'),
+            ('gone', 'history', 2, 'b', replace(hex(zeroblob(500000)), '0', 'classified '));
+        DELETE FROM callspec_entries WHERE session = 'gone'";
+    sqlx::raw_sql(write_and_delete).execute(&old).await.unwrap();
+    old.close().await;
+    assert!(occurrences(folder.path(), "classified")? > 900_000);
+
+    let store = SqliteStore::open(&path).await?;
+    eventually(|| occurrences(folder.path(), "classified").unwrap() == 0).await;
+    let exported = store.export("s").await?.unwrap();
+    assert_eq!(exported, include_str!("fixtures/export-1.json").trim_end());
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_deletion_sets_off_the_applications_rules_only_for_its_own_session() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("app.db");
