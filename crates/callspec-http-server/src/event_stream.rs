@@ -24,7 +24,10 @@ pub const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const FEW_STREAMS: u32 = 10;
 const PAUSE_PER_STREAM: Duration = Duration::from_millis(1);
 /// Twenty updates a second still look like typing.
-const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+const USUAL_PAUSE: Duration = Duration::from_millis(50);
+/// A process that would write more often than this pauses for longer.
+const WRITES_PER_SECOND: u32 = 5000;
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 static OPEN_STREAMS: AtomicU32 = AtomicU32::new(0);
 
@@ -33,7 +36,9 @@ static OPEN_STREAMS: AtomicU32 = AtomicU32::new(0);
 pub async fn gather_deltas() {
     let open = OPEN_STREAMS.load(Relaxed);
     if open > FEW_STREAMS {
-        tokio::time::sleep(LONGEST_PAUSE.min(PAUSE_PER_STREAM * open)).await;
+        let usual = USUAL_PAUSE.min(PAUSE_PER_STREAM * open);
+        let under_load = Duration::from_secs(open.into()) / WRITES_PER_SECOND;
+        tokio::time::sleep(under_load.clamp(usual, LONGEST_PAUSE)).await;
     }
 }
 
