@@ -108,9 +108,7 @@ pub(crate) fn output(tool: &Tool) -> Value {
 }
 
 pub(crate) fn error_text(tool: &Tool) -> &str {
-    tool.result
-        .as_deref()
-        .unwrap_or("This did not finish, and may or may not have taken effect.")
+    tool.result.as_deref().unwrap_or(Tool::UNFINISHED)
 }
 
 /// The id of its approval, and any warning that goes with that.

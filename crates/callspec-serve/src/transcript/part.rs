@@ -173,6 +173,9 @@ impl Part {
 }
 
 impl Tool {
+    /// What to show for a call that has failed with no result.
+    pub const UNFINISHED: &str = "This did not finish, and may or may not have taken effect.";
+
     /// Its arguments as JSON: an empty object if they are hidden or malformed.
     pub fn input(&self) -> Value {
         let parsed = self
