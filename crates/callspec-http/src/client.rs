@@ -4,7 +4,8 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use callspec_util::{BoxError, ConfigError, lock, setting};
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Either};
 use http::{Request, Response};
 use hyper_util::client::proxy::matcher::Matcher;
 use rustls::pki_types::CertificateDer;
@@ -107,10 +108,13 @@ impl Client {
     /// # Errors
     /// If no response came. [`Delivery::of`](crate::Delivery::of) tells whether the server may have
     /// the request.
-    pub async fn send(&self, request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
+    pub fn send(
+        &self,
+        request: Request<Body>,
+    ) -> impl Future<Output = Result<Response<ResponseBody>, BoxError>> + Send {
         match &self.0.layered {
-            Some(layered) => Box::pin(layered.clone().oneshot(request)).await,
-            None => self.0.pool.send(request).await,
+            Some(layered) => Either::Left(layered.clone().oneshot(request).boxed()),
+            None => Either::Right(self.0.pool.send(request)),
         }
     }
 

@@ -46,16 +46,21 @@ pub fn find(provider: &str, name: &str) -> Option<Model> {
     }
     let registrations = REGISTRATIONS.load(Ordering::Acquire);
     LAST.with_borrow_mut(|last| {
-        last.take_if(|found| {
-            found.name != name || found.provider != provider || found.registrations != registrations
-        });
-        let found = last.get_or_insert_with(|| Found {
+        if let Some(found) = last
+            && found.name == name
+            && found.provider == provider
+            && found.registrations == registrations
+        {
+            return found.model;
+        }
+        let model = look_up(provider, &name.to_ascii_lowercase());
+        *last = Some(Found {
             provider: provider.to_owned(),
             name: name.to_owned(),
             registrations,
-            model: look_up(provider, &name.to_ascii_lowercase()),
+            model,
         });
-        found.model
+        model
     })
 }
 

@@ -11,6 +11,7 @@
 mod multiplexed;
 mod response;
 
+use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, Waker};
@@ -19,6 +20,7 @@ use std::time::Duration;
 use callspec_util::BoxError;
 use callspec_util::ConfigError;
 use callspec_util::lock;
+use futures_util::future::Either;
 use http::header::{HOST, PROXY_AUTHORIZATION};
 use http::uri::{Authority, Scheme};
 use http::{HeaderValue, Request, Response, Uri};
@@ -36,7 +38,6 @@ use crate::error::{Delivery, ForbiddenAddress, SendError};
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(60);
 const MAX_BUFFER_BYTES: usize = 64 << 10;
-const USUAL_REPLY_HEADERS: usize = 16;
 
 pub(super) struct Pool {
     connector: Connector,
@@ -306,9 +307,28 @@ impl Http1 {
         }
     }
 
+    fn poll_response<F: Future>(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut response: Pin<&mut F>,
+        was_sent: bool,
+    ) -> Poll<F::Output> {
+        // A waker that hyper is left with would wake this task once more for nothing.
+        if was_sent {
+            self.drive(&mut noop_context());
+            if let Poll::Ready(reply) = response.as_mut().poll(&mut noop_context()) {
+                return Poll::Ready(reply);
+            }
+        }
+        self.drive(cx);
+        match response.as_mut().poll(&mut noop_context()) {
+            // A spent tokio budget also reads as pending, and would wake nobody.
+            Poll::Pending if !tokio::task::coop::has_budget_remaining() => response.poll(cx),
+            polled => polled,
+        }
+    }
+
     fn address(&self, request: &mut Request<Body>) {
-        // hyper reads the reply's headers into this map, which would else grow three times.
-        request.headers_mut().reserve(USUAL_REPLY_HEADERS);
         request
             .headers_mut()
             .entry(HOST)
@@ -336,26 +356,31 @@ fn noop_context() -> Context<'static> {
 }
 
 impl PooledConnection {
-    async fn send(mut self, mut request: Request<Body>) -> hyper::Result<Response<ResponseBody>> {
+    /// This is no `async fn`, which would keep copies of the request while the server works.
+    fn send(
+        mut self,
+        mut request: Request<Body>,
+    ) -> impl Future<Output = hyper::Result<Response<ResponseBody>>> {
         let response = match &mut self.connection {
-            Connection::Http2(http2) => Box::pin(http2.send(request)).await?,
+            Connection::Http2(http2) => Either::Left(http2.send(request)),
             Connection::Http1(http1) => {
                 http1.address(&mut request);
-                let mut response = pin!(http1.sender.send_request(request));
-                let reply = std::future::poll_fn(|cx| {
-                    http1.drive(cx);
-                    match response.as_mut().poll(&mut noop_context()) {
-                        // A spent tokio budget also reads as pending, and would wake nobody.
-                        Poll::Pending if !tokio::task::coop::has_budget_remaining() => {
-                            response.as_mut().poll(cx)
-                        }
-                        polled => polled,
-                    }
-                });
-                reply.await?
+                Either::Right(http1.sender.send_request(request))
             }
         };
-        Ok(response.map(|body| ResponseBody::on(body, self)))
+        async move {
+            let mut response = pin!(response);
+            let mut is_sent = false;
+            let reply = poll_fn(|cx| match &mut self.connection {
+                Connection::Http2(_) => response.as_mut().poll(cx),
+                Connection::Http1(http1) => {
+                    let was_sent = std::mem::replace(&mut is_sent, true);
+                    http1.poll_response(cx, response.as_mut(), was_sent)
+                }
+            });
+            let reply = reply.await?;
+            Ok(reply.map(|body| ResponseBody::on(body, self)))
+        }
     }
 
     /// Polls the reply's body, moving the connection along as needed.

@@ -71,8 +71,11 @@ impl Http2 {
         self.sender.is_closed()
     }
 
-    pub(super) async fn send(&self, request: Request<Body>) -> hyper::Result<Response<Incoming>> {
-        self.sender.clone().send_request(request).await
+    pub(super) fn send(
+        &self,
+        request: Request<Body>,
+    ) -> impl Future<Output = hyper::Result<Response<Incoming>>> + use<> {
+        self.sender.clone().send_request(request)
     }
 }
 
