@@ -13,7 +13,7 @@ use crate::shorten::Shortener;
 
 /// What became of one attempt. It is small, since it is kept for as long as the model replies.
 enum Attempt {
-    Answered(Box<ModelResponse>),
+    Answered(ModelResponse),
     /// The request and its reply had this many tokens.
     CutOff(u64),
     Refused(Box<ProviderError>),
@@ -38,7 +38,7 @@ pub(crate) fn send<'a>(
                 Attempt::Answered(response) => {
                     shortener.confirm(&response.completion);
                     shortener.view.keep_held().await?;
-                    return Ok(*response);
+                    return Ok(response);
                 }
                 Attempt::CutOff(tokens) => {
                     was_cut_off = true;
@@ -66,7 +66,7 @@ fn judge(
         Ok(response) if !was_cut_off && lacked_room(shortener, &response.completion) => {
             Attempt::CutOff(response.completion.usage.total_tokens())
         }
-        Ok(response) => Attempt::Answered(Box::new(response)),
+        Ok(response) => Attempt::Answered(response),
         Err(error) => Attempt::Refused(overflow(error)?),
     })
 }

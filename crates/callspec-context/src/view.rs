@@ -144,6 +144,9 @@ impl View {
     /// Shortens the request by a checkpoint that was made for it.
     pub(crate) fn adopt(&mut self, checkpoint: Checkpoint) {
         let attachment_bytes = self.items().attachment_bytes();
+        // A long job keeps these items until it ends, but will not send them again.
+        let newly_covered = self.replaced().0..checkpoint.covers();
+        self.whole().slice(newly_covered).release_encodings();
         self.apply(checkpoint);
         if self.items().attachment_bytes() < attachment_bytes {
             // The last count may have been mostly theirs.

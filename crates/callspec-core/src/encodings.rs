@@ -1,7 +1,8 @@
 use std::borrow::Cow;
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::Bytes;
+use callspec_util::lock;
 
 /// Past this many encodings of one value, further ones are made anew each time.
 const MAX_ENCODINGS: usize = 16;
@@ -57,5 +58,41 @@ impl Encodings {
 
     fn iter(&self) -> impl Iterator<Item = &Encoding> {
         std::iter::successors(self.0.get(), |encoding| encoding.next.0.get()).map(Box::as_ref)
+    }
+}
+
+/// From this size on, a lock costs nothing beside sending the value.
+const LARGE_BYTES: usize = 4 << 10;
+
+/// The wire forms of some items of a history. Those of large ones can be released.
+pub(crate) enum ItemEncodings {
+    Small(Encodings),
+    Large(Mutex<Arc<Encodings>>),
+}
+
+impl ItemEncodings {
+    pub(crate) fn for_size(bytes: usize) -> Self {
+        if bytes < LARGE_BYTES {
+            Self::Small(Encodings::default())
+        } else {
+            Self::Large(Mutex::default())
+        }
+    }
+
+    #[inline]
+    pub(crate) fn with<T>(&self, read: impl FnOnce(&Encodings) -> T) -> T {
+        match self {
+            Self::Small(encodings) => read(encodings),
+            Self::Large(current) => {
+                let encodings = lock(current).clone();
+                read(&encodings)
+            }
+        }
+    }
+
+    pub(crate) fn release(&self) {
+        if let Self::Large(current) = self {
+            *lock(current) = Arc::default();
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use crate::encodings::Encodings;
+use crate::encodings::{Encodings, ItemEncodings};
 use crate::{EffectNote, Item, Part, Role};
 
 /// A list of [`Item`]s that is cheap to clone and remembers its wire forms.
@@ -59,7 +59,7 @@ pub(crate) struct Block {
     pub(crate) edges: Option<Edges>,
     contents: Contents,
     pub(crate) memory_size: usize,
-    pub(crate) encodings: Encodings,
+    pub(crate) encodings: ItemEncodings,
     /// Of each item, once a checkpoint has needed them.
     digests: OnceLock<Box<[u64]>>,
 }
@@ -99,7 +99,16 @@ impl History {
 
     /// Adds an item. Clones are not affected.
     pub fn push(&mut self, item: Item) {
-        let block = Block::new(vec![item]);
+        self.push_block(vec![item]);
+    }
+
+    /// Adds a reply and the results of its calls, which are always sent together.
+    pub(crate) fn push_round(&mut self, reply: Item, results: Item) {
+        self.push_block(vec![reply, results]);
+    }
+
+    fn push_block(&mut self, items: Vec<Item>) {
+        let block = Block::new(items);
         let blocks = self.edit();
         blocks.of_rest.add(block.contents);
         blocks.tail.push(block);
@@ -211,8 +220,15 @@ impl History {
     /// Roughly how many bytes of memory it holds, its encodings included.
     pub fn memory_size(&self) -> usize {
         self.blocks()
-            .map(|block| block.memory_size + block.encodings.memory_size())
+            .map(|block| block.memory_size + block.encodings.with(Encodings::memory_size))
             .sum()
+    }
+
+    /// Frees the wire forms of its large items, for its clones too. They are made again if needed.
+    pub fn release_encodings(&self) {
+        for block in self.blocks() {
+            block.encodings.release();
+        }
     }
 
     /// Keeps, replaces or drops each item. Blocks in which nothing changes keep their encodings.
@@ -404,7 +420,7 @@ impl Block {
             edges,
             contents,
             memory_size,
-            encodings: Encodings::default(),
+            encodings: ItemEncodings::for_size(memory_size),
             digests: OnceLock::new(),
             items,
         })

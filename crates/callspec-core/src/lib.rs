@@ -109,6 +109,7 @@ pub mod turn {
     pub use crate::checkpoint::Checkpoints;
     pub use crate::error::id::{ErrorId, watch_missed_downcasts};
     pub use crate::error::recorded::RecordedError;
+    pub use crate::observe::when_woken;
     pub use crate::prefix_cache::PrefixCache;
     pub use crate::size::Measurement;
     pub use crate::turn_context::{

@@ -16,13 +16,15 @@ use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 
 use crate::Endpoint;
-use crate::reply::{Clock, read_reply};
+use crate::clock::{Clock, Timeouts};
+use crate::reply::read_reply;
 use crate::retry::Retry;
 use crate::token::TokenSource;
 use crate::{Cloud, Decoder, Downloads, failure};
 
 /// Shorter values are placeholders, and would blot out ordinary words.
 const SHORTEST_SECRET: usize = 8;
+const USUAL_REPLY_HEADERS: usize = 16;
 
 /// How a dialect sends its key.
 #[derive(Debug, Clone, Copy)]
@@ -214,7 +216,7 @@ impl Api {
         let mut retry = Retry::default();
         let mut downloads = Downloads::default();
         let timer = std::pin::pin!(None);
-        let mut clock = Clock::start(timer, limits, request.stream());
+        let mut clock = Clock::new(timer, Timeouts::start(limits, request.stream()));
         loop {
             let body = match encode(&mut downloads) {
                 Ok(body) => body,
@@ -233,8 +235,8 @@ impl Api {
                         Err(error) => break 'attempt error,
                     }
                 }
-                let post = self.post(uri, body, token.as_ref())?;
-                let response = match clock.watch(std::pin::pin!(self.client.send(post))).await {
+                let post = self.post(uri, body, token.as_ref(), request.stream())?;
+                let response = match clock.watch(Box::pin(self.client.send(post))).await {
                     Ok(Ok(response)) => response,
                     Ok(Err(error)) => {
                         break 'attempt match error.downcast::<callspec_http::SendError>() {
@@ -247,7 +249,7 @@ impl Api {
                     }
                     Err(timed_out) => break 'attempt timed_out,
                 };
-                match read_reply::<D>(response, request, &mut clock).await {
+                match read_reply::<D>(response, request, &mut clock, limits).await {
                     Ok(mut completion) => {
                         target.sign(&mut completion.item);
                         return Ok(completion);
@@ -282,11 +284,23 @@ impl Api {
         uri: &Uri,
         body: Body,
         token: Option<&SecretString>,
+        is_streamed: bool,
     ) -> Result<http::Request<Body>> {
         let mut post = http::Request::new(body);
         *post.method_mut() = Method::POST;
         *post.uri_mut() = uri.clone();
-        *post.headers_mut() = self.headers.clone();
+        // hyper reads the reply's headers into this map. Room for them saves it from growing twice,
+        // which matters beside one short reply. A stream is better off with less memory.
+        let room = if is_streamed {
+            self.headers.len()
+        } else {
+            USUAL_REPLY_HEADERS
+        };
+        let headers = post.headers_mut();
+        headers.reserve(room);
+        for (name, value) in &self.headers {
+            headers.append(name, value.clone());
+        }
         if let Some(token) = token {
             let value = format!("Bearer {}", token.expose_secret());
             insert_sensitive(post.headers_mut(), AUTHORIZATION.as_str(), &value)?;

@@ -11,6 +11,7 @@
 //! ```
 
 mod api;
+mod clock;
 mod cloud;
 mod download;
 mod endpoint;
@@ -45,7 +46,7 @@ pub use words::{count_hosted_calls, finish_of, replayable_name};
 pub use writer::BodyWriter;
 
 /// Reads one reply.
-pub trait Decoder: Default + Send {
+pub trait Decoder: Default + Send + 'static {
     /// Reads a reply that came in one piece.
     ///
     /// # Errors

@@ -1,137 +1,60 @@
 //! Reading a reply within the limits of time and size.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
 use callspec_core::engine::{Completion, Deltas, Request};
-use callspec_core::error::{ProviderError, ProviderErrorKind};
+
 use callspec_core::{Error, Result};
-use callspec_http::ResponseBody;
+use callspec_http::{Limits, ResponseBody};
 use http::Response;
 use http::header::{CONTENT_TYPE, HeaderName};
 use http_body::Body as _;
 use http_body_util::BodyExt;
-use tokio::time::{Instant, Sleep, sleep};
 
+use crate::clock::Clock;
 use crate::sse::{Sse, SseEvent};
 use crate::{Decoder, failure};
-use callspec_http::Limits;
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
-/// The total and idle timeouts of one request, on one timer that is moved only when it fires.
-pub(crate) struct Clock<'a> {
-    timer: Pin<&'a mut Option<Sleep>>,
-    pub(crate) limits: &'a Limits,
-    started: Instant,
-    /// An unstreamed reply is silent until it is complete.
-    idle_limit: Duration,
+async fn next_chunk(clock: &mut Clock<'_>, body: &mut ResponseBody) -> Result<Option<Bytes>> {
+    let Some(frame) = clock.watch(body.frame()).await? else {
+        return Ok(None);
+    };
+    let frame = frame.map_err(failure::unreachable)?;
+    Ok(Some(frame.into_data().unwrap_or_default()))
 }
 
-impl<'a> Clock<'a> {
-    pub(crate) fn start(
-        timer: Pin<&'a mut Option<Sleep>>,
-        limits: &'a Limits,
-        streamed: bool,
-    ) -> Self {
-        let idle_limit = if streamed {
-            limits.idle_timeout
+/// The body, and whether that is all of it.
+pub(crate) async fn collect(
+    clock: &mut Clock<'_>,
+    body: &mut ResponseBody,
+    limit: usize,
+) -> Result<(Bytes, bool)> {
+    // A body of one chunk is not copied.
+    let mut first = Bytes::new();
+    let mut joined = Vec::new();
+    while let Some(chunk) = next_chunk(clock, body).await? {
+        if first.is_empty() && joined.is_empty() {
+            first = chunk;
         } else {
-            Duration::MAX
-        };
-        Self {
-            timer,
-            limits,
-            started: Instant::now(),
-            idle_limit,
+            joined.extend_from_slice(&std::mem::take(&mut first));
+            joined.extend_from_slice(&chunk);
+        }
+        if first.len() + joined.len() > limit {
+            break;
         }
     }
-
-    /// Waits for `work` without counting that time.
-    pub(crate) async fn pause_for(&mut self, work: impl Future<Output = ()>) {
-        let paused = Instant::now();
-        work.await;
-        self.started += paused.elapsed();
-    }
-
-    pub(crate) fn has_time_for(&self, delay: Duration) -> bool {
-        self.started.elapsed().saturating_add(delay) < self.limits.total_timeout
-    }
-
-    /// Waits for `work`, unless a timeout comes first.
-    pub(crate) fn watch<F: Future + Unpin>(
-        &mut self,
-        mut work: F,
-    ) -> impl Future<Output = Result<F::Output>> {
-        let mut waiting_since = None;
-        std::future::poll_fn(move |cx| match Pin::new(&mut work).poll(cx) {
-            Poll::Ready(output) => Poll::Ready(Ok(output)),
-            Poll::Pending => {
-                let since = *waiting_since.get_or_insert_with(Instant::now);
-                self.poll_expired(cx, since).map(Err)
-            }
-        })
-    }
-
-    fn poll_expired(&mut self, cx: &mut Context<'_>, waiting_since: Instant) -> Poll<Error> {
-        loop {
-            if let Some(timer) = self.timer.as_mut().as_pin_mut() {
-                std::task::ready!(timer.poll(cx));
-            }
-            let total = self.limits.total_timeout;
-            let idle = self.idle_limit;
-            let total_left = total.saturating_sub(self.started.elapsed());
-            let idle_left = idle.saturating_sub(waiting_since.elapsed());
-            let message = if total_left.is_zero() {
-                format!("no complete reply within {total:?}")
-            } else if idle_left.is_zero() {
-                format!("the stream was silent for {idle:?}")
-            } else {
-                self.timer.set(Some(sleep(total_left.min(idle_left))));
-                continue;
-            };
-            return Poll::Ready(ProviderError::new(ProviderErrorKind::Unavailable, message).into());
-        }
-    }
-
-    async fn next_chunk(&mut self, body: &mut ResponseBody) -> Result<Option<Bytes>> {
-        let Some(frame) = self.watch(body.frame()).await? else {
-            return Ok(None);
-        };
-        let frame = frame.map_err(failure::unreachable)?;
-        Ok(Some(frame.into_data().unwrap_or_default()))
-    }
-
-    /// The body, and whether that is all of it.
-    pub(crate) async fn collect(
-        &mut self,
-        mut body: ResponseBody,
-        limit: usize,
-    ) -> Result<(Bytes, bool)> {
-        // A body of one chunk is not copied.
-        let mut first = Bytes::new();
-        let mut joined = Vec::new();
-        while let Some(chunk) = self.next_chunk(&mut body).await? {
-            if first.is_empty() && joined.is_empty() {
-                first = chunk;
-            } else {
-                joined.extend_from_slice(&std::mem::take(&mut first));
-                joined.extend_from_slice(&chunk);
-            }
-            if first.len() + joined.len() > limit {
-                break;
-            }
-        }
-        let bytes = if joined.is_empty() {
-            first
-        } else {
-            joined.into()
-        };
-        let is_whole = bytes.len() <= limit;
-        Ok((bytes, is_whole))
-    }
+    let bytes = if joined.is_empty() {
+        first
+    } else {
+        joined.into()
+    };
+    let is_whole = bytes.len() <= limit;
+    Ok((bytes, is_whole))
 }
 
 /// Not an `async fn`: the headers pin the connection's read buffer, so they go before the body is
@@ -140,8 +63,9 @@ pub(crate) fn read_reply<'a, 'c, D: Decoder>(
     response: Response<ResponseBody>,
     request: Request<'a>,
     clock: &'a mut Clock<'c>,
+    limits: &'a Limits,
 ) -> impl Future<Output = Result<Completion>> + use<'a, 'c, D> {
-    let (head, body) = response.into_parts();
+    let (head, mut body) = response.into_parts();
     let header = |name: HeaderName| head.headers.get(name)?.to_str().ok();
     let content_type = header(CONTENT_TYPE).unwrap_or_default();
     let is_stream = content_type.starts_with("text/event-stream")
@@ -155,14 +79,33 @@ pub(crate) fn read_reply<'a, 'c, D: Decoder>(
     async move {
         let result = match refusal {
             Some(head) => {
-                let text = Box::pin(clock.collect(body, MAX_ERROR_BYTES))
+                let text = Box::pin(collect(clock, &mut body, MAX_ERROR_BYTES))
                     .await
                     .map(|(text, _)| text)
                     .unwrap_or_default();
                 Err(failure::refused(&head, &String::from_utf8_lossy(&text)))
             }
-            None if is_stream => read_stream::<D>(body, deltas, clock).await,
-            None => read_whole::<D>(body, clock).await,
+            None if is_stream => {
+                let timeouts = clock.hand_over();
+                let max_event_bytes = limits.max_event_bytes;
+                let max_body_bytes = limits.max_body_bytes;
+                let reading = deltas.read_reply(move |deltas| async move {
+                    let timer = pin!(None);
+                    let mut clock = Clock::new(timer, timeouts);
+                    let read = read_stream::<D>(
+                        &mut body,
+                        &deltas,
+                        &mut clock,
+                        max_body_bytes,
+                        max_event_bytes,
+                    );
+                    let completion = read.await?;
+                    drain(body);
+                    Ok(completion)
+                });
+                reading.await
+            }
+            None => read_whole::<D>(&mut body, clock, limits.max_body_bytes).await,
         };
         result.map_err(|mut error| {
             if let Error::Provider(error) = &mut error {
@@ -174,9 +117,12 @@ pub(crate) fn read_reply<'a, 'c, D: Decoder>(
     }
 }
 
-async fn read_whole<D: Decoder>(body: ResponseBody, clock: &mut Clock<'_>) -> Result<Completion> {
-    let limit = clock.limits.max_body_bytes;
-    let (bytes, is_whole) = clock.collect(body, limit).await?;
+async fn read_whole<D: Decoder>(
+    body: &mut ResponseBody,
+    clock: &mut Clock<'_>,
+    limit: usize,
+) -> Result<Completion> {
+    let (bytes, is_whole) = collect(clock, body, limit).await?;
     if !is_whole {
         return Err(failure::too_large("the reply", limit));
     }
@@ -186,20 +132,17 @@ async fn read_whole<D: Decoder>(body: ResponseBody, clock: &mut Clock<'_>) -> Re
 }
 
 async fn read_stream<D: Decoder>(
-    mut body: ResponseBody,
+    body: &mut ResponseBody,
     deltas: &Deltas,
     clock: &mut Clock<'_>,
+    max_body_bytes: usize,
+    max_event_bytes: usize,
 ) -> Result<Completion> {
-    let Limits {
-        max_body_bytes,
-        max_event_bytes,
-        ..
-    } = *clock.limits;
     let mut decoder = D::default();
     let mut sse = Sse::new(max_event_bytes);
     let mut received = 0;
     loop {
-        let chunk = match clock.next_chunk(&mut body).await {
+        let chunk = match next_chunk(clock, body).await {
             Ok(Some(chunk)) => chunk,
             ended => {
                 // The last event may lack its blank line, or be cut short; the decoder knows if it
@@ -222,7 +165,6 @@ async fn read_stream<D: Decoder>(
         let mut rest = &chunk[..];
         while !rest.is_empty() {
             if sse.next(&mut rest, |event| decode(&mut decoder, event, deltas))? {
-                drain(body);
                 return decoder.finish();
             }
             deltas.ready().await;

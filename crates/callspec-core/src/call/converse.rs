@@ -37,7 +37,7 @@ impl Run {
             self.take_steering(&mut request, None).await?;
             let next = match self.ask_model(&mut request).await {
                 Ok(response) if has_tool_calls(&response) => {
-                    Box::pin(self.use_tools(*response, &mut request)).await?
+                    Box::pin(self.use_tools(response, &mut request)).await?
                 }
                 Ok(response) => {
                     self.read_answer(response.completion.item, response.completion.flaw)
@@ -92,7 +92,7 @@ impl Run {
     }
 
     /// Sends a copy of `request` through the layers, and fails for a reply that is not whole.
-    async fn ask_model(&mut self, request: &mut ModelRequest) -> Result<Box<ModelResponse>> {
+    async fn ask_model(&mut self, request: &mut ModelRequest) -> Result<ModelResponse> {
         self.ready().await?;
         self.answer_root = request.output().map(Schema::root);
         if self.has_output_guardrails() {
@@ -100,7 +100,7 @@ impl Run {
         } else {
             self.open_deltas();
         }
-        let response = Box::new(self.host(pin!(self.send(request))).await?);
+        let response = self.host(pin!(self.send(request))).await?;
         request.keep_changes(&response)?;
         self.note_prompt_taken();
         if let Some(checkpoints) = self.session_checkpoints() {
@@ -124,10 +124,9 @@ impl Run {
     }
 
     fn note_prompt_taken(&self) {
-        if let Some(turn) = &self.frame().turn
-            && self.items.len() == 1
-        {
-            turn.notify(Notice::PromptTaken(self.items.estimated_tokens()));
+        if self.items.len() == 1 {
+            let tokens = self.items.estimated_tokens();
+            self.frame().notify(Notice::PromptTaken(tokens));
         }
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::run::Run;
 use crate::agent::Blueprint;
+use crate::engine::Completion;
 use crate::hook::HookFn;
 use crate::layer::{Layer, ModelRequest, ModelResponse, Next, ToolRequest, ToolResponse};
 use crate::turn_context::{Operation, Section};
@@ -87,7 +88,7 @@ impl Layer for RunHooks<'_> {
             })
             .await?;
             let response = next.run(request).await?;
-            let completion = response.completion.clone();
+            let completion = Completion::clone(&response.completion);
             self.at(Hook::ModelEnd {
                 agent: agent(),
                 completion,

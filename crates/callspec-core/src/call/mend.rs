@@ -9,6 +9,7 @@ use crate::{Item, Part};
 
 pub(super) fn mend(completion: &mut Completion, request: &ModelRequest) {
     let reply = &mut completion.item;
+    release_spare_room(reply);
     if request.is_last {
         completion.is_last = true;
         reply
@@ -29,6 +30,15 @@ pub(super) fn mend(completion: &mut Completion, request: &ModelRequest) {
         && let Some(answer) = schema.mend_near_miss(&reply.text())
     {
         replace_text(reply, answer);
+    }
+}
+
+/// Text that has grown delta by delta takes up to twice its size, for as long as the history lives.
+fn release_spare_room(reply: &mut Item) {
+    for part in &mut reply.parts {
+        if let Part::Text { text, .. } | Part::Reasoning { text, .. } = part {
+            text.shrink_to_fit();
+        }
     }
 }
 

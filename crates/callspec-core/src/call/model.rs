@@ -186,11 +186,10 @@ impl Layer for Journal<'_> {
         Box::pin(async move {
             if let Start::Replay { result, usage } = operation.start().await {
                 self.run.meter.record_replayed(usage);
-
                 let Output::Model(completion) = (*result)? else {
                     match operation.diverge("was no model step before").await {}
                 };
-                return Ok(self.replay(request, completion));
+                return Ok(self.replay(request, *completion));
             }
             let result = next.run(request).await.map_err(ErrorId::attach);
             let ending = match &result {
@@ -209,7 +208,6 @@ impl Journal<'_> {
         self.run
             .meter
             .record_replayed(completion.usage.tokens_only());
-
         if !request.is_text_held_back
             && let Some(shown) = self.run.deltas.claim()
         {

@@ -80,8 +80,7 @@ impl Round {
             origin: self.reply.origin.clone(),
         };
         let mut items = History::new();
-        items.push(self.reply);
-        items.push(results);
+        items.push_round(self.reply, results);
         items
     }
 }

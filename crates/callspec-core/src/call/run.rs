@@ -269,11 +269,8 @@ impl Run {
             Error::Guardrail(rejection) => rejection.stage == Rejection::OUTPUT,
             _ => false,
         };
-        if is_about_reply
-            && let Some(turn) = &self.frame().turn
-            && let Some(id) = ErrorId::of(error)
-        {
-            turn.notify(Notice::ReplyRefused(id));
+        if is_about_reply && let Some(id) = ErrorId::of(error) {
+            self.frame().notify(Notice::ReplyRefused(id));
         }
     }
 
@@ -289,10 +286,8 @@ impl Run {
             unseen_attachments: 0,
             is_wrapped_up: self.is_wrapping_up,
         };
-        if self.is_wrapping_up
-            && let Some(turn) = &self.frame().turn
-        {
-            turn.notify(Notice::WrappedUp);
+        if self.is_wrapping_up {
+            self.frame().notify(Notice::WrappedUp);
         }
         let finished = || FinishedCall {
             items: reply.items.clone(),

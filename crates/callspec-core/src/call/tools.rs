@@ -11,6 +11,7 @@ use super::run::Run;
 use super::wrap_up;
 use crate::layer::{Binding, ModelRequest, ModelResponse, ToolRequest};
 use crate::tool::HistoryFilter;
+use crate::turn_context::Notice;
 use crate::{EventKind, Result, ToolCall, ToolResult, try_join_all};
 
 const ALREADY_TRANSFERRED: &str =
@@ -82,6 +83,7 @@ impl Run {
             .unwrap_or_default();
         self.items.append(&items);
         request.history.append(&items);
+        self.frame().notify(Notice::RoundEnded(items));
         request.has_used_tools = true;
         self.mute_deltas();
         match answer {

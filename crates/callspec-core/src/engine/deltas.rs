@@ -6,9 +6,12 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use callspec_util::lock;
+use tracing::Instrument;
 
+use super::Completion;
 use super::fields::FieldReader;
-use crate::{EventKind, HostedCall};
+use crate::observe::Shortcut;
+use crate::{EventKind, HostedCall, Result, Scope};
 
 /// The name of the tool through which an engine takes a typed answer, if its provider cannot enforce
 /// the schema.
@@ -26,14 +29,19 @@ pub struct Deltas {
     /// Whether the engine is to ask for a streamed reply.
     pub(crate) is_streamed: bool,
     /// `None` while nothing may or need be shown.
-    sink: Option<Arc<dyn DeltaSink>>,
+    shown: Option<Arc<Shown>>,
+}
+
+/// Where a reply is shown, and what has been shown of it.
+struct Shown {
+    sink: Arc<dyn DeltaSink>,
     /// The text that was shown, if anyone will ask for it.
     kept_text: Option<Mutex<String>>,
     /// Set for a typed answer.
     fields: Option<Box<Fields>>,
-    has_shown_text: AtomicBool,
-    has_shown_reasoning: AtomicBool,
-    hosted_calls_shown: AtomicU32,
+    has_text: AtomicBool,
+    has_reasoning: AtomicBool,
+    hosted_calls: AtomicU32,
     is_claimed: AtomicBool,
 }
 
@@ -48,13 +56,7 @@ impl Deltas {
     pub(crate) fn muted(is_streamed: bool) -> Self {
         Self {
             is_streamed,
-            sink: None,
-            kept_text: None,
-            fields: None,
-            has_shown_text: AtomicBool::new(false),
-            has_shown_reasoning: AtomicBool::new(false),
-            hosted_calls_shown: AtomicU32::new(0),
-            is_claimed: AtomicBool::new(false),
+            shown: None,
         }
     }
 
@@ -64,39 +66,67 @@ impl Deltas {
         keeps_text: bool,
         answer_root: Option<&'static str>,
     ) -> Self {
-        Self {
-            fields: answer_root.map(|root| {
-                Box::new(Fields {
-                    reader: Mutex::default(),
-                    root,
-                })
-            }),
-            sink: Some(sink),
+        let fields = answer_root.map(|root| Fields {
+            reader: Mutex::default(),
+            root,
+        });
+        let shown = Shown {
+            sink,
             kept_text: keeps_text.then(Mutex::default),
-            ..Self::muted(true)
+            fields: fields.map(Box::new),
+            has_text: AtomicBool::new(false),
+            has_reasoning: AtomicBool::new(false),
+            hosted_calls: AtomicU32::new(0),
+            is_claimed: AtomicBool::new(false),
+        };
+        Self {
+            is_streamed: true,
+            shown: Some(Arc::new(shown)),
         }
+    }
+
+    /// Runs `reader`, which reads a streamed reply and shows it through the `Deltas` that it is given.
+    ///
+    /// An engine may as well await that work itself. This is faster: since the reader borrows
+    /// nothing, a delta can wake it alone, and not the turn, the call and every layer around it.
+    pub fn read_reply<F, R>(
+        &self,
+        reader: R,
+    ) -> impl Future<Output = Result<Completion>> + use<F, R>
+    where
+        R: FnOnce(Deltas) -> F,
+        F: Future<Output = Result<Completion>> + Send + 'static,
+    {
+        let own = Self {
+            is_streamed: self.is_streamed,
+            shown: self.shown.clone(),
+        };
+        // Event handlers run inside it, and must find what they would in a whole poll.
+        let reading = reader(own).in_current_span();
+        let scope = Scope::try_current().unwrap_or_default();
+        Shortcut::new(Box::pin(scope.enter(reading)))
     }
 
     /// More of the answer.
     pub fn text(&self, text: &str) {
-        let Some(sink) = self.sink.as_ref().filter(|_| !text.is_empty()) else {
+        let Some(shown) = self.shown.as_ref().filter(|_| !text.is_empty()) else {
             return;
         };
-        self.has_shown_text.store(true, Relaxed);
-        if let Some(kept) = &self.kept_text {
+        shown.has_text.store(true, Relaxed);
+        if let Some(kept) = &shown.kept_text {
             lock(kept).push_str(text);
         }
-        sink.send(EventKind::TextDelta {
+        shown.sink.send(EventKind::TextDelta {
             text: text.to_owned(),
         });
-        self.read_fields(text);
+        shown.read_fields(text);
     }
 
     /// The start of a tool call. It is a preview, and does not count as [shown](Deltas::shown).
     pub fn tool_call(&self, id: &str, name: &str) {
-        match self.sink.as_ref().filter(|_| !name.is_empty()) {
-            Some(_) if self.takes_answer(name) => self.restart_fields(),
-            Some(sink) => sink.send(EventKind::ToolCallStarted {
+        match self.shown.as_ref().filter(|_| !name.is_empty()) {
+            Some(shown) if shown.takes_answer(name) => shown.restart_fields(),
+            Some(shown) => shown.sink.send(EventKind::ToolCallStarted {
                 id: id.to_owned(),
                 name: name.to_owned(),
             }),
@@ -107,12 +137,12 @@ impl Deltas {
     /// More of that call's arguments.
     pub fn tool_arguments(&self, id: &str, name: &str, text: &str) {
         match self
-            .sink
+            .shown
             .as_ref()
             .filter(|_| !name.is_empty() && !text.is_empty())
         {
-            Some(_) if self.takes_answer(name) => self.read_fields(text),
-            Some(sink) => sink.send(EventKind::ToolArgumentsDelta {
+            Some(shown) if shown.takes_answer(name) => shown.read_fields(text),
+            Some(shown) => shown.sink.send(EventKind::ToolArgumentsDelta {
                 id: id.to_owned(),
                 text: text.to_owned(),
             }),
@@ -120,19 +150,114 @@ impl Deltas {
         }
     }
 
+    /// More of the reasoning.
+    pub fn reasoning(&self, text: &str) {
+        let Some(shown) = self.shown.as_ref().filter(|_| !text.is_empty()) else {
+            return;
+        };
+        shown.has_reasoning.store(true, Relaxed);
+        shown.sink.send(EventKind::ReasoningDelta {
+            text: text.to_owned(),
+        });
+    }
+
+    /// The next of the reply's hosted calls. Those that an engine does not pass here are shown once
+    /// the reply is whole.
+    pub fn hosted_call(&self, call: &HostedCall) {
+        if let Some(shown) = &self.shown {
+            shown.hosted_calls.fetch_add(1, Relaxed);
+            shown.sink.send(hosted_call_event(call));
+        }
+    }
+
+    pub(crate) fn hosted_calls_shown(&self) -> usize {
+        let shown = self.shown.as_ref();
+        shown.map_or(0, |shown| shown.hosted_calls.load(Relaxed) as usize)
+    }
+
+    /// Whether anything of this reply was shown. If so, the request must not be sent again.
+    pub fn shown(&self) -> bool {
+        self.shown.as_deref().is_some_and(Shown::has_anything)
+    }
+
+    /// Waits until the reader has caught up. Await it between deltas.
+    pub async fn ready(&self) {
+        std::future::poll_fn(|cx| self.poll_ready(cx)).await;
+    }
+
+    /// [`ready`](Deltas::ready), for hand-written futures.
+    pub fn poll_ready(&self, cx: &mut Context<'_>) -> Poll<()> {
+        match &self.shown {
+            Some(shown) => shown.sink.poll_ready(cx),
+            None => Poll::Ready(()),
+        }
+    }
+
+    pub(crate) fn has_shown_text(&self) -> bool {
+        let shown = self.shown.as_ref();
+        shown.is_some_and(|shown| shown.has_text.load(Relaxed))
+    }
+
+    pub(crate) fn take_kept_text(&self) -> String {
+        self.shown
+            .as_deref()
+            .map(Shown::take_kept_text)
+            .unwrap_or_default()
+    }
+
+    /// Reserves the watchers for one reply, and takes back what an earlier one showed. `None` while
+    /// another reply has them, since a layer may send several requests at once.
+    pub(crate) fn claim(&self) -> Option<DeltasGuard<'_>> {
+        if let Some(shown) = &self.shown {
+            if shown.is_claimed.swap(true, Relaxed) {
+                return None;
+            }
+            if shown.has_anything() {
+                shown.take_back();
+            }
+        }
+        Some(DeltasGuard(self))
+    }
+
+    /// Sees to it that `text` is what watchers end up with. It needs the text to be kept.
+    pub(crate) fn correct_to(&self, text: &str) {
+        let Some(shown) = &self.shown else {
+            return;
+        };
+        if shown
+            .kept_text
+            .as_ref()
+            .is_none_or(|kept| *lock(kept) == text)
+        {
+            return;
+        }
+        if shown.has_text.load(Relaxed) {
+            shown.take_back();
+        }
+        self.text(text);
+    }
+}
+
+impl Shown {
+    fn has_anything(&self) -> bool {
+        self.has_text.load(Relaxed)
+            || self.has_reasoning.load(Relaxed)
+            || self.hosted_calls.load(Relaxed) > 0
+    }
+
     fn takes_answer(&self, tool: &str) -> bool {
         self.fields.is_some() && tool == ANSWER_TOOL
     }
 
     fn read_fields(&self, piece: &str) {
-        let (Some(fields), Some(sink)) = (&self.fields, &self.sink) else {
+        let Some(fields) = &self.fields else {
             return;
         };
         let mut found = Vec::new();
         lock(&fields.reader).read(piece, |path, value| found.push((path, value)));
         for (path, value) in found {
             if let Some(path) = path.strip_prefix(fields.root) {
-                sink.send(EventKind::AnswerField {
+                self.sink.send(EventKind::AnswerField {
                     path: path.to_owned(),
                     value,
                 });
@@ -146,97 +271,19 @@ impl Deltas {
         }
     }
 
-    /// More of the reasoning.
-    pub fn reasoning(&self, text: &str) {
-        let Some(sink) = self.sink.as_ref().filter(|_| !text.is_empty()) else {
-            return;
-        };
-        self.has_shown_reasoning.store(true, Relaxed);
-        sink.send(EventKind::ReasoningDelta {
-            text: text.to_owned(),
-        });
-    }
-
-    /// The next of the reply's hosted calls. Those that an engine does not pass here are shown once
-    /// the reply is whole.
-    pub fn hosted_call(&self, call: &HostedCall) {
-        if let Some(sink) = &self.sink {
-            self.hosted_calls_shown.fetch_add(1, Relaxed);
-            sink.send(hosted_call_event(call));
-        }
-    }
-
-    pub(crate) fn hosted_calls_shown(&self) -> usize {
-        self.hosted_calls_shown.load(Relaxed) as usize
-    }
-
-    /// Whether anything of this reply was shown. If so, the request must not be sent again.
-    pub fn shown(&self) -> bool {
-        self.has_shown_text()
-            || self.has_shown_reasoning.load(Relaxed)
-            || self.hosted_calls_shown() > 0
-    }
-
-    /// Waits until the reader has caught up. Await it between deltas.
-    pub async fn ready(&self) {
-        std::future::poll_fn(|cx| self.poll_ready(cx)).await;
-    }
-
-    /// [`ready`](Deltas::ready), for hand-written futures.
-    pub fn poll_ready(&self, cx: &mut Context<'_>) -> Poll<()> {
-        match &self.sink {
-            Some(sink) => sink.poll_ready(cx),
-            None => Poll::Ready(()),
-        }
-    }
-
-    pub(crate) fn has_shown_text(&self) -> bool {
-        self.has_shown_text.load(Relaxed)
-    }
-
-    pub(crate) fn take_kept_text(&self) -> String {
-        self.kept_text
-            .as_ref()
-            .map(|kept| std::mem::take(&mut *lock(kept)))
+    fn take_kept_text(&self) -> String {
+        let kept = self.kept_text.as_ref();
+        kept.map(|kept| std::mem::take(&mut *lock(kept)))
             .unwrap_or_default()
-    }
-
-    /// Reserves the watchers for one reply, and takes back what an earlier one showed. `None` while
-    /// another reply has them, since a layer may send several requests at once.
-    pub(crate) fn claim(&self) -> Option<DeltasGuard<'_>> {
-        if self.is_claimed.swap(true, Relaxed) {
-            return None;
-        }
-        if self.shown() {
-            self.take_back();
-        }
-        Some(DeltasGuard(self))
-    }
-
-    /// Sees to it that `text` is what watchers end up with. It needs the text to be kept.
-    pub(crate) fn correct_to(&self, text: &str) {
-        if self
-            .kept_text
-            .as_ref()
-            .is_none_or(|kept| *lock(kept) == text)
-        {
-            return;
-        }
-        if self.has_shown_text() {
-            self.take_back();
-        }
-        self.text(text);
     }
 
     fn take_back(&self) {
         self.restart_fields();
         self.take_kept_text();
-        self.has_shown_text.store(false, Relaxed);
-        self.has_shown_reasoning.store(false, Relaxed);
-        self.hosted_calls_shown.store(0, Relaxed);
-        if let Some(sink) = &self.sink {
-            sink.send(EventKind::Retrying);
-        }
+        self.has_text.store(false, Relaxed);
+        self.has_reasoning.store(false, Relaxed);
+        self.hosted_calls.store(0, Relaxed);
+        self.sink.send(EventKind::Retrying);
     }
 }
 
@@ -260,6 +307,8 @@ pub(crate) struct DeltasGuard<'a>(pub(crate) &'a Deltas);
 
 impl Drop for DeltasGuard<'_> {
     fn drop(&mut self) {
-        self.0.is_claimed.store(false, Relaxed);
+        if let Some(shown) = &self.0.shown {
+            shown.is_claimed.store(false, Relaxed);
+        }
     }
 }

@@ -26,7 +26,10 @@ impl History {
             let size = first.memory_size;
             if joined.is_empty() {
                 let encode_block = || encode_merged(first.items.iter(), size, &mut encode);
-                sink(&*first.encodings.get_or_encode(target.key(), encode_block)?);
+                first.encodings.with(|kept| {
+                    kept.get_or_encode(target.key(), encode_block)
+                        .map(|bytes| sink(&bytes))
+                })?;
             } else {
                 let items = first
                     .items

@@ -308,7 +308,7 @@ impl ModelRequest {
     /// The response to this request, for a layer that answers in the model's place.
     pub fn respond(self, completion: Completion) -> ModelResponse {
         ModelResponse {
-            completion,
+            completion: Box::new(completion),
             binding: self.binding,
             measurement: None,
             lasting_changes: self.lasting_changes,
@@ -393,7 +393,7 @@ impl fmt::Debug for ModelRequest {
 pub struct ModelResponse {
     /// The reply. One that was cut off or refused fails the call only after all layers have seen
     /// it.
-    pub completion: Completion,
+    pub completion: Box<Completion>,
     pub(crate) binding: Arc<Binding>,
     pub(crate) measurement: Option<Measurement>,
     lasting_changes: Vec<LastingChange>,

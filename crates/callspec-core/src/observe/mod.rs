@@ -2,6 +2,7 @@
 
 mod audience;
 mod queue;
+mod shortcut;
 mod when_woken;
 
 use std::fmt;
@@ -12,7 +13,9 @@ use std::task::{Context, Poll};
 pub(crate) use audience::{Ambient, Audience};
 use futures_util::{Stream, StreamExt};
 pub(crate) use queue::Queue;
+pub(crate) use shortcut::Shortcut;
 use when_woken::WhenWoken;
+pub use when_woken::when_woken;
 
 use crate::{BoxFuture, Event, EventKind, Reply, Result};
 

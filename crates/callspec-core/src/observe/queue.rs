@@ -11,6 +11,8 @@ use crate::Event;
 
 /// Models are not read while this many events wait for their reader.
 const QUEUE_CAPACITY: usize = 32;
+/// A reader that keeps up seldom has more waiting, and thousands of streams may be open.
+const USUAL_EVENTS: usize = 2;
 
 #[derive(Default)]
 pub(crate) struct Queue {
@@ -32,6 +34,9 @@ impl Queue {
         let mut state = lock(&self.state);
         if state.closed {
             return;
+        }
+        if state.events.capacity() == 0 {
+            state.events.reserve_exact(USUAL_EVENTS);
         }
         state.events.push_back(event);
         if state.events.len() >= QUEUE_CAPACITY {

@@ -1,4 +1,15 @@
-//! A future that is polled only when it has been woken.
+//! Polling streamed work only as far as something has woken it.
+//!
+//! A poll walks down through the turn, the flow, its call and every layer. For a delta that walk
+//! costs as much as all the rest, so it is left out in two cases:
+//!
+//! - Nothing was woken. A stream's reader asks again after each event, and finds nothing new.
+//! - Only the [shortcut](super::Shortcut) was woken: the future that reads the model's reply. It is polled directly.
+//!
+//! The second must give what a whole poll would. So the last whole poll must have reached the
+//! shortcut, with the work's own waker, and nothing else may have been woken since. Nor may anything
+//! else have caused that poll: the flow may then have gone on and put its call aside, as after a
+//! timeout.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -7,33 +18,51 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use futures_util::task::AtomicWaker;
 
+use super::shortcut::{self, Reading};
 use crate::BoxFuture;
 
-/// A stream's reader asks again after each event. Passing that on would walk down through the flow,
-/// its call and every layer a second time for each delta, only to find nothing new.
-pub(super) struct WhenWoken<T> {
-    future: BoxFuture<'static, T>,
-    alarm: Arc<Alarm>,
-    /// Rings the alarm.
-    waker: Waker,
+/// For runners: `work`, at less cost for each delta of the replies that it streams.
+pub fn when_woken<T>(work: BoxFuture<'static, T>) -> impl Future<Output = T> + Send {
+    WhenWoken::new(work)
 }
 
+pub(super) struct WhenWoken<T> {
+    work: BoxFuture<'static, T>,
+    shortcut: Option<Arc<Reading>>,
+    alarm: Arc<Alarm>,
+    work_waker: Waker,
+    shortcut_waker: Waker,
+}
+
+/// What has been woken. As a waker, it is the shortcut's.
 struct Alarm {
-    has_rung: AtomicBool,
+    for_work: AtomicBool,
+    for_shortcut: AtomicBool,
     task: AtomicWaker,
 }
 
+struct WorkWaker(Arc<Alarm>);
+
 impl<T> WhenWoken<T> {
-    pub(super) fn new(future: BoxFuture<'static, T>) -> Self {
+    pub(super) fn new(work: BoxFuture<'static, T>) -> Self {
         let alarm = Arc::new(Alarm {
-            has_rung: AtomicBool::new(true),
+            for_work: AtomicBool::new(true),
+            for_shortcut: AtomicBool::new(false),
             task: AtomicWaker::new(),
         });
         Self {
-            future,
-            waker: alarm.clone().into(),
+            work,
+            shortcut: None,
+            work_waker: Arc::new(WorkWaker(alarm.clone())).into(),
+            shortcut_waker: alarm.clone().into(),
             alarm,
         }
+    }
+
+    /// Polls the shortcut alone. Returns whether that was all there was to do.
+    fn take_shortcut(&self) -> bool {
+        let reading = self.shortcut.as_ref();
+        reading.is_some_and(|reading| reading.advance(&self.shortcut_waker))
     }
 }
 
@@ -43,12 +72,19 @@ impl<T> Future for WhenWoken<T> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
         let this = self.get_mut();
         this.alarm.task.register(cx.waker());
-        if !this.alarm.has_rung.swap(false, Ordering::AcqRel) {
+        let is_shortcut_woken = this.alarm.for_shortcut.swap(false, Ordering::AcqRel);
+        let is_work_woken = this.alarm.for_work.swap(false, Ordering::AcqRel);
+        if !is_work_woken && (!is_shortcut_woken || this.take_shortcut()) {
             return Poll::Pending;
         }
-        this.future
-            .as_mut()
-            .poll(&mut Context::from_waker(&this.waker))
+        let poll_work = || {
+            this.work
+                .as_mut()
+                .poll(&mut Context::from_waker(&this.work_waker))
+        };
+        let (polled, found) = shortcut::find(&this.work_waker, &this.shortcut_waker, poll_work);
+        this.shortcut = found.filter(|_| !is_work_woken);
+        polled
     }
 }
 
@@ -58,7 +94,18 @@ impl Wake for Alarm {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.has_rung.store(true, Ordering::Release);
+        self.for_shortcut.store(true, Ordering::Release);
         self.task.wake();
+    }
+}
+
+impl Wake for WorkWaker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.0.for_work.store(true, Ordering::Release);
+        self.0.task.wake();
     }
 }

@@ -3,8 +3,9 @@
 //! A value is changed only if its schema refuses it as it is, and takes just one reading of it.
 //! Anything else is left for the tool or the type to refuse, so that the model hears of it.
 
-use std::collections::BTreeMap;
+use std::fmt;
 
+use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -18,15 +19,31 @@ const LARGEST_EXACT_FLOAT: f64 = (1_u64 << 53) as f64;
 /// Whether `json` is an object of scalars that each have the one type that `schema` names for them.
 /// Most tool calls are, and are then not worth a tree.
 pub(super) fn fits_plainly(json: &str, schema: &Value) -> bool {
-    let Ok(fields) = serde_json::from_str::<BTreeMap<&str, &RawValue>>(json) else {
-        return false;
-    };
     let object = Keywords::of(schema);
-    let fits = |(name, value): (&&str, &&RawValue)| {
-        let field = object.field(name);
-        field.is_some_and(|field| Keywords::of(field).takes_scalar(value.get()))
-    };
-    !object.only_points() && fields.iter().all(fits)
+    let mut reader = serde_json::Deserializer::from_str(json);
+    let fits = reader.deserialize_map(PlainFields(&object));
+    !object.only_points() && fits.is_ok_and(|fits| fits) && reader.end().is_ok()
+}
+
+/// Reads an object up to the first field that is not a scalar of the type that the schema gives it.
+struct PlainFields<'a>(&'a Keywords<'a>);
+
+impl<'de> Visitor<'de> for PlainFields<'_> {
+    type Value = bool;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<bool, A::Error> {
+        while let Some((name, value)) = fields.next_entry::<&str, &RawValue>()? {
+            let field = self.0.field(name);
+            if !field.is_some_and(|field| Keywords::of(field).takes_scalar(value.get())) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
 }
 
 /// Mends `value` to any depth, and says whether that changed it.

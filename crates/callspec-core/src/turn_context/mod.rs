@@ -208,7 +208,8 @@ pub enum Notice {
     PhaseDataSet(&'static str),
     /// Its data of that type is about to be read. If a replay has lost that, the turn ends.
     PhaseDataRead(&'static str),
-
+    /// A call has ended a round of tools, and keeps these items: the reply and its results.
+    RoundEnded(History),
     /// A call has reached a limit, and has wrapped up.
     WrappedUp,
     /// A call or phase has to be polled again if the turn starts to wind down.

@@ -170,7 +170,7 @@ impl std::fmt::Debug for Start {
 #[derive(Debug)]
 pub enum Output {
     /// A model's reply.
-    Model(Completion),
+    Model(Box<Completion>),
     /// A tool's answer, and the agent that it transfers to.
     Tool(ToolResult, Option<String>),
     /// A step's value.

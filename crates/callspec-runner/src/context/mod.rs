@@ -211,6 +211,7 @@ impl TurnContext for FlowContext {
             (Notice::PhaseDataRead(name), Some(journal)) if let Some(here) = &self.position => {
                 journal.phase_data_read(here, name)
             }
+            (Notice::RoundEnded(round), Some(journal)) => journal.share_results(&round),
             (Notice::PromptTaken(tokens), _) => session().writes.note_prompt_taken(tokens),
             (Notice::WrappedUp, _) => session().writes.is_wrapped_up = true,
             (Notice::CutShort(answer), _) => session().writes.offer_partial_answer(answer),

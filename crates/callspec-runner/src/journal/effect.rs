@@ -37,7 +37,7 @@ pub(super) enum Plan {
     UseOwnResult,
     /// The record under its key stands in for it.
     Recall,
-    /// A step that may have run: only a person can say.
+    /// It may have run, or has run and left less than is needed. Only a person can say what to do.
     AskFirst,
 }
 
@@ -78,15 +78,23 @@ impl JournalOperation {
         let mut record = self.draft_record(work);
         let mut effects = lock(&self.journal.effects);
         let precedent = effects.find_precedent(&record.place, &record.signatures[0]);
+        let may_pause = self.position.bodies().all(|(_, body)| body.is_repeatable);
         let mut plan = Plan::Run;
         if let Some(precedent) = precedent
             && let Some(earlier) = effects.get(precedent.key())
         {
             record.key.clone_from(&earlier.key);
             plan = choose_plan(&precedent, earlier, &record, work);
+            // The record has the result, but not the phase data that went with it.
+            let lacks_data = earlier.turn != record.turn && !earlier.phase_data.is_empty();
+            match plan {
+                Plan::Recall if lacks_data && work.is_repeatable => plan = Plan::Run,
+                Plan::Recall if lacks_data && may_pause => plan = Plan::AskFirst,
+                _ => {}
+            }
         }
         // Work that is not repeatable runs again only because someone who knows has said so.
-        if plan == Plan::AskFirst && self.position.bodies().any(|(_, body)| !body.is_repeatable) {
+        if plan == Plan::AskFirst && !may_pause {
             plan = Plan::Run;
         }
         drop(effects);
@@ -215,6 +223,7 @@ impl JournalOperation {
             }
         };
         lock(&self.journal.effects).update(&effect.record.key, |record| record.outcome = outcome);
+        self.lose_phase_data_of(&effect.record.key);
     }
 
     /// What the session's record has in place of a run, with the metadata that it had set.
@@ -393,6 +402,10 @@ impl Journal {
 impl RunningEffect {
     pub(super) fn end(&self, outcome: Outcome) {
         let changes = self.position.turn_changes();
+        if !changes.phase_data.is_empty() {
+            self.journal
+                .note_effect_with_data(&self.key, &self.position);
+        }
         lock(&self.journal.effects).update(&self.key, |record| {
             if !matches!(outcome, Outcome::Unknown | Outcome::Failed) {
                 record.metadata = changes.metadata;

@@ -48,12 +48,12 @@ fn is_unused(usage: &Usage) -> bool {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum StoredOutput {
-    Model(Completion),
+    Model(Box<Completion>),
     /// With the agent that it transfers to.
     Tool(ToolResult, Option<String>),
     Value(Box<RawValue>),
     Decided(Choice),
-    Failed(Failure),
+    Failed(Box<Failure>),
     /// Something that must not happen twice has begun.
     Started,
     /// The session's record of an effect stood in for it.

@@ -1,7 +1,6 @@
 //! What is stored of a turn with an id besides its entries: the journal's header, and a receipt.
 
-use std::collections::BTreeMap;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 

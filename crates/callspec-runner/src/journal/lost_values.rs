@@ -11,7 +11,7 @@ use callspec_core::turn::watch_missed_downcasts;
 use callspec_core::{Error, Scope};
 use callspec_util::lock;
 
-use super::{Journal, Position};
+use super::{Journal, JournalOperation, Position};
 use crate::digest::digest;
 
 pub(super) struct LostPhaseData {
@@ -22,12 +22,40 @@ pub(super) struct LostPhaseData {
 
 impl LostPhaseData {
     fn is_meant(&self, user: &Position, type_name: &str) -> bool {
-        let phase_of = |position: &Position| position.innermost_phase().map(std::ptr::from_ref);
-        self.type_name == type_name && phase_of(&self.setter) == phase_of(user)
+        self.type_name == type_name && have_same_phase(&self.setter, user)
+    }
+}
+
+fn have_same_phase(one: &Position, other: &Position) -> bool {
+    let phase_of = |position: &Position| position.innermost_phase().map(std::ptr::from_ref);
+    phase_of(one) == phase_of(other)
+}
+
+impl JournalOperation {
+    /// Notes that the effect on record under `key` does not run here, and so sets no phase data.
+    pub(super) fn lose_phase_data_of(&self, key: &str) {
+        let journal = &self.journal;
+        let is_still_set = lock(&journal.state)
+            .effects_with_data
+            .get(key)
+            .is_some_and(|setter| have_same_phase(setter, &self.position));
+        if is_still_set {
+            return;
+        }
+        let types = lock(&journal.effects)
+            .get(key)
+            .map(|record| record.phase_data.clone());
+        journal.lose_phase_data(&self.position, &types.unwrap_or_default());
     }
 }
 
 impl Journal {
+    pub(super) fn note_effect_with_data(&self, key: &str, setter: &Arc<Position>) {
+        lock(&self.state)
+            .effects_with_data
+            .insert(key.to_owned(), setter.clone());
+    }
+
     /// Notes that the tool or step at `setter`, which does not run again, had set data of these types.
     pub(super) fn lose_phase_data(&self, setter: &Arc<Position>, types: &BTreeSet<String>) {
         for type_name in types {

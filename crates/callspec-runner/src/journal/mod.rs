@@ -46,6 +46,7 @@ mod entry;
 mod failures;
 mod header;
 mod lost_values;
+mod note;
 mod operation;
 pub(crate) mod position;
 mod question;
@@ -63,7 +64,7 @@ use std::time::Duration;
 
 use callspec_core::store::Change;
 use callspec_core::turn::{ErrorId, TurnInfo};
-use callspec_core::{Error, Pause, Pending, Result, Usage};
+use callspec_core::{Error, Pause, Pending, Usage};
 use callspec_util::lock;
 pub(crate) use entry::{JournalEntry, StoredOutput};
 use failures::Failures;
@@ -71,6 +72,7 @@ pub(crate) use header::{
     Fate, HAS_JOURNAL, JournalHeader, PausedWork, Receipt, StoredJournal, discard,
 };
 use lost_values::LostPhaseData;
+use note::Note;
 pub(crate) use operation::JournalOperation;
 pub(crate) use position::{Input, Position};
 use question::UnsortedQuestions;
@@ -128,6 +130,8 @@ struct State {
     live_operations: Vec<Arc<Position>>,
     waiting: Vec<Pending>,
     lost_phase_data: Vec<LostPhaseData>,
+    /// The effects that have set phase data in this run, by key.
+    effects_with_data: BTreeMap<String, Arc<Position>>,
     /// For the header's `missed_downcasts`.
     new_missed_downcasts: BTreeSet<String>,
     wake_at_end: Vec<Waker>,
@@ -141,15 +145,6 @@ struct State {
     has_acted: bool,
     /// Whether this run has done anything but replay.
     has_progressed: bool,
-}
-
-/// An entry before it is hashed and encoded, which most turns never need.
-struct Note {
-    position: Arc<Position>,
-    begun: usize,
-    gap: Duration,
-    usage: Usage,
-    output: StoredOutput,
 }
 
 /// What a run's journal is made of.
@@ -307,13 +302,7 @@ impl Journal {
             state.failures.add_success(position);
         }
         state.failures.add_usage(position, &output, usage);
-        state.notes.push(Note {
-            position: position.clone(),
-            begun: position.begun(),
-            gap,
-            usage,
-            output,
-        });
+        state.notes.push(Note::new(position, gap, usage, output));
     }
 }
 
@@ -321,27 +310,6 @@ impl State {
     fn must_pause(&self) -> bool {
         let is_held_up = |operation: &Arc<Position>| operation.waiters.load(SeqCst) > 0;
         !self.is_halted && !self.waiting.is_empty() && self.live_operations.iter().all(is_held_up)
-    }
-}
-
-impl Note {
-    fn into_change(self) -> Result<Change> {
-        let position = self.position;
-        let changes = position.turn_changes();
-        let entry = JournalEntry {
-            fingerprint: position.fingerprint().to_owned(),
-            within: position.within_key().to_owned(),
-            begun: self.begun,
-            gap: self.gap,
-            metadata: changes.metadata,
-            seen_attachments: changes.seen_attachments,
-            phase_data: changes.phase_data,
-            effects: changes.effects,
-            usage: self.usage,
-            output: self.output,
-        };
-        let json = serde_json::to_string(&entry).map_err(Error::other)?;
-        Ok(Change::put(JOURNAL, position.key(), json))
     }
 }
 

@@ -15,7 +15,7 @@ use super::effect::RunningEffect;
 use super::entry::{Failure, JournalEntry, StoredOutput};
 use super::failures::Cause;
 use super::{Journal, Position};
-use crate::effects::{EffectRecord, Outcome};
+use crate::effects::Outcome;
 
 /// Keeps the turn from pausing for as long as it lives, unless it is held up by a wait for a
 /// person.
@@ -149,12 +149,7 @@ impl JournalOperation {
         let effect = self.cleared.get()?.effect.as_ref()?;
         let found = Box::pin(self.recall_effect(effect)).await?;
         self.position.open_body(true, None);
-        let set_data = |record: &EffectRecord| record.phase_data.clone();
-        let types = lock(&self.journal.effects)
-            .get(&effect.record.key)
-            .map(set_data);
-        self.journal
-            .lose_phase_data(&self.position, &types.unwrap_or_default());
+        self.lose_phase_data_of(&effect.record.key);
         Some(found)
     }
 
@@ -252,8 +247,11 @@ impl JournalOperation {
         self.journal.watch_error(&self.position, error);
         self.add_failure(error, &failure);
         // It matters only if the flow goes on, so it is written with whatever comes next.
-        self.journal
-            .note(&self.position, StoredOutput::Failed(failure), usage);
+        self.journal.note(
+            &self.position,
+            StoredOutput::Failed(Box::new(failure)),
+            usage,
+        );
         self.keep_place().await;
     }
 

@@ -45,7 +45,7 @@ pub(crate) struct Position {
     /// Set if a layer or hook began this: the operation that it runs around.
     around: Option<Arc<Position>>,
     /// Set once a tool or step runs here.
-    pub(super) body: OnceLock<Body>,
+    pub(super) body: OnceLock<Box<Body>>,
     /// How many things have begun in the same tool or step, or in the flow itself.
     begun: Arc<AtomicUsize>,
     /// How many questions to the person hold this place up.
@@ -53,7 +53,7 @@ pub(crate) struct Position {
     /// Set for a tool or step that may change the world.
     pub(super) may_act: AtomicBool,
     /// Only the flow's own position uses it.
-    digests: Mutex<HistoryDigests>,
+    digests: Mutex<Option<Box<HistoryDigests>>>,
 }
 
 /// What is asked at a position. If it differs between runs, the flow has diverged.
@@ -168,14 +168,16 @@ impl Position {
 
     fn digest_history(&self, history: &History) -> String {
         let root = self.with_ancestors().last().unwrap_or(self);
-        lock(&root.digests).digest(history)
+        lock(&root.digests).get_or_insert_default().digest(history)
     }
 
     pub(super) fn open_body(&self, is_repeatable: bool, effect_key: Option<String>) {
-        self.body.get_or_init(|| Body {
-            is_repeatable,
-            effect_key,
-            ..Body::default()
+        self.body.get_or_init(|| {
+            Box::new(Body {
+                is_repeatable,
+                effect_key,
+                ..Body::default()
+            })
         });
     }
 
@@ -190,7 +192,7 @@ impl Position {
     /// All the tools and steps that code at this position runs in, innermost first.
     pub(super) fn bodies(self: &Arc<Self>) -> impl Iterator<Item = (&Arc<Self>, &Body)> {
         std::iter::successors(self.enclosing_work(), |inner| inner.within.as_ref())
-            .filter_map(|work| Some((work, work.body.get()?)))
+            .filter_map(|work| Some((work, &**work.body.get()?)))
     }
 
     /// The positions that cannot end while this one waits.

@@ -66,7 +66,7 @@ impl<T: Send + 'static> Turn<T> {
             Box::pin(observers.begin(start, &mut spec.options.setup)).await;
         }
         let is_streamed = spec.is_streamed;
-        let mut running = Box::new(RunningTurn::start(spec, outer, *opening));
+        let mut running = Box::new(RunningTurn::start(spec, outer, opening));
         running.keeps_active_agent = matches!(entrypoint, Entrypoint::Agent(_));
         let flow = entrypoint.start(&running, is_streamed);
         let started = Instant::now();
@@ -143,7 +143,11 @@ pub(super) struct RunningTurn {
 }
 
 impl RunningTurn {
-    fn start(mut spec: TurnSpec, outer: Option<Arc<TurnState>>, opening: Opening) -> Self {
+    fn start(
+        mut spec: Box<TurnSpec>,
+        outer: Option<Arc<TurnState>>,
+        opening: Box<Opening>,
+    ) -> Self {
         let mut view = opening.view;
         view.writes.metadata = spec.metadata;
         if spec.options.setup.has_input_guardrails() {

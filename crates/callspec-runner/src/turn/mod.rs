@@ -13,7 +13,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use callspec_core::turn::TurnSetup;
+use callspec_core::turn::{TurnSetup, when_woken};
 use callspec_core::{
     Agent, BoxFuture, Budget, Error, Event, Events, Item, Metadata, Reply, Result, RunConfig,
 };
@@ -53,7 +53,7 @@ use crate::signals::{Signals, TurnHandle};
 #[must_use = "a turn does nothing until it is awaited"]
 pub struct Turn<T = String> {
     entrypoint: Entrypoint<T>,
-    spec: TurnSpec,
+    spec: Box<TurnSpec>,
     companions: Companions<T>,
     /// Set if the turn has an id, under which its output is kept.
     codec: Option<Codec<T>>,
@@ -99,7 +99,6 @@ struct TurnSpec {
 pub(crate) struct TurnOptions {
     pub(crate) timeout: Option<Duration>,
     pub(crate) wait: Option<Duration>,
-
     pub(crate) keeps_pause: bool,
     /// Set for a turn that asks no model, and so leaves the effects for the next one to tell of.
     pub(crate) only_ends_pause: bool,
@@ -116,7 +115,7 @@ impl<T> Turn<T> {
         session: Arc<str>,
         message: Item,
     ) -> Self {
-        let spec = TurnSpec {
+        let spec = Box::new(TurnSpec {
             sessions,
             session,
             message,
@@ -127,7 +126,7 @@ impl<T> Turn<T> {
             publishing: None,
             options,
             signals: Arc::default(),
-        };
+        });
         Self {
             entrypoint,
             spec,
@@ -288,7 +287,7 @@ impl<T: Send + 'static> Turn<T> {
         let setup = std::mem::take(&mut self.spec.options.setup);
         setup.into_events(|setup| {
             self.spec.options.setup = setup;
-            self.stream().into_future()
+            Box::pin(self.stream().drive())
         })
     }
 
@@ -314,7 +313,13 @@ impl<T: Send + 'static> IntoFuture for Turn<T> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.drive())
+        let is_streamed = self.spec.is_streamed;
+        let turn = Box::pin(self.drive());
+        if is_streamed {
+            Box::pin(when_woken(turn))
+        } else {
+            turn
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Overflow and summaries in each provider's own protocol.
 
+use callspec::BoxFuture;
+use callspec::engine::{Completion, Engine, Request};
 use callspec::error::ProviderErrorKind::{ContextOverflow, Rejected, Unavailable};
 use callspec::testkit::{MockProvider, MockResponse};
 
@@ -193,5 +195,46 @@ async fn ollama_is_sent_no_more_than_it_takes_by_default_unless_told() -> Result
             .map(|it| it.body.to_string().len());
         assert_eq!(sizes.max() < Some(4 * 4096), is_summarised);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn so_is_any_server_on_ollamas_port() -> Result<()> {
+    struct At(&'static str, ScriptedEngine);
+
+    impl Engine for At {
+        fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Completion>> {
+            self.1.respond(request)
+        }
+
+        fn host(&self) -> Option<&str> {
+            Some(self.0)
+        }
+    }
+
+    for (host, is_summarised) in [("attic:11434", true), ("attic:8080", false)] {
+        let script = ScriptedEngine::from_fn(|_| Step::text("<summary>Noted.</summary>"));
+        let clerk = agent("Clerk").engine(At(host, script.clone())).build()?;
+        chat(&Runner::agent(&clerk), 0..30).await?;
+        assert_eq!(script.sent().iter().any(is_summary), is_summarised);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_job_does_not_keep_the_wire_form_of_what_it_has_summarised() -> Result<()> {
+    let server = MockProvider::from_fn(|request| {
+        let whole = request.body.to_string();
+        let newest = request.body["messages"].as_array().unwrap().last().unwrap();
+        reply_to(&whole, newest["content"].as_str().unwrap())
+    });
+    let reader = on(&server, "openai-chat/reader")
+        .tool(read().read_only())
+        .compaction(Compaction::new().threshold(12_000));
+    let runner = Runner::agent(&reader.build()?).max_turns(41);
+    let items = runner.run("s", "next 40 2000").await?.items;
+    let results = items.iter().flat_map(Item::tool_results);
+    let text_bytes: usize = results.map(|result| result.text.len()).sum();
+    assert!(text_bytes > 300_000 && items.memory_size() < text_bytes * 3 / 2);
     Ok(())
 }

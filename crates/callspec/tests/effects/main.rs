@@ -8,6 +8,7 @@ mod failures;
 mod grace;
 mod notes;
 mod pauses;
+mod phase_data;
 mod repeats;
 
 use std::sync::Arc;

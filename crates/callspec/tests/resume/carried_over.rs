@@ -211,6 +211,35 @@ async fn the_calls_of_a_step_that_ends_in_its_grace_period_count() -> Result<()>
     Ok(())
 }
 
+/// Read a page.
+#[tool]
+async fn read_page(number: usize) -> String {
+    format!("page {number} ").repeat(1000)
+}
+
+#[tokio::test]
+async fn large_results_from_before_a_pause_come_back_as_they_were() -> Result<()> {
+    let page = |number: usize| json!({ "number": number });
+    let (base, _) = scripted([
+        Step::call("read_page", page(1))
+            .and_call("read_page", page(2))
+            .and_call("read_page", page(1)),
+        Step::call("read_page", page(2)),
+        Step::text("Read."),
+    ]);
+    let reader = base.to_builder().tool(read_page().read_only()).build()?;
+    let runner = flow(&reader, async |reader, message| {
+        let answer = reader.call(message).await?;
+        ask::<bool>("Go on?").await?;
+        Ok(answer)
+    });
+    let reply = answer_yes(&runner, runner.run("s", "Read")).await?;
+    let results = reply.items.iter().flat_map(Item::tool_results);
+    let expected = [1, 2, 1, 2].map(|number| format!("page {number} ").repeat(1000));
+    assert!(results.map(|result| &result.text).eq(&expected));
+    Ok(())
+}
+
 #[tokio::test]
 async fn phase_data_that_a_replay_lacks_is_never_read_as_missing() -> Result<()> {
     let set = |count: u32| Scope::current().set_phase_data(count);

@@ -10,6 +10,7 @@ mod events;
 mod flows;
 mod phases;
 mod scope_model;
+mod shortcuts;
 mod stopping;
 mod tasks;
 mod tools;
