@@ -24,6 +24,7 @@ use futures_util::future::Either;
 use http::header::{HOST, PROXY_AUTHORIZATION};
 use http::uri::{Authority, Scheme};
 use http::{HeaderValue, Request, Response, Uri};
+use http_body_util::Full;
 use hyper::client::conn::http1;
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
@@ -32,7 +33,7 @@ pub use response::ResponseBody;
 use tokio::runtime::{self, Handle};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::body::Body;
+use crate::body::{Body, Pieces};
 use crate::connect::{Connector, Io, Stream};
 use crate::error::{Delivery, ForbiddenAddress, SendError};
 
@@ -72,8 +73,8 @@ enum Connection {
 }
 
 struct Http1 {
-    sender: http1::SendRequest<Body>,
-    driver: Option<http1::Connection<TokioIo<Box<dyn Io>>, Body>>,
+    sender: http1::SendRequest<Full<Pieces>>,
+    driver: Option<http1::Connection<TokioIo<Box<dyn Io>>, Full<Pieces>>>,
     host: HeaderValue,
     forwarder: Option<Box<Intercept>>,
 }
@@ -365,7 +366,7 @@ impl PooledConnection {
             Connection::Http2(http2) => Either::Left(http2.send(request)),
             Connection::Http1(http1) => {
                 http1.address(&mut request);
-                Either::Right(http1.sender.send_request(request))
+                Either::Right(http1.sender.send_request(request.map(Body::into_one_frame)))
             }
         };
         async move {

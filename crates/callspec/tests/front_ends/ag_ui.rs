@@ -115,6 +115,54 @@ async fn hanging_up_stops_the_turn_and_keeps_its_text() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_late_result_goes_to_the_newest_call_with_its_id() -> Result<()> {
+    let bank = std::sync::Arc::new(tokio::sync::Notify::new());
+    let confirmation = bank.clone();
+    let pay = FunctionTool::new("pay", "Pay.", move |order: Value| {
+        let confirmation = confirmation.clone();
+        async move {
+            if order["slow"] != true {
+                return Ok("paid at once");
+            }
+            Scope::current().progress("Asking the bank");
+            confirmation.notified().await;
+            Ok("paid late")
+        }
+    });
+    let (clerk, _) = scripted([
+        Step::call("pay", "{}"),
+        Step::call("pay", r#"{"slow":true}"#),
+    ]);
+    // Some servers count their ids from zero in every reply.
+    let clerk = clerk.to_builder().tool(pay).after_model(async |reply, _| {
+        for part in &mut reply.item.parts {
+            if let callspec::Part::ToolCall(call) = part {
+                call.id = "call_0".into();
+            }
+        }
+        Ok(())
+    });
+    let events = Log::new();
+    let runner = Runner::agent(&clerk.build()?).on_event(events.handler());
+    let (listener, page) = listen("/").await;
+    tokio::spawn(
+        AgUi::new(runner.clone(), user)
+            .show_tools(|_| true)
+            .serve_on(listener),
+    );
+    let reply = page.send("POST", "", input(Some("Pay"), Value::Null)).await;
+    drop(read_until(reply, "Asking the bank").await);
+    eventually(|| events.kinds().contains(&"turn_ended stopped".into())).await;
+
+    bank.notify_one();
+    runner.flush().await;
+    let reloaded = run(&page, None, Value::Null).await;
+    assert!(reloaded.has("paid at once") && reloaded.has("paid late"));
+    assert!(!reloaded.has("did not finish"));
+    Ok(())
+}
+
+#[tokio::test]
 async fn an_effect_that_outlasts_a_hang_up_is_shown_as_done() -> Result<()> {
     let bank = std::sync::Arc::new(tokio::sync::Notify::new());
     let confirmation = bank.clone();
