@@ -64,8 +64,8 @@ pub enum Need {
         /// What the flow attached for whoever shows it, or null.
         data: Value,
     },
-    /// A tool or step that is not repeatable began and never ended, or has left too little on record
-    /// to be skipped. Approve to run it again, answer with its result, or reject it.
+    /// A tool or step that is not repeatable began and never ended. Approve to run it again, answer
+    /// with its result, or reject it.
     #[non_exhaustive]
     Interrupted {
         /// Its name.

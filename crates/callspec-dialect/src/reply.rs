@@ -92,16 +92,8 @@ pub(crate) fn read_reply<'a, 'c, D: Decoder>(
                 let reading = deltas.read_reply(move |deltas| async move {
                     let timer = pin!(None);
                     let mut clock = Clock::new(timer, timeouts);
-                    let read = read_stream::<D>(
-                        &mut body,
-                        &deltas,
-                        &mut clock,
-                        max_body_bytes,
-                        max_event_bytes,
-                    );
-                    let completion = read.await?;
-                    drain(body);
-                    Ok(completion)
+                    read_stream::<D>(body, &deltas, &mut clock, max_body_bytes, max_event_bytes)
+                        .await
                 });
                 reading.await
             }
@@ -132,7 +124,7 @@ async fn read_whole<D: Decoder>(
 }
 
 async fn read_stream<D: Decoder>(
-    body: &mut ResponseBody,
+    mut body: ResponseBody,
     deltas: &Deltas,
     clock: &mut Clock<'_>,
     max_body_bytes: usize,
@@ -142,7 +134,7 @@ async fn read_stream<D: Decoder>(
     let mut sse = Sse::new(max_event_bytes);
     let mut received = 0;
     loop {
-        let chunk = match next_chunk(clock, body).await {
+        let chunk = match next_chunk(clock, &mut body).await {
             Ok(Some(chunk)) => chunk,
             ended => {
                 // The last event may lack its blank line, or be cut short; the decoder knows if it
@@ -165,6 +157,7 @@ async fn read_stream<D: Decoder>(
         let mut rest = &chunk[..];
         while !rest.is_empty() {
             if sse.next(&mut rest, |event| decode(&mut decoder, event, deltas))? {
+                drain(body);
                 return decoder.finish();
             }
             deltas.ready().await;

@@ -27,8 +27,10 @@ pub trait Companion<T>: Send + Sync + 'static {
     fn saved(&self) {}
 
     /// The turn had to leave [effects](callspec_core::Effect) running when it ended, and those have
-    /// ended too. `results` are those of its newest effect for each tool and call id, if that has succeeded, with no text if
-    /// layers have yet to see that. The changes are written before the session is free.
+    /// ended too. The changes are written before the session is free.
+    ///
+    /// `results` has the newest effect for each tool and call id, if that has succeeded. A result
+    /// that layers have yet to see has no text.
     fn effects_ended(&self, results: &[ToolResult]) -> Vec<Change> {
         let _ = results;
         Vec::new()

@@ -89,6 +89,7 @@ impl Deltas {
     ///
     /// An engine may as well await that work itself. This is faster: since the reader borrows
     /// nothing, a delta can wake it alone, and not the turn, the call and every layer around it.
+    /// It has their scope and span, but no other task-local that they set.
     pub fn read_reply<F, R>(
         &self,
         reader: R,
@@ -101,7 +102,7 @@ impl Deltas {
             is_streamed: self.is_streamed,
             shown: self.shown.clone(),
         };
-        // Event handlers run inside it, and must find what they would in a whole poll.
+        // Event handlers run inside it, and expect the call's scope and span.
         let reading = reader(own).in_current_span();
         let scope = Scope::try_current().unwrap_or_default();
         Shortcut::new(Box::pin(scope.enter(reading)))

@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
 use callspec_util::lock;
 
@@ -104,7 +104,9 @@ impl Future for Shortcut {
         let mut state = lock(&self.0.0);
         if let State::Running { future, waker } = &mut *state {
             *waker = Some(WakerId::of(new_waker));
-            return future.as_mut().poll(&mut Context::from_waker(new_waker));
+            let result = ready!(future.as_mut().poll(&mut Context::from_waker(new_waker)));
+            *state = State::Gone;
+            return Poll::Ready(result);
         }
         match std::mem::replace(&mut *state, State::Gone) {
             State::Ended(ended) => Poll::Ready(ended.unwrap_or_else(|panic| resume_unwind(panic))),

@@ -28,7 +28,10 @@ pub fn when_woken<T>(work: BoxFuture<'static, T>) -> impl Future<Output = T> + S
 
 pub(super) struct WhenWoken<T> {
     work: BoxFuture<'static, T>,
-    shortcut: Option<Arc<Reading>>,
+    /// The reading that the last whole poll has reached.
+    reading: Option<Arc<Reading>>,
+    /// Whether that reading alone had caused the poll, and is thus the shortcut.
+    is_steady: bool,
     alarm: Arc<Alarm>,
     work_waker: Waker,
     shortcut_waker: Waker,
@@ -52,7 +55,8 @@ impl<T> WhenWoken<T> {
         });
         Self {
             work,
-            shortcut: None,
+            reading: None,
+            is_steady: false,
             work_waker: Arc::new(WorkWaker(alarm.clone())).into(),
             shortcut_waker: alarm.clone().into(),
             alarm,
@@ -61,7 +65,7 @@ impl<T> WhenWoken<T> {
 
     /// Polls the shortcut alone. Returns whether that was all there was to do.
     fn take_shortcut(&self) -> bool {
-        let reading = self.shortcut.as_ref();
+        let reading = self.reading.as_ref().filter(|_| self.is_steady);
         reading.is_some_and(|reading| reading.advance(&self.shortcut_waker))
     }
 }
@@ -83,7 +87,9 @@ impl<T> Future for WhenWoken<T> {
                 .poll(&mut Context::from_waker(&this.work_waker))
         };
         let (polled, found) = shortcut::find(&this.work_waker, &this.shortcut_waker, poll_work);
-        this.shortcut = found.filter(|_| !is_work_woken);
+        let is_same = found.as_ref().map(Arc::as_ptr) == this.reading.as_ref().map(Arc::as_ptr);
+        this.is_steady = is_same && !is_work_woken;
+        this.reading = found;
         polled
     }
 }

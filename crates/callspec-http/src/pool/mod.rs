@@ -72,9 +72,11 @@ enum Connection {
     Http2(Arc<Http2>),
 }
 
+type Http1Driver = http1::Connection<TokioIo<Box<dyn Io>>, Full<Pieces>>;
+
 struct Http1 {
     sender: http1::SendRequest<Full<Pieces>>,
-    driver: Option<http1::Connection<TokioIo<Box<dyn Io>>, Full<Pieces>>>,
+    driver: Option<Http1Driver>,
     host: HeaderValue,
     forwarder: Option<Box<Intercept>>,
 }

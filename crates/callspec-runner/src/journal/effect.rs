@@ -37,7 +37,7 @@ pub(super) enum Plan {
     UseOwnResult,
     /// The record under its key stands in for it.
     Recall,
-    /// It may have run, or has run and left less than is needed. Only a person can say what to do.
+    /// A step that may have run: only a person can say.
     AskFirst,
 }
 
@@ -78,23 +78,15 @@ impl JournalOperation {
         let mut record = self.draft_record(work);
         let mut effects = lock(&self.journal.effects);
         let precedent = effects.find_precedent(&record.place, &record.signatures[0]);
-        let may_pause = self.position.bodies().all(|(_, body)| body.is_repeatable);
         let mut plan = Plan::Run;
         if let Some(precedent) = precedent
             && let Some(earlier) = effects.get(precedent.key())
         {
             record.key.clone_from(&earlier.key);
             plan = choose_plan(&precedent, earlier, &record, work);
-            // The record has the result, but not the phase data that went with it.
-            let lacks_data = earlier.turn != record.turn && !earlier.phase_data.is_empty();
-            match plan {
-                Plan::Recall if lacks_data && work.is_repeatable => plan = Plan::Run,
-                Plan::Recall if lacks_data && may_pause => plan = Plan::AskFirst,
-                _ => {}
-            }
         }
         // Work that is not repeatable runs again only because someone who knows has said so.
-        if plan == Plan::AskFirst && !may_pause {
+        if plan == Plan::AskFirst && self.position.bodies().any(|(_, body)| !body.is_repeatable) {
             plan = Plan::Run;
         }
         drop(effects);
@@ -223,7 +215,6 @@ impl JournalOperation {
             }
         };
         lock(&self.journal.effects).update(&effect.record.key, |record| record.outcome = outcome);
-        self.lose_phase_data_of(&effect.record.key);
     }
 
     /// What the session's record has in place of a run, with the metadata that it had set.

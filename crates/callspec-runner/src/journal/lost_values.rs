@@ -80,8 +80,8 @@ impl Journal {
             return;
         };
         let how = format!(
-            "{} had set phase data of type {type_name}, which a resumed turn cannot restore; \
-             return the value, or keep it in the session's metadata",
+            "{} had set phase data of type {type_name}, which its recorded result does not bring \
+             back; return the value, or keep it in the session's metadata",
             lost.setter
         );
         drop(state);

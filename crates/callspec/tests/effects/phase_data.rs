@@ -1,11 +1,10 @@
 //! An effect on record has its result, but not the phase data that it had set.
 
-use callspec::Need;
 use callspec::prelude::*;
 use callspec::testkit::{ScriptedEngine, Step};
 
 use crate::common::*;
-use crate::{pause, rewind};
+use crate::rewind;
 
 fn set_price(runs: &Log<String>) -> Result<()> {
     let scope = Scope::current();
@@ -36,28 +35,8 @@ fn quoter(runs: &Log<String>) -> Agent {
 }
 
 #[tokio::test]
-async fn a_repeatable_step_runs_again_under_its_key() -> Result<()> {
-    let runs = Log::new();
-    let runner = flow(&runs, async |runs, message| {
-        echo().0.call(message).await?;
-        phase("Quote", async {
-            step("quote", async { set_price(&runs) })
-                .repeatable()
-                .await?;
-            price()
-        })
-        .await
-    });
-    runner.run("s", "Go").await?;
-    rewind(&runner, 0).await;
-    assert_eq!(runner.run("s", "Go").await?.output, "Some(7)");
-    let keys = runs.all();
-    assert!(keys.len() == 2 && keys[0] == keys[1]);
-    Ok(())
-}
-
-#[tokio::test]
-async fn any_other_step_or_tool_runs_again_if_a_person_says_so() -> Result<()> {
+async fn a_regenerated_turn_neither_repeats_the_effect_nor_reads_its_data_as_missing() -> Result<()>
+{
     for message in ["step", "tool"] {
         let runs = Log::new();
         let runner = flow(&runs, async |runs, message| {
@@ -71,21 +50,28 @@ async fn any_other_step_or_tool_runs_again_if_a_person_says_so() -> Result<()> {
             })
             .await
         });
-        runner.run("s", message).await?;
+        assert_eq!(runner.run("s", message).await?.output, "Some(7)");
         rewind(&runner, 0).await;
-        let asked = pause(runner.run("s", message).await).waiting.remove(0);
-        assert!(matches!(&asked.need, Need::Interrupted { name, .. } if name == "quote"));
+        refusal(runner.run("s", message).await, "had set phase data");
         assert_eq!(runs.all().len(), 1);
-
-        let reply = runner.resume("s", [Decision::approve(asked.id)]).await?;
-        assert_eq!((&*reply.output, runs.all().len()), ("Some(7)", 2));
-
-        // A result in its place brings no data either.
-        rewind(&runner, 0).await;
-        let asked = pause(runner.run("s", message).await).waiting.remove(0);
-        let answered = runner.resume("s", [Decision::answer(asked.id, ())]).await;
-        refusal(answered, "had set phase data");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_read_only_step_sets_its_data_again() -> Result<()> {
+    let runner = flow(&echo().0, async |echo, message| {
+        echo.call(message).await?;
+        phase("Quote", async {
+            let quote = async { Scope::current().set_phase_data(7_u32) };
+            step("quote", quote).read_only().await?;
+            price()
+        })
+        .await
+    });
+    runner.run("s", "Go").await?;
+    rewind(&runner, 0).await;
+    assert_eq!(runner.run("s", "Go").await?.output, "Some(7)");
     Ok(())
 }
 

@@ -1,4 +1,5 @@
 use callspec::ag_ui::AgUi;
+use callspec::engine::{Completion, Engine, Request};
 
 use super::*;
 
@@ -114,6 +115,21 @@ async fn hanging_up_stops_the_turn_and_keeps_its_text() -> Result<()> {
     Ok(())
 }
 
+/// Like some servers, it gives the first call of every reply the same id.
+struct CountsFromZero(callspec::testkit::ScriptedEngine);
+
+impl Engine for CountsFromZero {
+    fn respond<'a>(&'a self, request: Request<'a>) -> callspec::BoxFuture<'a, Result<Completion>> {
+        Box::pin(async move {
+            let mut reply = self.0.respond(request).await?;
+            if let Some(callspec::Part::ToolCall(call)) = reply.item.parts.first_mut() {
+                call.id = "call_0".into();
+            }
+            Ok(reply)
+        })
+    }
+}
+
 #[tokio::test]
 async fn a_late_result_goes_to_the_newest_call_with_its_id() -> Result<()> {
     let bank = std::sync::Arc::new(tokio::sync::Notify::new());
@@ -129,19 +145,11 @@ async fn a_late_result_goes_to_the_newest_call_with_its_id() -> Result<()> {
             Ok("paid late")
         }
     });
-    let (clerk, _) = scripted([
+    let (clerk, script) = scripted([
         Step::call("pay", "{}"),
         Step::call("pay", r#"{"slow":true}"#),
     ]);
-    // Some servers count their ids from zero in every reply.
-    let clerk = clerk.to_builder().tool(pay).after_model(async |reply, _| {
-        for part in &mut reply.item.parts {
-            if let callspec::Part::ToolCall(call) = part {
-                call.id = "call_0".into();
-            }
-        }
-        Ok(())
-    });
+    let clerk = clerk.to_builder().engine(CountsFromZero(script)).tool(pay);
     let events = Log::new();
     let runner = Runner::agent(&clerk.build()?).on_event(events.handler());
     let (listener, page) = listen("/").await;

@@ -143,6 +143,33 @@ async fn a_call_that_its_flow_puts_aside_is_not_read_meanwhile() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
+async fn nor_is_one_that_has_lost_a_race() -> Result<()> {
+    let runner = flow(&Parrot::default().agent(), async |parrot, _| {
+        let say = |text| parrot.call(text).stream().snapshot().into_future();
+        let mut slow = say("a b c d e f");
+        assert!(timeout(millis(5), &mut slow).await.is_err());
+        tokio::select! {
+            quick = say("g h") => drop(quick?),
+            _ = &mut slow => panic!("the longer call has ended first"),
+        }
+        Scope::current().emit("away", json!(null));
+        sleep(millis(100)).await;
+        Scope::current().emit("back", json!(null));
+        slow.await
+    });
+    // `select!` polls its branches in a random order.
+    for session in 0..40 {
+        let seen = Log::new();
+        let turn = runner
+            .run(session.to_string(), "Go")
+            .on_event(seen.handler());
+        turn.events().finish().await?;
+        assert!(seen.kinds().join(" ").contains("custom custom"));
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn calls_side_by_side_and_one_that_moves_to_another_task_all_end() -> Result<()> {
     let runner = flow(&Parrot::default().agent(), async |parrot, _| {
         let say = |text| parrot.call(text).stream().snapshot().into_future();
