@@ -18,6 +18,7 @@ mod run_tool;
 mod steering;
 mod tool_call;
 mod tools;
+mod watchers;
 mod wrap_up;
 
 use std::any::Any;

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::round::Round;
+use super::watchers::Watchers;
 use super::{Spec, prompt};
 use crate::agent::{Blueprint, Typed};
 use crate::budget::Meter;
@@ -233,7 +234,8 @@ impl Run {
         if self.deltas.is_streamed && self.frame().audience.sees_content() {
             // A stop saves the text that was shown, and a layer may make it untrue.
             let keeps_text = self.destination.keeps_answers() || self.has_layers();
-            self.deltas = Deltas::shown_to(self.scope.0.clone(), keeps_text, self.answer_root);
+            self.deltas =
+                Deltas::shown_to(Watchers::of(self.frame()), keeps_text, self.answer_root);
         }
     }
 

@@ -6,12 +6,10 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use callspec_util::lock;
-use tracing::Instrument;
 
 use super::Completion;
 use super::fields::FieldReader;
-use crate::observe::Shortcut;
-use crate::{EventKind, HostedCall, Result, Scope};
+use crate::{BoxFuture, EventKind, HostedCall, Result};
 
 /// The name of the tool through which an engine takes a typed answer, if its provider cannot enforce
 /// the schema.
@@ -22,6 +20,12 @@ pub(crate) trait DeltaSink: Send + Sync {
     fn send(&self, kind: EventKind);
 
     fn poll_ready(&self, cx: &mut Context<'_>) -> Poll<()>;
+
+    /// `reading`, such that a delta wakes nothing else.
+    fn isolate(
+        &self,
+        reading: BoxFuture<'static, Result<Completion>>,
+    ) -> BoxFuture<'static, Result<Completion>>;
 }
 
 /// Takes a reply's text as it arrives, and shows it if anyone is watching.
@@ -33,8 +37,7 @@ pub struct Deltas {
 }
 
 /// Where a reply is shown, and what has been shown of it.
-struct Shown {
-    sink: Arc<dyn DeltaSink>,
+struct Shown<S: ?Sized = dyn DeltaSink> {
     /// The text that was shown, if anyone will ask for it.
     kept_text: Option<Mutex<String>>,
     /// Set for a typed answer.
@@ -43,6 +46,7 @@ struct Shown {
     has_reasoning: AtomicBool,
     hosted_calls: AtomicU32,
     is_claimed: AtomicBool,
+    sink: S,
 }
 
 struct Fields {
@@ -62,7 +66,7 @@ impl Deltas {
 
     /// `answer_root` is the [root](Fields::root) of a typed answer.
     pub(crate) fn shown_to(
-        sink: Arc<dyn DeltaSink>,
+        sink: impl DeltaSink + 'static,
         keeps_text: bool,
         answer_root: Option<&'static str>,
     ) -> Self {
@@ -90,22 +94,22 @@ impl Deltas {
     /// An engine may as well await that work itself. This is faster: since the reader borrows
     /// nothing, a delta can wake it alone, and not the turn, the call and every layer around it.
     /// It has their scope and span, but no other task-local that they set.
-    pub fn read_reply<F, R>(
+    pub fn read_reply<F>(
         &self,
-        reader: R,
-    ) -> impl Future<Output = Result<Completion>> + use<F, R>
+        reader: impl FnOnce(Deltas) -> F,
+    ) -> BoxFuture<'static, Result<Completion>>
     where
-        R: FnOnce(Deltas) -> F,
         F: Future<Output = Result<Completion>> + Send + 'static,
     {
         let own = Self {
             is_streamed: self.is_streamed,
             shown: self.shown.clone(),
         };
-        // Event handlers run inside it, and expect the call's scope and span.
-        let reading = reader(own).in_current_span();
-        let scope = Scope::try_current().unwrap_or_default();
-        Shortcut::new(Box::pin(scope.enter(reading)))
+        let reading = Box::pin(reader(own));
+        match &self.shown {
+            Some(shown) => shown.sink.isolate(reading),
+            None => reading,
+        }
     }
 
     /// More of the answer.

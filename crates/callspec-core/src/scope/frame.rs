@@ -1,12 +1,11 @@
 //! What a [`Scope`] holds.
 
 use std::sync::Arc;
-use std::task::{Context, Poll};
 
 use super::{PhaseState, Scope, Values};
 use crate::budget::Meter;
 use crate::checkpoint::Checkpoints;
-use crate::engine::DeltaSink;
+
 use crate::layer::SharedLayer;
 use crate::observe::Audience;
 use crate::turn_context::{Notice, Operation, Section, Status, TurnContext};
@@ -174,16 +173,6 @@ impl Frame {
         if self.audience.sees_content() {
             self.report(kind);
         }
-    }
-}
-
-impl DeltaSink for Frame {
-    fn send(&self, kind: EventKind) {
-        self.report(|| kind);
-    }
-
-    fn poll_ready(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.audience.poll_ready(cx)
     }
 }
 

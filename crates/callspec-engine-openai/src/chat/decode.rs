@@ -5,6 +5,8 @@
 //! continues has to be inferred. The wire types borrow from the event, since this runs once for
 //! every token.
 
+use std::ops::Range;
+
 use callspec_core::engine::{Completion, Deltas, Finish};
 use callspec_core::error::{ProviderError, ProviderErrorKind};
 use callspec_core::{Item, Opaque, Part, Result, Role, ToolCall, Usage};
@@ -150,13 +152,20 @@ impl Decoder for Reply {
             self.is_complete = true;
             return Ok(true);
         }
+        if let Some(text) = self.wrapping.text_of(data) {
+            self.add_text("", &text, Some(deltas));
+            return Ok(false);
+        }
         let mut preamble = std::mem::take(&mut self.preamble);
         let event = preamble.skip(data);
-        match self.wrapping.text_of(event) {
-            Some(text) => self.add_text("", &text, Some(deltas)),
-            None => self.read(event, Some(deltas))?,
+        if let Some(place) = self.read(event, Some(deltas))? {
+            let skipped = data.len() - event.len();
+            self.wrapping
+                .learn(data, place.start + skipped..place.end + skipped);
+        } else {
+            // It is kept only for events that the wrapping does not cover.
+            self.preamble = preamble;
         }
-        self.preamble = preamble;
         Ok(false)
     }
 
@@ -210,7 +219,8 @@ impl Decoder for Reply {
 }
 
 impl Reply {
-    fn read(&mut self, json: &str, deltas: Option<&Deltas>) -> Result<()> {
+    /// Returns the place of the text in `json`, if it held that and nothing else.
+    fn read(&mut self, json: &str, deltas: Option<&Deltas>) -> Result<Option<Range<usize>>> {
         if json.starts_with('[') {
             return Err(reported(json));
         }
@@ -249,7 +259,7 @@ impl Reply {
             ..
         }) = choice
         else {
-            return Ok(());
+            return Ok(None);
         };
         if let Some(reason) = filled(finish_reason) {
             self.finish_reason = Some(reason.to_owned());
@@ -259,16 +269,18 @@ impl Reply {
         let whole = message.as_deref().filter(|_| reads_message);
         self.has_choice = true;
         match (whole, delta) {
-            (Some(message), _) => self.add(message, deltas, true),
+            (Some(message), _) => self.add(message, deltas, true).map(|()| None),
             (None, Some(delta)) => {
+                self.add(delta, deltas, false)?;
                 let is_all =
                     usage.is_none() && message.is_none() && filled(finish_reason).is_none();
-                if is_all && let Some(text) = delta.only_text() {
-                    self.wrapping.learn(json, text);
-                }
-                self.add(delta, deltas, false)
+                // A text with escapes is a copy, and has no place in the event.
+                let text = delta.only_text().filter(|_| is_all);
+                Ok(text
+                    .and_then(|text| json.substr_range(text))
+                    .map(Range::from))
             }
-            (None, None) => Ok(()),
+            (None, None) => Ok(None),
         }
     }
 

@@ -2,6 +2,7 @@
 //! same in every event, so it is compared and not parsed.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use callspec_dialect::Loose;
 
@@ -10,32 +11,32 @@ const PADDING: &str = r#","obfuscation":""#;
 
 #[derive(Default)]
 pub(super) struct Wrapping {
-    /// Empty until an event has been learned.
-    before: String,
-    after: String,
+    /// What comes before the text, and then what comes after it. Empty until an event has been learned.
+    known: String,
+    before_len: usize,
 }
 
 impl Wrapping {
-    /// Learns from an `event` that held nothing but `text`.
-    pub(super) fn learn(&mut self, event: &str, text: &str) {
-        // A text with escapes is a copy, and has no place in the event.
-        if let Some(place) = event.substr_range(text) {
-            event[..place.start - 1].clone_into(&mut self.before);
-            without_padding(&event[place.end + 1..]).clone_into(&mut self.after);
-        }
+    /// Learns from an `event` that held nothing but the text at `place`.
+    pub(super) fn learn(&mut self, event: &str, place: Range<usize>) {
+        let before = &event[..place.start - 1];
+        let after = without_padding(&event[place.end + 1..]);
+        self.known.clear();
+        self.known.reserve_exact(before.len() + after.len());
+        self.known.extend([before, after]);
+        self.before_len = before.len();
     }
 
     /// The text of `event`, if that is all in which it differs from the one that was learned.
     pub(super) fn text_of<'a>(&self, event: &'a str) -> Option<Cow<'a, str>> {
-        let rest = event
-            .strip_prefix(&self.before)
-            .filter(|_| !self.before.is_empty())?;
+        let (before, known_after) = self.known.split_at(self.before_len);
+        let rest = event.strip_prefix(before).filter(|_| !before.is_empty())?;
         let mut values = serde_json::Deserializer::from_str(rest).into_iter();
         let Loose::Text(text) = values.next()?.ok()? else {
             return None;
         };
         let after = &rest[values.byte_offset()..];
-        (after == self.after || without_padding(after) == self.after).then_some(text)
+        (after == known_after || without_padding(after) == known_after).then_some(text)
     }
 }
 

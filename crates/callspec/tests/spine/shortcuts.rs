@@ -23,7 +23,7 @@ impl Engine for Parrot {
     fn respond<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Result<Completion>> {
         let prompt = request.history().last().unwrap().text().into_owned();
         let reader = self.readers.clone();
-        Box::pin(request.deltas().read_reply(|deltas| async move {
+        request.deltas().read_reply(|deltas| async move {
             let _reader = reader;
             for word in prompt.split_inclusive(' ') {
                 sleep(millis(10)).await;
@@ -32,7 +32,7 @@ impl Engine for Parrot {
                 deltas.ready().await;
             }
             Ok(Completion::new(Item::assistant(prompt)))
-        }))
+        })
     }
 }
 

@@ -1,0 +1,64 @@
+//! Showing a reply's deltas to those who watch its call.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use tracing::Instrument;
+use uuid::Uuid;
+
+use crate::engine::{Completion, DeltaSink};
+use crate::observe::{Audience, Shortcut};
+use crate::scope::Frame;
+use crate::turn_context::TurnContext;
+use crate::{BoxFuture, Event, EventKind, Id, Result, Scope};
+
+/// A copy of all that an event needs. Deltas come far apart, so whatever one of them has to look up
+/// has left the processor's cache by then.
+pub(super) struct Watchers {
+    audience: Audience,
+    turn: Option<Uuid>,
+    phase: Option<Id>,
+    call: Option<Id>,
+    /// Set if the reply begins during a replay. One that is over never starts again.
+    replaying_turn: Option<Arc<dyn TurnContext>>,
+}
+
+impl Watchers {
+    pub(super) fn of(frame: &Frame) -> Self {
+        Self {
+            audience: frame.audience.clone(),
+            turn: frame.turn.as_ref().map(|turn| turn.info().id),
+            phase: frame.phase.as_ref().map(|phase| phase.id),
+            call: frame.call,
+            replaying_turn: frame.turn.clone().filter(|turn| turn.status().is_replaying),
+        }
+    }
+}
+
+impl DeltaSink for Watchers {
+    fn send(&self, kind: EventKind) {
+        let replaying_turn = self.replaying_turn.as_ref();
+        self.audience.send(|| Event {
+            turn: self.turn,
+            phase: self.phase,
+            call: self.call,
+            replayed: replaying_turn.is_some_and(|turn| turn.status().is_replaying),
+            kind,
+        });
+    }
+
+    fn poll_ready(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.audience.poll_ready(cx)
+    }
+
+    fn isolate(
+        &self,
+        reading: BoxFuture<'static, Result<Completion>>,
+    ) -> BoxFuture<'static, Result<Completion>> {
+        // Event handlers run inside it, and expect the call's scope and span.
+        let scope = Scope::try_current().unwrap_or_default();
+        Box::pin(Shortcut::new(Box::pin(
+            scope.enter(reading.in_current_span()),
+        )))
+    }
+}
