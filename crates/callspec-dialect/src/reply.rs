@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use callspec_core::engine::{Completion, Deltas, Request};
-
 use callspec_core::{Error, Result};
 use callspec_http::{Limits, ResponseBody};
 use http::Response;

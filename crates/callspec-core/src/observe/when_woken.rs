@@ -1,10 +1,11 @@
 //! Polling streamed work only as far as something has woken it.
 //!
 //! A poll walks down through the turn, the flow, its call and every layer. For a delta that walk
-//! costs as much as all the rest, so it is left out in two cases:
+//! is about a fifth of the cost, so it is left out in two cases:
 //!
 //! - Nothing was woken. A stream's reader asks again after each event, and finds nothing new.
-//! - Only the [shortcut](super::Shortcut) was woken: the future that reads the model's reply. It is polled directly.
+//! - Only the [shortcut](super::Shortcut) was woken: the future that reads the model's reply. It is
+//!   polled directly.
 //!
 //! The second must give what a whole poll would. So the last whole poll must have reached the
 //! shortcut, with the work's own waker, and nothing else may have been woken since. Nor may anything
