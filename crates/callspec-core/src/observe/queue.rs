@@ -21,7 +21,6 @@ pub(crate) struct Queue {
     full: AtomicBool,
 }
 
-#[derive(Default)]
 struct QueueState {
     events: VecDeque<Event>,
     reader: Option<Waker>,
@@ -29,14 +28,22 @@ struct QueueState {
     closed: bool,
 }
 
+impl Default for QueueState {
+    fn default() -> Self {
+        Self {
+            events: VecDeque::with_capacity(USUAL_EVENTS),
+            reader: None,
+            writers: Vec::new(),
+            closed: false,
+        }
+    }
+}
+
 impl Queue {
     pub(super) fn push(&self, event: Event) {
         let mut state = lock(&self.state);
         if state.closed {
             return;
-        }
-        if state.events.capacity() == 0 {
-            state.events.reserve_exact(USUAL_EVENTS);
         }
         state.events.push_back(event);
         if state.events.len() >= QUEUE_CAPACITY {

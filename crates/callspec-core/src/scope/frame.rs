@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::{PhaseState, Scope, Values};
 use crate::budget::Meter;
 use crate::checkpoint::Checkpoints;
-
 use crate::layer::SharedLayer;
 use crate::observe::Audience;
 use crate::turn_context::{Notice, Operation, Section, Status, TurnContext};
