@@ -69,6 +69,7 @@ mod question;
 mod spawn;
 mod step;
 mod turn_scope;
+mod waker_id;
 
 pub use agent::{Agent, AgentBuilder};
 pub use blocking::{block_on, is_in_blocking_call};

@@ -221,7 +221,7 @@ impl TurnScope {
         kinds.push(self.ended(Outcome::of(result)));
         kinds
             .into_iter()
-            .map(|kind| self.scope.0.event(false, kind))
+            .map(|kind| self.scope.0.origin().event(false, kind))
             .collect()
     }
 

@@ -115,9 +115,9 @@ async fn see_through(ctx: &Context, turn: String) {
         turn,
         has_lapsed: false,
     };
-    let mut next_look = FIRST_TIME_TO_NEXT_LOOK;
     let mut looks = 0;
     loop {
+        let next_look = time_to_next_look(looks);
         ctx.state_mut(|it| (it.has_news, it.is_cancelled) = (false, false));
         ticket.has_lapsed = match run_once(ctx, &ticket).await {
             Next::Nothing => return,
@@ -130,12 +130,18 @@ async fn see_through(ctx: &Context, turn: String) {
             {
                 is_silent_for(ctx, next_look).await;
                 looks += 1;
-                next_look = (next_look * 2).min(LONGEST_TIME_TO_NEXT_LOOK);
+
                 false
             }
             Next::WaitForDecision(limit) => is_silent_for(ctx, limit).await,
         };
     }
+}
+
+/// It doubles with each look.
+fn time_to_next_look(looks: u32) -> Duration {
+    let doubled = FIRST_TIME_TO_NEXT_LOOK.saturating_mul(2_u32.saturating_pow(looks));
+    doubled.min(LONGEST_TIME_TO_NEXT_LOOK)
 }
 
 /// One activity, with Temporal's retries.

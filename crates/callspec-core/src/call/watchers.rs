@@ -4,21 +4,18 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use tracing::Instrument;
-use uuid::Uuid;
 
 use crate::engine::{Completion, DeltaSink};
 use crate::observe::{Audience, Shortcut};
-use crate::scope::Frame;
+use crate::scope::{Frame, Origin};
 use crate::turn_context::TurnContext;
-use crate::{BoxFuture, Event, EventKind, Id, Result, Scope};
+use crate::{BoxFuture, EventKind, Result, Scope};
 
 /// A copy of all that an event needs. Deltas come far apart, so whatever one of them has to look up
 /// has left the processor's cache by then.
 pub(super) struct Watchers {
     audience: Audience,
-    turn: Option<Uuid>,
-    phase: Option<Id>,
-    call: Option<Id>,
+    origin: Origin,
     /// Set if the reply begins during a replay. One that is over never starts again.
     replaying_turn: Option<Arc<dyn TurnContext>>,
 }
@@ -27,9 +24,7 @@ impl Watchers {
     pub(super) fn of(frame: &Frame) -> Self {
         Self {
             audience: frame.audience.clone(),
-            turn: frame.turn.as_ref().map(|turn| turn.info().id),
-            phase: frame.phase.as_ref().map(|phase| phase.id),
-            call: frame.call,
+            origin: frame.origin(),
             replaying_turn: frame.turn.clone().filter(|turn| turn.status().is_replaying),
         }
     }
@@ -38,13 +33,9 @@ impl Watchers {
 impl DeltaSink for Watchers {
     fn send(&self, kind: EventKind) {
         let replaying_turn = self.replaying_turn.as_ref();
-        self.audience.send(|| Event {
-            turn: self.turn,
-            phase: self.phase,
-            call: self.call,
-            replayed: replaying_turn.is_some_and(|turn| turn.status().is_replaying),
-            kind,
-        });
+        let is_replayed = || replaying_turn.is_some_and(|turn| turn.status().is_replaying);
+        self.audience
+            .send(|| self.origin.event(is_replayed(), kind));
     }
 
     fn poll_ready(&self, cx: &mut Context<'_>) -> Poll<()> {

@@ -11,6 +11,7 @@ use std::task::{Context, Poll, Waker, ready};
 use callspec_util::lock;
 
 use crate::engine::Completion;
+use crate::waker_id::WakerId;
 use crate::{BoxFuture, Result};
 
 tokio::task_local! {
@@ -22,16 +23,6 @@ struct Search {
     work_waker: WakerId,
     shortcut_waker: Waker,
     found: Cell<Option<Arc<Reading>>>,
-}
-
-/// The address of a waker's data.
-#[derive(Clone, Copy, PartialEq)]
-struct WakerId(usize);
-
-impl WakerId {
-    fn of(waker: &Waker) -> Self {
-        Self(waker.data().addr())
-    }
 }
 
 /// The reading of a reply, as whoever waits for the reply holds it. Dropping it ends the reading.

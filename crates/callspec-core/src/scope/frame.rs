@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use uuid::Uuid;
+
 use super::{PhaseState, Scope, Values};
 use crate::budget::Meter;
 use crate::checkpoint::Checkpoints;
@@ -154,16 +156,14 @@ impl Frame {
 
     /// As [`report`](Frame::report), where the caller knows whether the event is part of a replay.
     pub(crate) fn report_as(&self, replayed: bool, kind: impl FnOnce() -> EventKind) {
-        self.audience.send(|| self.event(replayed, kind()));
+        self.audience.send(|| self.origin().event(replayed, kind()));
     }
 
-    pub(crate) fn event(&self, replayed: bool, kind: EventKind) -> Event {
-        Event {
+    pub(crate) fn origin(&self) -> Origin {
+        Origin {
             turn: self.turn.as_ref().map(|turn| turn.info().id),
             phase: self.phase.as_ref().map(|phase| phase.id),
             call: self.call,
-            replayed,
-            kind,
         }
     }
 
@@ -171,6 +171,25 @@ impl Frame {
     pub(crate) fn show(&self, kind: impl FnOnce() -> EventKind) {
         if self.audience.sees_content() {
             self.report(kind);
+        }
+    }
+}
+
+/// Where an event comes from.
+pub(crate) struct Origin {
+    turn: Option<Uuid>,
+    phase: Option<Id>,
+    call: Option<Id>,
+}
+
+impl Origin {
+    pub(crate) fn event(&self, replayed: bool, kind: EventKind) -> Event {
+        Event {
+            turn: self.turn,
+            phase: self.phase,
+            call: self.call,
+            replayed,
+            kind,
         }
     }
 }

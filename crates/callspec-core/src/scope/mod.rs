@@ -30,7 +30,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use callspec_util::lock;
-pub(crate) use frame::{CallOptions, Conversation, Frame};
+pub(crate) use frame::{CallOptions, Conversation, Frame, Origin};
 pub(crate) use phase_state::{Persist, PhaseState, Scratch};
 use serde_json::Value;
 use tokio::task::futures::TaskLocalFuture;

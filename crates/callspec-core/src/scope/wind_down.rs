@@ -7,11 +7,12 @@ use std::task::Context;
 
 use super::Frame;
 use crate::turn_context::Notice;
+use crate::waker_id::WakerId;
 
 #[derive(Default)]
 pub(crate) struct WindDownWatch {
-    /// The address of the waker that the turn has.
-    registered: usize,
+    /// The waker that the turn has.
+    registered: Option<WakerId>,
 }
 
 impl WindDownWatch {
@@ -20,7 +21,7 @@ impl WindDownWatch {
         let Some(turn) = &frame.turn else {
             return false;
         };
-        let waker = cx.waker().data().addr();
+        let waker = Some(WakerId::of(cx.waker()));
         if self.registered != waker {
             self.registered = waker;
             turn.notify(Notice::WakeAtEnd(cx.waker().clone()));

@@ -310,23 +310,24 @@ impl Http1 {
         }
     }
 
-    fn poll_response<F: Future>(
+    /// Polls a reply or its body, and moves the connection along. With `may_have_arrived` it first
+    /// tries without a waker, which hyper would keep and use to wake this task for nothing.
+    fn poll<T>(
         &mut self,
         cx: &mut Context<'_>,
-        mut response: Pin<&mut F>,
-        was_sent: bool,
-    ) -> Poll<F::Output> {
-        // A waker that hyper is left with would wake this task once more for nothing.
-        if was_sent {
+        may_have_arrived: bool,
+        mut poll_reply: impl FnMut(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
+        if may_have_arrived {
             self.drive(&mut noop_context());
-            if let Poll::Ready(reply) = response.as_mut().poll(&mut noop_context()) {
+            if let Poll::Ready(reply) = poll_reply(&mut noop_context()) {
                 return Poll::Ready(reply);
             }
         }
         self.drive(cx);
-        match response.as_mut().poll(&mut noop_context()) {
+        match poll_reply(&mut noop_context()) {
             // A spent tokio budget also reads as pending, and would wake nobody.
-            Poll::Pending if !tokio::task::coop::has_budget_remaining() => response.poll(cx),
+            Poll::Pending if !tokio::task::coop::has_budget_remaining() => poll_reply(cx),
             polled => polled,
         }
     }
@@ -378,7 +379,7 @@ impl PooledConnection {
                 Connection::Http2(_) => response.as_mut().poll(cx),
                 Connection::Http1(http1) => {
                     let was_sent = std::mem::replace(&mut is_sent, true);
-                    http1.poll_response(cx, response.as_mut(), was_sent)
+                    http1.poll(cx, was_sent, |cx| response.as_mut().poll(cx))
                 }
             });
             let reply = reply.await?;
@@ -395,16 +396,10 @@ impl PooledConnection {
         let Connection::Http1(http1) = &mut self.connection else {
             return body(cx);
         };
-        if let Poll::Ready(frame) = body(&mut noop_context()) {
-            return Poll::Ready(frame);
+        match body(&mut noop_context()) {
+            Poll::Pending => http1.poll(cx, true, body),
+            frame => frame,
         }
-        // In a burst the next chunk is already in the buffer, and no waker is needed.
-        http1.drive(&mut noop_context());
-        if let Poll::Ready(frame) = body(&mut noop_context()) {
-            return Poll::Ready(frame);
-        }
-        http1.drive(cx);
-        body(cx)
     }
 
     /// The reply was read to its end.
