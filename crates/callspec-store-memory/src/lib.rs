@@ -111,6 +111,11 @@ impl SessionStore for MemoryStore {
     }
 
     fn write<'a>(&'a self, write: &'a Write) -> BoxFuture<'a, Result<Version>> {
+        let mut write = write.clone();
+        self.with(|state| state.write(&mut write, self.max_bytes))
+    }
+
+    fn write_taking<'a>(&'a self, write: &'a mut Write) -> BoxFuture<'a, Result<Version>> {
         self.with(|state| state.write(write, self.max_bytes))
     }
 
@@ -210,7 +215,7 @@ impl State {
         self.leases.get(id).map(|holder| holder.token)
     }
 
-    fn write(&mut self, write: &Write, max_bytes: Option<usize>) -> Result<Version> {
+    fn write(&mut self, write: &mut Write, max_bytes: Option<usize>) -> Result<Version> {
         let id = &write.session;
         let current = self.session(id).map(|session| session.version);
         let version = write.admit(self.holder(id), current)?;
@@ -255,9 +260,9 @@ impl State {
                 self.waiting.remove(id.as_bytes());
             }
         }
-        for change in &write.changes {
+        for change in write.changes.drain(..) {
             let (Change::Put { log, .. } | Change::Remove { log, .. } | Change::Cut { log, .. }) =
-                change;
+                &change;
             stored.logs.entry(log.clone()).or_default().apply(change);
         }
         stored.logs.retain(|_, log| log.bytes() > 0);

@@ -24,11 +24,11 @@ impl Log {
         self.bytes
     }
 
-    pub(crate) fn apply(&mut self, change: &Change) {
+    pub(crate) fn apply(&mut self, change: Change) {
         let removed = match change {
             Change::Put { key, data, .. } => return self.put(key, data),
-            Change::Remove { key, .. } => self.index_of(key).map_or(0..0, |at| at..at + 1),
-            Change::Cut { after, .. } => self.count_up_to(*after)..self.entries.len(),
+            Change::Remove { key, .. } => self.index_of(&key).map_or(0..0, |at| at..at + 1),
+            Change::Cut { after, .. } => self.count_up_to(after)..self.entries.len(),
         };
         for entry in self.entries.drain(removed) {
             self.bytes -= entry_bytes(&entry.key, &entry.data);
@@ -53,20 +53,21 @@ impl Log {
         }
     }
 
-    fn put(&mut self, key: &str, data: &str) {
-        self.bytes += entry_bytes(key, data);
-        if let Some(at) = self.index_of(key) {
+    fn put(&mut self, key: String, mut data: String) {
+        data.shrink_to_fit();
+        self.bytes += entry_bytes(&key, &data);
+        if let Some(at) = self.index_of(&key) {
             let entry = Arc::make_mut(&mut self.entries[at]);
-            self.bytes -= entry_bytes(key, &entry.data);
-            entry.data = data.to_owned();
+            self.bytes -= entry_bytes(&key, &entry.data);
+            entry.data = data;
             return;
         }
         let position = self.entries.last().map_or(1, |last| last.position + 1);
-        self.positions.insert(key.to_owned(), position);
+        self.positions.insert(key.clone(), position);
         self.entries.push(Arc::new(Entry {
             position,
-            key: key.to_owned(),
-            data: data.to_owned(),
+            key,
+            data,
         }));
     }
 

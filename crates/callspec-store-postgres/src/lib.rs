@@ -12,15 +12,22 @@
 //! # }
 //! ```
 
+mod acquire;
+mod group;
 mod migrate;
 mod reserve;
+mod sql;
 mod store;
+mod write;
 
+use std::borrow::Borrow;
 use std::sync::{Arc, OnceLock};
 
 use callspec_core::error::StoreError;
+use callspec_core::store::{Lease, Write};
 use callspec_core::{Error, Result, is_in_blocking_call};
 use callspec_util::setting::postgres_url;
+use group::Groups;
 use reserve::Reserve;
 pub use sqlx::PgPool;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
@@ -32,8 +39,9 @@ const TRUSTED_IDLE: std::time::Duration = std::time::Duration::from_millis(50);
 /// busy the pool is. Blocking calls get a second pool with the same settings.
 ///
 /// Its tables and functions all start with `callspec_`, so the database may be the application's
-/// own. Each operation is one short transaction with no named statement or session state, so it
-/// works behind PgBouncer in transaction mode.
+/// own. Each operation is one statement in a short transaction, which those that arrive together
+/// may share. There is no named statement or session state, so it works
+/// behind PgBouncer in transaction mode.
 #[derive(Clone)]
 pub struct PostgresStore {
     usual: Arc<Connections>,
@@ -46,6 +54,19 @@ pub struct PostgresStore {
 struct Connections {
     pool: PgPool,
     reserve: Reserve,
+    leases: Groups<Lease>,
+    writes: Groups<Write>,
+}
+
+impl Connections {
+    fn new(pool: PgPool, reserve: Reserve) -> Self {
+        Self {
+            pool,
+            reserve,
+            leases: Groups::default(),
+            writes: Groups::default(),
+        }
+    }
 }
 
 impl PostgresStore {
@@ -115,7 +136,7 @@ impl PostgresStore {
 
     fn new(pool: PgPool, reserve: Reserve) -> Self {
         Self {
-            usual: Arc::new(Connections { pool, reserve }),
+            usual: Arc::new(Connections::new(pool, reserve)),
             for_blocking_calls: Arc::default(),
             is_read_only: false,
         }
@@ -128,19 +149,18 @@ impl PostgresStore {
         self.for_blocking_calls.get_or_init(|| {
             let model = &self.usual.pool;
             let server = PgConnectOptions::clone(&model.connect_options());
-            Connections {
-                pool: model.options().clone().connect_lazy_with(server),
-                reserve: Reserve::default(),
-            }
+            let pool = model.options().clone().connect_lazy_with(server);
+            Connections::new(pool, Reserve::default())
         })
     }
 }
 
-fn failure(error: sqlx::Error) -> Error {
+fn failure(error: impl Borrow<sqlx::Error>) -> Error {
     /// Connection trouble, a rolled-back transaction, a shutdown, too many connections, a standby
     /// or a timeout.
     const TRANSIENT: [&str; 7] = ["08", "40", "57", "53300", "55P03", "25006", "25P03"];
-    let is_permanent = match &error {
+    let error = error.borrow();
+    let is_permanent = match error {
         sqlx::Error::Database(error) => !TRANSIENT
             .iter()
             .any(|class| error.code().is_some_and(|code| code.starts_with(class))),

@@ -10,7 +10,7 @@ const MIGRATIONS: [&str; 2] = [
 ];
 
 pub(crate) async fn migrate(pool: &PgPool) -> sqlx::Result<Result<()>> {
-    let mut db = pool.begin_with(crate::store::BEGIN).await?;
+    let mut db = pool.begin_with(crate::sql::BEGIN).await?;
     raw_sql("SELECT pg_advisory_xact_lock(7161124099771426147)")
         .execute(&mut *db)
         .await?;

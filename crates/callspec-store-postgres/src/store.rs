@@ -1,42 +1,24 @@
-//! The store's operations, each one statement in a transaction of its own.
+//! The store's operations, each one statement in a short transaction.
 //!
-//! Those that take several steps are functions in the database: see `migrations/1.sql`.
+//! Those that take several steps are functions in the database: see `migrations`. Taking a lease and
+//! writing, which every turn does, go in [groups](crate::group).
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
-use callspec_core::store::{
-    Change, Entry, Expect, Lease, List, Select, Session, SessionStore, Version, Write,
-};
+use callspec_core::error::StoreError;
+use callspec_core::store::{Entry, Lease, List, Select, Session, SessionStore, Version, Write};
 use callspec_core::{BoxFuture, Error, Result};
-use sqlx::postgres::{PgArguments, PgRow};
-use sqlx::query::Query;
-use sqlx::{Connection, PgConnection, Postgres, Row, query};
+use sqlx::postgres::PgRow;
+use sqlx::{Connection, PgConnection, Row, query};
 
-use crate::{PostgresStore, failure};
-
-/// The timeout frees the locks of a process that is suspended in mid-transaction.
-macro_rules! begin {
-    ($($more:literal)?) => {
-        concat!(
-            "BEGIN ISOLATION LEVEL READ COMMITTED; \
-             SET LOCAL idle_in_transaction_session_timeout = '5s'",
-            $($more)?
-        )
-    };
-}
-
-pub(crate) const BEGIN: &str = begin!();
-/// A lease needs no fsync: if a crash loses it, its holder's commit is refused.
-const BEGIN_FOR_LEASE: &str = begin!("; SET LOCAL synchronous_commit = off");
-const BEGIN_READ_ONLY: &str = begin!("; SET TRANSACTION READ ONLY");
+use crate::sql::{
+    BEGIN, BEGIN_FOR_LEASE, BEGIN_READ_ONLY, Statement, seconds, session, session_columns, text,
+};
+use crate::{Connections, PostgresStore, failure};
 
 macro_rules! sessions_from {
     ($($rest:literal),+) => {
-        concat!(
-            "SELECT id, owner, metadata, incarnation, writes, \
-             (extract(epoch FROM updated_at) * 1e6)::bigint FROM ",
-            $($rest),+
-        )
+        concat!("SELECT ", session_columns!(), " FROM ", $($rest),+)
     };
 }
 
@@ -60,44 +42,6 @@ macro_rules! entries_where {
             $rest
         )
     };
-}
-
-type Statement<'a> = Query<'a, Postgres, PgArguments>;
-
-/// A write's changes as the parallel arrays that `callspec_write` takes.
-#[derive(Default)]
-struct ChangeColumns<'a> {
-    logs: Vec<&'a [u8]>,
-    keys: Vec<Option<&'a [u8]>>,
-    data: Vec<Option<&'a [u8]>>,
-    cuts: Vec<Option<i64>>,
-}
-
-impl<'a> ChangeColumns<'a> {
-    fn of(changes: &'a [Change]) -> Self {
-        let mut columns = Self::default();
-        for change in changes {
-            match change {
-                Change::Put { log, key, data } => columns.push(log, Some(key), Some(data), None),
-                Change::Remove { log, key } => columns.push(log, Some(key), None, None),
-                Change::Cut { log, after } => columns.push(log, None, None, Some(*after)),
-            }
-        }
-        columns
-    }
-
-    fn push(
-        &mut self,
-        log: &'a str,
-        key: Option<&'a str>,
-        data: Option<&'a str>,
-        cut: Option<u32>,
-    ) {
-        self.logs.push(log.as_bytes());
-        self.keys.push(key.map(str::as_bytes));
-        self.data.push(data.map(str::as_bytes));
-        self.cuts.push(cut.map(i64::from));
-    }
 }
 
 impl PostgresStore {
@@ -126,16 +70,11 @@ impl PostgresStore {
         self.rows(BEGIN, statement, session).await
     }
 
-    async fn on_lease<T>(
-        &self,
-        sql: &'static str,
-        lease: &Lease,
-        read: fn(&PgRow) -> sqlx::Result<T>,
-    ) -> Result<Option<T>> {
-        Ok(self
-            .rows(BEGIN_FOR_LEASE, about_lease(sql, lease), read)
-            .await?
-            .pop())
+    fn check_writable(&self) -> Result<()> {
+        if self.is_read_only {
+            return Err(StoreError::permanent("the store is read-only"));
+        }
+        Ok(())
     }
 }
 
@@ -152,7 +91,7 @@ async fn rows_on<T>(
         let rows = statement.persistent(false).fetch_all(&mut *db).await?;
         let values = rows.iter().map(read).collect::<sqlx::Result<_>>()?;
         db.commit().await?;
-        Ok(values)
+        Ok::<_, sqlx::Error>(values)
     };
     run.await.map_err(failure)
 }
@@ -166,13 +105,11 @@ fn about_lease<'a>(sql: &'static str, lease: &Lease) -> Statement<'a> {
 
 impl SessionStore for PostgresStore {
     fn acquire<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<Option<Session>>> {
-        let read = |row: &PgRow| {
-            row.try_get::<Option<&[u8]>, _>(0)?
-                .map(|_| session(row))
-                .transpose()
-        };
-        let acquire = self.on_lease(sessions_from!("callspec_acquire($1, $2, $3)"), lease, read);
-        Box::pin(async { acquire.await?.ok_or(Error::SessionBusy) })
+        Box::pin(async {
+            self.check_writable()?;
+            let Connections { pool, leases, .. } = self.connections();
+            leases.run(pool, lease.clone()).await
+        })
     }
 
     fn renew<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<()>> {
@@ -180,12 +117,8 @@ impl SessionStore for PostgresStore {
             "UPDATE callspec_leases SET expires_at = clock_timestamp() + make_interval(secs => $3)
                    WHERE session = $1 AND token = $2 RETURNING 1";
         Box::pin(async move {
-            if self.is_read_only {
-                return Err(callspec_core::error::StoreError::permanent(
-                    "the store is read-only",
-                ));
-            }
-            let crate::Connections { pool, reserve } = self.connections();
+            self.check_writable()?;
+            let Connections { pool, reserve, .. } = self.connections();
             let mut db = reserve.connection(pool).await.map_err(failure)?;
             let renewed = rows_on(db.get(), BEGIN_FOR_LEASE, about_lease(sql, lease), |_| {
                 Ok(())
@@ -198,49 +131,15 @@ impl SessionStore for PostgresStore {
 
     fn release<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<()>> {
         let sql = "DELETE FROM callspec_leases WHERE session = $1 AND token = $2";
-        Box::pin(async { self.on_lease(sql, lease, |_| Ok(())).await.map(drop) })
+        let released = self.rows(BEGIN_FOR_LEASE, about_lease(sql, lease), |_| Ok(()));
+        Box::pin(async { released.await.map(drop) })
     }
 
     fn write<'a>(&'a self, write: &'a Write) -> BoxFuture<'a, Result<Version>> {
-        let (incarnation, writes) = match write.expect {
-            Expect::Version(Version {
-                incarnation,
-                writes,
-            }) => (incarnation, Some(writes)),
-            Expect::Absent => (Version::after(None).incarnation, Some(0)),
-            Expect::Any => (Version::after(None).incarnation, None),
-        };
-        let changes = ChangeColumns::of(&write.changes);
-        let sql = if write.is_cleanup() {
-            "SELECT * FROM callspec_clean_up($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)"
-        } else {
-            "SELECT * FROM callspec_write($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)"
-        };
-        let statement = query(sql)
-            .bind(write.session.as_bytes())
-            .bind(write.owner.as_deref().map(str::as_bytes))
-            .bind(write.lease.map(|token| token.as_bytes().to_vec()))
-            .bind(write.release)
-            .bind(incarnation)
-            .bind(writes)
-            .bind(write.metadata.as_deref().map(str::as_bytes))
-            .bind(changes.logs)
-            .bind(changes.keys)
-            .bind(changes.data)
-            .bind(changes.cuts);
-        let read = |row: &PgRow| match row.try_get(0)? {
-            None => Ok(Ok(Version {
-                incarnation: row.try_get(1)?,
-                writes: row.try_get(2)?,
-            })),
-            Some("lease") => Ok(Err(Error::LeaseLost)),
-            Some(_) => Ok(Err(Error::Conflict)),
-        };
-        Box::pin(async move {
-            self.rows(BEGIN, statement, read)
-                .await?
-                .pop()
-                .ok_or_else(|| failure(sqlx::Error::RowNotFound))?
+        Box::pin(async {
+            self.check_writable()?;
+            let Connections { pool, writes, .. } = self.connections();
+            writes.run(pool, write.clone()).await
         })
     }
 
@@ -382,33 +281,11 @@ impl SessionStore for PostgresStore {
     }
 }
 
-/// Capped at about three centuries, which is still within the range of a timestamp.
-fn seconds(duration: Duration) -> f64 {
-    duration.as_secs_f64().min(1e10)
-}
-
-fn text(bytes: Vec<u8>) -> sqlx::Result<String> {
-    String::from_utf8(bytes).map_err(sqlx::Error::decode)
-}
-
 fn entry(row: &PgRow) -> sqlx::Result<Entry> {
     let position = row.try_get::<i64, _>(0)?;
     Ok(Entry {
         position: position.try_into().map_err(sqlx::Error::decode)?,
         key: text(row.try_get(1)?)?,
         data: text(row.try_get(2)?)?,
-    })
-}
-
-fn session(row: &PgRow) -> sqlx::Result<Session> {
-    Ok(Session {
-        id: text(row.try_get(0)?)?,
-        owner: row.try_get::<Option<_>, _>(1)?.map(text).transpose()?,
-        metadata: text(row.try_get(2)?)?,
-        version: Version {
-            incarnation: row.try_get(3)?,
-            writes: row.try_get(4)?,
-        },
-        updated_at: UNIX_EPOCH + Duration::from_micros(row.try_get::<i64, _>(5)?.unsigned_abs()),
     })
 }

@@ -7,8 +7,7 @@ use rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG;
 use rusqlite::{Connection, OpenFlags};
 
 use crate::error::{Outcome, failure};
-use crate::free_pages::BEGIN_OVERWRITING;
-use crate::scrub::NOTE_DELETION;
+use crate::scrub::{remove_traces_of_version_1, without_reactions};
 
 const MIGRATIONS: [&str; 3] = [
     include_str!("../migrations/1.sql"),
@@ -68,11 +67,16 @@ fn connect_and_migrate(path: &Path) -> Outcome<Connection> {
     // Without `fullfsync`, macOS leaves a commit in the drive's cache. Without `secure_delete`,
     // text that was removed stays readable in the file.
     db.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;
-         BEGIN IMMEDIATE;
-         CREATE TABLE IF NOT EXISTS callspec_migrations (version INTEGER PRIMARY KEY)",
+        "PRAGMA journal_mode = WAL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON",
     )?;
-    let found = match applied_migrations(&db, path)? {
+    Ok(without_reactions(&db, |db| migrate(db, path))?.map(|()| db))
+}
+
+fn migrate(db: &Connection, path: &Path) -> Outcome<()> {
+    db.execute_batch(
+        "CREATE TABLE IF NOT EXISTS callspec_migrations (version INTEGER PRIMARY KEY)",
+    )?;
+    let found = match applied_migrations(db, path)? {
         Ok(found) => found,
         Err(too_new) => return Ok(Err(too_new)),
     };
@@ -81,14 +85,12 @@ fn connect_and_migrate(path: &Path) -> Outcome<Connection> {
         db.execute_batch(migration)?;
         db.execute("INSERT INTO callspec_migrations VALUES (?)", [version])?;
     }
-    // What version 1 has deleted is still in the file.
     if found == 1 {
-        db.execute_batch(NOTE_DELETION)?;
-        db.execute_batch(BEGIN_OVERWRITING)?;
+        remove_traces_of_version_1(db)?;
     }
     // Writes nothing, but fails now on a file that cannot be written.
-    db.execute_batch("DELETE FROM callspec_migrations WHERE version < 0; COMMIT")?;
-    Ok(Ok(db))
+    db.execute_batch("DELETE FROM callspec_migrations WHERE version < 0")?;
+    Ok(Ok(()))
 }
 
 fn applied_migrations(db: &Connection, path: &Path) -> Outcome<u32> {

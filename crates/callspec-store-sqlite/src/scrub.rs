@@ -33,6 +33,8 @@ const TIME_SHARE: u32 = 20;
 /// How much of that share may be used ahead, so that a few deletions in a row need not wait.
 const ADVANCE: Duration = Duration::from_secs(2);
 const TIME_FOR_FREE_PAGES: Duration = Duration::from_millis(200);
+/// The disk may have been full, or another process in the way.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Scrubber {
     may_have_traces: bool,
@@ -71,8 +73,11 @@ impl Scrubber {
             return;
         }
         let started = Instant::now();
-        // After a failure, the next deletion or process tries again.
-        self.may_have_traces = without_reactions(db, rewrite_some).unwrap_or(false);
+        let Ok(is_more_left) = without_reactions(db, rewrite_some) else {
+            self.repaid_at = Instant::now() + ADVANCE * TIME_SHARE + PAUSE_AFTER_FAILURE;
+            return empty_log(db);
+        };
+        self.may_have_traces = is_more_left;
         // Emptying the log waits for other processes' reads, which is too long for every step.
         if !self.may_have_traces {
             empty_log(db);
@@ -95,7 +100,10 @@ fn last_entry_with_traces(db: &Connection) -> Result<Option<i64>> {
 
 /// Runs `work` as a transaction. An application's triggers and foreign keys must not take a rewrite
 /// for a deletion.
-fn without_reactions<T>(db: &Connection, work: fn(&Connection) -> Result<T>) -> Result<T> {
+pub(crate) fn without_reactions<T>(
+    db: &Connection,
+    work: impl FnOnce(&Connection) -> Result<T>,
+) -> Result<T> {
     let set_reactions = |are_on| {
         db.set_db_config(SQLITE_DBCONFIG_ENABLE_TRIGGER, are_on)?;
         db.pragma_update(None, "foreign_keys", are_on)
@@ -113,6 +121,15 @@ fn without_reactions<T>(db: &Connection, work: fn(&Connection) -> Result<T>) -> 
     }
     set_reactions(true)?;
     result
+}
+
+/// Schema version 1 overwrote nothing, and left text even in the page at the root of the entries.
+/// Only emptying the table clears that one, so this takes a single step whatever the size. The
+/// other tables and the free pages are left to the [`Scrubber`].
+pub(crate) fn remove_traces_of_version_1(db: &Connection) -> Result<()> {
+    copy_out_and_back(db, "callspec_entries")?;
+    db.execute_batch("INSERT INTO callspec_scrubbing VALUES (1, 0)")?;
+    db.execute_batch(free_pages::BEGIN_OVERWRITING)
 }
 
 /// Returns whether more is left. This is not `VACUUM`, which may renumber the rows of an

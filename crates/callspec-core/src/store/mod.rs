@@ -52,6 +52,14 @@ pub trait SessionStore: Send + Sync + 'static {
     /// new version. [`Write::admit`] has the rules for refusing.
     fn write<'a>(&'a self, write: &'a Write) -> BoxFuture<'a, Result<Version>>;
 
+    /// As [`write`](SessionStore::write), but if it succeeds it may leave `write.changes` empty. A
+    /// runner uses it, so that a store that keeps them in memory need not copy them.
+    ///
+    /// By default it calls `write`.
+    fn write_taking<'a>(&'a self, write: &'a mut Write) -> BoxFuture<'a, Result<Version>> {
+        self.write(write)
+    }
+
     /// The session, if it exists.
     fn session<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Option<Session>>>;
 

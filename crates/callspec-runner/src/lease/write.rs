@@ -193,7 +193,7 @@ impl KnownSession {
         if !changes.is_empty() {
             write.metadata = Some(metadata::patch(self.metadata(), changes)?);
         }
-        let version = store.write(write).await?;
+        let version = store.write_taking(write).await?;
         let earlier_metadata = self.stored.take().map(|stored| stored.metadata);
         self.stored = Some(Session {
             id: write.session.clone(),

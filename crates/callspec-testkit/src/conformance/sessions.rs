@@ -10,6 +10,7 @@ checks![
     sessions_are_listed_in_pages,
     waiting_sessions_are_listed,
     versions_come_in_the_order_asked,
+    changes_are_taken_only_from_a_write_that_succeeds,
     a_log_is_read_from_several_at_once,
     a_deleted_session_leaves_nothing,
     an_export_comes_back_whole,
@@ -53,6 +54,25 @@ async fn versions_come_in_the_order_asked(pair: Pair) -> Checked {
     let of_second = pair.a.write(&second.put("one")).await?;
     let versions = pair.b.versions(&[second.id, missing.id, first.id]).await?;
     want!(versions, [Some(of_second), None, Some(of_first)]);
+    Ok(())
+}
+
+async fn changes_are_taken_only_from_a_write_that_succeeds(pair: Pair) -> Checked {
+    let first = pair.a.write(&pair.put("one")).await?;
+    let mut write = Write {
+        expect: Expect::Absent,
+        ..pair.put("two")
+    };
+    let as_given = write.clone();
+    want!(
+        matches!(pair.a.write_taking(&mut write).await, Err(Conflict)),
+        true
+    );
+    want!(write.changes, as_given.changes);
+
+    write.expect = Expect::Version(first);
+    pair.a.write_taking(&mut write).await?;
+    want!(pair.keys("log").await?, ["one", "two"]);
     Ok(())
 }
 

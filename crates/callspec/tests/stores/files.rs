@@ -141,18 +141,36 @@ async fn delete_every_other_session(other_bytes: i64) -> Result<()> {
 
 #[tokio::test]
 async fn what_schema_1_has_deleted_is_overwritten_when_its_file_is_upgraded() -> Result<()> {
+    upgrade_after_deleting(0).await
+}
+
+#[tokio::test]
+async fn so_it_is_in_a_large_file() -> Result<()> {
+    upgrade_after_deleting(65 << 20).await
+}
+
+/// In a file that has `other_bytes` of an application's own data.
+async fn upgrade_after_deleting(other_bytes: i64) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("chat.db");
     std::fs::write(&path, include_bytes!("fixtures/schema-1.sqlite"))?;
     let old = sqlx::SqlitePool::connect(&format!("sqlite://{}", path.display()))
         .await
         .unwrap();
-    // One entry is within a page of those that stay, and the other fills 11 MB of its own.
+    let fill = sqlx::query("CREATE TABLE photos AS SELECT zeroblob(?)").bind(other_bytes);
+    fill.execute(&old).await.unwrap();
+    // One entry is in the table's first page when that becomes the root of others. The second fills
+    // 11 MB of its own.
     let write_and_delete = "PRAGMA secure_delete = OFF;
-        CREATE TABLE photos AS SELECT 'kept' AS name;
+        CREATE TEMP TABLE earlier AS SELECT * FROM callspec_entries;
+        DELETE FROM callspec_entries;
         INSERT INTO callspec_entries (session, log, position, key, data) VALUES
-            ('gone', 'history', 1, 'a', 'a classified word'),
+            ('gone', 'history', 1, 'a', replace(hex(zeroblob(100)), '0', 'classified ')),
             ('gone', 'history', 2, 'b', replace(hex(zeroblob(500000)), '0', 'classified '));
+        WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 100)
+        INSERT INTO callspec_entries (session, log, position, key, data)
+            SELECT 'other', 'notes', n, n, hex(zeroblob(500)) FROM numbers;
+        INSERT INTO callspec_entries SELECT * FROM earlier;
         DELETE FROM callspec_entries WHERE session = 'gone'";
     sqlx::raw_sql(write_and_delete).execute(&old).await.unwrap();
     old.close().await;

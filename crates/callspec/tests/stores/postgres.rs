@@ -1,8 +1,9 @@
 use std::sync::Arc;
 
 use callspec::prelude::*;
-use callspec::store::{List, PgPool};
-use futures_util::future::try_join_all;
+use callspec::store::{Change, Expect, List, PgPool, SessionStore, SessionStoreExt, Write};
+use futures_util::future::{join_all, try_join_all};
+use tokio::time::timeout;
 
 use crate::common::*;
 use crate::fresh_database;
@@ -89,5 +90,107 @@ fn a_blocking_turn_does_not_wait_for_a_runtime_that_stands_still() -> Result<()>
     runner.run("s", "Two").timeout(SECOND * 20).blocking()?;
     idle.block_on(runner.run("s", "Three").into_future())?;
     assert_eq!(idle.block_on(stored(&runner)).len(), 6);
+    Ok(())
+}
+
+/// A store, and a pool of the test's own on the same database.
+async fn store_and_pool() -> Option<(PostgresStore, PgPool)> {
+    let url = fresh_database("DATABASE_URL").await?;
+    let store = PostgresStore::connect(&url).await.unwrap();
+    Some((store, PgPool::connect(&url).await.unwrap()))
+}
+
+/// Two entries that name their session.
+fn write_to(session: &str) -> Write {
+    let put = |key| Change::put("log", key, format!("{key} of {session}"));
+    Write::new(session, vec![put("first"), put("second")])
+}
+
+async fn has_its_entries(store: &PostgresStore, session: &str) -> Result<bool> {
+    let entry = store.find(session, "log", "second").await?;
+    Ok(entry.is_some_and(|it| it.position == 2 && it.data == format!("second of {session}")))
+}
+
+#[tokio::test]
+async fn writes_that_arrive_together_share_a_transaction_and_keep_their_own_outcomes() -> Result<()>
+{
+    let Some((store, pool)) = store_and_pool().await else {
+        return Ok(());
+    };
+    let writes = [
+        write_to("a"),
+        Write {
+            expect: Expect::Absent,
+            ..write_to("a")
+        },
+        Write::new("empty", Vec::new()),
+        Write {
+            lease: Some(callspec::store::Uuid::nil()),
+            ..write_to("unleased")
+        },
+        write_to("b"),
+    ];
+    let results = join_all(writes.iter().map(|write| store.write(write))).await;
+    assert!(
+        matches!(
+            results[..],
+            [
+                Ok(_),
+                Err(Error::Conflict),
+                Ok(_),
+                Err(Error::LeaseLost),
+                Ok(_)
+            ]
+        ),
+        "{results:?}"
+    );
+    assert!(has_its_entries(&store, "a").await? && has_its_entries(&store, "b").await?);
+    assert!(store.logs("empty").await?.is_empty());
+    let transactions = "SELECT count(DISTINCT xmin::text) FROM callspec_sessions";
+    let transactions: i64 = sqlx::query_scalar(transactions)
+        .fetch_one(&pool)
+        .await
+        .unwrap();
+    assert_eq!(transactions, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_write_that_postgres_refuses_fails_no_other() -> Result<()> {
+    let Some((store, pool)) = store_and_pool().await else {
+        return Ok(());
+    };
+    let rule = "ALTER TABLE callspec_entries ADD CONSTRAINT not_b CHECK (session <> 'b')";
+    sqlx::raw_sql(rule).execute(&pool).await.unwrap();
+    let [a, b, c] = ["a", "b", "c"].map(write_to);
+    let (a, b, c) = tokio::join!(store.write(&a), store.write(&b), store.write(&c));
+    assert_eq!([a?.writes, c?.writes], [1, 1]);
+    refusal(b, "not_b");
+    assert!(store.session("b").await?.is_none());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_locked_session_holds_up_no_other_and_its_dropped_write_is_not_done() -> Result<()> {
+    // The first is dropped while its group waits, the second after the others have gone on.
+    for patience in [millis(100), SECOND * 2] {
+        let Some((store, pool)) = store_and_pool().await else {
+            return Ok(());
+        };
+        let mut holder = pool.begin().await.unwrap();
+        let lock = "SELECT pg_advisory_xact_lock(callspec_lock_key('locked'))";
+        sqlx::raw_sql(lock).execute(&mut *holder).await.unwrap();
+
+        let [locked, free] = ["locked", "free"].map(write_to);
+        let (locked, free) = tokio::join!(
+            timeout(patience, store.write(&locked)),
+            timeout(millis(1900), store.write(&free)),
+        );
+        assert!(locked.is_err());
+        assert_eq!(free.expect("it has waited for the lock")?.writes, 1);
+
+        holder.rollback().await.unwrap();
+        assert_eq!(store.write(&write_to("locked")).await?.writes, 1);
+    }
     Ok(())
 }
