@@ -68,7 +68,7 @@ async fn changes_are_taken_only_from_a_write_that_succeeds(pair: Pair) -> Checke
         matches!(pair.a.write_taking(&mut write).await, Err(Conflict)),
         true
     );
-    want!(write.changes, as_given.changes);
+    want!(&write.changes, &as_given.changes);
 
     write.expect = Expect::Version(first);
     pair.a.write_taking(&mut write).await?;
