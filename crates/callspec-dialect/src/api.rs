@@ -204,7 +204,7 @@ impl Api {
         &self,
         uri: &Uri,
         target: &Target,
-        request: Request<'_>,
+        request: &Request<'_>,
         encode: impl Fn(&mut Downloads) -> Result<Body>,
     ) -> Result<Completion> {
         if request.model().is_empty() {

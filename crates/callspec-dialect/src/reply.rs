@@ -60,7 +60,7 @@ pub(crate) async fn collect(
 /// read.
 pub(crate) fn read_reply<'a, 'c, D: Decoder>(
     response: Response<ResponseBody>,
-    request: Request<'a>,
+    request: &Request<'a>,
     clock: &'a mut Clock<'c>,
     limits: &'a Limits,
 ) -> impl Future<Output = Result<Completion>> + use<'a, 'c, D> {

@@ -145,7 +145,7 @@ impl Engine for AnthropicEngine {
                 let start = paused.as_ref().map(|paused| &paused.item);
                 let encode = |_: &mut _| self.encode(&request, &plan, start, container.as_ref());
                 let mut completion = api
-                    .exchange::<decode::Reply>(&uri, &self.target, request, encode)
+                    .exchange::<decode::Reply>(&uri, &self.target, &request, encode)
                     .await?;
                 completion.usage.apply_prices(prices);
                 let pause = decode::take_pause(&mut completion);

@@ -80,7 +80,7 @@ impl Engine for GeminiEngine {
                 |downloads: &mut _| encode::body(&request, &self.api, &self.target, downloads);
             let completion = self
                 .api
-                .exchange::<decode::Reply>(&uri, &self.target, request, encode)
+                .exchange::<decode::Reply>(&uri, &self.target, &request, encode)
                 .await?;
             Ok(Offer::adopt_answer(&request, completion))
         })

@@ -92,7 +92,7 @@ impl Connector {
             None
         };
         let tcp = match (&proxy, checked) {
-            (Some(proxy), _) => self.through(proxy, uri, is_tls).await?,
+            (Some(proxy), _) => Box::pin(self.through(proxy, uri, is_tls)).await?,
             (None, Some(addresses)) => tokio::net::TcpStream::connect(&*addresses).await?,
             (None, None) => self.tcp.clone().oneshot(uri.clone()).await?.into_inner(),
         };
@@ -106,8 +106,8 @@ impl Connector {
         }
         let connector = self.tls()?;
         let server_name = ServerName::try_from(host.to_owned())?;
-        let tls = connector
-            .connect(server_name, tcp)
+        // The handshake is several kilobytes, which a request that waits for it need not reserve.
+        let tls = Box::pin(connector.connect(server_name, tcp))
             .await
             .map_err(|error| handshake_error(host, error))?;
         let (_, session) = tls.get_ref();

@@ -61,7 +61,7 @@ impl Engine for ChatEngine {
             let encode = |downloads: &mut _| self.encode(&request, &fit, downloads);
             let mut completion = self
                 .api
-                .exchange::<decode::Reply>(&self.uri, &self.target, request, encode)
+                .exchange::<decode::Reply>(&self.uri, &self.target, &request, encode)
                 .await?;
             if self.quirks.reasoning_billed_apart {
                 let usage = &mut completion.usage;

@@ -56,7 +56,7 @@ impl Engine for ResponsesEngine {
             let encode = |_: &mut _| encode::body(&request, &fit, &self.target);
             let mut completion = self
                 .api
-                .exchange::<decode::Reply>(&self.uri, &self.target, request, encode)
+                .exchange::<decode::Reply>(&self.uri, &self.target, &request, encode)
                 .await?;
             if fit.lacks_force() {
                 Offer::demand_call(&mut completion);
