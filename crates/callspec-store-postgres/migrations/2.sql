@@ -2,8 +2,9 @@
 CREATE INDEX callspec_sessions_waiting ON callspec_sessions (id)
     WHERE position('"$journal":true'::bytea IN metadata) > 0;
 
--- The functions below take the place of callspec_acquire and callspec_write. Each does a group of operations: its arrays
--- have an element for each, and it returns a row for each, in their order.
+-- Their successors do a group of operations: each array has an element for each, and a row is returned for each, in
+-- their order.
+DROP FUNCTION callspec_acquire, callspec_write;
 
 -- Every group takes its locks in the same order, so two cannot wait for each other. Nor does a group wait long for one
 -- session: it fails, and its operations are tried one by one.
@@ -33,6 +34,13 @@ BEGIN
     END LOOP;
 END $$;
 
+-- The lock makes it wait for a grant that is still being committed.
+CREATE FUNCTION callspec_release(in_id bytea, in_token bytea) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(callspec_lock_key(in_id));
+    DELETE FROM callspec_leases WHERE session = in_id AND token = in_token;
+END $$;
+
 -- in_writes is the count that a session must have (0: it must not exist), or null for any. A clean-up does not count as
 -- use. The last four arrays hold all the changes, and a write's own end at its in_last_changes. A change has data for a
 -- put, a position for a cut, and neither for a removal.
@@ -46,8 +54,7 @@ BEGIN
     PERFORM callspec_lock_all(in_ids);
     FOR i IN 1..cardinality(in_ids) LOOP
         IF in_tokens[i] IS NOT NULL THEN
-            -- The row lock makes a release wait, so that after one nothing fenced by the token can still land.
-            PERFORM FROM callspec_leases WHERE session = in_ids[i] AND token = in_tokens[i] FOR UPDATE;
+            PERFORM FROM callspec_leases WHERE session = in_ids[i] AND token = in_tokens[i];
             IF NOT FOUND THEN refusal := 'lease'; RETURN NEXT; CONTINUE; END IF;
         END IF;
 

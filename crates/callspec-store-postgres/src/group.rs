@@ -9,7 +9,7 @@
 //! # What must stay true
 //!
 //! - No caller gets a result before the commit.
-//! - An operation that is dropped before the commit is sent is not done, and the others still are.
+//! - An operation that is dropped before its statement has run is not done, and the others are.
 //! - A session that is locked, or an operation that Postgres refuses, fails no other operation.
 
 use std::sync::{Arc, Mutex, Weak};
@@ -19,10 +19,12 @@ use callspec_core::Result;
 use callspec_core::error::StoreError;
 use callspec_util::lock;
 use futures_util::future::{join_all, select_all};
+use sqlx::pool::PoolConnection;
 use sqlx::postgres::PgRow;
-use sqlx::{Connection, PgConnection, PgPool};
+use sqlx::{Connection, PgPool, Postgres};
 use tokio::runtime::{self, Handle};
 use tokio::sync::{Semaphore, oneshot};
+use tokio::time::{Instant, timeout};
 
 use crate::failure;
 use crate::sql::Statement;
@@ -33,6 +35,8 @@ const MAX_OPERATIONS: usize = 32;
 const MAX_BYTES: usize = 1 << 20;
 /// How long a group waits for those before it. Then it runs beside them.
 const MAX_WAIT: Duration = Duration::from_millis(5);
+/// A group that takes longer to get a connection may have met a dead one, and nobody else joins it.
+const MAX_TIME_OPEN: Duration = Duration::from_millis(20);
 
 /// Something that can be done in a group.
 pub(crate) trait Operation: Send + Sync + Sized + 'static {
@@ -54,16 +58,20 @@ pub(crate) trait Operation: Send + Sync + Sized + 'static {
 }
 
 /// Forms the groups for one kind of operation.
-pub(crate) struct Groups<O: Operation> {
-    /// Its task owns it, so its callers get an error if that runtime shuts down.
+pub(crate) struct Groups<O: Operation>(Mutex<Vec<Weak<Line<O>>>>);
+
+/// The groups that run or wait on one runtime. Callers on another cannot count on that one to be
+/// running.
+struct Line<O: Operation> {
+    runtime: runtime::Id,
+    /// Its task owns it, so its callers get an error if the runtime shuts down.
     newest: Mutex<Weak<Group<O>>>,
     /// A group that is running holds a permit.
-    lanes: Arc<Semaphore>,
+    lanes: Semaphore,
 }
 
 struct Group<O: Operation> {
-    /// Where its task runs. Callers on another runtime cannot count on that one to be running.
-    runtime: runtime::Id,
+    opened_at: Instant,
     /// Empty once the group is closed.
     jobs: Mutex<Vec<Job<O>>>,
 }
@@ -78,22 +86,17 @@ struct Job<O: Operation> {
 enum Failure {
     /// A caller has dropped its operation.
     Dropped,
-    /// Postgres has refused the statement, perhaps because of one operation in it.
+    /// Postgres has refused it, perhaps because of one operation.
     Refused(sqlx::Error),
     /// The group may have been committed all the same.
     Broken(sqlx::Error),
 }
 
-impl<O: Operation> Default for Groups<O> {
-    fn default() -> Self {
-        Self {
-            newest: Mutex::default(),
-            lanes: Arc::new(Semaphore::new(O::LANES)),
-        }
-    }
-}
-
 impl<O: Operation> Groups<O> {
+    pub(crate) fn new() -> Self {
+        Self(Mutex::default())
+    }
+
     pub(crate) async fn run(&self, pool: &PgPool, operation: O) -> Result<O::Output> {
         let (reply, result) = oneshot::channel();
         let job = Job {
@@ -101,18 +104,39 @@ impl<O: Operation> Groups<O> {
             operation,
             reply,
         };
-        if let Some(opened) = self.place(job) {
-            tokio::spawn(opened.run(self.lanes.clone(), pool.clone()));
+        let line = self.current_line();
+        if let Some(opened) = line.place(job) {
+            tokio::spawn(line.run(opened, pool.clone()));
         }
         let shut_down = |_| StoreError::transient("Postgres: the runtime has shut down");
         result.await.map_err(shut_down)?
     }
 
+    fn current_line(&self) -> Arc<Line<O>> {
+        let runtime = Handle::current().id();
+        let mut lines = lock(&self.0);
+        lines.retain(|line| line.strong_count() > 0);
+        let mut living = lines.iter().filter_map(Weak::upgrade);
+        if let Some(line) = living.find(|line| line.runtime == runtime) {
+            return line;
+        }
+        let line = Arc::new(Line {
+            runtime,
+            newest: Mutex::default(),
+            lanes: Semaphore::new(O::LANES),
+        });
+        lines.push(Arc::downgrade(&line));
+        line
+    }
+}
+
+impl<O: Operation> Line<O> {
     /// Returns the job's group, if that is a new one.
     fn place(&self, job: Job<O>) -> Option<Arc<Group<O>>> {
-        let runtime = Handle::current().id();
         let mut newest = lock(&self.newest);
-        if let Some(group) = newest.upgrade().filter(|group| group.runtime == runtime) {
+        if let Some(group) = newest.upgrade()
+            && group.opened_at.elapsed() < MAX_TIME_OPEN
+        {
             let mut jobs = lock(&group.jobs);
             let bytes: usize = jobs.iter().map(|job| job.bytes).sum();
             if (1..MAX_OPERATIONS).contains(&jobs.len()) && bytes + job.bytes <= MAX_BYTES {
@@ -121,61 +145,61 @@ impl<O: Operation> Groups<O> {
             }
         }
         let group = Arc::new(Group {
-            runtime,
+            opened_at: Instant::now(),
             jobs: Mutex::new(vec![job]),
         });
         *newest = Arc::downgrade(&group);
         Some(group)
     }
-}
 
-impl<O: Operation> Group<O> {
-    async fn run(self: Arc<Self>, lanes: Arc<Semaphore>, pool: PgPool) {
-        let lane = tokio::time::timeout(MAX_WAIT, lanes.acquire()).await;
-        let close = || std::mem::take(&mut *lock(&self.jobs));
-        let unfinished = attempt(&pool, close).await;
+    async fn run(self: Arc<Self>, group: Arc<Group<O>>, pool: PgPool) {
+        let lane = timeout(MAX_WAIT, self.lanes.acquire()).await;
+        let close = || std::mem::take(&mut *lock(&group.jobs));
+        let refused = attempt(&pool, close).await;
         drop(lane);
-        let one_by_one = unfinished
-            .into_iter()
-            .map(|job| attempt(&pool, || vec![job]));
+        let one_by_one = refused.into_iter().map(|job| attempt(&pool, || vec![job]));
         join_all(one_by_one).await;
     }
 }
 
-/// Takes the jobs once there is a connection, and answers them. Returns those that have to be tried
-/// one by one instead. A job that is alone is always answered, if its caller is still there.
+/// Takes the jobs once there is a connection, and answers them. If Postgres refuses several
+/// together, they are returned instead.
 async fn attempt<O: Operation>(
     pool: &PgPool,
     take_jobs: impl FnOnce() -> Vec<Job<O>>,
 ) -> Vec<Job<O>> {
-    let db = pool.acquire().await;
+    let mut db = pool.acquire().await;
     let mut jobs = take_jobs();
-    let rows = match db {
-        Ok(mut db) => transact(&mut db, &mut jobs).await,
-        Err(error) => Err(Failure::Broken(error)),
+    let error = loop {
+        let outcome = match db {
+            Ok(db) => transact(db, &mut jobs).await,
+            Err(error) => break error,
+        };
+        match outcome {
+            Ok(rows) => {
+                for (job, row) in jobs.into_iter().zip(&rows) {
+                    let _ = job.reply.send(O::read(row));
+                }
+                return Vec::new();
+            }
+            Err(Failure::Dropped) if jobs.iter().all(Job::is_dropped) => return Vec::new(),
+            // The first connection may still be waiting for a lock.
+            Err(Failure::Dropped) => db = pool.acquire().await,
+            Err(Failure::Refused(_)) if jobs.len() > 1 => return jobs,
+            Err(Failure::Refused(error) | Failure::Broken(error)) => break error,
+        }
     };
-    match rows {
-        Ok(rows) => {
-            for (job, row) in jobs.into_iter().zip(&rows) {
-                let _ = job.reply.send(O::read(row));
-            }
-        }
-        Err(Failure::Dropped) => return jobs,
-        Err(Failure::Refused(_)) if jobs.len() > 1 => return jobs,
-        Err(Failure::Refused(error) | Failure::Broken(error)) => {
-            for job in jobs {
-                let _ = job.reply.send(Err(failure(&error)));
-            }
-        }
+    for job in jobs {
+        let _ = job.reply.send(Err(failure(&error)));
     }
     Vec::new()
 }
 
 async fn transact<O: Operation>(
-    db: &mut PgConnection,
+    mut db: PoolConnection<Postgres>,
     jobs: &mut Vec<Job<O>>,
 ) -> Result<Vec<PgRow>, Failure> {
-    jobs.retain(|job| !job.reply.is_closed());
+    jobs.retain(|job| !job.is_dropped());
     if jobs.is_empty() {
         return Ok(Vec::new());
     }
@@ -194,8 +218,18 @@ async fn transact<O: Operation>(
         _ = any_dropped => return Err(Failure::Dropped),
         done = work => done?,
     };
-    db.commit().await.map_err(Failure::Broken)?;
-    Ok(rows)
+    match db.commit().await {
+        Ok(()) => Ok(rows),
+        // Such as from a deferred constraint. A permanent error means that nothing was written.
+        Err(error) if !failure(&error).is_retryable() => Err(Failure::Refused(error)),
+        Err(error) => Err(Failure::Broken(error)),
+    }
+}
+
+impl<O: Operation> Job<O> {
+    fn is_dropped(&self) -> bool {
+        self.reply.is_closed()
+    }
 }
 
 /// One value of each operation, as an array for the statement.

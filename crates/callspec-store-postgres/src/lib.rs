@@ -63,8 +63,8 @@ impl Connections {
         Self {
             pool,
             reserve,
-            leases: Groups::default(),
-            writes: Groups::default(),
+            leases: Groups::new(),
+            writes: Groups::new(),
         }
     }
 }

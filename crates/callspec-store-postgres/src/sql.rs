@@ -23,7 +23,6 @@ macro_rules! begin {
 pub(crate) const BEGIN: &str = begin!();
 /// A lease needs no fsync: if a crash loses it, its holder's commit is refused.
 pub(crate) const BEGIN_FOR_LEASE: &str = begin!("; SET LOCAL synchronous_commit = off");
-pub(crate) const BEGIN_READ_ONLY: &str = begin!("; SET TRANSACTION READ ONLY");
 
 /// The columns that [`session`] reads.
 macro_rules! session_columns {

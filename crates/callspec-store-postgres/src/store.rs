@@ -11,9 +11,7 @@ use callspec_core::{BoxFuture, Error, Result};
 use sqlx::postgres::PgRow;
 use sqlx::{Connection, PgConnection, Row, query};
 
-use crate::sql::{
-    BEGIN, BEGIN_FOR_LEASE, BEGIN_READ_ONLY, Statement, seconds, session, session_columns, text,
-};
+use crate::sql::{BEGIN, BEGIN_FOR_LEASE, Statement, seconds, session, session_columns, text};
 use crate::{Connections, PostgresStore, failure};
 
 macro_rules! sessions_from {
@@ -44,19 +42,22 @@ macro_rules! entries_where {
     };
 }
 
+type ReadRow<T> = fn(&PgRow) -> sqlx::Result<T>;
+
 impl PostgresStore {
-    async fn rows<T>(
+    async fn rows<T>(&self, statement: Statement<'_>, read: ReadRow<T>) -> Result<Vec<T>> {
+        let mut db = self.connections().pool.acquire().await.map_err(failure)?;
+        rows_on(&mut db, BEGIN, statement, read).await
+    }
+
+    /// As [`rows`](Self::rows), for a statement that changes something.
+    async fn change<T>(
         &self,
         begin: &'static str,
         statement: Statement<'_>,
-        read: fn(&PgRow) -> sqlx::Result<T>,
+        read: ReadRow<T>,
     ) -> Result<Vec<T>> {
-        let begin = if self.is_read_only {
-            BEGIN_READ_ONLY
-        } else {
-            begin
-        };
-        let mut db = self.connections().pool.acquire().await.map_err(failure)?;
+        let mut db = self.for_writing()?.pool.acquire().await.map_err(failure)?;
         rows_on(&mut db, begin, statement, read).await
     }
 
@@ -67,14 +68,14 @@ impl PostgresStore {
             .bind(low)
             .bind(high)
             .bind(i64::from(list.limit));
-        self.rows(BEGIN, statement, session).await
+        self.rows(statement, session).await
     }
 
-    fn check_writable(&self) -> Result<()> {
+    fn for_writing(&self) -> Result<&Connections> {
         if self.is_read_only {
             return Err(StoreError::permanent("the store is read-only"));
         }
-        Ok(())
+        Ok(self.connections())
     }
 }
 
@@ -84,7 +85,7 @@ async fn rows_on<T>(
     db: &mut PgConnection,
     begin: &'static str,
     statement: Statement<'_>,
-    read: fn(&PgRow) -> sqlx::Result<T>,
+    read: ReadRow<T>,
 ) -> Result<Vec<T>> {
     let run = async {
         let mut db = db.begin_with(begin).await?;
@@ -106,8 +107,7 @@ fn about_lease<'a>(sql: &'static str, lease: &Lease) -> Statement<'a> {
 impl SessionStore for PostgresStore {
     fn acquire<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<Option<Session>>> {
         Box::pin(async {
-            self.check_writable()?;
-            let Connections { pool, leases, .. } = self.connections();
+            let Connections { pool, leases, .. } = self.for_writing()?;
             leases.run(pool, lease.clone()).await
         })
     }
@@ -117,8 +117,7 @@ impl SessionStore for PostgresStore {
             "UPDATE callspec_leases SET expires_at = clock_timestamp() + make_interval(secs => $3)
                    WHERE session = $1 AND token = $2 RETURNING 1";
         Box::pin(async move {
-            self.check_writable()?;
-            let Connections { pool, reserve, .. } = self.connections();
+            let Connections { pool, reserve, .. } = self.for_writing()?;
             let mut db = reserve.connection(pool).await.map_err(failure)?;
             let renewed = rows_on(db.get(), BEGIN_FOR_LEASE, about_lease(sql, lease), |_| {
                 Ok(())
@@ -130,15 +129,14 @@ impl SessionStore for PostgresStore {
     }
 
     fn release<'a>(&'a self, lease: &'a Lease) -> BoxFuture<'a, Result<()>> {
-        let sql = "DELETE FROM callspec_leases WHERE session = $1 AND token = $2";
-        let released = self.rows(BEGIN_FOR_LEASE, about_lease(sql, lease), |_| Ok(()));
+        let sql = "SELECT callspec_release($1, $2)";
+        let released = self.change(BEGIN_FOR_LEASE, about_lease(sql, lease), |_| Ok(()));
         Box::pin(async { released.await.map(drop) })
     }
 
     fn write<'a>(&'a self, write: &'a Write) -> BoxFuture<'a, Result<Version>> {
         Box::pin(async {
-            self.check_writable()?;
-            let Connections { pool, writes, .. } = self.connections();
+            let Connections { pool, writes, .. } = self.for_writing()?;
             writes.run(pool, write.clone()).await
         })
     }
@@ -146,14 +144,14 @@ impl SessionStore for PostgresStore {
     fn session<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Option<Session>>> {
         let statement =
             query(sessions_from!("callspec_sessions WHERE id = $1")).bind(id.as_bytes());
-        Box::pin(async { Ok(self.rows(BEGIN, statement, session).await?.pop()) })
+        Box::pin(async { Ok(self.rows(statement, session).await?.pop()) })
     }
 
     fn versions<'a>(&'a self, ids: &'a [String]) -> BoxFuture<'a, Result<Vec<Option<Version>>>> {
         let sql = "SELECT incarnation, writes FROM unnest($1) WITH ORDINALITY AS wanted (id, place)
                    LEFT JOIN callspec_sessions USING (id) ORDER BY place";
         let statement = query(sql).bind(Vec::from_iter(ids.iter().map(String::as_bytes)));
-        Box::pin(self.rows(BEGIN, statement, |row| {
+        Box::pin(self.rows(statement, |row| {
             let version = Option::zip(row.try_get(0)?, row.try_get(1)?);
             Ok(version.map(|(incarnation, writes)| Version {
                 incarnation,
@@ -184,7 +182,7 @@ impl SessionStore for PostgresStore {
                 limit,
             ),
         };
-        Box::pin(self.rows(BEGIN, statement, entry))
+        Box::pin(self.rows(statement, entry))
     }
 
     fn read_each<'a>(
@@ -208,7 +206,7 @@ impl SessionStore for PostgresStore {
         let read = |row: &PgRow| Ok((row.try_get::<i64, _>(3)?, entry(row)?));
         Box::pin(async move {
             let mut found = vec![Vec::new(); starts.len()];
-            for (place, entry) in self.rows(BEGIN, statement, read).await? {
+            for (place, entry) in self.rows(statement, read).await? {
                 found[place as usize - 1].push(entry);
             }
             Ok(found)
@@ -218,7 +216,7 @@ impl SessionStore for PostgresStore {
     fn logs<'a>(&'a self, id: &'a str) -> BoxFuture<'a, Result<Vec<String>>> {
         let statement = query("SELECT DISTINCT log FROM callspec_entries WHERE session = $1")
             .bind(id.as_bytes());
-        Box::pin(self.rows(BEGIN, statement, |row| text(row.try_get(0)?)))
+        Box::pin(self.rows(statement, |row| text(row.try_get(0)?)))
     }
 
     fn list<'a>(&'a self, list: &'a List) -> BoxFuture<'a, Result<Vec<Session>>> {
@@ -252,7 +250,7 @@ impl SessionStore for PostgresStore {
         let statement = query("SELECT callspec_delete($1)").bind(id.as_bytes());
         Box::pin(async {
             let read = |row: &PgRow| row.try_get::<bool, _>(0);
-            let deleted = self.rows(BEGIN, statement, read).await?;
+            let deleted = self.change(BEGIN, statement, read).await?;
             Ok(deleted == [true])
         })
     }
@@ -266,7 +264,7 @@ impl SessionStore for PostgresStore {
                     .bind(seconds(idle))
                     .bind(from);
                 let mut batch: Vec<(Vec<u8>, bool)> = self
-                    .rows(BEGIN, statement, |row| {
+                    .change(BEGIN, statement, |row| {
                         Ok((row.try_get(0)?, row.try_get(1)?))
                     })
                     .await?;

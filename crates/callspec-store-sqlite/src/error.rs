@@ -20,6 +20,9 @@ pub(crate) fn failure(path: &Path, error: &rusqlite::Error) -> Error {
         Some((ErrorCode::CannotOpen, _)) => StoreError::permanent(format!(
             "{path} cannot be opened: does its folder exist, and may this user write there?"
         )),
+        Some((ErrorCode::DiskFull, _)) => StoreError::permanent(format!(
+            "{path}: its disk is full, or that of the temporary folder (SQLITE_TMPDIR)"
+        )),
         _ => StoreError::permanent(format!("{path}: {error}")),
     }
 }

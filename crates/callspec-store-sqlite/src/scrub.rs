@@ -14,7 +14,7 @@
 use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER;
-use rusqlite::{Connection, OptionalExtension, Result};
+use rusqlite::{Connection, MAIN_DB, OptionalExtension, Result};
 
 use crate::free_pages;
 
@@ -44,8 +44,9 @@ pub(crate) struct Scrubber {
 
 impl Scrubber {
     pub(crate) fn new(db: &Connection) -> Self {
+        let may_write = matches!(db.is_readonly(MAIN_DB), Ok(false));
         Self {
-            may_have_traces: matches!(last_entry_with_traces(db), Ok(Some(_))),
+            may_have_traces: may_write && matches!(last_entry_with_traces(db), Ok(Some(_))),
             repaid_at: Instant::now(),
         }
     }
@@ -73,16 +74,16 @@ impl Scrubber {
             return;
         }
         let started = Instant::now();
-        let Ok(is_more_left) = without_reactions(db, rewrite_some) else {
-            self.repaid_at = Instant::now() + ADVANCE * TIME_SHARE + PAUSE_AFTER_FAILURE;
-            return empty_log(db);
-        };
-        self.may_have_traces = is_more_left;
+        let is_more_left = without_reactions(db, rewrite_some).ok();
+        self.may_have_traces = is_more_left != Some(false);
         // Emptying the log waits for other processes' reads, which is too long for every step.
-        if !self.may_have_traces {
+        if is_more_left != Some(true) {
             empty_log(db);
         }
         self.repaid_at = self.repaid_at.max(started) + started.elapsed() * TIME_SHARE;
+        if is_more_left.is_none() {
+            self.repaid_at += ADVANCE * TIME_SHARE + PAUSE_AFTER_FAILURE;
+        }
     }
 }
 

@@ -53,7 +53,8 @@ pub trait SessionStore: Send + Sync + 'static {
     fn write<'a>(&'a self, write: &'a Write) -> BoxFuture<'a, Result<Version>>;
 
     /// As [`write`](SessionStore::write), but if it succeeds it may leave `write.changes` empty. A
-    /// runner uses it, so that a store that keeps them in memory need not copy them.
+    /// runner uses it, so that a store that keeps them in memory need not copy them. If it fails or
+    /// is dropped, `write` must be unchanged.
     ///
     /// By default it calls `write`.
     fn write_taking<'a>(&'a self, write: &'a mut Write) -> BoxFuture<'a, Result<Version>> {

@@ -1,7 +1,9 @@
 use std::sync::Arc;
 
 use callspec::prelude::*;
-use callspec::store::{Change, Expect, List, PgPool, SessionStore, SessionStoreExt, Write};
+use callspec::store::{
+    Change, Expect, Lease, List, PgPool, SessionStore, SessionStoreExt, Uuid, Write,
+};
 use futures_util::future::{join_all, try_join_all};
 use tokio::time::timeout;
 
@@ -125,7 +127,7 @@ async fn writes_that_arrive_together_share_a_transaction_and_keep_their_own_outc
         },
         Write::new("empty", Vec::new()),
         Write {
-            lease: Some(callspec::store::Uuid::nil()),
+            lease: Some(Uuid::nil()),
             ..write_to("unleased")
         },
         write_to("b"),
@@ -157,16 +159,72 @@ async fn writes_that_arrive_together_share_a_transaction_and_keep_their_own_outc
 
 #[tokio::test]
 async fn a_write_that_postgres_refuses_fails_no_other() -> Result<()> {
+    let at_once = "ALTER TABLE callspec_entries ADD CONSTRAINT not_b CHECK (session <> 'b')";
+    let at_the_commit = "CREATE TABLE known (id bytea PRIMARY KEY);
+        INSERT INTO known VALUES ('a'), ('c');
+        ALTER TABLE callspec_entries ADD CONSTRAINT not_b
+            FOREIGN KEY (session) REFERENCES known DEFERRABLE INITIALLY DEFERRED";
+    for rule in [at_once, at_the_commit] {
+        let Some((store, pool)) = store_and_pool().await else {
+            return Ok(());
+        };
+        sqlx::raw_sql(rule).execute(&pool).await.unwrap();
+        let [a, b, c] = ["a", "b", "c"].map(write_to);
+        let (a, b, c) = tokio::join!(store.write(&a), store.write(&b), store.write(&c));
+        assert_eq!([a?.writes, c?.writes], [1, 1]);
+        refusal(b, "not_b");
+        assert!(store.session("b").await?.is_none());
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_lease_that_is_dropped_during_its_commit_is_still_released() -> Result<()> {
     let Some((store, pool)) = store_and_pool().await else {
         return Ok(());
     };
-    let rule = "ALTER TABLE callspec_entries ADD CONSTRAINT not_b CHECK (session <> 'b')";
-    sqlx::raw_sql(rule).execute(&pool).await.unwrap();
-    let [a, b, c] = ["a", "b", "c"].map(write_to);
-    let (a, b, c) = tokio::join!(store.write(&a), store.write(&b), store.write(&c));
-    assert_eq!([a?.writes, c?.writes], [1, 1]);
-    refusal(b, "not_b");
-    assert!(store.session("b").await?.is_none());
+    let slow_commit = "CREATE FUNCTION nap() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_sleep(1); RETURN NULL; END';
+        CREATE CONSTRAINT TRIGGER nap AFTER INSERT ON callspec_leases
+            DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION nap()";
+    sqlx::raw_sql(slow_commit).execute(&pool).await.unwrap();
+    let [dropped, next] = [1, 2].map(|token| Lease {
+        session: "s".into(),
+        token: Uuid::from_u128(token),
+        ttl: SECOND * 60,
+    });
+    assert!(timeout(millis(500), store.acquire(&dropped)).await.is_err());
+    store.release(&dropped).await?;
+    assert_eq!(store.acquire(&next).await?, None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_read_only_store_refuses_every_change_for_good() -> Result<()> {
+    let Some(url) = fresh_database("DATABASE_URL").await else {
+        return Ok(());
+    };
+    PostgresStore::connect(&url)
+        .await?
+        .write(&write_to("s"))
+        .await?;
+    let store = PostgresStore::connect_read_only(&url).await?;
+    let lease = Lease {
+        session: "s".into(),
+        token: Uuid::nil(),
+        ttl: SECOND,
+    };
+    for refused in [
+        store.acquire(&lease).await.map(drop),
+        store.renew(&lease).await,
+        store.release(&lease).await,
+        store.write(&write_to("s")).await.map(drop),
+        store.delete("s").await.map(drop),
+        store.prune(millis(0)).await.map(drop),
+    ] {
+        assert!(!refusal(refused, "read-only").is_retryable());
+    }
+    assert!(has_its_entries(&store, "s").await?);
     Ok(())
 }
 
