@@ -22,7 +22,7 @@ AGENTIC_FLOW = [
     "pydantic==2.14.4",
 ]
 CHATFLOW = ["chatflow-agent==0.3.4", "httpx==0.29.0", "pydantic==2.14.4"]
-AI_SDK = ["ai@7.1.27", "@ai-sdk/openai@4.0.145", "zod@4.7.4"]
+AI_SDK = ["ai@7.1.30", "@ai-sdk/openai@4.0.145", "zod@4.7.4"]
 PEERS: dict[str, dict[str, Any]] = {
     "floor": {"crate": "floor"},
     "floor-json": {"crate": "floor", "only": ["tool", "stream", "history", "hold"], "env": {"BENCH_PARSE": "1"}},
