@@ -34,9 +34,9 @@ const MAX_OPERATIONS: usize = 32;
 /// A larger operation has a group to itself.
 const MAX_BYTES: usize = 1 << 20;
 /// How long a group waits for those before it. Then it runs beside them.
-const MAX_WAIT: Duration = Duration::from_millis(5);
+const MAX_WAIT: Duration = Duration::from_millis(20);
 /// A group that takes longer to get a connection may have met a dead one, and nobody else joins it.
-const MAX_TIME_OPEN: Duration = Duration::from_millis(20);
+const MAX_TIME_OPEN: Duration = Duration::from_millis(50);
 
 /// Something that can be done in a group.
 pub(crate) trait Operation: Send + Sync + Sized + 'static {

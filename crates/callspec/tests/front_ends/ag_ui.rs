@@ -130,41 +130,55 @@ impl Engine for CountsFromZero {
     }
 }
 
+/// A page that has hung up while a payment with `"slow": true` waits for the bank.
+struct HungUp {
+    page: Page,
+    runner: Runner,
+    bank: std::sync::Arc<tokio::sync::Notify>,
+}
+
+impl HungUp {
+    async fn during_payment(engine: impl Engine) -> Result<Self> {
+        let bank = std::sync::Arc::new(tokio::sync::Notify::new());
+        let confirmation = bank.clone();
+        let pay = FunctionTool::new("pay", "Pay.", move |order: Value| {
+            let confirmation = confirmation.clone();
+            async move {
+                if order["slow"] != true {
+                    return Ok("paid at once");
+                }
+                Scope::current().progress("Asking the bank");
+                confirmation.notified().await;
+                Ok("paid late")
+            }
+        });
+        let clerk = agent("Clerk").engine(engine).tool(pay).build()?;
+        let events = Log::new();
+        let runner = Runner::agent(&clerk).on_event(events.handler());
+        let (listener, page) = listen("/").await;
+        let backend = AgUi::new(runner.clone(), user).show_tools(|_| true);
+        tokio::spawn(backend.serve_on(listener));
+        let reply = page.send("POST", "", input(Some("Pay"), Value::Null)).await;
+        drop(read_until(reply, "Asking the bank").await);
+        eventually(|| events.kinds().contains(&"turn_ended stopped".into())).await;
+        Ok(Self { page, runner, bank })
+    }
+
+    async fn reload_after_payment(&self) -> Chunks {
+        self.bank.notify_one();
+        self.runner.flush().await;
+        run(&self.page, None, Value::Null).await
+    }
+}
+
 #[tokio::test]
 async fn a_late_result_goes_to_the_newest_call_with_its_id() -> Result<()> {
-    let bank = std::sync::Arc::new(tokio::sync::Notify::new());
-    let confirmation = bank.clone();
-    let pay = FunctionTool::new("pay", "Pay.", move |order: Value| {
-        let confirmation = confirmation.clone();
-        async move {
-            if order["slow"] != true {
-                return Ok("paid at once");
-            }
-            Scope::current().progress("Asking the bank");
-            confirmation.notified().await;
-            Ok("paid late")
-        }
-    });
-    let (clerk, script) = scripted([
+    let (_, script) = scripted([
         Step::call("pay", "{}"),
         Step::call("pay", r#"{"slow":true}"#),
     ]);
-    let clerk = clerk.to_builder().engine(CountsFromZero(script)).tool(pay);
-    let events = Log::new();
-    let runner = Runner::agent(&clerk.build()?).on_event(events.handler());
-    let (listener, page) = listen("/").await;
-    tokio::spawn(
-        AgUi::new(runner.clone(), user)
-            .show_tools(|_| true)
-            .serve_on(listener),
-    );
-    let reply = page.send("POST", "", input(Some("Pay"), Value::Null)).await;
-    drop(read_until(reply, "Asking the bank").await);
-    eventually(|| events.kinds().contains(&"turn_ended stopped".into())).await;
-
-    bank.notify_one();
-    runner.flush().await;
-    let reloaded = run(&page, None, Value::Null).await;
+    let hung_up = HungUp::during_payment(CountsFromZero(script)).await?;
+    let reloaded = hung_up.reload_after_payment().await;
     assert!(reloaded.has("paid at once") && reloaded.has("paid late"));
     assert!(!reloaded.has("did not finish"));
     Ok(())
@@ -172,31 +186,16 @@ async fn a_late_result_goes_to_the_newest_call_with_its_id() -> Result<()> {
 
 #[tokio::test]
 async fn an_effect_that_outlasts_a_hang_up_is_shown_as_done() -> Result<()> {
-    let bank = std::sync::Arc::new(tokio::sync::Notify::new());
-    let confirmation = bank.clone();
-    let pay = FunctionTool::new("pay", "Pay.", move |_: Value| {
-        let confirmation = confirmation.clone();
-        async move {
-            Scope::current().progress("Asking the bank");
-            confirmation.notified().await;
-            Ok("paid")
-        }
-    });
-    let (clerk, _) = scripted([Step::call("pay", "{}"), Step::text("Fine.")]);
-    let events = Log::new();
-    let runner = Runner::agent(&clerk.to_builder().tool(pay).build()?).on_event(events.handler());
-    let (listener, page) = listen("/").await;
-    let backend = AgUi::new(runner.clone(), user).show_tools(|_| true);
-    tokio::spawn(backend.serve_on(listener));
-    let reply = page.send("POST", "", input(Some("Pay"), Value::Null)).await;
-    drop(read_until(reply, "Asking the bank").await);
-    eventually(|| events.kinds().contains(&"turn_ended stopped".into())).await;
-    assert!(run(&page, None, Value::Null).await.has("did not finish"));
+    let (_, script) = scripted([Step::call("pay", r#"{"slow":true}"#), Step::text("Fine.")]);
+    let hung_up = HungUp::during_payment(script).await?;
+    assert!(
+        run(&hung_up.page, None, Value::Null)
+            .await
+            .has("did not finish")
+    );
 
-    bank.notify_one();
-    runner.flush().await;
-    let reloaded = run(&page, None, Value::Null).await;
-    assert!(reloaded.has("paid") && !reloaded.has("did not finish"));
+    let reloaded = hung_up.reload_after_payment().await;
+    assert!(reloaded.has("paid late") && !reloaded.has("did not finish"));
     Ok(())
 }
 

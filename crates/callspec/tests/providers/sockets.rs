@@ -3,10 +3,11 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use callspec::http::{Body, Client, http};
+use callspec::http::{Body, Client, ResponseBody, http};
 use callspec::prelude::*;
 use callspec::testkit::{MockProvider, Step};
 use futures_util::future::try_join_all;
+use http_body_util::{BodyExt, StreamBody};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
@@ -245,5 +246,25 @@ async fn a_tower_layer_sees_each_attempt() -> Result<()> {
         ),
         ["blue"; 2]
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_layers_body_is_not_polled_after_its_end() -> Result<()> {
+    // `unfold` panics if it is.
+    let strict = tower::util::MapResponseLayer::new(|response: http::Response<ResponseBody>| {
+        response.map(|body| {
+            let frames = futures_util::stream::unfold(body, async |mut body| {
+                Some((body.frame().await?, body))
+            });
+            ResponseBody::new(StreamBody::new(frames))
+        })
+    });
+    let client = Client::builder().backoff(millis(1)).layer(strict);
+    let server = first_then_ok(Step::fail("busy"));
+    let clerk = through(client, &server.url());
+    let whole = clerk.call("Hi").await?;
+    assert_eq!(clerk.call("Hi").stream().await?, whole);
+    assert_eq!(server.requests().len(), 3);
     Ok(())
 }
