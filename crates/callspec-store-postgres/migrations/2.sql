@@ -3,7 +3,7 @@ CREATE INDEX callspec_sessions_waiting ON callspec_sessions (id)
     WHERE position('"$journal":true'::bytea IN metadata) > 0;
 
 -- Their successors do a group of operations: each array has an element for each, and a row is returned for each, in
--- their order.
+-- their order. They force generic plans, since Postgres may else plan a statement anew for each element.
 DROP FUNCTION callspec_acquire, callspec_write;
 
 -- Every group takes its locks in the same order, so two cannot wait for each other. Nor does a group wait long for one

@@ -218,7 +218,18 @@ async fn transact<O: Operation>(
         _ = any_dropped => return Err(Failure::Dropped),
         done = work => done?,
     };
-    match db.commit().await {
+    // The locks are held by now, so the release of a lease that is dropped later waits for the commit.
+    if jobs.iter().any(Job::is_dropped) {
+        return Err(Failure::Dropped);
+    }
+    let all_dropped = join_all(jobs.iter_mut().map(|job| job.reply.closed()));
+    let committed = tokio::select! {
+        biased;
+        committed = db.commit() => committed,
+        // A connection that has gone silent must not keep its lane.
+        _ = all_dropped => return Err(Failure::Dropped),
+    };
+    match committed {
         Ok(()) => Ok(rows),
         // Such as from a deferred constraint. A permanent error means that nothing was written.
         Err(error) if !failure(&error).is_retryable() => Err(Failure::Refused(error)),

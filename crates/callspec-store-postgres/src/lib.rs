@@ -30,7 +30,8 @@ use callspec_util::setting::postgres_url;
 use group::Groups;
 use reserve::Reserve;
 pub use sqlx::PgPool;
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::error::DatabaseError;
+use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgPoolOptions, PgSeverity};
 use sqlx::{ConnectOptions, Connection};
 
 const TRUSTED_IDLE: std::time::Duration = std::time::Duration::from_millis(50);
@@ -161,6 +162,8 @@ fn failure(error: impl Borrow<sqlx::Error>) -> Error {
     const TRANSIENT: [&str; 7] = ["08", "40", "57", "53300", "55P03", "25006", "25P03"];
     let error = error.borrow();
     let is_permanent = match error {
+        // A server that dies in a commit may still have it after its recovery.
+        sqlx::Error::Database(error) if is_panic(&**error) => false,
         sqlx::Error::Database(error) => !TRANSIENT
             .iter()
             .any(|class| error.code().is_some_and(|code| code.starts_with(class))),
@@ -173,6 +176,11 @@ fn failure(error: impl Borrow<sqlx::Error>) -> Error {
     } else {
         StoreError::transient(message)
     }
+}
+
+fn is_panic(error: &dyn DatabaseError) -> bool {
+    let error = error.try_downcast_ref::<PgDatabaseError>();
+    error.is_some_and(|error| error.severity() == PgSeverity::Panic)
 }
 
 impl std::fmt::Debug for PostgresStore {

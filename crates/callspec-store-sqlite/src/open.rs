@@ -69,10 +69,17 @@ fn connect_and_migrate(path: &Path) -> Outcome<Connection> {
     db.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON",
     )?;
-    Ok(without_reactions(&db, |db| migrate(db, path))?.map(|()| db))
+    let found = without_reactions(&db, |db| migrate(db, path))?;
+    if matches!(found, Ok(1)) {
+        // Only closing it frees the temporary files of that upgrade, which are as large as the store.
+        drop(db);
+        return connect_and_migrate(path);
+    }
+    Ok(found.map(|_| db))
 }
 
-fn migrate(db: &Connection, path: &Path) -> Outcome<()> {
+/// Returns the schema version that the file had.
+fn migrate(db: &Connection, path: &Path) -> Outcome<u32> {
     db.execute_batch(
         "CREATE TABLE IF NOT EXISTS callspec_migrations (version INTEGER PRIMARY KEY)",
     )?;
@@ -90,7 +97,7 @@ fn migrate(db: &Connection, path: &Path) -> Outcome<()> {
     }
     // Writes nothing, but fails now on a file that cannot be written.
     db.execute_batch("DELETE FROM callspec_migrations WHERE version < 0")?;
-    Ok(Ok(()))
+    Ok(Ok(found))
 }
 
 fn applied_migrations(db: &Connection, path: &Path) -> Outcome<u32> {

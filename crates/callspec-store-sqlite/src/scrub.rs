@@ -74,7 +74,7 @@ impl Scrubber {
             return;
         }
         let started = Instant::now();
-        let is_more_left = without_reactions(db, rewrite_some).ok();
+        let is_more_left = without_reactions(db, rewrite_some).inspect_err(|error| tracing::warn!(%error, "traces of deleted sessions could not be removed yet")).ok();
         self.may_have_traces = is_more_left != Some(false);
         // Emptying the log waits for other processes' reads, which is too long for every step.
         if is_more_left != Some(true) {

@@ -130,7 +130,6 @@ async fn see_through(ctx: &Context, turn: String) {
             {
                 is_silent_for(ctx, next_look).await;
                 looks += 1;
-
                 false
             }
             Next::WaitForDecision(limit) => is_silent_for(ctx, limit).await,
