@@ -217,7 +217,7 @@ fn build_all(folder: &Path, crates: impl Iterator<Item = String>, config: &str) 
     for path in crates {
         run(users_cargo("add --quiet --path", &project).args([&path, "--config", config]))?;
     }
-    run(users_cargo("check --quiet --config", &project).arg(config))
+    run(users_cargo("build --quiet --config", &project).arg(config))
 }
 
 /// The inspector opens the store that the README's example has left in `folder`.

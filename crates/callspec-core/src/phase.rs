@@ -30,8 +30,9 @@ use crate::{Error, EventKind, History, Id, Outcome, Result, Scope, trace};
 /// # let clerk = agent("Clerk").build()?;
 /// # callspec::block_on(async move {
 /// let runner = Runner::flow(async move |message| {
-///     let notes = phase("Research", clerk.call(message)).await?;
-///     phase("Answer", clerk.call(notes)).persist().await
+///     let notes = phase("Research", clerk.call(&message)).await?;
+///     let brief = format!("Question: {message}\nNotes: {notes}");
+///     phase("Answer", clerk.call(brief)).persist().await
 /// });
 /// runner.run("chat-7", "Where is order 7?").await?;
 /// // The session has the message and the answer, and none of the notes.

@@ -13,8 +13,9 @@
 //! let writer = agent("Writer").instructions("Answer kindly.").model("claude-sonnet-5-6").build()?;
 //!
 //! let runner = Runner::flow_with((researcher, writer), async |(researcher, writer), message| {
-//!     let notes = phase("Research", researcher.call(message)).await?;
-//!     phase("Answer", writer.call(notes).stream()).persist().await
+//!     let notes = phase("Research", researcher.call(&message)).await?;
+//!     let brief = format!("Question: {message}\nNotes: {notes}");
+//!     phase("Answer", writer.call(brief).stream()).persist().await
 //! });
 //! assert_eq!(runner.run("user-123", "When will it arrive?").blocking()?.output, "On Thursday.");
 //! # Ok::<(), Error>(())
