@@ -74,14 +74,15 @@ impl Scrubber {
             return;
         }
         let started = Instant::now();
-        let is_more_left = without_reactions(db, rewrite_some).inspect_err(|error| tracing::warn!(%error, "traces of deleted sessions could not be removed yet")).ok();
-        self.may_have_traces = is_more_left != Some(false);
+        let is_more_left = without_reactions(db, rewrite_some);
+        self.may_have_traces = is_more_left != Ok(false);
         // Emptying the log waits for other processes' reads, which is too long for every step.
-        if is_more_left != Some(true) {
+        if is_more_left != Ok(true) {
             empty_log(db);
         }
         self.repaid_at = self.repaid_at.max(started) + started.elapsed() * TIME_SHARE;
-        if is_more_left.is_none() {
+        if let Err(error) = is_more_left {
+            tracing::warn!(%error, "traces of deleted sessions could not be removed yet");
             self.repaid_at += ADVANCE * TIME_SHARE + PAUSE_AFTER_FAILURE;
         }
     }
