@@ -24,7 +24,8 @@ impl Operation for Lease {
         let sql = concat!(
             "SELECT ",
             session_columns!(),
-            ", is_granted FROM (SELECT is_granted, (leased).* FROM callspec_acquire_all($1, $2, $3)) AS rows"
+            ", is_granted FROM ",
+            "(SELECT is_granted, (leased).* FROM callspec_acquire_all($1, $2, $3)) AS rows"
         );
         query(sql)
             .bind(column(leases, |lease| lease.session.as_bytes()))

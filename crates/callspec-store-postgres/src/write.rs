@@ -28,7 +28,9 @@ impl Operation for Write {
             changes.extend(&write.changes);
             changes.len() as i64
         });
-        query("SELECT * FROM callspec_write_all($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)")
+        let sql = "SELECT * FROM
+                   callspec_write_all($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
+        query(sql)
             .bind(column(writes, |write| write.session.as_bytes()))
             .bind(column(writes, |write| bytes(&write.owner)))
             .bind(column(writes, |write| write.lease.map(Vec::<u8>::from)))
