@@ -1,7 +1,5 @@
 //! A small real model, served by llama.cpp: SmolLM2-360M-Instruct (Apache-2.0, by Hugging Face).
 
-mod gguf;
-
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -83,7 +81,7 @@ fn weights(curl: &Path) -> Result<PathBuf> {
         }
         eprintln!("Converting it for llama.cpp…");
         let converted = work.path().join("model.gguf");
-        gguf::convert(work.path(), &converted)?;
+        weights_to_gguf::convert(work.path(), &converted)?;
         std::fs::rename(converted, &weights)?;
     }
     Ok(weights)

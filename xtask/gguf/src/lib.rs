@@ -20,7 +20,8 @@ enum Field<'a> {
     Integers(Vec<i32>),
 }
 
-pub(super) fn convert(checkpoint: &Path, target: &Path) -> Result<()> {
+/// Reads the files in the folder `checkpoint`, and writes the file `target`.
+pub fn convert(checkpoint: &Path, target: &Path) -> Result<()> {
     let json =
         |name| -> Result<Value> { Ok(serde_json::from_slice(&fs::read(checkpoint.join(name))?)?) };
     let config = json("config.json")?;
