@@ -9,6 +9,8 @@ use callspec_util::json::WriteJson;
 /// Pieces of this size are sent from where they are kept; smaller ones are cheaper to copy than to
 /// track.
 const SHARE_FROM_BYTES: usize = 16 << 10;
+/// Room for the instructions and the messages of a short request.
+const USUAL_OPEN_BYTES: usize = 1 << 10;
 
 /// Joins the kept pieces of a request into its body.
 #[derive(Debug, Default)]
@@ -18,13 +20,10 @@ pub struct BodyWriter {
 }
 
 impl BodyWriter {
-    /// Starts with the request's head.
+    /// Starts with the request's head, which all of an agent's requests share.
     pub fn new(head: &Bytes) -> Self {
-        let mut writer = Self {
-            pieces: VecDeque::new(),
-            open: Vec::with_capacity(head.len().min(SHARE_FROM_BYTES) + 1024),
-        };
-        writer.piece(head);
+        let mut writer = Self::default();
+        writer.share(head);
         writer
     }
 
@@ -33,10 +32,7 @@ impl BodyWriter {
         if piece.len() < SHARE_FROM_BYTES {
             self.open.extend_from_slice(piece);
         } else {
-            self.flush();
-            // The last byte stays within reach, in case it is a comma that has to go.
-            self.pieces.push_back(piece.slice(..piece.len() - 1));
-            self.open.extend(piece.last());
+            self.share(piece);
         }
         self
     }
@@ -101,6 +97,17 @@ impl BodyWriter {
         self.open.close("]}");
         self.flush();
         Ok(Body::from_pieces(self.pieces))
+    }
+
+    fn share(&mut self, piece: &Bytes) {
+        let Some((last, rest)) = piece.split_last() else {
+            return;
+        };
+        self.flush();
+        self.pieces.push_back(piece.slice(..rest.len()));
+        // The last byte stays within reach, in case it is a comma that has to go.
+        self.open.reserve(USUAL_OPEN_BYTES);
+        self.open.push(*last);
     }
 
     fn flush(&mut self) {

@@ -332,7 +332,7 @@ impl Http1 {
         }
     }
 
-    fn address(&self, request: &mut Request<Body>) {
+    fn address(&self, request: &mut Request<Full<Pieces>>) {
         request
             .headers_mut()
             .entry(HOST)
@@ -363,13 +363,14 @@ impl PooledConnection {
     /// This is no `async fn`, which would keep copies of the request while the server works.
     fn send(
         mut self,
-        mut request: Request<Body>,
+        request: Request<Body>,
     ) -> impl Future<Output = hyper::Result<Response<ResponseBody>>> {
+        let mut request = request.map(Body::into_one_frame);
         let response = match &mut self.connection {
             Connection::Http2(http2) => Either::Left(http2.send(request)),
             Connection::Http1(http1) => {
                 http1.address(&mut request);
-                Either::Right(http1.sender.send_request(request.map(Body::into_one_frame)))
+                Either::Right(http1.sender.send_request(request))
             }
         };
         async move {

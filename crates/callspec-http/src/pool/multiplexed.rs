@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use callspec_util::{BoxError, lock};
 use http::{Request, Response};
+use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::time::sleep;
 
-use crate::body::Body;
+use crate::body::Pieces;
 use crate::connect::Io;
 
 /// However many the server allows.
@@ -22,11 +23,11 @@ const STREAM_WINDOW_BYTES: u32 = 256 << 10;
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 const PAUSE_FOR_SETTINGS: Duration = Duration::from_millis(1);
 
-type Driver = http2::Connection<TokioIo<Box<dyn Io>>, Body, TokioExecutor>;
+type Driver = http2::Connection<TokioIo<Box<dyn Io>>, Full<Pieces>, TokioExecutor>;
 
 /// The pool and each request under way hold one `Arc` of it.
 pub(super) struct Http2 {
-    sender: http2::SendRequest<Body>,
+    sender: http2::SendRequest<Full<Pieces>>,
     /// Shared with the task that polls it, since only it knows the server's limit. `None` once the
     /// connection takes no more requests.
     driver: Arc<Mutex<Option<Driver>>>,
@@ -73,7 +74,7 @@ impl Http2 {
 
     pub(super) fn send(
         &self,
-        request: Request<Body>,
+        request: Request<Full<Pieces>>,
     ) -> impl Future<Output = hyper::Result<Response<Incoming>>> + use<> {
         self.sender.clone().send_request(request)
     }
