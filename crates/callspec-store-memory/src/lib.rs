@@ -261,9 +261,11 @@ impl State {
             }
         }
         for change in write.changes.drain(..) {
-            let (Change::Put { log, .. } | Change::Remove { log, .. } | Change::Cut { log, .. }) =
-                &change;
-            stored.logs.entry(log.clone()).or_default().apply(change);
+            stored
+                .logs
+                .entry(change.log().to_owned())
+                .or_default()
+                .apply(change);
         }
         stored.logs.retain(|_, log| log.bytes() > 0);
         self.bytes += stored.bytes();

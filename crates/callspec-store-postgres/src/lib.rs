@@ -41,8 +41,8 @@ const TRUSTED_IDLE: std::time::Duration = std::time::Duration::from_millis(50);
 ///
 /// Its tables and functions all start with `callspec_`, so the database may be the application's
 /// own. Each operation is one statement in a short transaction, which those that arrive together
-/// may share. There is no named statement or session state, so it works
-/// behind PgBouncer in transaction mode.
+/// may share. There is no named statement or session state, so it works behind PgBouncer in
+/// transaction mode.
 #[derive(Clone)]
 pub struct PostgresStore {
     usual: Arc<Connections>,

@@ -101,7 +101,6 @@ fn about_lease<'a>(sql: &'static str, lease: &Lease) -> Statement<'a> {
     query(sql)
         .bind(lease.session.as_bytes())
         .bind(&lease.token.as_bytes()[..])
-        .bind(seconds(lease.ttl))
 }
 
 impl SessionStore for PostgresStore {
@@ -116,13 +115,11 @@ impl SessionStore for PostgresStore {
         let sql =
             "UPDATE callspec_leases SET expires_at = clock_timestamp() + make_interval(secs => $3)
                    WHERE session = $1 AND token = $2 RETURNING 1";
+        let statement = about_lease(sql, lease).bind(seconds(lease.ttl));
         Box::pin(async move {
             let Connections { pool, reserve, .. } = self.for_writing()?;
             let mut db = reserve.connection(pool).await.map_err(failure)?;
-            let renewed = rows_on(db.get(), BEGIN_FOR_LEASE, about_lease(sql, lease), |_| {
-                Ok(())
-            })
-            .await?;
+            let renewed = rows_on(db.get(), BEGIN_FOR_LEASE, statement, |_| Ok(())).await?;
             db.keep();
             renewed.into_iter().next().ok_or(Error::LeaseLost)
         })

@@ -40,7 +40,7 @@ impl Operation for Write {
             .bind(column(writes, |write| bytes(&write.metadata)))
             .bind(column(writes, Write::is_cleanup))
             .bind(last_changes)
-            .bind(column(&changes, log))
+            .bind(column(&changes, |change| change.log().as_bytes()))
             .bind(column(&changes, key))
             .bind(column(&changes, data))
             .bind(column(&changes, cut))
@@ -76,11 +76,6 @@ fn expected_writes(write: &Write) -> Option<i64> {
 
 fn bytes(text: &Option<String>) -> Option<&[u8]> {
     text.as_deref().map(str::as_bytes)
-}
-
-fn log(change: &Change) -> &[u8] {
-    let (Change::Put { log, .. } | Change::Remove { log, .. } | Change::Cut { log, .. }) = change;
-    log.as_bytes()
 }
 
 fn key(change: &Change) -> Option<&[u8]> {

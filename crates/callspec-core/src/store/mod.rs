@@ -344,6 +344,12 @@ pub enum Change {
 }
 
 impl Change {
+    /// The name of the log that it changes.
+    pub fn log(&self) -> &str {
+        let (Change::Put { log, .. } | Change::Remove { log, .. } | Change::Cut { log, .. }) = self;
+        log
+    }
+
     /// A [`Change::Put`].
     pub fn put(log: impl Into<String>, key: impl Into<String>, data: impl Into<String>) -> Self {
         Change::Put {
