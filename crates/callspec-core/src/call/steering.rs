@@ -59,6 +59,10 @@ impl Run {
                     text: steering.message.text().into_owned(),
                 });
             }
+            if answer.is_some() {
+                // Or a stop would keep its text a second time.
+                self.mute_deltas();
+            }
             for item in answer.take().cloned().into_iter().chain([steering.message]) {
                 self.items.push(item.clone());
                 request.history.push(item);
