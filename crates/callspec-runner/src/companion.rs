@@ -1,5 +1,6 @@
 //! Logs that others keep in step with a turn.
 
+use std::fmt;
 use std::sync::Arc;
 
 use callspec_core::store::{Change, Session, SessionStore};
@@ -21,6 +22,7 @@ pub trait Companion<T>: Send + Sync + 'static {
 
     /// The flow has ended, and all its events are out. The changes are written with the commit or
     /// the pause, or by themselves if the turn failed. Not called for a turn that is dropped.
+    /// A stop that keeps nothing is given as the failure [`MessageNotKept`].
     fn end(&self, result: Result<&T, &Error>) -> Vec<Change>;
 
     /// Those changes are stored.
@@ -42,6 +44,20 @@ pub trait Companion<T>: Send + Sync + 'static {
         Vec::new()
     }
 }
+
+/// What [`Companion::end`] finds with [`Error::downcast_ref`] if a turn was stopped so early that
+/// its message is not kept: before the input guardrails had passed it, for example.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct MessageNotKept;
+
+impl fmt::Display for MessageNotKept {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the turn was stopped before its message was let in")
+    }
+}
+
+impl std::error::Error for MessageNotKept {}
 
 /// For a [`Companion::begin`] that takes the message of the session's unfinished turn away: the
 /// writes that discard that turn. Its effects stay on record, and its id can run afresh.

@@ -43,7 +43,7 @@ mod queue;
 mod session;
 mod wait;
 
-pub use companion::{Companion, discard_unfinished_turn};
+pub use companion::{Companion, MessageNotKept, discard_unfinished_turn};
 pub use conversation::{Edit, Page, StoredTurn, rewind_changes};
 pub use decision::{Decision, Progress};
 pub use detached::{Control, Watch, Watched};

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use callspec_core::store::TurnDetails;
 use callspec_core::turn::{FinishedCall, PartialAnswer, Steering, TurnInfo};
 use callspec_core::{History, Item, Metadata, Transfer};
 
-use crate::journal::Position;
+use crate::journal::{PausedWork, Position};
 use crate::taken_steering::TakenSteering;
 
 #[derive(Default)]
@@ -16,6 +17,8 @@ pub(crate) struct PendingWrites {
     pub(crate) agent: Option<Arc<str>>,
     pub(crate) transfers: Vec<Transfer>,
     pub(crate) is_wrapped_up: bool,
+    /// Set if the writes are those of an earlier run.
+    pub(crate) details: Option<Box<TurnDetails>>,
     /// Whether `items` hold the turn's message.
     has_message: bool,
     input_checks: InputChecks,
@@ -121,6 +124,16 @@ impl PendingWrites {
             items.retain(|item| !self.steering.in_turn().any(|kept| kept == item));
             self.items.append(&items);
             self.agent = Some(answer.agent.clone());
+        }
+    }
+
+    /// Takes the `work` of an earlier run, unless this one has got further.
+    pub(crate) fn go_on_to(&mut self, work: PausedWork) {
+        if self.items.len() <= work.items.len() {
+            self.items = work.items;
+            self.agent = work.agent;
+            self.metadata.extend(work.metadata);
+            self.details = work.details.map(Box::new);
         }
     }
 

@@ -206,6 +206,16 @@ impl Journal {
             .is_some_and(|takeover| takeover.end_pause.is_some())
     }
 
+    /// What the turn had done at its last pause, if the replay has yet to end.
+    pub(crate) async fn unreplayed_work(&self) -> Option<PausedWork> {
+        if !lock(&self.state).replay.has_undelivered_within("") {
+            return None;
+        }
+        let mut work = self.writer.lock().await.header()?.paused_work.clone()?;
+        lock(&self.effects).correct_waiting_calls(self.nonce, &mut work.items);
+        Some(work)
+    }
+
     /// The id that the turn has, or gets if it pauses.
     pub(crate) async fn turn_id(&self) -> String {
         match self.writer.lock().await.header() {

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::Codec;
 use super::drive::RunningTurn;
-use crate::companion::Companions;
+use crate::companion::{Companions, MessageNotKept};
 use crate::grace::release_after_effects;
 use crate::journal::{Fate, Journal, PausedWork};
 use crate::metadata;
@@ -36,7 +36,14 @@ impl RunningTurn {
         if let (Err(Error::Paused(pause)), Some(journal)) = (&mut result, &self.state.journal) {
             pause.turn = journal.turn_id().await;
         }
-        let has_lost_message = self.keep_partial_answers(result.as_ref().err());
+        let is_stopped = matches!(result, Err(Error::Stopped));
+        if is_stopped || matches!(result, Err(Error::Paused(_))) {
+            self.keep_partial_answers(is_stopped);
+        }
+        if is_stopped {
+            self.keep_unreplayed_work().await;
+        }
+        let has_lost_message = is_stopped && lock(&self.state.session).writes.items.is_empty();
         // Read before the companions are told: an effect that ends during the writes below must
         // still be shown as finished.
         let has_late_effects = self
@@ -45,9 +52,7 @@ impl RunningTurn {
             .as_ref()
             .is_some_and(|journal| journal.running.need_session());
         let changes = if has_lost_message {
-            companions.end(Err(&Error::Input(
-                "the turn was stopped before its message was let in".into(),
-            )))
+            companions.end(Err(&Error::other(MessageNotKept)))
         } else {
             companions.end(result.as_ref())
         };
@@ -81,13 +86,8 @@ impl RunningTurn {
         result
     }
 
-    /// Adds what a turn keeps that was stopped or has paused. Returns whether it is a stopped one
-    /// that keeps nothing at all.
-    fn keep_partial_answers(&self, error: Option<&Error>) -> bool {
-        let is_stopped = matches!(error, Some(Error::Stopped));
-        if !is_stopped && !matches!(error, Some(Error::Paused(_))) {
-            return false;
-        }
+    /// Adds what a turn keeps that was stopped or has paused.
+    fn keep_partial_answers(&self, is_stopped: bool) {
         let message = &self.state.info.message;
         let window = self
             .state
@@ -100,7 +100,15 @@ impl RunningTurn {
         if writes.admits_message(message, safe_tokens) {
             writes.keep_partial_answers(message);
         }
-        is_stopped && writes.items.is_empty()
+    }
+
+    /// A resumed turn that is stopped during its replay keeps what it had at its pause.
+    async fn keep_unreplayed_work(&self) {
+        if let Some(journal) = &self.state.journal
+            && let Some(work) = journal.unreplayed_work().await
+        {
+            lock(&self.state.session).writes.go_on_to(work);
+        }
     }
 
     async fn details(&self, reply: &Reply<()>, journal: &Journal) -> TurnDetails {
@@ -160,7 +168,10 @@ impl RunningTurn {
         let is_stopped = matches!(error, Some(Error::Stopped));
         // A message that was never let in must not end a pause.
         let is_void = is_stopped && reply.items.is_empty() && journal.would_end_pause().await;
-        let mut details = self.details(&reply, journal).await;
+        let mut details = match writes.details {
+            Some(at_pause) => *at_pause,
+            None => self.details(&reply, journal).await,
+        };
         details.replaced_metadata = metadata::inverse(&stored_metadata, &writes.metadata);
         // An effect may also have lost its caller since the companions were told.
         let holds_session = || has_late_effects || journal.running.need_session();

@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use callspec_core::store::{Change, Uuid};
 use callspec_core::{Error, Item, Media, MediaSource, Result};
+use callspec_runner::MessageNotKept;
 use callspec_util::media::{self, MediaType};
 use serde::{Deserialize, Serialize};
 
@@ -205,8 +206,19 @@ impl AnswerMessage {
     }
 }
 
+/// Whether the turn was stopped, be its message kept or not.
+pub(super) fn is_stop(error: &Error) -> bool {
+    matches!(error, Error::Stopped) || error.downcast_ref::<MessageNotKept>().is_some()
+}
+
 impl Failure {
     pub(super) fn of(error: &Error) -> Self {
+        if is_stop(error) {
+            return Self {
+                code: Error::Stopped.code().into(),
+                message: "This message was stopped, and the assistant will not remember it.".into(),
+            };
+        }
         let message = match error {
             Error::Input(_) => {
                 "This message is too large, or has something in it that cannot be read."

@@ -12,7 +12,7 @@ use callspec_util::lock;
 use futures_util::FutureExt;
 use tokio::time::timeout;
 
-use super::message::{MESSAGES, user_key};
+use super::message::{MESSAGES, is_stop, user_key};
 use super::{AnswerMessage, Failure, Status, Thread, ThreadOptions, UserMessage};
 use crate::transcript::{Narrator, Part, State};
 use crate::{Answer, Visit, stored};
@@ -184,7 +184,7 @@ impl<T: Answer, P: AsRef<ThreadOptions> + Send + Sync + 'static> Companion<T> fo
                 answer.status = Status::Paused;
             }
             // It was not the person who stopped it.
-            Err(Error::Stopped) if self.thread.visit.config.runner.is_shutting_down() => {
+            Err(error) if is_stop(error) && self.thread.visit.config.runner.is_shutting_down() => {
                 settle(&mut answer, narrator, result);
                 answer.status = Status::Failed(Failure::interrupted());
             }

@@ -337,3 +337,79 @@ async fn a_stopped_phase_stores_its_message_once() -> Result<()> {
     assert_eq!(stored(&runner).await.concat().matches("staging").count(), 1);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_between_two_messages_keeps_the_answer_once() -> Result<()> {
+    let slow = Guardrail::input("slow", async |item| {
+        if item.text() == "Second" {
+            std::future::pending::<()>().await;
+        }
+        Ok(Verdict::Pass)
+    });
+    let engine = ScriptedEngine::new([Step::text("Done.").after(millis(500))]);
+    let runner = Runner::agent(&agent("Worker").engine(engine).guardrail(slow).build()?);
+    let running = runner.run("s", "Go").stream().detach().await?;
+    sleep(millis(100)).await;
+    runner.steer("s", "First").await?;
+    runner.steer("s", "Second").await?;
+    sleep(millis(1000)).await;
+    runner.stop("s").await?;
+    assert!(matches!(running.finish().await, Err(Error::Stopped)));
+    assert_eq!(
+        stored(&runner).await,
+        ["user: Go", "assistant: Done.", "user: First"]
+    );
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_at_any_moment_of_a_replay_keeps_the_work_before_the_pause() -> Result<()> {
+    let slow = Guardrail::input("slow", async |_| {
+        sleep(millis(10)).await;
+        Ok(Verdict::Pass)
+    });
+    let engine = ScriptedEngine::from_fn(|sent| match sent.transcript().len() {
+        1 => Step::call("work", "{}"),
+        _ => Step::call("confirm", "{}"),
+    });
+    let confirm = FunctionTool::new("confirm", "Confirm.", async |_: serde_json::Map<_, _>| {
+        std::future::pending::<()>().await;
+        Ok("confirmed")
+    });
+    let worker = agent("Worker")
+        .engine(engine)
+        .guardrail(slow)
+        .before_model(async |_, _| {
+            sleep(millis(10)).await;
+            Ok(())
+        })
+        .tool(work().read_only())
+        .tool(confirm.read_only().needs_approval());
+    let runner = Runner::agent(&worker.build()?);
+    for moment in 0..60 {
+        let session = moment.to_string();
+        let running = runner.run(&session, "Go").detach().await?;
+        sleep(millis(500)).await;
+        runner.steer(&session, "Use staging").await?;
+        let Err(Error::Paused(pause)) = running.finish().await else {
+            panic!("the turn has not paused");
+        };
+
+        let resumed = runner.resume(&session, [Decision::approve(&pause.waiting[0].id)]);
+        let handle = resumed.handle();
+        tokio::spawn(async move {
+            sleep(millis(moment)).await;
+            handle.stop();
+        });
+        assert!(matches!(resumed.await, Err(Error::Stopped)));
+        let kept = stored_in(&runner, &session).await;
+        let before_pause = [
+            "user: Go",
+            "call: work({})",
+            "result: worked",
+            "user: Use staging",
+        ];
+        assert_eq!(kept[..kept.len().min(4)], before_pause, "at {moment} ms");
+    }
+    Ok(())
+}

@@ -115,6 +115,22 @@ async fn hanging_up_stops_the_turn_and_keeps_its_text() -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+async fn hanging_up_during_the_guardrails_says_that_the_message_was_stopped() -> Result<()> {
+    let events = Log::new();
+    let endless = Guardrail::input("endless", async |_| std::future::pending().await);
+    let guarded = agent("Guarded").engine(echo().1).guardrail(endless);
+    let runner = Runner::agent(&guarded.build()?).on_event(events.handler());
+    let page = open(&runner).await;
+    let response = page.send("POST", "", input(Some("Hi"), Value::Null)).await;
+    drop(read_until(response, "RUN_STARTED").await);
+    eventually(|| events.kinds().contains(&"turn_ended stopped".into())).await;
+    let thread = run(&page, None, Value::Null).await;
+    assert!(thread.has("This message was stopped"));
+    assert!(remembered(&runner).await.is_empty());
+    Ok(())
+}
+
 /// Like some servers, it gives the first call of every reply the same id.
 struct CountsFromZero(callspec::testkit::ScriptedEngine);
 
