@@ -79,6 +79,7 @@ impl<T: Answer> Visit<T> {
         };
 
         let form = id_of(&input.item);
+        let paused_since = input.paused_since(&self.threads, session).await?;
         let mut news = News::default();
         news.changes.push(PendingInput::remove());
         match input.closed_item(remark_on(decision)) {
@@ -90,8 +91,8 @@ impl<T: Answer> Visit<T> {
             for id in &input.provisional {
                 news.remove(id);
             }
-            let position = self.threads.entry(session, form).await?.position;
-            for (_, later) in self.threads.items_after(session, position).await? {
+
+            for (_, later) in self.threads.items_after(session, paused_since).await? {
                 if later.after_turn.is_some() {
                     news.changes.push(later.put_one_turn_later());
                 }
@@ -110,6 +111,7 @@ impl<T: Answer> Visit<T> {
         }
         if let Some(mut next_input) = next_input {
             next_input.provisional.clone_from(&input.provisional);
+            next_input.first_position = Some(paused_since);
             news.changes.push(next_input.put());
         }
         Ok(Some(news))

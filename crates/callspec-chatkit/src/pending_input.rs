@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 
 use crate::refuse;
 use crate::request::{Given, Submission};
-use crate::threads::{Threads, check_depth, decode, put};
+use crate::threads::{Threads, check_depth, decode, id_of, put};
 
 /// The log whose one entry, under the same name, is a [`PendingInput`].
 const PENDING_INPUT: &str = "chatkit.inquiry";
@@ -33,6 +33,9 @@ pub(crate) struct PendingInput {
     pub(crate) item: Value,
     /// The messages that the turn has shown, which are in no history until it commits.
     pub(crate) provisional: Vec<String>,
+    /// Set if the turn has asked before: the position of its first input in the thread.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) first_position: Option<u32>,
     /// Set while the run that got the answer has not ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) sent: Option<SentAnswer>,
@@ -188,6 +191,13 @@ pub(crate) fn not_waiting<T>() -> Result<T> {
 }
 
 impl PendingInput {
+    /// The position in the thread at which its turn first paused. A message after that has failed,
+    /// or it would have ended the pause.
+    pub(crate) async fn paused_since(&self, threads: &Threads, session: &str) -> Result<u32> {
+        let own = threads.entry(session, id_of(&self.item)).await?.position;
+        Ok(self.first_position.map_or(own, |first| first.min(own)))
+    }
+
     pub(crate) async fn load(threads: &Threads, session: &str) -> Result<Option<Self>> {
         let entry = threads
             .store

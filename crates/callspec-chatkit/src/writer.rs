@@ -62,6 +62,8 @@ struct State {
     notice: Option<Value>,
     /// What a resumed turn was answered.
     answered: Option<PendingInput>,
+    /// Where in the thread a resumed turn first paused.
+    paused_since: Option<u32>,
     /// To be written when the turn ends.
     changes_at_end: Vec<Change>,
     /// The input that lapses if this turn ends an earlier one's pause.
@@ -183,12 +185,8 @@ impl ThreadWriter {
         let Some(input) = PendingInput::load(&self.threads, session).await? else {
             return Ok(Vec::new());
         };
-        let position = self
-            .threads
-            .entry(session, id_of(&input.item))
-            .await?
-            .position;
-        if position > message_position {
+        let paused_since = input.paused_since(&self.threads, session).await?;
+        if paused_since > message_position {
             // The rewind takes its item away.
             return Ok(vec![PendingInput::remove()]);
         }
@@ -201,7 +199,16 @@ impl ThreadWriter {
             });
             return Ok(changes);
         }
-        let later = self.threads.items_after(session, position).await?;
+        let later = self.threads.items_after(session, paused_since).await?;
+        let mut changes = Vec::new();
+        let is_cut = |(position, stored): &(u32, StoredItem)| {
+            *position > message_position && stored.item["id"] == input.item["id"]
+        };
+        if later.iter().any(is_cut) {
+            // The pause is older than the message, so its form outlasts the rewind.
+            self.send(&json!({ "type": "thread.item.done", "item": input.item }));
+            changes.push(put_item(input.item.clone(), None));
+        }
         let mut state = lock(&self.state);
         state.standing_input = Some(input);
         for (position, stored) in later {
@@ -209,7 +216,7 @@ impl ThreadWriter {
                 state.messages_since_pause.push(stored);
             }
         }
-        Ok(Vec::new())
+        Ok(changes)
     }
 
     /// Shows that an input can no longer be answered.
@@ -227,13 +234,14 @@ impl ThreadWriter {
         read_pause: ReadPause,
     ) -> Result<(Vec<Change>, Metadata)> {
         let (position, message) = self.threads.item(session, item_id).await?;
-        let mut changes = self
-            .meet_pending_input(session, position, read_pause)
-            .await?;
-        changes.push(Change::Cut {
+        let mut changes = vec![Change::Cut {
             log: ITEMS.into(),
             after: position,
-        });
+        }];
+        changes.extend(
+            self.meet_pending_input(session, position, read_pause)
+                .await?,
+        );
         let turns = message.after_turn.unwrap_or(u32::MAX);
         let (rewind, mut metadata) =
             callspec_serve::stored::rewind(&*self.threads.store, session, turns).await?;
@@ -244,7 +252,7 @@ impl ThreadWriter {
             .iter()
             .skip_while(|(_, it)| it.after_turn.is_none());
         let cuts_pause = from_next_message.any(|(_, later)| later.item["status"] == "pending");
-        if cuts_pause {
+        if cuts_pause && lock(&self.state).standing_input.is_none() {
             let (discard, fields) = discard_unfinished_turn(&*self.threads.store, session).await?;
             metadata.extend(fields);
             changes.extend(discard);
@@ -277,8 +285,8 @@ impl ThreadWriter {
         if stored.is_none_or(|stored| stored.item["id"] != item["id"]) {
             return not_waiting();
         }
-        let position = self.threads.entry(session, id_of(&item)).await?.position;
-        let later = self.threads.items_after(session, position).await?;
+        let paused_since = input.paused_since(&self.threads, session).await?;
+        let later = self.threads.items_after(session, paused_since).await?;
         self.send(&stream_options());
         let notice = self.notice_for(&item);
         let mut at_end = vec![PendingInput::remove()];
@@ -286,7 +294,9 @@ impl ThreadWriter {
             self.withdraw(id_of(&notice));
         }
         // The replay shows those messages again, below the answer.
-        at_end.extend(input.provisional.iter().map(|id| self.withdraw(id)));
+        for id in &input.provisional {
+            self.withdraw(id);
+        }
         // A client tool's completion comes with no event.
         at_end.push(if item["type"] == "structured_input" {
             self.replace(item.clone())
@@ -296,6 +306,7 @@ impl ThreadWriter {
 
         let mut state = lock(&self.state);
         state.answered = Some(input.clone());
+        state.paused_since = Some(paused_since);
         state.changes_at_end = at_end;
         state.overtaken_messages = later
             .into_iter()
@@ -348,15 +359,16 @@ impl<T: Answer> Companion<T> for ThreadWriter {
 
     fn end(&self, result: Result<&T, &Error>) -> Vec<Change> {
         let mut state = lock(&self.state);
-        let ending = match (result, state.answered.take()) {
+        let answered = state.answered.take();
+        let ending = match (result, &answered) {
             (Ok(answer), _) => Ending::answer(answer),
             (Err(Error::Stopped), _) => Ending::Stopped,
             (Err(Error::Paused(pause)), _) => Ending::pause(pause),
             (Err(Error::BadDecision(mistake)), Some(input)) => {
                 self.send(&json!({ "type": "notice", "level": "warning", "message": mistake }));
                 Ending::Paused {
-                    turn: input.turn,
-                    pending: input.pending,
+                    turn: input.turn.clone(),
+                    pending: input.pending.clone(),
                 }
             }
             (Err(_), _) => Ending::Failed,
@@ -367,8 +379,17 @@ impl<T: Answer> Companion<T> for ThreadWriter {
         view.failure_notice = state.notice.clone();
 
         let mut changes = std::mem::take(&mut state.changes_at_end);
+        let mut replayed = answered.map(|input| input.provisional).unwrap_or_default();
+        if matches!(result, Err(Error::Stopped)) {
+            // The turn also keeps the messages that its replay has not come to.
+            replayed.truncate(view.message_ids().len());
+        }
+        changes.extend(replayed.iter().map(|id| remove_item(id)));
         changes.extend(items.into_iter().map(|item| put_item(item, None)));
-        changes.extend(input.map(|input| input.put()));
+        if let Some(mut input) = input {
+            input.first_position = state.paused_since;
+            changes.push(input.put());
+        }
         if matches!(result, Ok(_) | Err(Error::Stopped)) {
             let messages = state.overtaken_messages.drain(..);
             changes.extend(messages.map(StoredItem::put_one_turn_later));

@@ -79,18 +79,21 @@ impl View {
         let index = self
             .items
             .fixed("tc", pending_input::present(&pending.need));
-        let shown = BTreeSet::from_iter(self.messages.values());
-        let provisional = shown
-            .into_iter()
-            .map(|item| self.items.id(*item).to_owned())
-            .collect();
         PendingInput {
             pending,
             turn,
             item: self.items.item(index),
-            provisional,
+            provisional: self.message_ids(),
+            first_position: None,
             sent: None,
         }
+    }
+
+    /// The ids of the assistant's messages that this run shows, in order.
+    pub(crate) fn message_ids(&self) -> Vec<String> {
+        let shown = BTreeSet::from_iter(self.messages.values());
+        let ids = shown.into_iter().map(|item| self.items.id(*item));
+        ids.map(str::to_owned).collect()
     }
 
     /// Makes the flow's answer the last item.

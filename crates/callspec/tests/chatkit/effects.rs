@@ -34,6 +34,8 @@ impl Desk {
                 (Some(_), _) if outage.load(SeqCst) => Step::fail("overloaded"),
                 (Some(_), _) => Step::text("Refunded."),
                 (None, Ok(euros)) => Step::call("refund", json!({ "euros": euros })),
+                _ if sent.prompt() == "twice" => Step::call("refund", json!({ "euros": 20 }))
+                    .and_call("refund", json!({ "euros": 21 })),
                 _ if sent.prompt() == "fail" => Step::fail("overloaded"),
                 _ => Step::text("Fine."),
             }
@@ -344,4 +346,67 @@ async fn a_retry_of_a_message_that_failed_during_a_pause_keeps_the_paused_turn()
         stored_in(&desk.runner, &page.session()).await[0],
         "user: 20"
     );
+}
+
+#[tokio::test]
+async fn a_retry_of_a_message_that_failed_between_two_approvals_keeps_the_paused_turn() {
+    for ending in ["approved", "new message", "retry"] {
+        let desk = Desk::new();
+        let mut page = desk.page().await;
+        page.say("twice").await;
+        page.say("fail").await;
+        page.stream("threads.add_structured_input", choose(&page, "Approve"))
+            .await;
+        let failed = |page: &Page| page.lines().iter().position(|line| line == "user: fail");
+        if ending == "retry" {
+            page.retry(failed(&page).unwrap()).await;
+        }
+        if ending == "new message" {
+            page.say("Hi").await;
+        } else {
+            page.stream("threads.add_structured_input", choose(&page, "Approve"))
+                .await;
+        }
+        page.retry(failed(&page).unwrap()).await;
+        let history = stored_in(&desk.runner, &page.session()).await;
+        assert_eq!(history.first().unwrap(), "user: twice", "{ending}");
+    }
+}
+
+#[tokio::test]
+async fn hanging_up_during_a_replay_keeps_what_was_said_before_the_pause() -> Result<()> {
+    let checks = Log::new();
+    let log = checks.clone();
+    let hangs_on_resume = Guardrail::input("slow", move |_| {
+        log.push(());
+        let is_resumed = log.all().len() > 1;
+        async move {
+            if is_resumed {
+                std::future::pending::<()>().await;
+            }
+            Ok(Verdict::Pass)
+        }
+    });
+    let refund = FunctionTool::new("refund", "Refund.", async |_: Refund| Ok("done"));
+    let reply = Step::text("One moment.").and_call("refund", json!({ "euros": 20 }));
+    let clerk = agent("Clerk")
+        .engine(ScriptedEngine::new([reply]))
+        .guardrail(hangs_on_resume)
+        .tool(refund.needs_approval());
+    let events = Log::new();
+    let runner = Runner::agent(&clerk.build()?).on_event(events.handler());
+    let mut page = Page::open(backend(&runner)).await;
+    page.say("20").await;
+
+    let approval = choose(&page, "Approve");
+    let response = page.post("threads.add_structured_input", approval).await;
+    eventually(|| checks.all().len() == 2).await;
+    drop(response);
+    eventually(|| events.kinds().contains(&"turn_ended stopped".into())).await;
+
+    let shown = page.reload().await.lines();
+    let remembered = stored_in(&runner, &page.session()).await;
+    assert_eq!(remembered[..2], ["user: 20", "assistant: One moment."]);
+    assert_eq!(shown[..2], remembered[..2]);
+    Ok(())
 }
