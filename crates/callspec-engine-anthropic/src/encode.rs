@@ -7,6 +7,7 @@ use callspec_util::media::PDF;
 
 use crate::AnthropicEngine;
 use crate::head::Plan;
+use crate::hosted_pairs::paired_history;
 
 impl AnthropicEngine {
     /// `start` is what the model has said so far, in a reply that the provider paused.
@@ -44,7 +45,7 @@ impl AnthropicEngine {
             write(start, &mut tail)?;
         }
         body.finish_with_tail(
-            request.history(),
+            &paired_history(request, &self.target),
             &tail,
             self.target_if(withholds_thinking),
             write,

@@ -17,6 +17,7 @@ mod block;
 mod decode;
 mod encode;
 mod head;
+mod hosted_pairs;
 
 use std::borrow::Cow;
 

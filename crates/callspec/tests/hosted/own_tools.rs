@@ -201,6 +201,38 @@ async fn a_reply_that_the_provider_paused_goes_on() {
 }
 
 #[tokio::test]
+async fn a_deferred_search_is_sent_only_together_with_its_result() -> Result<()> {
+    let [call, result] = search_blocks();
+    let own_call =
+        json!({ "type": "tool_use", "id": "t1", "name": "add", "input": { "a": 1, "b": 2 } });
+    let text = json!({ "type": "text", "text": ANSWER });
+    let server = MockProvider::new([
+        message(json!([call, own_call]), "tool_use", json!({})),
+        message(json!([result, text]), "end_turn", json!({})),
+        Step::text("A").into(),
+        Step::text("B").into(),
+        Step::text("C").into(),
+    ]);
+    let model = "anthropic/claude-haiku-4-5";
+    let reply = searcher(&server, model).call("When?").detailed().await?;
+    assert_eq!(last_body(&server)["messages"][1]["content"][0], call);
+
+    let items = Vec::from_iter(reply.items.iter().cloned());
+    let after_stop = items[..3].to_vec();
+    let after_summary = vec![Item::user("A summary"), items[3].clone()];
+    for (history, hosted_blocks) in [(items, 2), (after_stop, 0), (after_summary, 0)] {
+        searcher(&server, model)
+            .call("And?")
+            .history(history)
+            .await?;
+        let sent = last_body(&server)["messages"].to_string();
+        assert!(sent.contains("And?"));
+        assert_eq!(sent.matches("srv_1").count(), hosted_blocks, "{sent}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn extra_tools_go_beside_the_agents_own() {
     let server = MockProvider::new([Step::text("Hello.")]);
     let with = |tools| {

@@ -1,0 +1,116 @@
+//! Keeps the calls of hosted tools paired with their results, as Anthropic demands.
+//!
+//! If a reply calls a hosted tool beside one of the agent's own, the hosted one is deferred: it runs
+//! when the tool results arrive, and its result opens the next reply. A stop, a steering message or
+//! a summary can come between the two replies. The half that is left is then not sent.
+
+use std::borrow::Cow;
+
+use callspec_core::engine::{Request, Target};
+use callspec_core::{History, Item, Part, Role};
+use serde::Deserialize;
+
+/// The request's history, without the hosted calls and results that lack their other half.
+pub(crate) fn paired_history<'a>(request: &Request<'a>, target: &Target) -> Cow<'a, History> {
+    let history = request.history();
+    let is_suspect = |item: &Item| may_be_split(item) && target.owns(item);
+    if !history.iter().any(is_suspect) {
+        return Cow::Borrowed(history);
+    }
+    let sent = Vec::from_iter(history.iter());
+    let mut places = 0..;
+    let mut paired = history.clone();
+    paired.update(|item| {
+        let (before, from_here) = sent.split_at(places.next()?);
+        if !is_suspect(item) {
+            return None;
+        }
+        let reply = Reply {
+            item,
+            before,
+            after: &from_here[1..],
+        };
+        let is_paired = |part: &Part| reply.is_paired(part, request);
+        if item.parts.iter().all(is_paired) {
+            return None;
+        }
+        let mut item = item.clone();
+        item.parts.retain(is_paired);
+        Some(item)
+    });
+    Cow::Owned(paired)
+}
+
+/// Spares most replies the parsing of their blocks.
+fn may_be_split(item: &Item) -> bool {
+    let may_defer = item.hosted_calls().next().is_some() && item.tool_calls().next().is_some();
+    may_defer || item.parts.first().and_then(result_id).is_some()
+}
+
+/// A reply in its place in the history.
+struct Reply<'a> {
+    item: &'a Item,
+    before: &'a [&'a Item],
+    after: &'a [&'a Item],
+}
+
+impl Reply<'_> {
+    fn is_paired(&self, part: &Part, request: &Request<'_>) -> bool {
+        if let Some(id) = result_id(part) {
+            return has_call(self.item, id) || self.follows_call(id);
+        }
+        let (Part::HostedCall { call, .. }, Some(id)) = (part, call_id(part)) else {
+            return true;
+        };
+        if has_result(self.item, id) {
+            return true;
+        }
+        match self.after {
+            // It runs with this request.
+            [results] if results.role == Role::Tool => {
+                let mut offered = request.hosted_tools().iter();
+                offered.any(|tool| tool.name() == call.name)
+            }
+            // A blank reply is not sent.
+            [results, next, ..] if results.role == Role::Tool => {
+                has_result(next, id) && !next.is_blank()
+            }
+            _ => false,
+        }
+    }
+
+    fn follows_call(&self, id: &str) -> bool {
+        matches!(self.before, [.., reply, results] if results.role == Role::Tool && has_call(reply, id))
+    }
+}
+
+fn has_call(item: &Item, id: &str) -> bool {
+    item.parts.iter().any(|part| call_id(part) == Some(id))
+}
+
+fn has_result(item: &Item, id: &str) -> bool {
+    item.parts.iter().any(|part| result_id(part) == Some(id))
+}
+
+#[derive(Deserialize)]
+struct Ids<'a> {
+    id: Option<&'a str>,
+    tool_use_id: Option<&'a str>,
+}
+
+fn call_id(part: &Part) -> Option<&str> {
+    match part {
+        Part::HostedCall { opaque, .. } => opaque.as_ref()?.parse::<Ids<'_>>()?.id,
+        _ => None,
+    }
+}
+
+/// A hosted tool's result is kept as reasoning with no text.
+fn result_id(part: &Part) -> Option<&str> {
+    match part {
+        Part::Reasoning { text, opaque } if text.is_empty() => {
+            opaque.as_ref()?.parse::<Ids<'_>>()?.tool_use_id
+        }
+        _ => None,
+    }
+}
