@@ -1,7 +1,7 @@
 use std::borrow::Cow;
 
 use callspec_core::engine::Request;
-use callspec_core::{Effort, Error, History, Item, Media, Part, Result, Role, ToolChoice};
+use callspec_core::{Effort, Error, History, Item, Media, Opaque, Part, Result, Role, ToolChoice};
 use callspec_dialect::models::Rules;
 use callspec_dialect::unsupported;
 use callspec_dialect::{BodyWriter, Downloads, Fit, Offer, WriteJson, replayable_name};
@@ -12,6 +12,11 @@ use super::{ChatEngine, Echo, Quirks};
 use crate::wire::{file_name, json_schema_format, result_text, write_data_url, write_url};
 
 const MAX_CALL_ID: usize = 40;
+/// What the assistant says between tool results and a user message, for a server that demands it.
+const BRIDGE: &str = "(no answer yet)";
+/// Base64 of `skip_thought_signature_validator`, which Gemini takes for another model's call.
+const PLACEHOLDER_SIGNATURE: &str =
+    r#"{"google":{"thought_signature":"c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="}}"#;
 
 impl ChatEngine {
     pub(super) fn fit<'a>(&self, request: Request<'a>) -> Result<Fit<'a>> {
@@ -159,6 +164,9 @@ impl ChatEngine {
                 // A tool message holds only text.
                 let media = item.tool_results().flat_map(|result| &result.media);
                 if media.clone().next().is_some() {
+                    if self.quirks.mistral_messages {
+                        self.write_assistant(&Item::assistant(BRIDGE), out);
+                    }
                     write_user(
                         "The tools also returned this:",
                         media,
@@ -211,10 +219,20 @@ impl ChatEngine {
         }
         if has_calls {
             out.raw(r#""tool_calls":["#);
+            // Only the first call of a reply carries a signature.
+            let mut placeholder = self
+                .quirks
+                .thought_signatures
+                .then_some(PLACEHOLDER_SIGNATURE);
             for call in item.tool_calls() {
                 out.raw(r#"{"id":"#).json(&self.call_id(item, &call.id));
-                if let Some(extra) = call.opaque.as_ref().filter(|_| is_own) {
-                    out.raw(r#","extra_content":"#).raw(extra.json());
+                let extra = if is_own {
+                    call.opaque.as_ref().map(Opaque::json)
+                } else {
+                    placeholder.take()
+                };
+                if let Some(extra) = extra {
+                    out.raw(r#","extra_content":"#).raw(extra);
                 }
                 out.raw(r#","type":"function","function":{"name":"#)
                     .json(&replayable_name(&call.name));
@@ -276,28 +294,22 @@ fn write_user<'a>(
     Ok(())
 }
 
-/// The history with an assistant message wherever a stopped turn left a user message right after
-/// tool results.
+/// The history with an assistant message wherever a user message would come right after tool
+/// results: after a stop, a steering message or an empty answer, which is not sent.
 fn bridge_results(history: &History) -> History {
-    let next_roles = history
-        .iter()
-        .skip(1)
-        .map(|item| Some(item.role))
-        .chain([None]);
-    let pairs = history
-        .iter()
-        .zip(next_roles)
-        .map(|(item, next)| (item, item.role == Role::Tool && next == Some(Role::User)));
-    if !pairs.clone().any(|(_, needs_bridge)| needs_bridge) {
+    let sent = || history.iter().filter(|item| !item.is_blank());
+    let next_roles = sent().skip(1).map(|item| Some(item.role)).chain([None]);
+    let needs_bridge = |item: &Item, next| item.role == Role::Tool && next == Some(Role::User);
+    let pairs = sent().zip(next_roles);
+    if !pairs.clone().any(|(item, next)| needs_bridge(item, next)) {
         return history.clone();
     }
-    pairs
-        .flat_map(|(item, bridge)| {
-            [
-                Some(item.clone()),
-                bridge.then(|| Item::assistant("(stopped)")),
-            ]
-        })
-        .flatten()
-        .collect()
+    let mut bridged = Vec::new();
+    for (item, next) in pairs {
+        bridged.push(item.clone());
+        if needs_bridge(item, next) {
+            bridged.push(Item::assistant(BRIDGE));
+        }
+    }
+    bridged.into()
 }

@@ -33,6 +33,8 @@ pub struct Quirks {
     pub gif_images: bool,
     /// It refuses tools while some models reason, as their rules say.
     pub limits_tools_while_reasoning: bool,
+    /// A tool call needs a thought signature, so another model's gets a placeholder.
+    pub thought_signatures: bool,
 }
 
 impl Quirks {
@@ -52,12 +54,18 @@ impl Quirks {
         streams_json_schema: true,
         gif_images: true,
         limits_tools_while_reasoning: false,
+        thought_signatures: false,
     };
     /// OpenAI itself.
     pub const OPENAI: Self = Self {
         max_completion_tokens: true,
         format_with_tools: true,
         limits_tools_while_reasoning: true,
+        ..Self::COMPATIBLE
+    };
+    /// Gemini's endpoint for OpenAI's clients.
+    pub const GEMINI: Self = Self {
+        thought_signatures: true,
         ..Self::COMPATIBLE
     };
     /// Groq.

@@ -134,6 +134,7 @@ pub(super) const PRESETS: &[Preset] = &[
     GEMINI,
     Preset {
         names: &["gemini-chat"],
+        connect: connect!("openai", ChatEngine, GEMINI),
         base_url: "https://generativelanguage.googleapis.com/v1beta/openai",
         key_variables: GEMINI.key_variables,
         ..COMPATIBLE

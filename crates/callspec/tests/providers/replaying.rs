@@ -76,6 +76,42 @@ async fn foreign_call_ids_are_made_legal_and_stay_paired() {
 }
 
 #[tokio::test]
+async fn gemini_gets_a_placeholder_signature_through_chat_completions_too() {
+    let body = after_foreign_round("gemini-chat", &["a", "b"]).await;
+    let calls = &body["messages"][1]["tool_calls"];
+    assert_eq!(fields(&calls[0], &["thought_signature"]).len(), 1);
+    assert!(calls[1].get("extra_content").is_none());
+}
+
+#[tokio::test]
+async fn mistral_gets_no_user_message_right_after_a_tool_result() -> Result<()> {
+    let call = ToolCall::new("a", "add", "{}");
+    let plain = ToolResult::new(&call, "3");
+    let mut with_image = plain.clone();
+    with_image
+        .media
+        .push(Media::url("image/png", "https://example.com/a.png"));
+    for (result, answer) in [
+        (plain.clone(), None),
+        (plain, Some("")),
+        (with_image, Some("3")),
+    ] {
+        let mut history = vec![
+            Item::user("Add"),
+            Item::new(Role::Assistant, vec![Part::ToolCall(call.clone())]),
+            Item::new(Role::Tool, vec![Part::ToolResult(result)]),
+        ];
+        history.extend(answer.map(Item::assistant));
+        let server = first_then_ok(Step::text("ok"));
+        let clerk = on(&server, "mistral").tool(add).build()?;
+        clerk.call("Go on").history(history).await?;
+        let roles = fields(&last_body(&server)["messages"], &["role"]);
+        assert_eq!(roles[2..5], ["tool", "assistant", "user"], "{answer:?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn anthropic_gets_no_empty_text_block() {
     let body = after_foreign_round("anthropic", &["a"]).await;
     assert_eq!(fields(&body["messages"][1], &["type"]), ["tool_use"]);
