@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use callspec_core::store::TurnDetails;
-use callspec_core::turn::{FinishedCall, PartialAnswer, Steering, TurnInfo};
-use callspec_core::{History, Item, Metadata, Transfer};
+use callspec_core::turn::{FinishedCall, NOT_FINISHED, NOT_RUN, PartialAnswer, Steering, TurnInfo};
+use callspec_core::{History, Item, Metadata, Role, ToolResult, Transfer, Usage};
 
 use crate::journal::{PausedWork, Position};
 use crate::taken_steering::TakenSteering;
@@ -17,8 +16,8 @@ pub(crate) struct PendingWrites {
     pub(crate) agent: Option<Arc<str>>,
     pub(crate) transfers: Vec<Transfer>,
     pub(crate) is_wrapped_up: bool,
-    /// Set if the writes are those of an earlier run.
-    pub(crate) details: Option<Box<TurnDetails>>,
+    /// What the turn had used by its last pause, which this run may not have replayed.
+    pub(crate) usage_at_pause: Option<Box<Usage>>,
     /// Whether `items` hold the turn's message.
     has_message: bool,
     input_checks: InputChecks,
@@ -127,14 +126,16 @@ impl PendingWrites {
         }
     }
 
-    /// Takes the `work` of an earlier run, unless this one has got further.
-    pub(crate) fn go_on_to(&mut self, work: PausedWork) {
-        if self.items.len() <= work.items.len() {
+    /// Adds what this run has not replayed of the `work` before the turn's last pause.
+    pub(crate) fn catch_up_with(&mut self, work: PausedWork) {
+        if adds_nothing(&self.items, &work.items) {
             self.items = work.items;
             self.agent = work.agent;
-            self.metadata.extend(work.metadata);
-            self.details = work.details.map(Box::new);
         }
+        for (key, value) in work.metadata {
+            self.metadata.entry(key).or_insert(value);
+        }
+        self.usage_at_pause = Some(Box::new(work.usage));
     }
 
     fn credit(&mut self, call: &FinishedCall) {
@@ -148,4 +149,19 @@ impl PendingWrites {
             self.items.push(message.clone());
         }
     }
+}
+
+/// Whether `items` are only a start of the `earlier` ones, with no result or text that those lack.
+fn adds_nothing(items: &History, earlier: &History) -> bool {
+    let is_unanswered = |result: &ToolResult| [NOT_RUN, NOT_FINISHED].contains(&&*result.text);
+    let is_part_of = |item: &Item, whole: &Item| match item.role {
+        Role::Tool => item.tool_results().all(|result| {
+            is_unanswered(result) || whole.tool_results().any(|known| known == result)
+        }),
+        // What was shown of a reply whose tools have no results yet.
+        Role::Assistant if item.tool_calls().next().is_none() => item.text() == whole.text(),
+        _ => item == whole,
+    };
+    let mut pairs = items.iter().zip(earlier.iter());
+    items.len() <= earlier.len() && pairs.all(|(item, whole)| is_part_of(item, whole))
 }

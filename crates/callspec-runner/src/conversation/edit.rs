@@ -9,7 +9,7 @@ use callspec_core::store::{
 use callspec_core::{BoxFuture, Error, Item, Metadata, Result};
 use tokio::time::Instant;
 
-use super::{find_turn, import};
+use super::{PAGE, find_turn, import};
 use crate::Runner;
 use crate::companion::discard_unfinished_turn;
 use crate::detached::{remove_events, withdraw_stop};
@@ -19,8 +19,6 @@ use crate::runner::needs_store;
 use crate::session::{LeaseRequest, ReadTurn, Sessions, StoredCheckpoint, remove_draft};
 use crate::signals::Signals;
 use crate::wait::{uninterruptible, with_store_timeout};
-
-const PAGE: u32 = 100;
 
 /// A change to one session that has not been made. It is made whole or not at all. As a turn does,
 /// it fails with [`Error::NotOwner`] unless it names the session's owner, and with

@@ -7,19 +7,51 @@ mod pages;
 pub use edit::{Edit, rewind_changes};
 pub use pages::{Page, StoredTurn};
 
-use callspec_core::store::{Entry, HISTORY, SessionStore, SessionStoreExt};
+use callspec_core::store::{Entry, HISTORY, Select, SessionStore, SessionStoreExt};
 use callspec_core::{Error, Result};
 
 use crate::journal::{Fate, Receipt};
+use crate::session::ReadTurn;
+
+/// How many turns or sessions are read at a time.
+const PAGE: u32 = 100;
 
 /// `id` is the turn's own, or the one that it was given.
 async fn find_turn(store: &dyn SessionStore, session: &str, id: &str) -> Result<Entry> {
     let mut found = store.find(session, HISTORY, id).await?;
     if found.is_none()
         && let Some(receipt) = Receipt::load(store, session, id).await?
-        && let Fate::Committed { turn, .. } = receipt.fate
     {
-        found = store.find(session, HISTORY, &turn).await?;
+        found = match receipt.fate {
+            Fate::Committed { turn, .. } => store.find(session, HISTORY, &turn).await?,
+            // It may have been stopped, and then its receipt does not say where it is.
+            _ => search_by_given_id(store, session, id).await?,
+        };
     }
     found.ok_or_else(|| Error::Input(format!("the session has no turn with the id {id:?}")))
+}
+
+async fn search_by_given_id(
+    store: &dyn SessionStore,
+    session: &str,
+    id: &str,
+) -> Result<Option<Entry>> {
+    let mut position = u32::MAX;
+    loop {
+        let select = Select::Before {
+            position,
+            limit: PAGE,
+        };
+        let entries = store.read(session, HISTORY, &select).await?;
+        if entries.is_empty() {
+            return Ok(None);
+        }
+        for entry in entries {
+            position = entry.position;
+            let details = ReadTurn::decode(entry.clone())?.record.details;
+            if details.is_some_and(|details| details.given_id.as_deref() == Some(id)) {
+                return Ok(Some(entry));
+            }
+        }
+    }
 }

@@ -206,11 +206,8 @@ impl Journal {
             .is_some_and(|takeover| takeover.end_pause.is_some())
     }
 
-    /// What the turn had done at its last pause, if the replay has yet to end.
-    pub(crate) async fn unreplayed_work(&self) -> Option<PausedWork> {
-        if !lock(&self.state).replay.has_undelivered_within("") {
-            return None;
-        }
+    /// What the turn had done at its last pause.
+    pub(crate) async fn paused_work(&self) -> Option<PausedWork> {
         let mut work = self.writer.lock().await.header()?.paused_work.clone()?;
         lock(&self.effects).correct_waiting_calls(self.nonce, &mut work.items);
         Some(work)

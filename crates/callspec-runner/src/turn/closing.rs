@@ -39,9 +39,7 @@ impl RunningTurn {
         let is_stopped = matches!(result, Err(Error::Stopped));
         if is_stopped || matches!(result, Err(Error::Paused(_))) {
             self.keep_partial_answers(is_stopped);
-        }
-        if is_stopped {
-            self.keep_unreplayed_work().await;
+            self.keep_paused_work().await;
         }
         let has_lost_message = is_stopped && lock(&self.state.session).writes.items.is_empty();
         // Read before the companions are told: an effect that ends during the writes below must
@@ -102,12 +100,12 @@ impl RunningTurn {
         }
     }
 
-    /// A resumed turn that is stopped during its replay keeps what it had at its pause.
-    async fn keep_unreplayed_work(&self) {
+    /// A resumed turn that ends during its replay keeps what it had at its last pause.
+    async fn keep_paused_work(&self) {
         if let Some(journal) = &self.state.journal
-            && let Some(work) = journal.unreplayed_work().await
+            && let Some(work) = journal.paused_work().await
         {
-            lock(&self.state.session).writes.go_on_to(work);
+            lock(&self.state.session).writes.catch_up_with(work);
         }
     }
 
@@ -168,10 +166,12 @@ impl RunningTurn {
         let is_stopped = matches!(error, Some(Error::Stopped));
         // A message that was never let in must not end a pause.
         let is_void = is_stopped && reply.items.is_empty() && journal.would_end_pause().await;
-        let mut details = match writes.details {
-            Some(at_pause) => *at_pause,
-            None => self.details(&reply, journal).await,
-        };
+        let mut details = self.details(&reply, journal).await;
+        if let Some(at_pause) = writes.usage_at_pause
+            && at_pause.requests > details.usage.requests
+        {
+            details.usage = *at_pause;
+        }
         details.replaced_metadata = metadata::inverse(&stored_metadata, &writes.metadata);
         // An effect may also have lost its caller since the companions were told.
         let holds_session = || has_late_effects || journal.running.need_session();

@@ -100,6 +100,7 @@ pub(crate) struct TurnOptions {
     pub(crate) timeout: Option<Duration>,
     pub(crate) wait: Option<Duration>,
     pub(crate) keeps_pause: bool,
+    pub(crate) only_resumes: bool,
     /// Set for a turn that asks no model, and so leaves the effects for the next one to tell of.
     pub(crate) only_ends_pause: bool,
     pub(crate) unwatched_timeout: Option<Duration>,
@@ -165,6 +166,13 @@ impl<T> Turn<T> {
         } else {
             self.intending(Intent::Named(id.into()))
         }
+    }
+
+    /// For a turn with an [`id`](Turn::id) that is known to have begun. If the session no longer has
+    /// it, as after a rewind, the run fails with [`Error::NotResumable`] and does not start afresh.
+    pub fn only_resume(mut self) -> Self {
+        self.spec.options.only_resumes = true;
+        self
     }
 
     /// For a front end's Retry: if the session's unfinished turn has this same message, this run

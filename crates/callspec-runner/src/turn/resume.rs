@@ -96,6 +96,9 @@ async fn find_named(
 ) -> Result<Standing> {
     check_id("id of the turn", &id)?;
     let Some(receipt) = load_receipt(session.lease(), &id).await? else {
+        if spec.options.only_resumes {
+            return Err(Error::NotResumable("it is no longer part of its session"));
+        }
         return Ok(Standing::New {
             id: Some(id),
             unfinished,

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod postgres;
+mod replays;
 mod shutdown;
 mod steering;
 mod stopping;

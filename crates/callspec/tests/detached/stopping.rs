@@ -65,3 +65,18 @@ async fn a_turn_whose_session_is_deleted_ends_and_brings_nothing_back() -> Resul
     assert!(own.session_store().unwrap().session("s").await?.is_none());
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rewind_takes_the_id_of_a_turn_that_was_stopped() -> Result<()> {
+    let runner = Runner::agent(&echo().0);
+    runner.run("s", "Hi").await?;
+    let running = runner.run("s", "hang").id("b").stream().detach().await?;
+    sleep(SECOND).await;
+    runner.stop("s").await?;
+    assert!(matches!(running.finish().await, Err(Error::Stopped)));
+    runner.run("s", "Later").await?;
+
+    runner.rewind_before("s", "b").await?;
+    assert_eq!(stored(&runner).await, ["user: Hi", "assistant: re Hi"]);
+    Ok(())
+}

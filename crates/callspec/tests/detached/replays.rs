@@ -1,0 +1,84 @@
+//! Stopping a turn while it replays what it had done before a pause.
+
+use super::*;
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_at_any_moment_of_a_replay_keeps_the_work_before_the_pause() -> Result<()> {
+    let slow = Guardrail::input("slow", async |_| {
+        sleep(millis(10)).await;
+        Ok(Verdict::Pass)
+    });
+    let engine = ScriptedEngine::from_fn(|sent| match sent.transcript().len() {
+        1 => Step::call("work", "{}"),
+        _ => Step::call("confirm", "{}"),
+    });
+    let confirm = FunctionTool::new("confirm", "Confirm.", async |_: serde_json::Map<_, _>| {
+        std::future::pending::<()>().await;
+        Ok("confirmed")
+    });
+    let worker = agent("Worker")
+        .engine(engine)
+        .guardrail(slow)
+        .before_model(async |_, _| {
+            sleep(millis(10)).await;
+            Ok(())
+        })
+        .tool(work().read_only())
+        .tool(confirm.read_only().needs_approval());
+    let runner = Runner::agent(&worker.build()?);
+    for moment in 0..60 {
+        let session = moment.to_string();
+        let running = runner.run(&session, "Go").detach().await?;
+        sleep(millis(500)).await;
+        runner.steer(&session, "Use staging").await?;
+        let Err(Error::Paused(pause)) = running.finish().await else {
+            panic!("the turn has not paused");
+        };
+
+        let resumed = runner.resume(&session, [Decision::approve(&pause.waiting[0].id)]);
+        let stopped = stop_after(millis(moment), resumed).await;
+        assert!(matches!(stopped, Err(Error::Stopped)));
+        let kept = stored_in(&runner, &session).await;
+        let before_pause = [
+            "user: Go",
+            "call: work({})",
+            "result: worked",
+            "user: Use staging",
+        ];
+        assert_eq!(kept[..kept.len().min(4)], before_pause, "at {moment} ms");
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_while_a_replayed_answer_is_checked_keeps_that_answer() -> Result<()> {
+    let slow = Guardrail::output("slow", async |_| {
+        sleep(millis(100)).await;
+        Ok(Verdict::Pass)
+    });
+    let clerk = agent("Clerk").engine(echo().1).guardrail(slow).build()?;
+    let runner = flow(&clerk, async |clerk, message| {
+        let answer = clerk.call(message).await?;
+        ask::<bool>("Send?").await?;
+        Ok(answer)
+    });
+    let Err(Error::Paused(pause)) = runner.run("s", "Hi").await else {
+        panic!("the turn has not paused");
+    };
+    let resumed = runner.resume("s", [Decision::answer(&pause.waiting[0].id, true)]);
+    assert!(matches!(
+        stop_after(millis(50), resumed).await,
+        Err(Error::Stopped)
+    ));
+    assert_eq!(stored(&runner).await, ["user: Hi", "assistant: re Hi"]);
+    Ok(())
+}
+
+async fn stop_after(time: std::time::Duration, turn: callspec::Turn) -> Result<Reply> {
+    let handle = turn.handle();
+    tokio::spawn(async move {
+        sleep(time).await;
+        handle.stop();
+    });
+    turn.await
+}
