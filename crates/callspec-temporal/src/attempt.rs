@@ -1,10 +1,12 @@
 //! One attempt at a submitted turn: run it, and write down what came of that.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use callspec_core::{BoxFuture, Error, Result, Usage};
-use callspec_runner::{Decision, Lookup, Turn};
+use callspec_core::store::{Change, Session, SessionStore};
+use callspec_core::{BoxFuture, Error, Metadata, Result, Usage};
+use callspec_runner::{Companion, Decision, Lookup, Turn};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use temporalio_sdk::activities::ActivityContext;
@@ -101,6 +103,10 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Attempt<'_, T> {
         for (key, value) in &self.submission.metadata {
             turn = turn.metadata(key, value.clone());
         }
+        if self.submission.paused_at.is_some() {
+            // A rewind may have taken it away since.
+            turn = turn.only_resume();
+        }
         self.drive(turn.id(&self.place.turn)).await
     }
 
@@ -109,6 +115,7 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Attempt<'_, T> {
     async fn drive(&mut self, turn: Turn<T>) -> Option<Result<()>> {
         let turn = self.place.as_owner(turn, Turn::owner);
         let turn = turn
+            .companion(Arc::new(StillSubmitted(self.place.clone())))
             .wait_in_line(WAIT_FOR_SESSION)
             .watchable()
             .fail_at_shutdown();
@@ -222,6 +229,28 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Attempt<'_, T> {
             submission.usage += self.usage;
         });
         ended.await.map(|_| ran)
+    }
+}
+
+/// Refuses a turn whose session was deleted while it waited for it, so that nothing comes back.
+struct StillSubmitted(Place);
+
+impl<T> Companion<T> for StillSubmitted {
+    fn begin<'a>(
+        &'a self,
+        _: &'a dyn SessionStore,
+        _: Option<&'a Session>,
+    ) -> BoxFuture<'a, Result<(Vec<Change>, Metadata)>> {
+        Box::pin(async {
+            match self.0.read().await? {
+                Some(_) => Ok(Default::default()),
+                None => Err(Error::NotResumable("its session has been deleted")),
+            }
+        })
+    }
+
+    fn end(&self, _: Result<&T, &Error>) -> Vec<Change> {
+        Vec::new()
     }
 }
 

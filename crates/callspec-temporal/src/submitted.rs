@@ -186,11 +186,15 @@ impl<T: DeserializeOwned + Send + 'static> Submitted<T> {
             }
             // An id may have been submitted again after its commit.
             Stage::Stopped => self.committed().await?.unwrap_or(Status::Stopped),
-            Stage::Failed { code, message } => Status::Failed(Failure {
-                code,
-                message,
-                usage: submission.usage,
-            }),
+            Stage::Failed { code, message } => {
+                let failure = Failure {
+                    code,
+                    message,
+                    usage: submission.usage,
+                };
+                // It may have been carried on outside the fleet.
+                self.committed().await?.unwrap_or(Status::Failed(failure))
+            }
             _ => Status::Pending,
         })
     }

@@ -130,3 +130,44 @@ async fn a_dropped_worker_lets_go_of_its_turn_and_another_carries_it_on() -> Res
     assert_eq!(output(&turn).await?, "Done.");
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_turn_that_waits_for_its_session_does_not_bring_a_deleted_owner_back() -> Result<()> {
+    let (clerk, engine) = clerk();
+    let fleet = fleet!(Runner::agent(&clerk.build()?));
+    let runner = fleet.runner();
+    let _worker = start(fleet.worker());
+    runner.run("s", "Hi").owner("ana").await?;
+    let blocking = runner.run("s", "hang").owner("ana");
+    let blocking = blocking.events().started().await?;
+    fleet.submit("s", "private").owner("ana").await?;
+    // By then a worker has read the message, and waits in line.
+    sleep(SECOND * 3).await;
+
+    assert_eq!(runner.delete_owner("ana").await?, 1);
+    drop(blocking);
+    let ended = workflow(&fleet).get_result(Default::default()).await;
+    ended.unwrap();
+    assert!(
+        runner
+            .session_store()
+            .unwrap()
+            .session("s")
+            .await?
+            .is_none()
+    );
+    assert!(engine.sent().iter().all(|sent| sent.prompt() != "private"));
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_failed_turn_that_was_carried_on_outside_the_fleet_is_committed() -> Result<()> {
+    let engine = ScriptedEngine::new([Step::fail("overloaded"), Step::text("Done.")]);
+    let fleet = fleet!(Runner::agent(&agent("Clerk").engine(engine).build()?));
+    let _worker = start(fleet.worker().max_attempts(1));
+    let turn = fleet.submit("s", "Go").id("x").await?;
+    failure_code(&turn).await?;
+    fleet.runner().run("s", "Go").id("x").await?;
+    assert_eq!(output(&turn).await?, "Done.");
+    Ok(())
+}

@@ -151,3 +151,16 @@ async fn a_message_behind_a_pause_runs_once_a_supervisor_has_decided_through_the
     assert!(matches!(paused.status().await?, Status::Committed(_)));
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_paused_turn_that_a_rewind_took_away_does_not_run_again() -> Result<()> {
+    let fleet = fleet!(cashier());
+    let _worker = start(fleet.worker());
+    output(&fleet.submit("s", "Hi").id("a").await?).await?;
+    let paused = fleet.submit("s", "pay").await?;
+    pause_of(&paused).await?;
+    fleet.runner().rewind("s", "a").await?;
+    assert_eq!(failure_code(&paused).await?, "not_resumable");
+    assert!(fleet.runner().paused("s").await?.is_none());
+    Ok(())
+}
