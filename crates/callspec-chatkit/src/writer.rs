@@ -142,17 +142,19 @@ impl ThreadWriter {
         message: NewMessage,
         read_pause: ReadPause,
     ) -> Result<Vec<Change>> {
+        let after_turn = self.turn_count(session).await?;
+        let mut changes = self.meet_pending_input(session, None, read_pause).await?;
+        changes.extend(self.add_message(message, after_turn));
+        Ok(changes)
+    }
+
+    async fn turn_count(&self, session: &str) -> Result<u32> {
         let newest = Select::Before {
             position: u32::MAX,
             limit: 1,
         };
         let newest = self.threads.store.read(session, HISTORY, &newest).await?;
-        let after_turn = newest.first().map_or(0, |entry| entry.position);
-        let mut changes = self
-            .meet_pending_input(session, u32::MAX, read_pause)
-            .await?;
-        changes.extend(self.add_message(message, after_turn));
-        Ok(changes)
+        Ok(newest.first().map_or(0, |entry| entry.position))
     }
 
     fn add_message(&self, message: NewMessage, after_turn: u32) -> Vec<Change> {
@@ -175,47 +177,58 @@ impl ThreadWriter {
         changes
     }
 
-    /// Readies the thread's pending input for a message that comes after it, at `message_position`.
+    /// Readies the thread's pending input for a new message, or for one that is `retried`, given
+    /// with its position.
     async fn meet_pending_input(
         &self,
         session: &str,
-        message_position: u32,
+        retried: Option<(u32, &mut StoredItem)>,
         read_pause: ReadPause,
     ) -> Result<Vec<Change>> {
         let Some(input) = PendingInput::load(&self.threads, session).await? else {
             return Ok(Vec::new());
         };
+        let message_position = retried.as_ref().map_or(u32::MAX, |(position, _)| *position);
         let paused_since = input.paused_since(&self.threads, session).await?;
         if paused_since > message_position {
             // The rewind takes its item away.
             return Ok(vec![PendingInput::remove()]);
         }
-        if read_pause.await?.is_none() {
-            // Its turn has died, expired, or failed after a decision elsewhere.
-            let mut changes = vec![PendingInput::remove()];
-            changes.push(match input.sent.clone() {
-                Some(sent) => self.replace(sent.item),
-                None => self.close(&input),
-            });
-            return Ok(changes);
-        }
-        let later = self.threads.items_after(session, paused_since).await?;
-        let mut changes = Vec::new();
-        let is_cut = |(position, stored): &(u32, StoredItem)| {
-            *position > message_position && stored.item["id"] == input.item["id"]
-        };
-        if later.iter().any(is_cut) {
-            // The pause is older than the message, so its form outlasts the rewind.
-            self.send(&json!({ "type": "thread.item.done", "item": input.item }));
-            changes.push(put_item(input.item.clone(), None));
-        }
-        let mut state = lock(&self.state);
-        state.standing_input = Some(input);
-        for (position, stored) in later {
-            if position < message_position && stored.after_turn.is_some() {
-                state.messages_since_pause.push(stored);
+        let mut failed_messages = Vec::new();
+        let mut is_form_cut = false;
+        for (position, stored) in self.threads.items_after(session, paused_since).await? {
+            if position > message_position {
+                is_form_cut |= stored.item["id"] == input.item["id"];
+            } else if position < message_position && stored.after_turn.is_some() {
+                failed_messages.push(stored);
             }
         }
+
+        let mut changes = Vec::new();
+        if read_pause.await?.is_some() {
+            if is_form_cut {
+                // The pause is older than the message, so its form outlasts the rewind.
+                self.send(&json!({ "type": "thread.item.done", "item": input.item }));
+                changes.push(put_item(input.item.clone(), None));
+            }
+            lock(&self.state).standing_input = Some(input);
+        } else {
+            // Its turn has died or expired, or has failed or been stopped elsewhere.
+            changes.push(PendingInput::remove());
+            changes.extend(match input.sent.clone() {
+                _ if is_form_cut => None,
+                Some(sent) => Some(self.replace(sent.item)),
+                None => Some(self.close(&input)),
+            });
+            // A stop has put that turn into the history, ahead of these messages.
+            let turns = Some(self.turn_count(session).await?);
+            let retried = retried.map(|(_, message)| message);
+            for message in failed_messages.iter_mut().chain(retried) {
+                message.after_turn = turns;
+                changes.push(put_item(message.item.clone(), turns));
+            }
+        }
+        lock(&self.state).messages_since_pause = failed_messages;
         Ok(changes)
     }
 
@@ -233,13 +246,14 @@ impl ThreadWriter {
         item_id: &str,
         read_pause: ReadPause,
     ) -> Result<(Vec<Change>, Metadata)> {
-        let (position, message) = self.threads.item(session, item_id).await?;
+        let (position, mut message) = self.threads.item(session, item_id).await?;
         let mut changes = vec![Change::Cut {
             log: ITEMS.into(),
             after: position,
         }];
+        let retried = Some((position, &mut message));
         changes.extend(
-            self.meet_pending_input(session, position, read_pause)
+            self.meet_pending_input(session, retried, read_pause)
                 .await?,
         );
         let turns = message.after_turn.unwrap_or(u32::MAX);
@@ -375,16 +389,18 @@ impl<T: Answer> Companion<T> for ThreadWriter {
         };
         let has_failed = matches!(ending, Ending::Failed);
         let mut view = lock(&self.view);
-        let (items, input) = view.end(ending);
+        let (mut items, input) = view.end(ending);
         view.failure_notice = state.notice.clone();
 
         let mut changes = std::mem::take(&mut state.changes_at_end);
-        let mut replayed = answered.map(|input| input.provisional).unwrap_or_default();
-        if matches!(result, Err(Error::Stopped)) {
-            // The turn also keeps the messages that its replay has not come to.
-            replayed.truncate(view.message_ids().len());
+        let provisional = answered.map(|input| input.provisional).unwrap_or_default();
+        if matches!(result, Err(Error::Stopped)) && view.messages_begun() < provisional.len() {
+            // The replay was cut short, and the turn keeps all that it had shown before.
+            let copies = view.message_ids();
+            items.retain(|item| !copies.iter().any(|copy| copy == id_of(item)));
+        } else {
+            changes.extend(provisional.iter().map(|id| remove_item(id)));
         }
-        changes.extend(replayed.iter().map(|id| remove_item(id)));
         changes.extend(items.into_iter().map(|item| put_item(item, None)));
         if let Some(mut input) = input {
             input.first_position = state.paused_since;

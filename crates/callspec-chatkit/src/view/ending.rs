@@ -89,6 +89,11 @@ impl View {
         }
     }
 
+    /// How many messages of the assistant this run has shown, withdrawn since or not.
+    pub(crate) fn messages_begun(&self) -> usize {
+        self.message_ids().len() + self.withdrawn_messages
+    }
+
     /// The ids of the assistant's messages that this run shows, in order.
     pub(crate) fn message_ids(&self) -> Vec<String> {
         let shown = BTreeSet::from_iter(self.messages.values());

@@ -36,6 +36,7 @@ pub(crate) struct View {
     workflows: HashMap<usize, ItemIndex>,
     tasks: HashMap<usize, TaskIndex>,
     messages: HashMap<usize, ItemIndex>,
+    withdrawn_messages: usize,
     is_continuation: bool,
     /// Whether the store has the items.
     pub(crate) is_saved: bool,
@@ -58,6 +59,7 @@ impl View {
             workflows: HashMap::new(),
             tasks: HashMap::new(),
             messages: HashMap::new(),
+            withdrawn_messages: 0,
             is_continuation,
             is_saved: false,
             is_paused: false,
@@ -161,6 +163,7 @@ impl View {
     fn show_message(&mut self, index: usize, text: &str, state: State) {
         if matches!(state, State::Failed | State::Removed) {
             if let Some(item) = self.messages.remove(&index) {
+                self.withdrawn_messages += 1;
                 self.items.remove(item);
             }
             return;

@@ -410,3 +410,22 @@ async fn hanging_up_during_a_replay_keeps_what_was_said_before_the_pause() -> Re
     assert_eq!(shown[..2], remembered[..2]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_retry_keeps_a_turn_whose_pause_was_ended_elsewhere() -> Result<()> {
+    for says_more in [false, true] {
+        let desk = Desk::new();
+        let mut page = desk.page().await;
+        page.say("20").await;
+        page.say("fail").await;
+        desk.runner.end_pause(page.session()).owner("ana").await?;
+        if says_more {
+            page.say("Hi").await;
+        }
+        let failed = page.lines().iter().position(|line| line == "user: fail");
+        page.retry(failed.unwrap()).await;
+        let history = stored_in(&desk.runner, &page.session()).await;
+        assert_eq!(history.first().unwrap(), "user: 20");
+    }
+    Ok(())
+}
