@@ -7,7 +7,7 @@ use callspec_util::media::PDF;
 
 use crate::AnthropicEngine;
 use crate::head::Plan;
-use crate::hosted_pairs::paired_history;
+use crate::hosted_pairs::{has_own_sources, paired_history};
 
 impl AnthropicEngine {
     /// `start` is what the model has said so far, in a reply that the provider paused.
@@ -101,7 +101,7 @@ impl AnthropicEngine {
                 Part::Text {
                     text,
                     opaque: Some(citations),
-                } if is_own && !text.trim().is_empty() => {
+                } if is_own && !text.trim().is_empty() && has_own_sources(item) => {
                     out.raw(r#"{"type":"text","text":"#).json(text);
                     out.raw(r#","citations":"#).raw(citations.json()).raw("},");
                 }

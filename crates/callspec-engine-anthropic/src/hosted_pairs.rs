@@ -36,6 +36,12 @@ pub(crate) fn paired_history<'a>(request: &Request<'a>, target: &Target) -> Cow<
         }
         let mut item = item.clone();
         item.parts.retain(is_paired);
+        for part in &mut item.parts {
+            if let Part::Text { opaque, .. } = part {
+                // Its citations may point to a result that is gone.
+                *opaque = None;
+            }
+        }
         Some(item)
     });
     Cow::Owned(paired)
@@ -67,10 +73,7 @@ impl Reply<'_> {
         }
         match self.after {
             // It runs with this request.
-            [results] if results.role == Role::Tool => {
-                let mut offered = request.hosted_tools().iter();
-                offered.any(|tool| tool.name() == call.name)
-            }
+            [results] if results.role == Role::Tool => may_offer(request, &call.name),
             // A blank reply is not sent.
             [results, next, ..] if results.role == Role::Tool => {
                 has_result(next, id) && !next.is_blank()
@@ -82,6 +85,22 @@ impl Reply<'_> {
     fn follows_call(&self, id: &str) -> bool {
         matches!(self.before, [.., reply, results] if results.role == Role::Tool && has_call(reply, id))
     }
+}
+
+fn may_offer(request: &Request<'_>, name: &str) -> bool {
+    let extra = &request.settings().extra;
+    let has_own_declarations = extra.contains_key("tools") || extra.contains_key("mcp_servers");
+    has_own_declarations
+        || request
+            .hosted_tools()
+            .iter()
+            .any(|tool| tool.name() == name)
+}
+
+/// Whether the citations of `reply` can be sent back. Anthropic refuses one whose source it cannot
+/// find, and a source in an earlier reply may have given way to a summary.
+pub(crate) fn has_own_sources(reply: &Item) -> bool {
+    reply.parts.iter().any(|part| result_id(part).is_some())
 }
 
 fn has_call(item: &Item, id: &str) -> bool {

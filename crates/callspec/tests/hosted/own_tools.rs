@@ -205,7 +205,7 @@ async fn a_deferred_search_is_sent_only_together_with_its_result() -> Result<()>
     let [call, result] = search_blocks();
     let own_call =
         json!({ "type": "tool_use", "id": "t1", "name": "add", "input": { "a": 1, "b": 2 } });
-    let text = json!({ "type": "text", "text": ANSWER });
+    let text = json!({ "type": "text", "text": ANSWER, "citations": [citation()] });
     let server = MockProvider::new([
         message(json!([call, own_call]), "tool_use", json!({})),
         message(json!([result, text]), "end_turn", json!({})),
@@ -228,7 +228,26 @@ async fn a_deferred_search_is_sent_only_together_with_its_result() -> Result<()>
         let sent = last_body(&server)["messages"].to_string();
         assert!(sent.contains("And?"));
         assert_eq!(sent.matches("srv_1").count(), hosted_blocks, "{sent}");
+        assert_eq!(sent.contains("citations"), hosted_blocks > 0, "{sent}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_deferred_call_of_a_tool_that_was_declared_by_hand_is_sent() -> Result<()> {
+    let [call, _] = search_blocks();
+    let own_call =
+        json!({ "type": "tool_use", "id": "t1", "name": "add", "input": { "a": 1, "b": 2 } });
+    let server = MockProvider::new([
+        message(json!([call, own_call]), "tool_use", json!({})),
+        Step::text("Done.").into(),
+    ]);
+    let search = json!([{ "type": "web_search_20250305", "name": "web_search" }]);
+    let searcher = on(&server, "anthropic/claude-haiku-4-5")
+        .tool(add)
+        .settings(ModelSettings::new().extra("tools", search));
+    searcher.build()?.call("When?").await?;
+    assert_eq!(last_body(&server)["messages"][1]["content"][0], call);
     Ok(())
 }
 
