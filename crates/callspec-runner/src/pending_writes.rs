@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use callspec_core::turn::{FinishedCall, NOT_FINISHED, NOT_RUN, PartialAnswer, Steering, TurnInfo};
-use callspec_core::{History, Item, Metadata, Role, ToolResult, Transfer, Usage};
+use callspec_core::turn::{FinishedCall, PartialAnswer, Steering, TurnInfo};
+use callspec_core::{History, Item, Metadata, Transfer, Usage};
 
 use crate::journal::{PausedWork, Position};
 use crate::taken_steering::TakenSteering;
@@ -128,7 +128,7 @@ impl PendingWrites {
 
     /// Adds what this run has not replayed of the `work` before the turn's last pause.
     pub(crate) fn catch_up_with(&mut self, work: PausedWork) {
-        if adds_nothing(&self.items, &work.items) {
+        if work.covers(&self.items) {
             self.items = work.items;
             self.agent = work.agent;
         }
@@ -149,19 +149,4 @@ impl PendingWrites {
             self.items.push(message.clone());
         }
     }
-}
-
-/// Whether `items` are only a start of the `earlier` ones, with no result or text that those lack.
-fn adds_nothing(items: &History, earlier: &History) -> bool {
-    let is_unanswered = |result: &ToolResult| [NOT_RUN, NOT_FINISHED].contains(&&*result.text);
-    let is_part_of = |item: &Item, whole: &Item| match item.role {
-        Role::Tool => item.tool_results().all(|result| {
-            is_unanswered(result) || whole.tool_results().any(|known| known == result)
-        }),
-        // What was shown of a reply whose tools have no results yet.
-        Role::Assistant if item.tool_calls().next().is_none() => item.text() == whole.text(),
-        _ => item == whole,
-    };
-    let mut pairs = items.iter().zip(earlier.iter());
-    items.len() <= earlier.len() && pairs.all(|(item, whole)| is_part_of(item, whole))
 }

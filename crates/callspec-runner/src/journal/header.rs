@@ -7,9 +7,9 @@ use std::time::{Duration, SystemTime};
 use callspec_core::Reply;
 use callspec_core::error::StoreError;
 use callspec_core::layer::Checkpoint;
-use callspec_core::store::{Change, HISTORY, SessionStore, SessionStoreExt, TurnDetails};
+use callspec_core::store::{Change, HISTORY, SessionStore, SessionStoreExt};
 use callspec_core::{
-    Error, History, Item, Metadata, Pause, Pending, Result, Transfer, Usage, UsageBreakdown,
+    Error, Item, Metadata, Pause, Pending, Result, Transfer, Usage, UsageBreakdown,
 };
 use callspec_util::json::read_versioned;
 use serde::de::DeserializeOwned;
@@ -19,7 +19,7 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use super::entry::StoredOutput;
-use super::{JOURNAL, JournalEntry, UnsortedQuestions, identify};
+use super::{JOURNAL, JournalEntry, PausedWork, UnsortedQuestions, identify};
 use crate::decision::Choice;
 use crate::digest::digest;
 use crate::session::ReadTurn;
@@ -76,19 +76,6 @@ pub(crate) struct JournalHeader {
     /// Set if the turn began in format 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) unsorted_questions: Option<UnsortedQuestions>,
-}
-
-/// What a paused turn commits if a new message ends its pause.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct PausedWork {
-    pub(crate) items: History,
-    /// Who answers the next turn.
-    pub(crate) agent: Option<Arc<str>>,
-    pub(crate) metadata: Metadata,
-    pub(crate) usage: Usage,
-    /// What the history notes of it.
-    #[serde(default)]
-    pub(crate) details: Option<TurnDetails>,
 }
 
 /// What became of a turn that had an id. It outlives the journal, so that the id never runs afresh.

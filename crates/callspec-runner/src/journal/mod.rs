@@ -48,6 +48,7 @@ mod header;
 mod lost_values;
 mod note;
 mod operation;
+mod paused_work;
 pub(crate) mod position;
 mod question;
 mod replay;
@@ -68,12 +69,11 @@ use callspec_core::{Error, Pause, Pending, Usage};
 use callspec_util::lock;
 pub(crate) use entry::{JournalEntry, StoredOutput};
 use failures::Failures;
-pub(crate) use header::{
-    Fate, HAS_JOURNAL, JournalHeader, PausedWork, Receipt, StoredJournal, discard,
-};
+pub(crate) use header::{Fate, HAS_JOURNAL, JournalHeader, Receipt, StoredJournal, discard};
 use lost_values::LostPhaseData;
 use note::Note;
 pub(crate) use operation::JournalOperation;
+pub(crate) use paused_work::PausedWork;
 pub(crate) use position::{Input, Position};
 use question::UnsortedQuestions;
 use replay::Replay;

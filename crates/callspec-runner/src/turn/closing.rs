@@ -39,7 +39,7 @@ impl RunningTurn {
         let is_stopped = matches!(result, Err(Error::Stopped));
         if is_stopped || matches!(result, Err(Error::Paused(_))) {
             self.keep_partial_answers(is_stopped);
-            self.keep_paused_work().await;
+            self.keep_paused_work(is_stopped).await;
         }
         let has_lost_message = is_stopped && lock(&self.state.session).writes.items.is_empty();
         // Read before the companions are told: an effect that ends during the writes below must
@@ -101,10 +101,13 @@ impl RunningTurn {
     }
 
     /// A resumed turn that ends during its replay keeps what it had at its last pause.
-    async fn keep_paused_work(&self) {
+    async fn keep_paused_work(&self, is_stopped: bool) {
         if let Some(journal) = &self.state.journal
-            && let Some(work) = journal.paused_work().await
+            && let Some(mut work) = journal.paused_work().await
         {
+            if is_stopped {
+                work.drop_unanswered_round();
+            }
             lock(&self.state.session).writes.catch_up_with(work);
         }
     }

@@ -74,6 +74,30 @@ async fn a_stop_while_a_replayed_answer_is_checked_keeps_that_answer() -> Result
     Ok(())
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_stop_does_not_say_that_an_approved_call_which_has_started_was_not_run() -> Result<()> {
+    let alone = Step::call("work", "{}");
+    let in_company = Step::call("unknown", "{}").and_call("work", "{}");
+    for reply in [alone, in_company] {
+        let worker = agent("Worker")
+            .engine(ScriptedEngine::new([reply]))
+            .tool(work().read_only().needs_approval());
+        let runner = Runner::agent(&worker.build()?);
+        let Err(Error::Paused(pause)) = runner.run("s", "Go").await else {
+            panic!("the turn has not paused");
+        };
+        let resumed = runner.resume("s", [Decision::approve(&pause.waiting[0].id)]);
+        let stopped = stop_after(millis(500), resumed).await;
+        assert!(matches!(stopped, Err(Error::Stopped)));
+        let kept = stored(&runner).await.concat();
+        assert!(
+            kept.starts_with("user: Go") && !kept.contains("Not run"),
+            "{kept}"
+        );
+    }
+    Ok(())
+}
+
 async fn stop_after(time: std::time::Duration, turn: callspec::Turn) -> Result<Reply> {
     let handle = turn.handle();
     tokio::spawn(async move {
