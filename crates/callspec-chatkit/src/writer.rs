@@ -74,6 +74,15 @@ struct State {
     overtaken_messages: Vec<StoredItem>,
 }
 
+/// What a message finds of an earlier turn's pause.
+#[derive(Default)]
+struct MetInput {
+    changes: Vec<Change>,
+    /// Set if the pause has ended elsewhere: how many turns the history has now. A stop has put the
+    /// paused turn among them, so they all come before the messages that were sent since.
+    turns: Option<u32>,
+}
+
 impl ThreadWriter {
     pub(crate) fn new(
         threads: Threads,
@@ -143,7 +152,8 @@ impl ThreadWriter {
         read_pause: ReadPause,
     ) -> Result<Vec<Change>> {
         let after_turn = self.turn_count(session).await?;
-        let mut changes = self.meet_pending_input(session, None, read_pause).await?;
+        let met = self.meet_pending_input(session, u32::MAX, read_pause);
+        let mut changes = met.await?.changes;
         changes.extend(self.add_message(message, after_turn));
         Ok(changes)
     }
@@ -177,59 +187,52 @@ impl ThreadWriter {
         changes
     }
 
-    /// Readies the thread's pending input for a new message, or for one that is `retried`, given
-    /// with its position.
+    /// Readies the thread's pending input for a message that comes after it, at `message_position`.
     async fn meet_pending_input(
         &self,
         session: &str,
-        retried: Option<(u32, &mut StoredItem)>,
+        message_position: u32,
         read_pause: ReadPause,
-    ) -> Result<Vec<Change>> {
+    ) -> Result<MetInput> {
+        let mut met = MetInput::default();
         let Some(input) = PendingInput::load(&self.threads, session).await? else {
-            return Ok(Vec::new());
+            return Ok(met);
         };
-        let message_position = retried.as_ref().map_or(u32::MAX, |(position, _)| *position);
         let paused_since = input.paused_since(&self.threads, session).await?;
         if paused_since > message_position {
             // The rewind takes its item away.
-            return Ok(vec![PendingInput::remove()]);
+            met.changes.push(PendingInput::remove());
+            return Ok(met);
         }
+
         let mut failed_messages = Vec::new();
-        let mut is_form_cut = false;
         for (position, stored) in self.threads.items_after(session, paused_since).await? {
-            if position > message_position {
-                is_form_cut |= stored.item["id"] == input.item["id"];
+            if position > message_position && input.shows(id_of(&stored.item)) {
+                // The pause is older than the message, so its items outlast the rewind.
+                self.send(&json!({ "type": "thread.item.done", "item": stored.item }));
+                met.changes.push(put_item(stored.item, None));
             } else if position < message_position && stored.after_turn.is_some() {
                 failed_messages.push(stored);
             }
         }
 
-        let mut changes = Vec::new();
         if read_pause.await?.is_some() {
-            if is_form_cut {
-                // The pause is older than the message, so its form outlasts the rewind.
-                self.send(&json!({ "type": "thread.item.done", "item": input.item }));
-                changes.push(put_item(input.item.clone(), None));
-            }
             lock(&self.state).standing_input = Some(input);
         } else {
             // Its turn has died or expired, or has failed or been stopped elsewhere.
-            changes.push(PendingInput::remove());
-            changes.extend(match input.sent.clone() {
-                _ if is_form_cut => None,
-                Some(sent) => Some(self.replace(sent.item)),
-                None => Some(self.close(&input)),
+            met.changes.push(PendingInput::remove());
+            met.changes.push(match input.sent.clone() {
+                Some(sent) => self.replace(sent.item),
+                None => self.close(&input),
             });
-            // A stop has put that turn into the history, ahead of these messages.
-            let turns = Some(self.turn_count(session).await?);
-            let retried = retried.map(|(_, message)| message);
-            for message in failed_messages.iter_mut().chain(retried) {
-                message.after_turn = turns;
-                changes.push(put_item(message.item.clone(), turns));
+            met.turns = Some(self.turn_count(session).await?);
+            for message in &mut failed_messages {
+                message.after_turn = met.turns;
+                met.changes.push(put_item(message.item.clone(), met.turns));
             }
         }
         lock(&self.state).messages_since_pause = failed_messages;
-        Ok(changes)
+        Ok(met)
     }
 
     /// Shows that an input can no longer be answered.
@@ -251,11 +254,14 @@ impl ThreadWriter {
             log: ITEMS.into(),
             after: position,
         }];
-        let retried = Some((position, &mut message));
-        changes.extend(
-            self.meet_pending_input(session, retried, read_pause)
-                .await?,
-        );
+        let met = self
+            .meet_pending_input(session, position, read_pause)
+            .await?;
+        changes.extend(met.changes);
+        if met.turns.is_some() {
+            message.after_turn = met.turns;
+            changes.push(put_item(message.item.clone(), met.turns));
+        }
         let turns = message.after_turn.unwrap_or(u32::MAX);
         let (rewind, mut metadata) =
             callspec_serve::stored::rewind(&*self.threads.store, session, turns).await?;

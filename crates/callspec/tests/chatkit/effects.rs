@@ -34,7 +34,8 @@ impl Desk {
                 (Some(_), _) if outage.load(SeqCst) => Step::fail("overloaded"),
                 (Some(_), _) => Step::text("Refunded."),
                 (None, Ok(euros)) => Step::call("refund", json!({ "euros": euros })),
-                _ if sent.prompt() == "twice" => Step::call("refund", json!({ "euros": 20 }))
+                _ if sent.prompt() == "twice" => Step::text("One moment.")
+                    .and_call("refund", json!({ "euros": 20 }))
                     .and_call("refund", json!({ "euros": 21 })),
                 _ if sent.prompt() == "fail" => Step::fail("overloaded"),
                 _ => Step::text("Fine."),
@@ -360,6 +361,7 @@ async fn a_retry_of_a_message_that_failed_between_two_approvals_keeps_the_paused
         let failed = |page: &Page| page.lines().iter().position(|line| line == "user: fail");
         if ending == "retry" {
             page.retry(failed(&page).unwrap()).await;
+            assert!(page.lines().contains(&"assistant: One moment.".into()));
         }
         if ending == "new message" {
             page.say("Hi").await;
