@@ -79,12 +79,15 @@ impl Window {
         let Some(stated) = stated.filter(|tokens| *tokens >= SMALLEST) else {
             self.lower_to(request.tokens() / 4 * 3);
             // A document may have any number of tokens, and that says nothing of other requests.
-            self.has_new_guess = request.history().attachment_bytes() == 0;
+            self.has_new_guess =
+                request.history().attachment_bytes() == 0 && !refusal.is_account_limit;
             return;
         };
         self.lower_to(stated);
         self.stated = Some(stated);
-        lessons::set(Limit::Tokens, request, options, stated);
+        if !refusal.is_account_limit {
+            lessons::set(Limit::Tokens, request, options, stated);
+        }
         // It was too large, whatever the estimate says.
         request.set_tokens(Some(request.tokens().max(stated / 8 * 9)));
     }

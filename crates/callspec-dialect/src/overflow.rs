@@ -51,11 +51,17 @@ const PAYLOAD_TOO_LARGE: u64 = 413;
 
 /// Gives `error` its kind and the limit that it states, if it is about the request's size.
 pub(crate) fn recognise(error: &mut ProviderError, status: Option<u64>) {
-    // A rate limit speaks of tokens too, and passes.
+    let message = error.message.to_lowercase();
+    if message.contains("request too large") && message.contains("tokens per min") {
+        error.kind = ProviderErrorKind::ContextOverflow;
+        error.context_window = number_after(": limit ", &message);
+        error.is_account_limit = true;
+        return;
+    }
+    // Any other rate limit passes, though it speaks of tokens too.
     if matches!(status, Some(401..=404 | 429)) {
         return;
     }
-    let message = error.message.to_lowercase();
     let has_code = error
         .code
         .as_deref()
@@ -65,11 +71,12 @@ pub(crate) fn recognise(error: &mut ProviderError, status: Option<u64>) {
         error.kind = ProviderErrorKind::ContextOverflow;
         error.context_window = BEFORE_LIMIT
             .iter()
-            .find_map(|words| leading_number(message.split_once(words)?.1));
+            .find_map(|words| number_after(words, &message));
     }
 }
 
-fn leading_number(text: &str) -> Option<u32> {
+fn number_after(words: &str, message: &str) -> Option<u32> {
+    let (_, text) = message.split_once(words)?;
     let digits = text.chars().take_while(|c| c.is_ascii_digit() || *c == ',');
     String::from_iter(digits.filter(char::is_ascii_digit))
         .parse()

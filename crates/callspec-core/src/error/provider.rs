@@ -29,6 +29,10 @@ pub struct ProviderError {
     /// model takes, if the provider said so.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context_window: Option<u32>,
+    /// Whether that overflow is of the account's tokens per minute, which no wait would help. It
+    /// says nothing of the model, or of other keys.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_account_limit: bool,
     /// Whether a resumed turn has it from its journal.
     #[serde(skip)]
     pub is_replayed: bool,
@@ -67,6 +71,7 @@ impl ProviderError {
             request_id: None,
             retry_after: None,
             context_window: None,
+            is_account_limit: false,
             is_replayed: false,
             id: ErrorId::next(),
         }

@@ -160,6 +160,29 @@ async fn what_one_agent_learns_of_a_host_and_model_serves_the_next() -> Result<(
 }
 
 #[tokio::test]
+async fn an_accounts_tokens_per_minute_shorten_its_own_requests_alone() -> Result<()> {
+    const REFUSAL: &str =
+        "Request too large for m on tokens per min (TPM): Limit 3000, Requested 3100.";
+    for status in [429, 413] {
+        let server = MockProvider::from_fn(move |request| {
+            let body = request.body.to_string();
+            if body.contains("On the free tier") && body.len() / 4 > 3000 {
+                let error = json!({ "code": "rate_limit_exceeded", "message": REFUSAL });
+                return MockResponse::json(json!({ "error": error })).status(status);
+            }
+            Step::text("<summary>Noted.</summary>").into()
+        });
+        let tenant = |tier| on(&server, "openai-chat/m").instructions(tier).build();
+        chat(&Runner::agent(&tenant("On the free tier")?), 0..15).await?;
+
+        let paying = Runner::agent(&tenant("On a paid tier")?);
+        chat(&paying, 0..15).await?;
+        assert!(checkpoints(&paying).await.is_empty());
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_reply_that_is_cut_off_does_not_shrink_the_window_for_other_sessions() -> Result<()> {
     let server = MockProvider::from_fn(|request| {
         if !request.body.to_string().contains("Translate") {
