@@ -232,8 +232,9 @@ impl Run {
     pub(super) fn open_deltas(&mut self) {
         self.mute_deltas();
         if self.deltas.is_streamed && self.frame().audience.sees_content() {
-            // A stop saves the text that was shown, and a layer may make it untrue.
-            let keeps_text = self.destination.keeps_answers() || self.has_layers();
+            // A stop saves the text that was shown. A layer or a typed answer may make it untrue.
+            let keeps_text =
+                self.destination.keeps_answers() || self.has_layers() || self.answer_root.is_some();
             self.deltas =
                 Deltas::shown_to(Watchers::of(self.frame()), keeps_text, self.answer_root);
         }

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::Replay;
+use super::commentary::PARAGRAPH_BREAK;
 use super::hosted::{self, Annotation};
 use crate::wire::{TokenDetails, arguments_text};
 
@@ -152,6 +153,12 @@ impl Decoder for Reply {
         match name {
             "output_text.delta" => {
                 let at = self.find_or_add(&event, Kind::Message)?;
+                if self.outputs[at].text.is_empty()
+                    && !delta.is_empty()
+                    && self.commentary_before(at).is_some()
+                {
+                    deltas.text(PARAGRAPH_BREAK);
+                }
                 self.outputs[at].text.push_str(delta);
                 deltas.text(delta);
             }
@@ -195,6 +202,7 @@ impl Decoder for Reply {
     }
 
     fn finish(mut self) -> Result<Completion> {
+        self.end_paragraphs();
         let citations = self.take_citations();
         let (finish, reason) = self.end.ok_or_else(broken_off)?;
         let refusal: String = self
@@ -223,6 +231,25 @@ impl Decoder for Reply {
 }
 
 impl Reply {
+    /// The position of the last text before the output `at`, if that is commentary.
+    fn commentary_before(&self, at: usize) -> Option<usize> {
+        let before = self.outputs[..at].iter().rposition(Output::has_text)?;
+        self.outputs[before]
+            .replay
+            .is_commentary()
+            .then_some(before)
+    }
+
+    fn end_paragraphs(&mut self) {
+        for at in 0..self.outputs.len() {
+            if self.outputs[at].has_text()
+                && let Some(before) = self.commentary_before(at)
+            {
+                self.outputs[before].text.push_str(PARAGRAPH_BREAK);
+            }
+        }
+    }
+
     /// The citations of all the messages, with spans that count from the start of the first.
     fn take_citations(&mut self) -> Vec<Part> {
         let mut parts = Vec::new();
@@ -384,6 +411,10 @@ impl Reply {
 }
 
 impl Output {
+    fn has_text(&self) -> bool {
+        self.kind == Kind::Message && !self.text.is_empty()
+    }
+
     fn complete(&mut self, mut done: Output) {
         if done.text.is_empty() {
             done.text = std::mem::take(&mut self.text);

@@ -1,3 +1,4 @@
+mod commentary;
 mod decode;
 mod encode;
 mod hosted;
@@ -58,6 +59,7 @@ impl Engine for ResponsesEngine {
                 .api
                 .exchange::<decode::Reply>(&self.uri, &self.target, &request, encode)
                 .await?;
+            commentary::set_apart(&mut completion.item, request.output().is_some());
             if fit.lacks_force() {
                 Offer::demand_call(&mut completion);
             }

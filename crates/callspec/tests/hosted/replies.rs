@@ -184,3 +184,72 @@ async fn a_typed_answer_is_mended_only_where_it_can_mean_one_thing() {
         assert_eq!(read(text).await, None, "{text}");
     }
 }
+
+/// A streamed reply of OpenAI's, with `commentary` before its `answer`.
+fn commented(commentary: &str, answer: &str) -> MockResponse {
+    let mut events = Vec::new();
+    for (index, (phase, text)) in [("commentary", commentary), ("final_answer", answer)]
+        .iter()
+        .enumerate()
+    {
+        let item = json!({ "type": "message", "id": format!("m{index}"), "phase": phase });
+        events.extend([
+            json!({ "type": "response.output_item.added", "output_index": index, "item": item }),
+            json!({ "type": "response.output_text.delta", "output_index": index, "delta": text }),
+        ]);
+    }
+    events.push(json!({ "type": "response.completed" }));
+    MockResponse::events(events)
+}
+
+/// The text that a watcher ends up with, and the output.
+async fn watch<T: Send + 'static>(call: callspec::Call<T>) -> Result<(String, Reply<T>)> {
+    let mut events = call.stream().events();
+    let mut shown = String::new();
+    while let Some(event) = events.next().await {
+        match event.kind {
+            EventKind::TextDelta { text, .. } => shown += &text,
+            EventKind::Retrying => shown.clear(),
+            _ => {}
+        }
+    }
+    Ok((shown, events.finish().await?))
+}
+
+#[tokio::test]
+async fn commentary_is_a_paragraph_of_a_text_unless_the_answer_repeats_it() -> Result<()> {
+    let server = MockProvider::new([
+        commented("I will check.", "At 9."),
+        commented("At 9.", "At 9."),
+    ]);
+    let clerk = on(&server, "openai/gpt-6-luna").build()?;
+    let (shown, reply) = watch(clerk.call("When?")).await?;
+    assert_eq!([&shown, &reply.output], ["I will check.\n\nAt 9."; 2]);
+    assert_eq!(watch(clerk.call("When?")).await?.1.output, "At 9.");
+    Ok(())
+}
+
+#[tokio::test]
+async fn commentary_is_no_part_of_a_typed_answer_but_goes_back_to_the_model() -> Result<()> {
+    let answer = r#"{"response":3}"#;
+    let server = MockProvider::from_fn(move |_| commented("I will check.", answer));
+    let counter = on(&server, "openai/gpt-6-luna").output::<u32>().build()?;
+    let (shown, reply) = watch(counter.call("How many?")).await?;
+    assert_eq!((&*shown, reply.output), (answer, 3));
+    assert_eq!(server.requests().len(), 1);
+
+    counter.call("Sure?").history(&reply.items).stream().await?;
+    let commentary = &last_body(&server)["input"][1];
+    assert_eq!(commentary["phase"], "commentary");
+    assert_eq!(commentary["content"][0]["text"], "I will check.");
+    Ok(())
+}
+
+#[tokio::test]
+async fn broken_json_is_not_taken_for_the_string_that_was_asked_for() -> Result<()> {
+    let replies = [r#"{"response":"He said "hi""}"#, r#"{"response":null}"#];
+    let engine = ScriptedEngine::new(replies.map(Step::text));
+    let reader = agent("Reader").engine(engine).output::<Option<String>>();
+    assert_eq!(reader.build()?.call("Read").await?, None);
+    Ok(())
+}
