@@ -15,11 +15,17 @@ pub(crate) async fn answer<T: Answer>(
     mut visit: Visit<T, Options>,
     body: Body,
 ) -> Result<Reply, Rejection> {
-    let Posted { fields, tail, .. }: Posted<Fields, _> = visit.read_posted(body, is_result).await?;
+    let Posted { fields, tail, .. }: Posted<Fields, _> =
+        visit.read_posted(body, is_of_answer).await?;
     let thread = visit.thread(&fields.thread_id)?;
     // In a task, so that a turn gets the follower that stops it even if the client has gone by then.
     let starting = tokio::spawn(start(thread, fields, tail).in_current_span());
     starting.await.map_err(Error::other)?
+}
+
+/// A page may put each tool's result right after its call, so results are anywhere in the answer.
+fn is_of_answer(message: &Message) -> bool {
+    message.role != "user"
 }
 
 fn is_result(message: &Message) -> bool {

@@ -139,7 +139,7 @@ pub(crate) fn result(tool: &Tool, state: State) -> Option<&str> {
     let stand_in = match state {
         State::Done => "",
         State::Failed if tool.is_denied() => "This was not allowed.",
-        State::Failed => Tool::UNFINISHED,
+        State::Failed => tool.error_text(),
         _ => return None,
     };
     Some(tool.result.as_deref().unwrap_or(stand_in))

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::history::{
-    approval, error_text, metadata, output, plain_part, tool_state, waits_for_page, without_nulls,
+    approval, metadata, output, plain_part, tool_state, waits_for_page, without_nulls,
 };
 
 pub(crate) struct ChunkEncoder {
@@ -245,7 +245,7 @@ impl Sent {
             "output-available" => send("tool-output-available", json!({ "output": output(tool) })),
             "output-error" => send(
                 "tool-output-error",
-                json!({ "errorText": error_text(tool) }),
+                json!({ "errorText": tool.error_text() }),
             ),
             "output-denied" => send("tool-output-denied", json!({})),
             _ => {}

@@ -107,10 +107,6 @@ pub(crate) fn output(tool: &Tool) -> Value {
     tool.result.as_ref().map_or(Value::Null, parse)
 }
 
-pub(crate) fn error_text(tool: &Tool) -> &str {
-    tool.result.as_deref().unwrap_or(Tool::UNFINISHED)
-}
-
 /// The id of its approval, and any warning that goes with that.
 pub(crate) fn approval(tool: &Tool) -> Option<(&str, Option<&str>)> {
     let request = tool.request.as_ref()?;
@@ -131,7 +127,7 @@ fn tool_part(id: &str, tool: &Tool, state: State) -> Value {
     });
     match (name, approval(tool)) {
         ("output-available", _) => part["output"] = output(tool),
-        ("output-error", _) => part["errorText"] = error_text(tool).into(),
+        ("output-error", _) => part["errorText"] = tool.error_text().into(),
         ("output-denied", Some((id, _))) => {
             part["approval"] = json!({ "id": id, "approved": false })
         }

@@ -85,6 +85,9 @@ pub struct Tool {
     pub has_started: bool,
     /// `None` until there is one, and if the person may not see it.
     pub result: Option<String>,
+    /// Whether it has answered with an error or was declined, and so was not cut short.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_error: bool,
     /// What it has reported last.
     pub progress: Option<Value>,
     /// What it has asked of the person.
@@ -173,8 +176,14 @@ impl Part {
 }
 
 impl Tool {
-    /// What to show for a call that has failed with no result.
-    pub const UNFINISHED: &str = "This did not finish, and may or may not have taken effect.";
+    /// What to show for a call whose part has failed.
+    pub fn error_text(&self) -> &str {
+        match &self.result {
+            Some(result) => result,
+            None if self.is_error => "This ended with an error.",
+            None => "This did not finish, and may or may not have taken effect.",
+        }
+    }
 
     /// Its arguments as JSON: an empty object if they are hidden or malformed.
     pub fn input(&self) -> Value {

@@ -142,6 +142,10 @@ impl Narrator {
             return;
         };
         call.tools.retain(|open| *open != index);
+        if is_error {
+            self.transcript
+                .edit_tool(index, |tool| tool.is_error = true);
+        }
         self.set_result(
             index,
             result,
@@ -196,6 +200,7 @@ impl Narrator {
         self.transcript.edit_tool(index, |tool| {
             if let Some(request) = &mut tool.request {
                 request.is_granted = Some(is_granted);
+                tool.is_error = !is_granted;
             }
             if let DecisionKind::ApprovedWith(arguments) = &decision.kind {
                 tool.arguments = Some(arguments.clone());

@@ -330,3 +330,44 @@ async fn hanging_up_before_the_turn_has_begun_stops_it_too() -> Result<()> {
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn the_results_of_browser_tools_may_each_follow_their_call() -> Result<()> {
+    let engine = ScriptedEngine::new([
+        Step::call("locate", "{}").and_call("locate", json!({ "again": true })),
+        Step::text("Found."),
+    ]);
+    let locate = callspec::serve::client_tool::<Value>("locate", "Locate the person.");
+    let runner = Runner::agent(&agent("Guide").engine(engine).tool(locate).build()?);
+    let page = open(&runner).await;
+    let paused = run(&page, Some("Hi"), Value::Null).await;
+
+    let mut posted = input(Some("Hi"), Value::Null);
+    for call in paused.all("TOOL_CALL_START") {
+        posted["messages"].as_array_mut().unwrap().extend([
+            json!({ "id": call["parentMessageId"], "role": "assistant" }),
+            json!({ "id": "r", "role": "tool", "toolCallId": call["toolCallId"], "content": "here" }),
+        ]);
+    }
+    assert!(
+        Chunks::of(page.send("POST", "", posted).await)
+            .await
+            .has("Found.")
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_tools_own_error_is_not_shown_as_an_unknown_outcome() -> Result<()> {
+    let engine = ScriptedEngine::new([Step::call("refund", "{}"), Step::text("Sorry.")]);
+    let refund = FunctionTool::new("refund", "Refund.", async |_: serde_json::Map<_, _>| {
+        Err::<String, _>(ToolError::for_model("No such order"))
+    });
+    let runner = Runner::agent(&agent("Clerk").engine(engine).tool(refund).build()?);
+    let page = open(&runner).await;
+    for text in [Some("Hi"), None] {
+        let events = run(&page, text, Value::Null).await;
+        assert!(events.has("This ended with an error.") && !events.has("No such order"));
+    }
+    Ok(())
+}
