@@ -128,8 +128,8 @@ impl PendingWrites {
 
     /// Adds what this run has not replayed of the `work` before the turn's last pause.
     pub(crate) fn catch_up_with(&mut self, work: PausedWork) {
-        if work.covers(&self.items) {
-            self.items = work.items;
+        if let Some(items) = work.merged_with(&self.items) {
+            self.items = items;
             self.agent = work.agent;
         }
         for (key, value) in work.metadata {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use callspec_core::store::TurnDetails;
 use callspec_core::turn::{NOT_FINISHED, NOT_RUN};
-use callspec_core::{History, Item, Metadata, Role, ToolResult, Usage};
+use callspec_core::{History, Item, Metadata, Part, Role, Usage};
 use serde::{Deserialize, Serialize};
 
 /// What a paused turn commits if a new message ends its pause.
@@ -21,10 +21,27 @@ pub(crate) struct PausedWork {
 }
 
 impl PausedWork {
-    /// Whether `items` are only a start of it, with no result or text that it lacks.
-    pub(crate) fn covers(&self, items: &History) -> bool {
-        let mut pairs = self.items.iter().zip(items.iter());
-        items.len() <= self.items.len() && pairs.all(|(own, item)| item_covers(own, item))
+    /// Its items, with each tool call as far as it has got there or in `later`. `None` if the `later`
+    /// run has gone on to other messages.
+    pub(crate) fn merged_with(&self, later: &History) -> Option<History> {
+        let mut pairs = self.items.iter().zip(later.iter());
+        if later.len() > self.items.len() || !pairs.all(|(own, later)| is_same_message(own, later))
+        {
+            return None;
+        }
+        let mut later = later.iter();
+        let mut merged = self.items.clone();
+        merged.update(|own| {
+            let later = later.next().filter(|later| later.role == Role::Tool)?;
+            let mut item = own.clone();
+            for (own, later) in item.parts.iter_mut().zip(&later.parts) {
+                if stage_of(later) >= stage_of(own) {
+                    own.clone_from(later);
+                }
+            }
+            Some(item)
+        });
+        Some(merged)
     }
 
     /// Leaves only the text of a last round in which no tool has finished, as a stop does. Its
@@ -34,31 +51,39 @@ impl PausedWork {
         let [earlier @ .., reply, results] = &items[..] else {
             return;
         };
-        let is_placeholder = |result: &ToolResult| [NOT_RUN, NOT_FINISHED].contains(&&*result.text);
-        if results.role == Role::Tool && results.tool_results().all(is_placeholder) {
+        if results.role == Role::Tool
+            && results
+                .parts
+                .iter()
+                .all(|part| stage_of(part) < Stage::Finished)
+        {
             let said = Some(Item::assistant(reply.text())).filter(|text| !text.is_blank());
             self.items = earlier.iter().copied().cloned().chain(said).collect();
         }
     }
 }
 
-fn item_covers(own: &Item, item: &Item) -> bool {
-    match item.role {
-        Role::Tool => {
-            let mut pairs = own.tool_results().zip(item.tool_results());
-            own.role == Role::Tool && pairs.all(|(own, result)| result_covers(own, result))
-        }
+fn is_same_message(own: &Item, later: &Item) -> bool {
+    match later.role {
+        Role::Tool => own.role == Role::Tool,
         // What was shown of a reply whose tools have no results yet.
-        Role::Assistant if item.tool_calls().next().is_none() => own.text() == item.text(),
-        _ => own == item,
+        Role::Assistant if later.tool_calls().next().is_none() => own.text() == later.text(),
+        _ => own == later,
     }
 }
 
-/// A call is first not run, then not finished, and then has its result.
-fn result_covers(own: &ToolResult, result: &ToolResult) -> bool {
-    match &*result.text {
-        NOT_RUN => true,
-        NOT_FINISHED => own.text != NOT_RUN,
-        _ => own == result,
+/// How far a tool call has got.
+#[derive(PartialEq, PartialOrd)]
+enum Stage {
+    NotRun,
+    NotFinished,
+    Finished,
+}
+
+fn stage_of(result: &Part) -> Stage {
+    match result {
+        Part::ToolResult(result) if result.text == NOT_RUN => Stage::NotRun,
+        Part::ToolResult(result) if result.text == NOT_FINISHED => Stage::NotFinished,
+        _ => Stage::Finished,
     }
 }

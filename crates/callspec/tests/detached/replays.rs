@@ -98,6 +98,42 @@ async fn a_stop_does_not_say_that_an_approved_call_which_has_started_was_not_run
     Ok(())
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_stop_keeps_the_furthest_result_of_each_call_in_the_paused_round() -> Result<()> {
+    let named = |name: &'static str, time| {
+        FunctionTool::new(name, "Work.", move |_: serde_json::Map<_, _>| async move {
+            sleep(time).await;
+            Ok(name)
+        })
+        .read_only()
+    };
+    // Like any layer, it also runs around a result that is replayed.
+    let slow_for_b = async |request: &mut callspec::layer::ToolRequest, _: &Scope| {
+        if request.call().name == "b" {
+            sleep(SECOND).await;
+        }
+        Ok(())
+    };
+    let reply = Step::call("a", "{}")
+        .and_call("b", "{}")
+        .and_call("c", "{}");
+    let worker = agent("Worker")
+        .engine(ScriptedEngine::new([reply]))
+        .tool(named("a", millis(0)))
+        .tool(named("b", millis(0)))
+        .tool(named("c", SECOND).needs_approval())
+        .before_tool(slow_for_b);
+    let runner = Runner::agent(&worker.build()?);
+    let Err(Error::Paused(pause)) = runner.run("s", "Go").await else {
+        panic!("the turn has not paused");
+    };
+    let resumed = runner.resume("s", [Decision::approve(&pause.waiting[0].id)]);
+    let stopped = stop_after(millis(500), resumed).await;
+    assert!(matches!(stopped, Err(Error::Stopped)));
+    assert_eq!(stored(&runner).await[4..6], ["result: a", "result: b"]);
+    Ok(())
+}
+
 async fn stop_after(time: std::time::Duration, turn: callspec::Turn) -> Result<Reply> {
     let handle = turn.handle();
     tokio::spawn(async move {
