@@ -9,6 +9,7 @@ use std::borrow::Cow;
 use callspec_core::engine::{Request, Target};
 use callspec_core::{History, Item, Part, Role};
 use serde::Deserialize;
+use serde_json::Value;
 
 /// The request's history, without the hosted calls and results that lack their other half.
 pub(crate) fn paired_history<'a>(request: &Request<'a>, target: &Target) -> Cow<'a, History> {
@@ -73,7 +74,7 @@ impl Reply<'_> {
         }
         match self.after {
             // It runs with this request.
-            [results] if results.role == Role::Tool => may_offer(request, &call.name),
+            [results] if results.role == Role::Tool => offers(request, &call.name),
             // A blank reply is not sent.
             [results, next, ..] if results.role == Role::Tool => {
                 has_result(next, id) && !next.is_blank()
@@ -87,10 +88,12 @@ impl Reply<'_> {
     }
 }
 
-fn may_offer(request: &Request<'_>, name: &str) -> bool {
+fn offers(request: &Request<'_>, name: &str) -> bool {
     let extra = &request.settings().extra;
-    let has_own_declarations = extra.contains_key("tools") || extra.contains_key("mcp_servers");
-    has_own_declarations
+    let declared = extra.get("tools").and_then(Value::as_array);
+    // The tools of an MCP server have any names.
+    extra.contains_key("mcp_servers")
+        || declared.is_some_and(|tools| tools.iter().any(|tool| tool["name"] == name))
         || request
             .hosted_tools()
             .iter()

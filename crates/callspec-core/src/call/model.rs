@@ -314,15 +314,16 @@ impl AskEngine<'_> {
         trace::record_completion(&run.scope, &span, &completion);
 
         run.count_reply(request, &completion);
+        if !request.is_text_held_back {
+            run.show_hosted_calls(&completion.item, deltas.hosted_calls_shown());
+        }
         complete_tool_calls(&mut completion.item, |_| fastrand::u64(..))?;
         mend(&mut completion, request);
         if run.answer_root.is_some() && deltas.has_shown_text() {
             // Words before a typed answer are not part of it.
             deltas.correct_to(&completion.item.text());
         }
-        if !request.is_text_held_back {
-            run.show_hosted_calls(&completion.item, deltas.hosted_calls_shown());
-        }
+
         if deltas.is_streamed && !deltas.has_shown_text() {
             // The text did not arrive in pieces.
             deltas.text(&completion.item.text());

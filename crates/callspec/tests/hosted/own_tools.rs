@@ -252,6 +252,47 @@ async fn a_deferred_call_of_a_tool_that_was_declared_by_hand_is_sent() -> Result
 }
 
 #[tokio::test]
+async fn a_search_is_one_event_even_if_the_words_before_a_typed_answer_are_taken_back() -> Result<()>
+{
+    let [call, result] = search_blocks();
+    let words = json!({ "type": "text", "text": "I will search." });
+    let answer = json!({ "type": "tool_use", "id": "t", "name": "submit_final_answer", "input": { "response": 9 } });
+    let start = |(index, block)| json!({ "type": "content_block_start", "index": index, "content_block": block });
+    let mut events = Vec::from_iter(
+        [words, call, result, answer]
+            .into_iter()
+            .enumerate()
+            .map(start),
+    );
+    events.insert(2, json!({ "type": "content_block_stop", "index": 1 }));
+    events.push(json!({ "type": "message_stop" }));
+    let server = MockProvider::new([MockResponse::events(events)]);
+    let searcher = on(&server, "anthropic/claude-sonnet-5-6")
+        .hosted_tool(HostedTool::WebSearch)
+        .output::<u32>();
+    let mut events = searcher.build()?.call("When?").stream().events();
+    let mut seen = Vec::new();
+    while let Some(event) = events.next().await {
+        match event.kind {
+            EventKind::TextDelta { text, .. } => seen.push(text),
+            EventKind::HostedCall { name, .. } => seen.push(name),
+            EventKind::Retrying => seen.push("taken back".into()),
+            _ => {}
+        }
+    }
+    assert_eq!(
+        seen,
+        [
+            "I will search.",
+            "web_search",
+            "taken back",
+            r#"{"response":9}"#
+        ]
+    );
+    Ok(())
+}
+
+#[tokio::test]
 async fn extra_tools_go_beside_the_agents_own() {
     let server = MockProvider::new([Step::text("Hello.")]);
     let with = |tools| {
