@@ -1,8 +1,8 @@
 //! Keeps the calls of hosted tools paired with their results, as Anthropic demands.
 //!
-//! If a reply calls a hosted tool beside one of the agent's own, the hosted one is deferred: it runs
-//! when the tool results arrive, and its result opens the next reply. A stop, a steering message or
-//! a summary can come between the two replies. The half that is left is then not sent.
+//! If a reply calls a hosted tool beside one of the agent's own, the hosted one is deferred: it
+//! runs when the tool results arrive, and its result opens the next reply. A stop, a steering
+//! message or a summary can come between the two replies. The half that is left is then not sent.
 
 use std::borrow::Cow;
 
@@ -84,7 +84,10 @@ impl Reply<'_> {
     }
 
     fn follows_call(&self, id: &str) -> bool {
-        matches!(self.before, [.., reply, results] if results.role == Role::Tool && has_call(reply, id))
+        let [.., reply, results] = self.before else {
+            return false;
+        };
+        results.role == Role::Tool && has_call(reply, id)
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a model says on its way to the answer, in a message whose `phase` is `commentary`.
 //!
-//! It is a paragraph of the reply's text, as on other providers. Where it would spoil the answer, it
-//! becomes reasoning.
+//! It is a paragraph of the reply's text, as on other providers. Where it would spoil the answer,
+//! it becomes reasoning.
 
 use callspec_core::{Item, Opaque, Part};
 use serde_json::json;

@@ -21,7 +21,7 @@ pub(crate) struct PausedWork {
 }
 
 impl PausedWork {
-    /// Its items, with each tool call as far as it has got there or in `later`. `None` if the `later`
+    /// Its items, with each tool call as far as it has got there or in `later`. `None` if that
     /// run has gone on to other messages.
     pub(crate) fn merged_with(&self, later: &History) -> Option<History> {
         let mut pairs = self.items.iter().zip(later.iter());

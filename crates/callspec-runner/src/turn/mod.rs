@@ -168,8 +168,8 @@ impl<T> Turn<T> {
         }
     }
 
-    /// For a turn with an [`id`](Turn::id) that is known to have begun. If the session no longer has
-    /// it, as after a rewind, the run fails with [`Error::NotResumable`] and does not start afresh.
+    /// For a turn with an [`id`](Turn::id) that is known to have begun. If a rewind has taken it
+    /// away, the run fails with [`Error::NotResumable`] and does not start afresh.
     pub fn only_resume(mut self) -> Self {
         self.spec.options.only_resumes = true;
         self
