@@ -91,7 +91,6 @@ impl<T: Answer> Visit<T> {
             for id in &input.provisional {
                 news.remove(id);
             }
-
             for (_, later) in self.threads.items_after(session, paused_since).await? {
                 if later.after_turn.is_some() {
                     news.changes.push(later.put_one_turn_later());

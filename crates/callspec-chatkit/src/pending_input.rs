@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 
 use crate::refuse;
 use crate::request::{Given, Submission};
-use crate::threads::{Threads, check_depth, decode, id_of, put};
+use crate::threads::{ITEMS, StoredItem, Threads, check_depth, decode, id_of, put};
 
 /// The log whose one entry, under the same name, is a [`PendingInput`].
 const PENDING_INPUT: &str = "chatkit.inquiry";
@@ -201,6 +201,21 @@ impl PendingInput {
     pub(crate) async fn paused_since(&self, threads: &Threads, session: &str) -> Result<u32> {
         let own = threads.entry(session, id_of(&self.item)).await?.position;
         Ok(self.first_position.map_or(own, |first| first.min(own)))
+    }
+
+    /// The messages that its turn has shown, as the thread has them.
+    pub(crate) async fn provisional_items(
+        &self,
+        threads: &Threads,
+        session: &str,
+    ) -> Result<Vec<Value>> {
+        let mut items = Vec::new();
+        for id in &self.provisional {
+            if let Some(entry) = threads.store.find(session, ITEMS, id).await? {
+                items.push(decode::<StoredItem>(&entry)?.item);
+            }
+        }
+        Ok(items)
     }
 
     pub(crate) async fn load(threads: &Threads, session: &str) -> Result<Option<Self>> {

@@ -307,6 +307,7 @@ impl ThreadWriter {
         }
         let paused_since = input.paused_since(&self.threads, session).await?;
         let later = self.threads.items_after(session, paused_since).await?;
+        let said_before_pause = input.provisional_items(&self.threads, session).await?;
         self.send(&stream_options());
         let notice = self.notice_for(&item);
         let mut at_end = vec![PendingInput::remove()];
@@ -314,9 +315,8 @@ impl ThreadWriter {
             self.withdraw(id_of(&notice));
         }
         // The replay shows those messages again, below the answer.
-        for id in &input.provisional {
-            self.withdraw(id);
-        }
+        lock(&self.view).said_before_pause = said_before_pause;
+        at_end.extend(input.provisional.iter().map(|id| self.withdraw(id)));
         // A client tool's completion comes with no event.
         at_end.push(if item["type"] == "structured_input" {
             self.replace(item.clone())
@@ -379,34 +379,25 @@ impl<T: Answer> Companion<T> for ThreadWriter {
 
     fn end(&self, result: Result<&T, &Error>) -> Vec<Change> {
         let mut state = lock(&self.state);
-        let answered = state.answered.take();
-        let ending = match (result, &answered) {
+        let ending = match (result, state.answered.take()) {
             (Ok(answer), _) => Ending::answer(answer),
             (Err(Error::Stopped), _) => Ending::Stopped,
             (Err(Error::Paused(pause)), _) => Ending::pause(pause),
             (Err(Error::BadDecision(mistake)), Some(input)) => {
                 self.send(&json!({ "type": "notice", "level": "warning", "message": mistake }));
                 Ending::Paused {
-                    turn: input.turn.clone(),
-                    pending: input.pending.clone(),
+                    turn: input.turn,
+                    pending: input.pending,
                 }
             }
             (Err(_), _) => Ending::Failed,
         };
         let has_failed = matches!(ending, Ending::Failed);
         let mut view = lock(&self.view);
-        let (mut items, input) = view.end(ending);
+        let (items, input) = view.end(ending);
         view.failure_notice = state.notice.clone();
 
         let mut changes = std::mem::take(&mut state.changes_at_end);
-        let provisional = answered.map(|input| input.provisional).unwrap_or_default();
-        if matches!(result, Err(Error::Stopped)) && view.messages_begun() < provisional.len() {
-            // The replay was cut short, and the turn keeps all that it had shown before.
-            let copies = view.message_ids();
-            items.retain(|item| !copies.iter().any(|copy| copy == id_of(item)));
-        } else {
-            changes.extend(provisional.iter().map(|id| remove_item(id)));
-        }
         changes.extend(items.into_iter().map(|item| put_item(item, None)));
         if let Some(mut input) = input {
             input.first_position = state.paused_since;

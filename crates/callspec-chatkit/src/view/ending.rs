@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::View;
+use super::items::ItemIndex;
 use crate::pending_input::{self, PendingInput};
 
 pub(crate) enum Ending {
@@ -48,7 +49,11 @@ impl View {
         let mut pending_input = None;
         match ending {
             Ending::Answer(answer) => self.answer(&answer),
-            Ending::Stopped => self.narrator.end_stopped(),
+            Ending::Stopped => {
+                self.narrator.end_stopped();
+                self.show_changes();
+                self.settle_messages();
+            }
             Ending::Paused { turn, pending } => pending_input = Some(self.pause(turn, pending)),
             Ending::Failed => self.narrator.end_failed(false),
         }
@@ -76,6 +81,7 @@ impl View {
     /// Adds the item that asks for what the turn waits for.
     fn pause(&mut self, turn: String, pending: Pending) -> PendingInput {
         self.is_paused = true;
+        let messages = self.settle_messages().into_iter();
         let index = self
             .items
             .fixed("tc", pending_input::present(&pending.need));
@@ -83,22 +89,31 @@ impl View {
             pending,
             turn,
             item: self.items.item(index),
-            provisional: self.message_ids(),
+            provisional: Vec::from_iter(messages.map(|item| self.items.id(item).to_owned())),
             first_position: None,
             sent: None,
         }
     }
 
-    /// How many messages of the assistant this run has shown, withdrawn since or not.
-    pub(crate) fn messages_begun(&self) -> usize {
-        self.message_ids().len() + self.withdrawn_messages
-    }
-
-    /// The ids of the assistant's messages that this run shows, in order.
-    pub(crate) fn message_ids(&self) -> Vec<String> {
-        let shown = BTreeSet::from_iter(self.messages.values());
-        let ids = shown.into_iter().map(|item| self.items.id(*item));
-        ids.map(str::to_owned).collect()
+    /// The assistant's messages that stay after a stop or a pause, in order. If that has cut a replay
+    /// short, the history keeps all that was said before, so the thread shows it again.
+    fn settle_messages(&mut self) -> BTreeSet<ItemIndex> {
+        let shown = BTreeSet::from_iter(self.messages.values().copied());
+        let said = std::mem::take(&mut self.said_before_pause);
+        let is_replayed = |item: &ItemIndex| {
+            let text = self.items.text(*item);
+            said.iter().any(|old| old["content"][0]["text"] == text)
+        };
+        let begun = shown.len() + self.withdrawn_messages;
+        let is_cut_short = begun < said.len() && shown.iter().all(is_replayed);
+        if !is_cut_short {
+            return shown;
+        }
+        for item in shown {
+            self.items.remove(item);
+        }
+        let restored = said.into_iter().map(|old| self.items.fixed("msg", old));
+        restored.collect()
     }
 
     /// Makes the flow's answer the last item.

@@ -37,6 +37,8 @@ pub(crate) struct View {
     tasks: HashMap<usize, TaskIndex>,
     messages: HashMap<usize, ItemIndex>,
     withdrawn_messages: usize,
+    /// The messages that a resumed turn had shown. They are off the screen until it replays them.
+    pub(crate) said_before_pause: Vec<Value>,
     is_continuation: bool,
     /// Whether the store has the items.
     pub(crate) is_saved: bool,
@@ -60,6 +62,7 @@ impl View {
             tasks: HashMap::new(),
             messages: HashMap::new(),
             withdrawn_messages: 0,
+            said_before_pause: Vec::new(),
             is_continuation,
             is_saved: false,
             is_paused: false,

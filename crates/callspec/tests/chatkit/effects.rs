@@ -73,7 +73,7 @@ impl Desk {
     }
 }
 
-fn choose(page: &Page, choice: &str) -> Value {
+pub(crate) fn choose(page: &Page, choice: &str) -> Value {
     let form = page
         .items
         .iter()
@@ -373,44 +373,6 @@ async fn a_retry_of_a_message_that_failed_between_two_approvals_keeps_the_paused
         let history = stored_in(&desk.runner, &page.session()).await;
         assert_eq!(history.first().unwrap(), "user: twice", "{ending}");
     }
-}
-
-#[tokio::test]
-async fn hanging_up_during_a_replay_keeps_what_was_said_before_the_pause() -> Result<()> {
-    let checks = Log::new();
-    let log = checks.clone();
-    let hangs_on_resume = Guardrail::input("slow", move |_| {
-        log.push(());
-        let is_resumed = log.all().len() > 1;
-        async move {
-            if is_resumed {
-                std::future::pending::<()>().await;
-            }
-            Ok(Verdict::Pass)
-        }
-    });
-    let refund = FunctionTool::new("refund", "Refund.", async |_: Refund| Ok("done"));
-    let reply = Step::text("One moment.").and_call("refund", json!({ "euros": 20 }));
-    let clerk = agent("Clerk")
-        .engine(ScriptedEngine::new([reply]))
-        .guardrail(hangs_on_resume)
-        .tool(refund.needs_approval());
-    let events = Log::new();
-    let runner = Runner::agent(&clerk.build()?).on_event(events.handler());
-    let mut page = Page::open(backend(&runner)).await;
-    page.say("20").await;
-
-    let approval = choose(&page, "Approve");
-    let response = page.post("threads.add_structured_input", approval).await;
-    eventually(|| checks.all().len() == 2).await;
-    drop(response);
-    eventually(|| events.kinds().contains(&"turn_ended stopped".into())).await;
-
-    let shown = page.reload().await.lines();
-    let remembered = stored_in(&runner, &page.session()).await;
-    assert_eq!(remembered[..2], ["user: 20", "assistant: One moment."]);
-    assert_eq!(shown[..2], remembered[..2]);
-    Ok(())
 }
 
 #[tokio::test]

@@ -11,6 +11,7 @@ mod load;
 mod mapping;
 mod pausing;
 mod released;
+mod replays;
 mod safety;
 mod shutdown;
 mod widgets;
