@@ -1,3 +1,5 @@
+use std::cell::LazyCell;
+
 use callspec_core::engine::{Request, Target};
 use callspec_core::{Error, Item, Media, MediaSource, Opaque, Part, Result, Role};
 use callspec_dialect::unsupported;
@@ -86,6 +88,7 @@ impl AnthropicEngine {
         out: &mut Vec<u8>,
     ) -> Result<()> {
         let is_own = self.target.owns(item);
+        let keeps_citations = LazyCell::new(|| is_own && has_own_sources(item));
         let is_legal = |id: &str| {
             id.bytes()
                 .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-')
@@ -101,7 +104,7 @@ impl AnthropicEngine {
                 Part::Text {
                     text,
                     opaque: Some(citations),
-                } if is_own && !text.trim().is_empty() && has_own_sources(item) => {
+                } if !text.trim().is_empty() && *keeps_citations => {
                     out.raw(r#"{"type":"text","text":"#).json(text);
                     out.raw(r#","citations":"#).raw(citations.json()).raw("},");
                 }

@@ -14,7 +14,7 @@ use serde_json::Value;
 /// The request's history, without the hosted calls and results that lack their other half.
 pub(crate) fn paired_history<'a>(request: &Request<'a>, target: &Target) -> Cow<'a, History> {
     let history = request.history();
-    let is_suspect = |item: &Item| may_be_split(item) && target.owns(item);
+    let is_suspect = |item: &Item| target.owns(item) && may_be_split(item);
     if !history.iter().any(is_suspect) {
         return Cow::Borrowed(history);
     }
@@ -66,7 +66,7 @@ impl Reply<'_> {
         if let Some(id) = result_id(part) {
             return has_call(self.item, id) || self.follows_call(id);
         }
-        let (Part::HostedCall { call, .. }, Some(id)) = (part, call_id(part)) else {
+        let Some(call @ Block { id: Some(id), .. }) = call_block(part) else {
             return true;
         };
         if has_result(self.item, id) {
@@ -74,7 +74,7 @@ impl Reply<'_> {
         }
         match self.after {
             // It runs with this request.
-            [results] if results.role == Role::Tool => offers(request, &call.name),
+            [results] if results.role == Role::Tool => offers(request, &call),
             // A blank reply is not sent.
             [results, next, ..] if results.role == Role::Tool => {
                 has_result(next, id) && !next.is_blank()
@@ -91,16 +91,18 @@ impl Reply<'_> {
     }
 }
 
-fn offers(request: &Request<'_>, name: &str) -> bool {
+fn offers(request: &Request<'_>, call: &Block<'_>) -> bool {
     let extra = &request.settings().extra;
+    if call.r#type == "mcp_tool_use" {
+        return extra.contains_key("mcp_servers");
+    }
     let declared = extra.get("tools").and_then(Value::as_array);
-    // The tools of an MCP server have any names.
-    extra.contains_key("mcp_servers")
-        || declared.is_some_and(|tools| tools.iter().any(|tool| tool["name"] == name))
-        || request
-            .hosted_tools()
-            .iter()
-            .any(|tool| tool.name() == name)
+    let declared = declared
+        .into_iter()
+        .flatten()
+        .map(|tool| tool["name"].as_str());
+    let hosted = request.hosted_tools().iter().map(|tool| Some(tool.name()));
+    declared.chain(hosted).any(|name| name == call.name)
 }
 
 /// Whether the citations of `reply` can be sent back. Anthropic refuses one whose source it cannot
@@ -110,22 +112,27 @@ pub(crate) fn has_own_sources(reply: &Item) -> bool {
 }
 
 fn has_call(item: &Item, id: &str) -> bool {
-    item.parts.iter().any(|part| call_id(part) == Some(id))
+    item.parts
+        .iter()
+        .any(|part| call_block(part).is_some_and(|call| call.id == Some(id)))
 }
 
 fn has_result(item: &Item, id: &str) -> bool {
     item.parts.iter().any(|part| result_id(part) == Some(id))
 }
 
+/// What tells the block of a call or a result apart.
 #[derive(Deserialize)]
-struct Ids<'a> {
+struct Block<'a> {
+    r#type: &'a str,
+    name: Option<&'a str>,
     id: Option<&'a str>,
     tool_use_id: Option<&'a str>,
 }
 
-fn call_id(part: &Part) -> Option<&str> {
+fn call_block(part: &Part) -> Option<Block<'_>> {
     match part {
-        Part::HostedCall { opaque, .. } => opaque.as_ref()?.parse::<Ids<'_>>()?.id,
+        Part::HostedCall { opaque, .. } => opaque.as_ref()?.parse(),
         _ => None,
     }
 }
@@ -134,7 +141,7 @@ fn call_id(part: &Part) -> Option<&str> {
 fn result_id(part: &Part) -> Option<&str> {
     match part {
         Part::Reasoning { text, opaque } if text.is_empty() => {
-            opaque.as_ref()?.parse::<Ids<'_>>()?.tool_use_id
+            opaque.as_ref()?.parse::<Block<'_>>()?.tool_use_id
         }
         _ => None,
     }

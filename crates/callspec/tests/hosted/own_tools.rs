@@ -252,6 +252,28 @@ async fn a_deferred_call_of_a_tool_that_was_declared_by_hand_is_sent() -> Result
 }
 
 #[tokio::test]
+async fn an_mcp_server_takes_only_the_deferred_calls_of_mcp_tools() -> Result<()> {
+    let [search, _] = search_blocks();
+    let lookup = json!({
+        "type": "mcp_tool_use", "id": "mcp_1", "name": "lookup", "server_name": "docs", "input": {},
+    });
+    let own_call =
+        json!({ "type": "tool_use", "id": "t1", "name": "add", "input": { "a": 1, "b": 2 } });
+    let server = MockProvider::new([
+        message(json!([search, lookup, own_call]), "tool_use", json!({})),
+        Step::text("Done.").into(),
+    ]);
+    let servers = json!([{ "type": "url", "url": "https://example.com/mcp", "name": "docs" }]);
+    let reader = on(&server, "anthropic/claude-haiku-4-5")
+        .tool(add)
+        .settings(ModelSettings::new().extra("mcp_servers", servers));
+    reader.build()?.call("When?").await?;
+    let sent = &last_body(&server)["messages"][1]["content"];
+    assert_eq!(*sent, json!([lookup, own_call]));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_search_is_one_event_even_if_the_words_before_a_typed_answer_are_taken_back() -> Result<()>
 {
     let [call, result] = search_blocks();
