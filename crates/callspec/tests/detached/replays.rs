@@ -31,13 +31,9 @@ async fn a_stop_at_any_moment_of_a_replay_keeps_the_work_before_the_pause() -> R
         let running = runner.run(&session, "Go").detach().await?;
         sleep(millis(500)).await;
         runner.steer(&session, "Use staging").await?;
-        let Err(Error::Paused(pause)) = running.finish().await else {
-            panic!("the turn has not paused");
-        };
+        let approval = approval(running.finish().await);
 
-        let resumed = runner.resume(&session, [Decision::approve(&pause.waiting[0].id)]);
-        let stopped = stop_after(millis(moment), resumed).await;
-        assert!(matches!(stopped, Err(Error::Stopped)));
+        stop_after(moment, runner.resume(&session, [approval])).await;
         let kept = stored_in(&runner, &session).await;
         let before_pause = [
             "user: Go",
@@ -62,14 +58,8 @@ async fn a_stop_while_a_replayed_answer_is_checked_keeps_that_answer() -> Result
         ask::<bool>("Send?").await?;
         Ok(answer)
     });
-    let Err(Error::Paused(pause)) = runner.run("s", "Hi").await else {
-        panic!("the turn has not paused");
-    };
-    let resumed = runner.resume("s", [Decision::answer(&pause.waiting[0].id, true)]);
-    assert!(matches!(
-        stop_after(millis(50), resumed).await,
-        Err(Error::Stopped)
-    ));
+    let answer = Decision::answer(waiting_id(runner.run("s", "Hi").await), true);
+    stop_after(50, runner.resume("s", [answer])).await;
     assert_eq!(stored(&runner).await, ["user: Hi", "assistant: re Hi"]);
     Ok(())
 }
@@ -83,12 +73,8 @@ async fn a_stop_does_not_say_that_an_approved_call_which_has_started_was_not_run
             .engine(ScriptedEngine::new([reply]))
             .tool(work().read_only().needs_approval());
         let runner = Runner::agent(&worker.build()?);
-        let Err(Error::Paused(pause)) = runner.run("s", "Go").await else {
-            panic!("the turn has not paused");
-        };
-        let resumed = runner.resume("s", [Decision::approve(&pause.waiting[0].id)]);
-        let stopped = stop_after(millis(500), resumed).await;
-        assert!(matches!(stopped, Err(Error::Stopped)));
+        let approval = approval(runner.run("s", "Go").await);
+        stop_after(500, runner.resume("s", [approval])).await;
         let kept = stored(&runner).await.concat();
         assert!(
             kept.starts_with("user: Go") && !kept.contains("Not run"),
@@ -124,21 +110,28 @@ async fn a_stop_keeps_the_furthest_result_of_each_call_in_the_paused_round() -> 
         .tool(named("c", SECOND).needs_approval())
         .before_tool(slow_for_b);
     let runner = Runner::agent(&worker.build()?);
-    let Err(Error::Paused(pause)) = runner.run("s", "Go").await else {
-        panic!("the turn has not paused");
-    };
-    let resumed = runner.resume("s", [Decision::approve(&pause.waiting[0].id)]);
-    let stopped = stop_after(millis(500), resumed).await;
-    assert!(matches!(stopped, Err(Error::Stopped)));
+    let approval = approval(runner.run("s", "Go").await);
+    stop_after(500, runner.resume("s", [approval])).await;
     assert_eq!(stored(&runner).await[4..6], ["result: a", "result: b"]);
     Ok(())
 }
 
-async fn stop_after(time: std::time::Duration, turn: callspec::Turn) -> Result<Reply> {
+fn waiting_id(result: Result<Reply>) -> String {
+    let Err(Error::Paused(pause)) = result else {
+        panic!("the turn has not paused");
+    };
+    pause.waiting[0].id.clone()
+}
+
+fn approval(result: Result<Reply>) -> Decision {
+    Decision::approve(waiting_id(result))
+}
+
+async fn stop_after(milliseconds: u64, turn: callspec::Turn) {
     let handle = turn.handle();
     tokio::spawn(async move {
-        sleep(time).await;
+        sleep(millis(milliseconds)).await;
         handle.stop();
     });
-    turn.await
+    assert!(matches!(turn.await, Err(Error::Stopped)));
 }

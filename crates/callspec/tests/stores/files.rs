@@ -140,6 +140,37 @@ async fn delete_every_other_session(other_bytes: i64) -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_rewrite_that_has_failed_is_tried_again() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("chat.db");
+    let store = SqliteStore::open(&path).await?;
+    let runner = Runner::agent(&echo().0).store(store.clone());
+    runner.run("s", "classified").await?;
+    let url = format!("sqlite://{}", path.display());
+    let app = sqlx::SqlitePool::connect(&url).await.unwrap();
+    let alter = async |sql| sqlx::raw_sql(sql).execute(&app).await.unwrap();
+    let is_due = async || {
+        let due = sqlx::query_scalar::<_, bool>("SELECT count(*) FROM callspec_scrubbing");
+        due.fetch_one(&app).await.unwrap()
+    };
+
+    // Rows cannot be copied back into a table with a generated column.
+    alter("ALTER TABLE callspec_leases ADD COLUMN obstacle INT AS (1)").await;
+    store.delete("s").await?;
+    runner.run("other", "Hi").await?;
+    assert!(is_due().await);
+
+    alter("ALTER TABLE callspec_leases DROP COLUMN obstacle").await;
+    let retried = async {
+        while is_due().await {
+            tokio::time::sleep(millis(100)).await;
+        }
+    };
+    tokio::time::timeout(SECOND * 60, retried).await.unwrap();
+    Ok(())
+}
+
+#[tokio::test]
 async fn what_schema_1_has_deleted_is_overwritten_when_its_file_is_upgraded() -> Result<()> {
     upgrade_after_deleting(0).await
 }

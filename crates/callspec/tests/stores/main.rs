@@ -10,6 +10,7 @@ mod formats;
 mod moving;
 mod postgres;
 mod sharing;
+mod silence;
 
 use common::database::fresh_database;
 use common::tampered;
