@@ -42,7 +42,7 @@ pub use fit::Fit;
 pub use lenient::{First, List, Loose, MAX_LIST, parse};
 pub use offer::{Offer, OfferedTool};
 pub use strict::Strict;
-pub use words::{count_hosted_calls, finish_of, replayable_name};
+pub use words::{GEMINI_PLACEHOLDER_SIGNATURE, count_hosted_calls, finish_of, replayable_name};
 pub use writer::BodyWriter;
 
 /// Reads one reply.

@@ -7,6 +7,10 @@ use callspec_core::engine::Finish;
 use callspec_core::tool::{free_name, is_legal_name};
 use callspec_core::{HostedTool, Item, Usage};
 
+/// What Gemini accepts as the signature of a tool call that it did not sign, as a JSON string. It
+/// is the base64 of `skip_thought_signature_validator`.
+pub const GEMINI_PLACEHOLDER_SIGNATURE: &str = r#""c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I=""#;
+
 /// What providers, gateways and local servers call a reply that the model ended itself.
 const NATURAL_ENDS: [&str; 13] = [
     "stop",

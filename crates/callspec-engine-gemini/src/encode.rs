@@ -1,15 +1,13 @@
 use callspec_core::engine::{Request, Target};
 use callspec_core::{Item, Media, MediaSource, Opaque, Part, Result, Role};
-use callspec_dialect::{Api, BodyWriter, Downloads, WriteJson, replayable_name};
+use callspec_dialect::{
+    Api, BodyWriter, Downloads, GEMINI_PLACEHOLDER_SIGNATURE, WriteJson, replayable_name,
+};
 use callspec_http::Body;
 
 use crate::LOCAL_ID_PREFIX;
 use crate::grounding::is_whole_part;
 use crate::head::head;
-
-/// What Gemini accepts as the signature of a call that it did not sign: the base64 of
-/// `skip_thought_signature_validator`.
-const PLACEHOLDER_SIGNATURE: &str = r#""c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I=""#;
 
 pub(crate) fn body(
     request: &Request<'_>,
@@ -39,7 +37,7 @@ fn write_content(
             out.raw(r#""id":"#).json(id).raw(",");
         }
     };
-    let mut placeholder = Some(PLACEHOLDER_SIGNATURE);
+    let mut placeholder = Some(GEMINI_PLACEHOLDER_SIGNATURE);
     out.raw(if item.role == Role::Assistant {
         r#"{"role":"model","parts":["#
     } else {

@@ -1,10 +1,12 @@
 use std::borrow::Cow;
 
 use callspec_core::engine::Request;
-use callspec_core::{Effort, Error, History, Item, Media, Opaque, Part, Result, Role, ToolChoice};
+use callspec_core::{Effort, Error, History, Item, Media, Part, Result, Role, ToolChoice};
 use callspec_dialect::models::Rules;
 use callspec_dialect::unsupported;
-use callspec_dialect::{BodyWriter, Downloads, Fit, Offer, WriteJson, replayable_name};
+use callspec_dialect::{
+    BodyWriter, Downloads, Fit, GEMINI_PLACEHOLDER_SIGNATURE, Offer, WriteJson, replayable_name,
+};
 use callspec_http::Body;
 use serde_json::{Value, json};
 
@@ -14,9 +16,6 @@ use crate::wire::{file_name, json_schema_format, result_text, write_data_url, wr
 const MAX_CALL_ID: usize = 40;
 /// What the assistant says between tool results and a user message, for a server that demands it.
 const BRIDGE: &str = "(no answer yet)";
-/// Base64 of `skip_thought_signature_validator`, which Gemini takes for another model's call.
-const PLACEHOLDER_SIGNATURE: &str =
-    r#"{"google":{"thought_signature":"c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="}}"#;
 
 impl ChatEngine {
     pub(super) fn fit<'a>(&self, request: Request<'a>) -> Result<Fit<'a>> {
@@ -223,16 +222,14 @@ impl ChatEngine {
             let mut placeholder = self
                 .quirks
                 .thought_signatures
-                .then_some(PLACEHOLDER_SIGNATURE);
+                .then_some(GEMINI_PLACEHOLDER_SIGNATURE);
             for call in item.tool_calls() {
                 out.raw(r#"{"id":"#).json(&self.call_id(item, &call.id));
-                let extra = if is_own {
-                    call.opaque.as_ref().map(Opaque::json)
-                } else {
-                    placeholder.take()
-                };
-                if let Some(extra) = extra {
-                    out.raw(r#","extra_content":"#).raw(extra);
+                if is_own && let Some(extra) = &call.opaque {
+                    out.raw(r#","extra_content":"#).raw(extra.json());
+                } else if !is_own && let Some(signature) = placeholder.take() {
+                    out.raw(r#","extra_content":{"google":{"thought_signature":"#);
+                    out.raw(signature).raw("}}");
                 }
                 out.raw(r#","type":"function","function":{"name":"#)
                     .json(&replayable_name(&call.name));

@@ -4,10 +4,9 @@
 //! it becomes reasoning.
 
 use callspec_core::{Item, Opaque, Part};
-use serde_json::json;
-use serde_json::value::to_raw_value;
 
 use super::Replay;
+use super::encode::write_message;
 
 pub(super) const PARAGRAPH_BREAK: &str = "\n\n";
 
@@ -50,15 +49,9 @@ pub(super) fn set_apart(reply: &mut Item, is_typed: bool) {
 
 /// It still goes back to the server as the message that it was.
 fn as_reasoning(text: &str, replay: Replay) -> Part {
-    let message = json!({
-        "type": "message",
-        "role": "assistant",
-        "status": "completed",
-        "id": replay.id,
-        "phase": replay.phase,
-        "content": [{ "type": "output_text", "annotations": [], "text": text }],
-    });
-    let item = to_raw_value(&message).ok();
+    let mut message = Vec::new();
+    write_message(text, &replay, &mut message);
+    let item = serde_json::from_slice(&message).ok();
     Part::Reasoning {
         text: text.to_owned(),
         opaque: Opaque::new(&Replay { item, ..replay }),

@@ -120,16 +120,11 @@ fn write_assistant(item: &Item, target: &Target, out: &mut Vec<u8>) {
     );
     for (part, replay) in parts.iter().zip(replays(&parts, target.owns(item))) {
         match part {
-            Part::Reasoning { .. } | Part::HostedCall { .. } => {
-                if let Some(whole) = &replay.item {
-                    out.raw(whole.get()).raw(",");
-                }
-                continue;
+            Part::Reasoning { .. } | Part::HostedCall { .. } if let Some(whole) = &replay.item => {
+                out.raw(whole.get());
             }
             Part::Text { text, .. } if replay.id.is_some() || !text.is_empty() => {
-                out.raw(r#"{"type":"message","role":"assistant","status":"completed","content":"#);
-                out.raw(r#"[{"type":"output_text","annotations":[],"text":"#);
-                out.json(text).raw("}]");
+                write_message(text, &replay, out);
             }
             Part::ToolCall(call) => {
                 out.raw(r#"{"type":"function_call","call_id":"#);
@@ -137,17 +132,29 @@ fn write_assistant(item: &Item, target: &Target, out: &mut Vec<u8>) {
                 out.raw(r#","name":"#).json(&replayable_name(&call.name));
                 out.raw(r#","arguments":"#)
                     .json(call.replayable_arguments());
+                close_item(&replay, out);
             }
             _ => continue,
         }
-        if let Some(id) = &replay.id {
-            out.raw(r#","id":"#).json(id);
-        }
-        if let Some(phase) = &replay.phase {
-            out.raw(r#","phase":"#).json(phase);
-        }
-        out.raw("},");
+        out.raw(",");
     }
+}
+
+pub(super) fn write_message(text: &str, replay: &Replay, out: &mut Vec<u8>) {
+    out.raw(r#"{"type":"message","role":"assistant","status":"completed","content":"#);
+    out.raw(r#"[{"type":"output_text","annotations":[],"text":"#);
+    out.json(text).raw("}]");
+    close_item(replay, out);
+}
+
+fn close_item(replay: &Replay, out: &mut Vec<u8>) {
+    if let Some(id) = &replay.id {
+        out.raw(r#","id":"#).json(id);
+    }
+    if let Some(phase) = &replay.phase {
+        out.raw(r#","phase":"#).json(phase);
+    }
+    out.raw("}");
 }
 
 fn call_id<'a>(item: &Item, id: &'a str, target: &Target) -> Cow<'a, str> {

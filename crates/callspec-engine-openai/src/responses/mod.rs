@@ -2,6 +2,7 @@ mod commentary;
 mod decode;
 mod encode;
 mod hosted;
+mod output;
 
 use callspec_core::engine::{Completion, Engine, Request, Target};
 use callspec_core::{BoxFuture, Prices, Result};
