@@ -217,6 +217,10 @@ fn build_all(folder: &Path, crates: impl Iterator<Item = String>, config: &str) 
     for path in crates {
         run(users_cargo("add --quiet --path", &project).args([&path, "--config", config]))?;
     }
+    // It uses none of them.
+    let manifest = project.join("Cargo.toml");
+    let lints = "\n[lints.cargo]\nunused_dependencies = \"allow\"\n";
+    fs::write(&manifest, fs::read_to_string(&manifest)? + lints)?;
     run(users_cargo("build --quiet --config", &project).arg(config))
 }
 

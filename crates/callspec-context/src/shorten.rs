@@ -115,10 +115,7 @@ impl<'a> Shortener<'a> {
         self.count_refusal(refusal)?;
         let before = self.view.items().clone();
         // Its bytes are the trouble, and not its tokens.
-        if is_about_bytes(refusal)
-            && !refusal.is_account_limit
-            && before.attachment_bytes() > self.size() * 4
-        {
+        if is_about_bytes(refusal) && before.attachment_bytes() > self.size() * 4 {
             lessons::refused_bytes(&self.view.request, self.options);
             let has_less = trim::old_attachments(&mut self.view, 0).await?
                 || trim::attachments_of_results(&mut self.view).await?;
@@ -415,7 +412,9 @@ impl<'a> Shortener<'a> {
     }
 }
 
-/// Gemini says so with the status 400.
 fn is_about_bytes(refusal: &ProviderError) -> bool {
-    refusal.status == Some(PAYLOAD_TOO_LARGE) || refusal.message.contains(" bytes")
+    // Gemini says so with the status 400.
+    let names_bytes =
+        refusal.status == Some(PAYLOAD_TOO_LARGE) || refusal.message.contains(" bytes");
+    names_bytes && !refusal.is_account_limit
 }

@@ -171,8 +171,8 @@ impl Schema {
     fn mend(&self, text: &str) -> Option<Value> {
         // Bare words will do for a string or an enum, but not for a type that takes any JSON.
         let takes_words = self.json["properties"]["response"] != true;
-        let is_broken_wrapper = text.contains(r#""response":"#);
-        let bare = || (takes_words && !is_broken_wrapper).then(|| Value::from(text));
+        let is_broken_wrapper = || text.contains(r#""response":"#);
+        let bare = || (takes_words && !is_broken_wrapper()).then(|| Value::from(text));
         let mut value = serde_json::from_str(text).ok().or_else(bare)?;
         if let Some(inner) = value.get_mut("response").filter(|_| self.wrapped) {
             value = inner.take();

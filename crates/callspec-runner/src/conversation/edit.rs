@@ -9,7 +9,7 @@ use callspec_core::store::{
 use callspec_core::{BoxFuture, Error, Item, Metadata, Result};
 use tokio::time::Instant;
 
-use super::{PAGE, find_turn, import};
+use super::{PAGE, import, position_of_turn};
 use crate::Runner;
 use crate::companion::discard_unfinished_turn;
 use crate::detached::{remove_events, withdraw_stop};
@@ -168,7 +168,7 @@ impl EditKind {
         let session = &lease.terms.session;
         match self {
             Self::Rewind { turn, keeps_it } => {
-                let position = find_turn(store, session, &turn).await?.position;
+                let position = position_of_turn(store, session, &turn).await?;
                 let after = if keeps_it { position } else { position - 1 };
                 let (mut changes, mut metadata) = discard_unfinished_turn(store, session).await?;
                 let (rewind, restored) = rewind_changes(store, session, after).await?;

@@ -16,14 +16,17 @@ use crate::session::ReadTurn;
 /// How many turns or sessions are read at a time.
 const PAGE: u32 = 100;
 
-/// `id` is the turn's own, or the one that it was given.
-async fn find_turn(store: &dyn SessionStore, session: &str, id: &str) -> Result<Entry> {
-    let mut found = store.find(session, HISTORY, id).await?;
+/// Where a turn is in the history. `id` is its own, or the one that it was given.
+async fn position_of_turn(store: &dyn SessionStore, session: &str, id: &str) -> Result<u32> {
+    let position = |entry: Entry| entry.position;
+    let mut found = store.find(session, HISTORY, id).await?.map(position);
     if found.is_none()
         && let Some(receipt) = Receipt::load(store, session, id).await?
     {
         found = match receipt.fate {
-            Fate::Committed { turn, .. } => store.find(session, HISTORY, &turn).await?,
+            Fate::Committed { turn, .. } => {
+                store.find(session, HISTORY, &turn).await?.map(position)
+            }
             // It may have been stopped, and then its receipt does not say where it is.
             _ => search_by_given_id(store, session, id).await?,
         };
@@ -35,7 +38,7 @@ async fn search_by_given_id(
     store: &dyn SessionStore,
     session: &str,
     id: &str,
-) -> Result<Option<Entry>> {
+) -> Result<Option<u32>> {
     let mut position = u32::MAX;
     loop {
         let select = Select::Before {
@@ -47,10 +50,11 @@ async fn search_by_given_id(
             return Ok(None);
         }
         for entry in entries {
-            position = entry.position;
-            let details = ReadTurn::decode(entry.clone())?.record.details;
-            if details.is_some_and(|details| details.given_id.as_deref() == Some(id)) {
-                return Ok(Some(entry));
+            let turn = ReadTurn::decode(entry)?;
+            position = turn.position;
+            let given_id = turn.record.details.and_then(|details| details.given_id);
+            if given_id.as_deref() == Some(id) {
+                return Ok(Some(position));
             }
         }
     }

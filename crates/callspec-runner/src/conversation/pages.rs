@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use callspec_core::store::{HISTORY, Select, SessionStore};
 use callspec_core::{History, Result, Usage};
 
-use super::find_turn;
+use super::position_of_turn;
 use crate::session::ReadTurn;
 use crate::{Lookup, Runner};
 
@@ -66,7 +66,7 @@ impl Page {
     async fn read(self, store: &dyn SessionStore, session: &str) -> Result<Vec<StoredTurn>> {
         let mut cursor = None;
         if let Some(id) = &self.after {
-            cursor = Some(find_turn(store, session, id).await?.position);
+            cursor = Some(position_of_turn(store, session, id).await?);
         }
         let limit = self.limit;
         let select = if self.is_newest_first {
