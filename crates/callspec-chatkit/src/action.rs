@@ -135,7 +135,7 @@ impl<T: Answer> Visit<T> {
             let replace = async |session: Session| {
                 // A retry may have removed the item while the handler ran.
                 threads.item(&session.id, id).await?;
-                Ok(Write::new("", vec![put_item(item.clone(), None)]))
+                Ok(Write::new("", vec![put_item(item.clone())]))
             };
             threads.amend(&thread_id, replace).await?;
             effects.insert(0, json!({ "type": "thread.item.replaced", "item": item }));

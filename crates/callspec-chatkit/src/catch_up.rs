@@ -20,7 +20,7 @@ struct News {
 impl News {
     fn put(&mut self, event: &str, item: Value) {
         self.events.push(json!({ "type": event, "item": item }));
-        self.changes.push(put_item(item, None));
+        self.changes.push(put_item(item));
     }
 
     fn remove(&mut self, id: &str) {
@@ -91,11 +91,6 @@ impl<T: Answer> Visit<T> {
             for id in &input.provisional {
                 news.remove(id);
             }
-            for (_, later) in self.threads.items_after(session, paused_since).await? {
-                if later.after_turn.is_some() {
-                    news.changes.push(later.put_one_turn_later());
-                }
-            }
             Ending::answer(&answer)
         } else {
             match runner.paused(session).owner(user).await? {
@@ -105,6 +100,11 @@ impl<T: Answer> Visit<T> {
         };
 
         let (items, next_input) = View::new(thread.to_owned(), true).end(ending);
+        let is_in_history = next_input.is_none();
+        for message in self.threads.messages_after(session, paused_since).await? {
+            news.changes
+                .push(message.put_overtaken(&items, is_in_history));
+        }
         for item in items {
             news.put("thread.item.done", item);
         }

@@ -191,11 +191,6 @@ pub(crate) fn not_waiting<T>() -> Result<T> {
 }
 
 impl PendingInput {
-    /// Whether the item with this `id` is its own, or a message that its turn has shown.
-    pub(crate) fn shows(&self, id: &str) -> bool {
-        id_of(&self.item) == id || self.provisional.iter().any(|shown| shown == id)
-    }
-
     /// The position in the thread at which its turn first paused. A message after that has failed,
     /// or it would have ended the pause.
     pub(crate) async fn paused_since(&self, threads: &Threads, session: &str) -> Result<u32> {

@@ -35,22 +35,44 @@ pub(crate) struct StoredItem {
     /// For a user's message: how long the history was before it, which a retry goes back to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) after_turn: Option<u32>,
+    /// For a message that failed during a pause: the ids of what the paused turn has shown below it
+    /// since. That turn is the older one, so a retry of the message keeps them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) overtaken_by: Vec<String>,
 }
 
 impl StoredItem {
-    /// For a message that was sent during a pause, once the paused turn is in the history.
-    pub(crate) fn put_one_turn_later(self) -> Change {
-        put_item(
-            self.item,
-            self.after_turn.map(|turns| turns.saturating_add(1)),
-        )
+    pub(crate) fn new(item: Value, after_turn: Option<u32>) -> Self {
+        Self {
+            item,
+            after_turn,
+            overtaken_by: Vec::new(),
+        }
+    }
+
+    pub(crate) fn is_users_message(&self) -> bool {
+        self.after_turn.is_some()
+    }
+
+    pub(crate) fn put(&self) -> Change {
+        put(ITEMS, id_of(&self.item), self)
+    }
+
+    /// For a message that was sent during a pause, when the paused turn has got further. That turn
+    /// has shown `items`, and may now be in the history.
+    pub(crate) fn put_overtaken(mut self, items: &[Value], is_in_history: bool) -> Change {
+        let ids = items.iter().map(|item| id_of(item).to_owned());
+        self.overtaken_by.extend(ids);
+        if is_in_history {
+            self.after_turn = self.after_turn.map(|turns| turns.saturating_add(1));
+        }
+        self.put()
     }
 }
 
-pub(crate) fn put_item(item: Value, after_turn: Option<u32>) -> Change {
-    let stored = StoredItem { item, after_turn };
-    let id = stored.item["id"].as_str().unwrap_or_default();
-    put(ITEMS, id, &stored)
+/// For anything but a user's message.
+pub(crate) fn put_item(item: Value) -> Change {
+    StoredItem::new(item, None).put()
 }
 
 pub(crate) fn remove_item(id: &str) -> Change {
@@ -163,6 +185,17 @@ impl Threads {
             .iter()
             .map(|entry| Ok((entry.position, decode(entry)?)))
             .collect()
+    }
+
+    /// The user's messages past a position.
+    pub(crate) async fn messages_after(
+        &self,
+        session: &str,
+        position: u32,
+    ) -> Result<Vec<StoredItem>> {
+        let items = self.items_after(session, position).await?;
+        let items = items.into_iter().map(|(_, stored)| stored);
+        Ok(items.filter(StoredItem::is_users_message).collect())
     }
 
     pub(crate) async fn get(&self, session: &Session) -> Result<Value> {

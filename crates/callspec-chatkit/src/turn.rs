@@ -150,7 +150,7 @@ impl<T: Answer> Visit<T> {
             async |session: Session| match PendingInput::load(&self.threads, &session.id).await? {
                 Some(input) if input.item["id"] == sent.item["id"] => Ok(Write::new(
                     "",
-                    vec![PendingInput::remove(), put_item(sent.item.clone(), None)],
+                    vec![PendingInput::remove(), put_item(sent.item.clone())],
                 )),
                 _ => not_waiting(),
             };

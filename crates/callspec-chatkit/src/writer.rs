@@ -117,7 +117,7 @@ impl ThreadWriter {
 
     fn replace(&self, item: Value) -> Change {
         self.send(&json!({ "type": "thread.item.replaced", "item": item }));
-        put_item(item, None)
+        put_item(item)
     }
 
     /// The notice that `item` has no answer. Its id follows from the item's, so there is only one.
@@ -175,15 +175,13 @@ impl ThreadWriter {
         self.send(&stream_options());
 
         let mut changes: Vec<_> = message.files.iter().map(File::put).collect();
-        changes.push(put_item(message.item.clone(), Some(after_turn)));
-        changes.push(put_item(self.notice_for(&message.item), None));
+        let stored = StoredItem::new(message.item, Some(after_turn));
+        changes.push(stored.put());
+        changes.push(put_item(self.notice_for(&stored.item)));
 
         let mut state = lock(&self.state);
         state.taken_uploads = message.files.into_iter().map(|file| file.id).collect();
-        state.messages_since_pause.push(StoredItem {
-            item: message.item,
-            after_turn: Some(after_turn),
-        });
+        state.messages_since_pause.push(stored);
         changes
     }
 
@@ -207,11 +205,7 @@ impl ThreadWriter {
 
         let mut failed_messages = Vec::new();
         for (position, stored) in self.threads.items_after(session, paused_since).await? {
-            if position > message_position && input.shows(id_of(&stored.item)) {
-                // The pause is older than the message, so its items outlast the rewind.
-                self.send(&json!({ "type": "thread.item.done", "item": stored.item }));
-                met.changes.push(put_item(stored.item, None));
-            } else if position < message_position && stored.after_turn.is_some() {
+            if position < message_position && stored.is_users_message() {
                 failed_messages.push(stored);
             }
         }
@@ -228,7 +222,7 @@ impl ThreadWriter {
             met.turns = Some(self.turn_count(session).await?);
             for message in &mut failed_messages {
                 message.after_turn = met.turns;
-                met.changes.push(put_item(message.item.clone(), met.turns));
+                met.changes.push(message.put());
             }
         }
         lock(&self.state).messages_since_pause = failed_messages;
@@ -254,23 +248,34 @@ impl ThreadWriter {
             log: ITEMS.into(),
             after: position,
         }];
+        let later_items = self.threads.items_after(session, position).await?;
+        for (_, later) in &later_items {
+            if message
+                .overtaken_by
+                .iter()
+                .any(|id| id == id_of(&later.item))
+            {
+                self.send(&json!({ "type": "thread.item.done", "item": later.item }));
+                changes.push(later.put());
+            }
+        }
         let met = self
             .meet_pending_input(session, position, read_pause)
             .await?;
         changes.extend(met.changes);
         if met.turns.is_some() {
             message.after_turn = met.turns;
-            changes.push(put_item(message.item.clone(), met.turns));
+            changes.push(message.put());
         }
         let turns = message.after_turn.unwrap_or(u32::MAX);
         let (rewind, mut metadata) =
             callspec_serve::stored::rewind(&*self.threads.store, session, turns).await?;
         changes.extend(rewind);
-        let later_items = self.threads.items_after(session, position).await?;
+
         // A turn that is paused for a later message goes with that message.
         let mut from_next_message = later_items
             .iter()
-            .skip_while(|(_, it)| it.after_turn.is_none());
+            .skip_while(|(_, it)| !it.is_users_message());
         let cuts_pause = from_next_message.any(|(_, later)| later.item["status"] == "pending");
         if cuts_pause && lock(&self.state).standing_input.is_none() {
             let (discard, fields) = discard_unfinished_turn(&*self.threads.store, session).await?;
@@ -285,7 +290,7 @@ impl ThreadWriter {
                 });
             }
         }
-        changes.push(put_item(self.notice_for(&message.item), None));
+        changes.push(put_item(self.notice_for(&message.item)));
         lock(&self.state).messages_since_pause.push(message);
 
         self.send(&stream_options());
@@ -306,7 +311,7 @@ impl ThreadWriter {
             return not_waiting();
         }
         let paused_since = input.paused_since(&self.threads, session).await?;
-        let later = self.threads.items_after(session, paused_since).await?;
+        let failed_messages = self.threads.messages_after(session, paused_since).await?;
         let said_before_pause = input.provisional_items(&self.threads, session).await?;
         self.send(&stream_options());
         let notice = self.notice_for(&item);
@@ -321,18 +326,14 @@ impl ThreadWriter {
         at_end.push(if item["type"] == "structured_input" {
             self.replace(item.clone())
         } else {
-            put_item(item.clone(), None)
+            put_item(item.clone())
         });
 
         let mut state = lock(&self.state);
         state.answered = Some(input.clone());
         state.paused_since = Some(paused_since);
         state.changes_at_end = at_end;
-        state.overtaken_messages = later
-            .into_iter()
-            .map(|(_, stored)| stored)
-            .filter(|stored| stored.after_turn.is_some())
-            .collect();
+        state.overtaken_messages = failed_messages;
         if !is_new {
             return Ok(Vec::new());
         }
@@ -340,11 +341,7 @@ impl ThreadWriter {
             .form_to_carry_on()
             .unwrap_or_else(|| input.item.clone());
         input.sent = Some(sent);
-        Ok(vec![
-            input.put(),
-            put_item(form, None),
-            put_item(notice, None),
-        ])
+        Ok(vec![input.put(), put_item(form), put_item(notice)])
     }
 }
 
@@ -398,19 +395,18 @@ impl<T: Answer> Companion<T> for ThreadWriter {
         view.failure_notice = state.notice.clone();
 
         let mut changes = std::mem::take(&mut state.changes_at_end);
-        changes.extend(items.into_iter().map(|item| put_item(item, None)));
+        let is_in_history = matches!(result, Ok(_) | Err(Error::Stopped));
+        let overtaken = state.overtaken_messages.drain(..);
+        changes.extend(overtaken.map(|message| message.put_overtaken(&items, is_in_history)));
+        changes.extend(items.into_iter().map(put_item));
         if let Some(mut input) = input {
             input.first_position = state.paused_since;
             changes.push(input.put());
         }
-        if matches!(result, Ok(_) | Err(Error::Stopped)) {
-            let messages = state.overtaken_messages.drain(..);
-            changes.extend(messages.map(StoredItem::put_one_turn_later));
-        }
         if let Some(notice) = state.notice.take() {
             // If it stays, it moves to the end.
             changes.push(remove_item(id_of(&notice)));
-            changes.extend(has_failed.then(|| put_item(notice, None)));
+            changes.extend(has_failed.then(|| put_item(notice)));
         }
         changes
     }
@@ -421,7 +417,7 @@ impl<T: Answer> Companion<T> for ThreadWriter {
 
     fn effects_ended(&self, results: &[ToolResult]) -> Vec<Change> {
         let items = lock(&self.view).finish_late(results);
-        items.into_iter().map(|item| put_item(item, None)).collect()
+        items.into_iter().map(put_item).collect()
     }
 
     fn pause_ended(&self) -> Vec<Change> {
@@ -432,7 +428,7 @@ impl<T: Answer> Companion<T> for ThreadWriter {
             changes.push(self.close(&input));
         }
         let messages = state.messages_since_pause.drain(..);
-        changes.extend(messages.map(StoredItem::put_one_turn_later));
+        changes.extend(messages.map(|message| message.put_overtaken(&[], true)));
         changes
     }
 }

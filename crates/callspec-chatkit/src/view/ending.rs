@@ -99,19 +99,15 @@ impl View {
     /// short, the history keeps all that was said before, so the thread shows it again.
     fn settle_messages(&mut self) -> BTreeSet<ItemIndex> {
         let shown = BTreeSet::from_iter(self.messages.values().copied());
-        let said = std::mem::take(&mut self.said_before_pause);
-        let is_replayed = |item: &ItemIndex| {
-            let text = self.items.text(*item);
-            said.iter().any(|old| old["content"][0]["text"] == text)
-        };
-        let begun = shown.len() + self.withdrawn_messages;
-        let is_cut_short = begun < said.len() && shown.iter().all(is_replayed);
+        let is_cut_short = shown.len() + self.withdrawn_replays < self.said_before_pause.len()
+            && shown.iter().all(|item| self.is_replay(*item));
         if !is_cut_short {
             return shown;
         }
         for item in shown {
             self.items.remove(item);
         }
+        let said = std::mem::take(&mut self.said_before_pause);
         let restored = said.into_iter().map(|old| self.items.fixed("msg", old));
         restored.collect()
     }

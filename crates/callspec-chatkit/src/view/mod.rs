@@ -36,9 +36,11 @@ pub(crate) struct View {
     workflows: HashMap<usize, ItemIndex>,
     tasks: HashMap<usize, TaskIndex>,
     messages: HashMap<usize, ItemIndex>,
-    withdrawn_messages: usize,
+
     /// The messages that a resumed turn had shown. They are off the screen until it replays them.
     pub(crate) said_before_pause: Vec<Value>,
+    /// How many of those it has replayed and then withdrawn.
+    withdrawn_replays: usize,
     is_continuation: bool,
     /// Whether the store has the items.
     pub(crate) is_saved: bool,
@@ -61,8 +63,9 @@ impl View {
             workflows: HashMap::new(),
             tasks: HashMap::new(),
             messages: HashMap::new(),
-            withdrawn_messages: 0,
+
             said_before_pause: Vec::new(),
+            withdrawn_replays: 0,
             is_continuation,
             is_saved: false,
             is_paused: false,
@@ -166,7 +169,7 @@ impl View {
     fn show_message(&mut self, index: usize, text: &str, state: State) {
         if matches!(state, State::Failed | State::Removed) {
             if let Some(item) = self.messages.remove(&index) {
-                self.withdrawn_messages += 1;
+                self.withdrawn_replays += usize::from(self.is_replay(item));
                 self.items.remove(item);
             }
             return;
@@ -181,6 +184,13 @@ impl View {
         {
             self.items.append(item, more);
         }
+    }
+
+    /// Whether this message is one from before the pause.
+    fn is_replay(&self, message: ItemIndex) -> bool {
+        let text = self.items.text(message);
+        let mut said = self.said_before_pause.iter();
+        said.any(|old| old["content"][0]["text"] == text)
     }
 
     /// It belongs to the newest message of its call among the `earlier` parts.

@@ -393,3 +393,36 @@ async fn a_retry_keeps_a_turn_whose_pause_was_ended_elsewhere() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_retry_of_a_failed_message_keeps_the_answer_of_the_turn_that_overtook_it() -> Result<()> {
+    for is_approved_elsewhere in [false, true] {
+        let desk = Desk::new();
+        let mut page = desk.page().await;
+        page.say("20").await;
+        page.say("fail").await;
+        if is_approved_elsewhere {
+            let pause = desk.runner.paused(page.session()).owner("ana").await?;
+            let approval = Decision::approve(&pause.unwrap().waiting[0].id);
+            let resumed = desk.runner.resume(page.session(), [approval]);
+            resumed.owner("ana").await?;
+            page.reload().await;
+        } else {
+            let approval = choose(&page, "Approve");
+            page.stream("threads.add_structured_input", approval).await;
+        }
+        let answer = stored_in(&desk.runner, &page.session())
+            .await
+            .pop()
+            .unwrap();
+        assert!(answer.starts_with("assistant: "));
+
+        let failed = page.lines().iter().position(|line| line == "user: fail");
+        for _ in 0..2 {
+            page.retry(failed.unwrap()).await;
+            let remembered = stored_in(&desk.runner, &page.session()).await;
+            assert!(remembered.contains(&answer) && page.lines().contains(&answer));
+        }
+    }
+    Ok(())
+}

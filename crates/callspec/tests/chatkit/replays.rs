@@ -58,24 +58,33 @@ async fn hanging_up_during_a_replay_keeps_what_was_said_before_the_pause() -> Re
 #[tokio::test]
 async fn a_second_pause_keeps_an_answer_that_the_replay_had_not_reached() -> Result<()> {
     let checks = Log::new();
+    let drafter = echo().0;
     let clerk = agent("Clerk")
         .engine(echo().1)
         .guardrail(Guardrail::output("slow", move |_| check_once(&checks)));
-    let runner = flow(&clerk.build()?, async |clerk, message| {
-        if message == "Bye" {
-            return Ok("Goodbye.".to_owned());
-        }
-        let questions = async {
-            sleep(millis(200)).await;
-            ask::<bool>("Send?").await?;
-            ask::<bool>("Sure?").await
-        };
-        let (answer, _) = tokio::try_join!(clerk.call(message).into_future(), questions)?;
-        Ok(answer)
-    });
+    let runner = flow(
+        &(drafter, clerk.build()?),
+        async |(drafter, clerk), message| {
+            if message == "Bye" {
+                return Ok("Goodbye.".to_owned());
+            }
+            let draft_and_answer = async {
+                drafter.call("draft").await?;
+                drafter.call("first").await
+            };
+            phase("Write", draft_and_answer).persist().await?;
+            let questions = async {
+                sleep(millis(200)).await;
+                ask::<bool>("Send?").await?;
+                ask::<bool>("Sure?").await
+            };
+            let (answer, _) = tokio::try_join!(clerk.call(message).into_future(), questions)?;
+            Ok(answer)
+        },
+    );
     let mut page = Page::open(backend(&runner)).await;
     page.say("Hi").await;
-    let said = ["user: Hi", "assistant: re Hi"];
+    let said = ["user: Hi", "assistant: re first", "assistant: re Hi"];
     assert_eq!(messages(&page), said);
 
     let yes = choose(&page, "Yes");
@@ -84,7 +93,8 @@ async fn a_second_pause_keeps_an_answer_that_the_replay_had_not_reached() -> Res
     assert_eq!(messages(&page), said);
 
     page.say("Bye").await;
-    assert_eq!(stored_in(&runner, &page.session()).await[..2], said);
-    assert_eq!(messages(&page)[..2], said);
+    let remembered = stored_in(&runner, &page.session()).await;
+    assert!(said.iter().all(|line| remembered.contains(&(*line).into())));
+    assert_eq!(messages(&page)[..3], said);
     Ok(())
 }
