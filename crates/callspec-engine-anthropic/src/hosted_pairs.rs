@@ -66,7 +66,15 @@ impl Reply<'_> {
         if let Some(id) = result_id(part) {
             return has_call(self.item, id) || self.follows_call(id);
         }
-        let Some(call @ Block { id: Some(id), .. }) = call_block(part) else {
+        let (
+            Part::HostedCall { call, .. },
+            Some(Block {
+                r#type,
+                id: Some(id),
+                ..
+            }),
+        ) = (part, call_block(part))
+        else {
             return true;
         };
         if has_result(self.item, id) {
@@ -74,7 +82,7 @@ impl Reply<'_> {
         }
         match self.after {
             // It runs with this request.
-            [results] if results.role == Role::Tool => offers(request, &call),
+            [results] if results.role == Role::Tool => offers(request, r#type, &call.name),
             // A blank reply is not sent.
             [results, next, ..] if results.role == Role::Tool => {
                 has_result(next, id) && !next.is_blank()
@@ -91,18 +99,15 @@ impl Reply<'_> {
     }
 }
 
-fn offers(request: &Request<'_>, call: &Block<'_>) -> bool {
+fn offers(request: &Request<'_>, block_type: &str, name: &str) -> bool {
     let extra = &request.settings().extra;
-    if call.r#type == "mcp_tool_use" {
+    if block_type == "mcp_tool_use" {
         return extra.contains_key("mcp_servers");
     }
     let declared = extra.get("tools").and_then(Value::as_array);
-    let declared = declared
-        .into_iter()
-        .flatten()
-        .map(|tool| tool["name"].as_str());
-    let hosted = request.hosted_tools().iter().map(|tool| Some(tool.name()));
-    declared.chain(hosted).any(|name| name == call.name)
+    let mut hosted = request.hosted_tools().iter();
+    declared.is_some_and(|tools| tools.iter().any(|tool| tool["name"] == name))
+        || hosted.any(|tool| tool.name() == name)
 }
 
 /// Whether the citations of `reply` can be sent back. Anthropic refuses one whose source it cannot
@@ -125,7 +130,6 @@ fn has_result(item: &Item, id: &str) -> bool {
 #[derive(Deserialize)]
 struct Block<'a> {
     r#type: &'a str,
-    name: Option<&'a str>,
     id: Option<&'a str>,
     tool_use_id: Option<&'a str>,
 }
