@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 
 use crate::refuse;
 use crate::request::{Given, Submission};
-use crate::threads::{ITEMS, StoredItem, Threads, check_depth, decode, id_of, put};
+use crate::threads::{ITEMS, Threads, check_depth, decode, id_of, put};
 
 /// The log whose one entry, under the same name, is a [`PendingInput`].
 const PENDING_INPUT: &str = "chatkit.inquiry";
@@ -31,7 +31,7 @@ pub(crate) struct PendingInput {
     #[serde(default)]
     pub(crate) turn: String,
     pub(crate) item: Value,
-    /// The messages that the turn has shown, which are in no history until it commits.
+    /// The messages that the turn has shown, oldest first. They are in no history until it commits.
     pub(crate) provisional: Vec<String>,
     /// Set if the turn has asked before: the position of its first input in the thread.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -204,13 +204,18 @@ impl PendingInput {
         threads: &Threads,
         session: &str,
     ) -> Result<Vec<Value>> {
-        let mut items = Vec::new();
-        for id in &self.provisional {
-            if let Some(entry) = threads.store.find(session, ITEMS, id).await? {
-                items.push(decode::<StoredItem>(&entry)?.item);
-            }
-        }
-        Ok(items)
+        let Some(oldest) = self.provisional.first() else {
+            return Ok(Vec::new());
+        };
+        let Some(oldest) = threads.store.find(session, ITEMS, oldest).await? else {
+            return Ok(Vec::new());
+        };
+        let from_oldest = threads
+            .items_after(session, oldest.position.saturating_sub(1))
+            .await?;
+        let items = from_oldest.into_iter().map(|(_, stored)| stored.item);
+        let is_provisional = |item: &Value| self.provisional.iter().any(|id| id == id_of(item));
+        Ok(items.filter(is_provisional).collect())
     }
 
     pub(crate) async fn load(threads: &Threads, session: &str) -> Result<Option<Self>> {

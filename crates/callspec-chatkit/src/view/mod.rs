@@ -36,7 +36,6 @@ pub(crate) struct View {
     workflows: HashMap<usize, ItemIndex>,
     tasks: HashMap<usize, TaskIndex>,
     messages: HashMap<usize, ItemIndex>,
-
     /// The messages that a resumed turn had shown. They are off the screen until it replays them.
     pub(crate) said_before_pause: Vec<Value>,
     /// How many of those it has replayed and then withdrawn.
@@ -63,7 +62,6 @@ impl View {
             workflows: HashMap::new(),
             tasks: HashMap::new(),
             messages: HashMap::new(),
-
             said_before_pause: Vec::new(),
             withdrawn_replays: 0,
             is_continuation,
