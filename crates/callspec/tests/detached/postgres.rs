@@ -3,10 +3,10 @@ use std::sync::Arc;
 use callspec::store::PgPool;
 use futures_util::future::try_join_all;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::sync::watch;
 
-use super::common::database::fresh_database;
+use super::common::database::{fresh_database, relayed_store};
 use super::*;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -69,21 +69,11 @@ async fn an_application_that_hogs_the_pool_does_not_cost_a_turn_its_lease() -> R
 
 /// A store whose server passes no bytes while the switch is on.
 async fn freezable(url: &str) -> Result<(PostgresStore, Arc<watch::Sender<bool>>)> {
-    let options: PgConnectOptions = url.parse().unwrap();
-    let server = (options.get_host().to_owned(), options.get_port());
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let options = options
-        .host("127.0.0.1")
-        .port(listener.local_addr()?.port());
     let (switch, is_frozen) = watch::channel(false);
-    tokio::spawn(async move {
-        while let Ok((client, _)) = listener.accept().await {
-            let server = TcpStream::connect(server.clone()).await.unwrap();
-            tokio::spawn(relay(client, server, is_frozen.clone()));
-        }
+    let store = relayed_store(url, move |client, server| {
+        relay(client, server, is_frozen.clone())
     });
-    let pool = PgPool::connect_with(options).await.unwrap();
-    Ok((PostgresStore::from_pool(pool).await?, Arc::new(switch)))
+    Ok((store.await?, Arc::new(switch)))
 }
 
 async fn relay(mut client: TcpStream, mut server: TcpStream, mut is_frozen: watch::Receiver<bool>) {

@@ -1,14 +1,12 @@
 //! A connection to Postgres that goes silent, as when a firewall forgets it.
 
-use std::net::SocketAddr;
-
 use callspec::prelude::*;
-use callspec::store::{Change, List, PgPool, SessionStore, Write};
-use sqlx::postgres::PgConnectOptions;
+use callspec::store::{Change, List, SessionStore, Write};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use crate::common::database::relayed_store;
 use crate::common::*;
 
 /// A connection passes nothing on once it has met this.
@@ -20,10 +18,7 @@ async fn a_silent_connection_holds_up_only_its_group_and_only_until_a_caller_giv
     let Some(url) = crate::fresh_database("DATABASE_URL").await else {
         return Ok(());
     };
-    let direct: PgConnectOptions = url.parse().unwrap();
-    let relay = start_relay(format!("{}:{}", direct.get_host(), direct.get_port())).await?;
-    let relayed = direct.host("127.0.0.1").port(relay.port());
-    let store = PostgresStore::from_pool(PgPool::connect_with(relayed).await.unwrap()).await?;
+    let store = relayed_store(&url, relay).await?;
     let write = async |session: &str, patience| {
         let write = Write::new(session, vec![Change::put("log", "key", "text")]);
         timeout(patience, store.write(&write)).await
@@ -42,18 +37,6 @@ async fn a_silent_connection_holds_up_only_its_group_and_only_until_a_caller_giv
     assert_eq!([beside.unwrap()?.writes, later.unwrap()?.writes], [1, 1]);
     assert_eq!(store.list(&List::first(10)).await?.len(), 2);
     Ok(())
-}
-
-async fn start_relay(server: String) -> std::io::Result<SocketAddr> {
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let address = listener.local_addr();
-    tokio::spawn(async move {
-        while let Ok((client, _)) = listener.accept().await {
-            let server = TcpStream::connect(&server).await.unwrap();
-            tokio::spawn(relay(client, server));
-        }
-    });
-    address
 }
 
 async fn relay(mut client: TcpStream, mut server: TcpStream) {
